@@ -1,0 +1,2 @@
+informativity:
+  _target_: pragdiv.metrics.informativity.Informativity

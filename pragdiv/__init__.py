@@ -1,0 +1,1 @@
+"""Pragmatic decoding for image captioning and referring expression generation."""

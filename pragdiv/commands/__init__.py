@@ -1,0 +1,1 @@
+"""The entry points. Only this package sees a Hydra config."""

@@ -1,0 +1,1 @@
+"""Data sets, distractors and users' files."""

@@ -1,0 +1,1 @@
+"""Decoders: a rule that scores the next token, times a search."""

@@ -1,0 +1,1 @@
+"""Models that find the referent of a text."""

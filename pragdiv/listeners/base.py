@@ -1,0 +1,77 @@
+"""What metrics and decoders know of a listener."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pragdiv.games import Box, Game, Id, Referent
+from pragdiv.text import words
+
+IOU_THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    correct: bool
+    choice: Id | None = None  # None for a tie, an empty text or a box listener
+    box: Box | None = None
+
+
+class Listener(ABC):
+    """Constructing one checks its settings and files, but loads no large model."""
+
+    name: str  # as results record it
+    digest: str  # SHA-256 of the weights or answers
+    training_images: frozenset[str] = frozenset()  # file names, as far as they are known
+    needs_pixels: bool = True
+
+    @abstractmethod
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]: ...
+
+
+class RankingListener(Listener):
+    """Scores each referent by a dot product, and is right when the target scores strictly highest."""
+
+    logit_scale: float = 1.0  # turns similarities into logits, for decoders that a listener steers
+
+    @abstractmethod
+    def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
+        """[referents, width], each distinct one computed once."""
+
+    @abstractmethod
+    def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
+        """[texts, width], each distinct one computed once. `keep=False` stores nothing on disk."""
+
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
+        seen = dict(zip(referents, self.embed_referents(referents), strict=True))
+        return [
+            # Summed row by row, so that equal images tie exactly.
+            ranking_verdict(game, text, (np.stack([seen[r] for r in game.referents]) * heard).sum(axis=1))
+            for game, text, heard in zip(games, texts, self.embed_texts(texts), strict=True)
+        ]
+
+
+def ranking_verdict(game: Game, text: str, scores: np.ndarray) -> Verdict:
+    if not np.isfinite(scores).all():
+        raise FloatingPointError(f"The listener gave scores that are not finite for item {game.id}")
+    best = np.flatnonzero(scores == scores.max())
+    if len(best) > 1 or not words(text):
+        return Verdict(correct=False)
+    return Verdict(correct=bool(best[0] == 0), choice=game.referents[best[0]].id)
+
+
+def box_verdict(game: Game, text: str, box: Box | None) -> Verdict:
+    assert game.target.box is not None, "Box listeners judge REG games only"
+    if box is None or not words(text):
+        return Verdict(correct=False)
+    return Verdict(correct=iou(box, game.target.box) > IOU_THRESHOLD, box=box)
+
+
+def iou(first: Box, second: Box) -> float:
+    width = min(first[0] + first[2], second[0] + second[2]) - max(first[0], second[0])
+    height = min(first[1] + first[3], second[1] + second[3]) - max(first[1], second[1])
+    shared = max(width, 0) * max(height, 0)
+    return shared / (first[2] * first[3] + second[2] * second[3] - shared) if shared else 0.0

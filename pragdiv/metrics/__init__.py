@@ -1,0 +1,1 @@
+"""Scores of a split's utterances, and their uncertainty."""

@@ -1,0 +1,1 @@
+"""Models that give next-token scores for a referent."""

@@ -1,0 +1,99 @@
+"""Values that are computed once. A key must hold everything that its value depends on."""
+
+import json
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from pragdiv.errors import UserError
+from pragdiv.progress import progress
+from pragdiv.storage.files import file_digest, fingerprint, write_bytes
+
+# File systems round their times, so a file this young could change again without a new time.
+SETTLED_AFTER_NS = 2 * 10**9
+
+
+class Cache:
+    """A folder that any number of jobs may share. Deleting it loses only time."""
+
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root)
+        self._digests: dict[Path, dict[str, list[Any]]] = {}
+
+    def lock(self, name: str) -> FileLock:
+        folder = self.root / "locks"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write the cache {self.root}: {error.strerror}. "
+                "Set output_root= or cache_root= to a writable folder."
+            ) from error
+        return FileLock(folder / f"{name}.lock")
+
+    def read(self, kind: str, key: Any) -> Any:
+        """The stored value, or None if it is absent or damaged."""
+        try:
+            stored = self._path(kind, key).read_bytes()
+        except FileNotFoundError:
+            return None
+        return json.loads(stored[9:]) if stored[:9] == _checksum(stored[9:]) else None
+
+    def write(self, kind: str, key: Any, value: Any) -> None:
+        content = json.dumps(value, separators=(",", ":")).encode()
+        write_bytes(self._path(kind, key), _checksum(content) + content)
+
+    def get(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
+        """The value as JSON holds it (tuples become lists), computed by one job while others wait."""
+        if (value := self.read(kind, key)) is None:
+            with self.lock(f"{kind}-{fingerprint(key)[:32]}"):
+                if (value := self.read(kind, key)) is None:
+                    self.write(kind, key, compute())
+                    value = self.read(kind, key)
+        return value
+
+    def digest(self, path: Path | str) -> str:
+        return self.digests([str(path)])[str(path)]
+
+    def digests(self, paths: Iterable[str]) -> dict[str, str]:
+        """Each file's SHA-256. A file is read again only when its size or times have changed."""
+        by_folder = defaultdict(list)
+        for path in dict.fromkeys(paths):
+            by_folder[Path(path).parent].append(path)
+        digests: dict[str, str] = {}
+        for folder, members in by_folder.items():
+            digests |= self._folder_digests(folder.resolve(), members)
+        return digests
+
+    def _folder_digests(self, folder: Path, paths: list[str]) -> dict[str, str]:
+        if folder not in self._digests:
+            self._digests[folder] = self.read("digests", str(folder)) or {}
+        known, digests, changed = self._digests[folder], {}, False
+        for path in progress("Checking files", items=paths) if len(paths) > 1000 else paths:
+            file = Path(path)
+            try:
+                status = file.stat()
+                stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+                entry = known.get(file.name)
+                if entry is None or entry[:3] != stamp:
+                    entry = [*stamp, file_digest(file)]
+                    if time.time_ns() - status.st_ctime_ns > SETTLED_AFTER_NS:
+                        known[file.name], changed = entry, True
+            except OSError as error:
+                raise UserError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
+            digests[path] = entry[3]
+        if changed:
+            self.write("digests", str(folder), known)
+        return digests
+
+    def _path(self, kind: str, key: Any) -> Path:
+        return self.root / kind / fingerprint(key)[:32]
+
+
+def _checksum(content: bytes) -> bytes:
+    return b"%08x\n" % zlib.crc32(content)

@@ -1,0 +1,144 @@
+"""A disk cache of equally shaped arrays, such as one feature grid per image."""
+
+import io
+import json
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pragdiv.progress import progress
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes, write_json
+
+T = TypeVar("T")
+SHARD_SECONDS = 30  # the most work that a kill can cost
+SHARD_BYTES = 128 * 2**20
+
+
+class RowStore:
+    """Rows under string keys, in memory-mapped shards. Each row is computed once, by whichever job is first.
+
+    A shard is `NAME.npy` with `NAME.json`, which is written last and holds its keys and checksum.
+    """
+
+    def __init__(self, cache: Cache, kind: str, key: Any) -> None:
+        self._cache = cache
+        self.folder = cache.root / kind / fingerprint(key)[:32]
+        self._places: dict[str, tuple[str, int]] = {}
+        self._checksums: dict[str, int] = {}
+        self._verified: set[str] = set()
+
+    def missing(self, keys: Sequence[str]) -> list[str]:
+        """The distinct keys that have no sound row."""
+        if any(key not in self._places for key in keys):
+            self._scan()
+        for shard in {self._places[key][0] for key in keys if key in self._places} - self._verified:
+            self._verify(shard)
+        return [key for key in dict.fromkeys(keys) if key not in self._places]
+
+    def fill(
+        self,
+        keys: Sequence[str],
+        inputs: Sequence[T],
+        compute: Callable[[list[T]], np.ndarray],
+        batch_size: int,
+        description: str,
+    ) -> None:
+        """Compute the missing rows from their inputs. Finished batches are kept if a later one fails."""
+        if not self.missing(keys):
+            return
+        input_of = dict(zip(keys, inputs, strict=True))
+        with self._cache.lock(f"rows-{self.folder.name}"):
+            for abandoned in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
+                abandoned.unlink()
+            missing = self.missing(keys)
+            done: list[np.ndarray] = []
+            saved, saved_at = 0, time.monotonic()
+            try:
+                for batch in _batches(missing, batch_size, description):
+                    done.append(compute([input_of[key] for key in batch]))
+                    if (
+                        time.monotonic() - saved_at > SHARD_SECONDS
+                        or len(done) * done[0].nbytes > SHARD_BYTES
+                    ):
+                        rows, done = np.concatenate(done), []
+                        self._save(missing[saved : saved + len(rows)], rows)
+                        saved, saved_at = saved + len(rows), time.monotonic()
+            finally:
+                if done:
+                    rows = np.concatenate(done)
+                    self._save(missing[saved : saved + len(rows)], rows)
+
+    def read(self, keys: Sequence[str]) -> np.ndarray:
+        """The rows of keys that were filled. Shards are mapped only meanwhile, so memory stays flat."""
+        wanted = defaultdict(list)
+        for position, key in enumerate(keys):
+            shard, row = self._places[key]
+            wanted[shard].append((position, row))
+        rows = np.empty(0)
+        for shard, pairs in wanted.items():
+            mapped = np.load(self.folder / f"{shard}.npy", mmap_mode="r")
+            if not rows.size:
+                rows = np.empty((len(keys), *mapped.shape[1:]), mapped.dtype)
+            for position, row in pairs:
+                rows[position] = mapped[row]
+        return rows
+
+    def _save(self, keys: list[str], rows: np.ndarray) -> None:
+        shard, content = fingerprint(keys)[:32], io.BytesIO()
+        np.save(content, rows)
+        checksum = zlib.crc32(content.getbuffer(), _keys_checksum(keys))
+        write_bytes(self.folder / f"{shard}.npy", content.getbuffer())
+        write_json(self.folder / f"{shard}.json", {"checksum": checksum, "keys": keys}, indent=None)
+        self._register(shard, keys, checksum)
+        self._verified.add(shard)
+
+    def _register(self, shard: str, keys: list[str], checksum: int) -> None:
+        self._checksums[shard] = checksum
+        for row, key in enumerate(keys):
+            self._places.setdefault(key, (shard, row))
+
+    def _scan(self) -> None:
+        for path in sorted(self.folder.glob("*.json")):
+            if path.stem not in self._checksums and (index := _read_index(path)):
+                self._register(path.stem, index["keys"], index["checksum"])
+
+    def _verify(self, shard: str) -> None:
+        array, index = self.folder / f"{shard}.npy", self.folder / f"{shard}.json"
+        listed = _read_index(index)
+        if listed and array.exists():
+            checksum = _keys_checksum(listed["keys"])
+            with array.open("rb") as file:
+                while chunk := file.read(2**22):
+                    checksum = zlib.crc32(chunk, checksum)
+            if checksum == self._checksums[shard]:
+                self._verified.add(shard)
+                return
+        index.unlink(missing_ok=True)
+        array.unlink(missing_ok=True)
+        del self._checksums[shard]
+        self._places = {key: place for key, place in self._places.items() if place[0] != shard}
+
+
+def _batches(keys: list[str], size: int, description: str) -> Iterator[list[str]]:
+    with progress(description, len(keys)) as bar:
+        for start in range(0, len(keys), size):
+            yield keys[start : start + size]
+            bar.update(min(size, len(keys) - start))
+
+
+def _keys_checksum(keys: list[str]) -> int:
+    return zlib.crc32(json.dumps(keys).encode())
+
+
+def _read_index(path: Path) -> dict[str, Any] | None:
+    try:
+        index = json.loads(path.read_bytes())
+        return {"keys": list(index["keys"]), "checksum": index["checksum"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,1 @@
+"""LightningModules and the callbacks that make training resumable."""

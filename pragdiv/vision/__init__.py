@@ -1,0 +1,1 @@
+"""Images, backbones and cached features."""

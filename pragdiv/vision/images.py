@@ -1,0 +1,82 @@
+"""From a referent to its pixels and location."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from pragdiv.errors import UserError
+from pragdiv.games import Referent
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import fingerprint
+
+LOCATION_FEATURES = 7
+ASPECT_TOLERANCE = 0.02
+
+
+def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) -> Image.Image:
+    """The picture in RGB, upright as a viewer shows it, with any transparency laid over white.
+
+    Some annotation tools ignore EXIF rotation. If only the stored pixels fit `annotated_size`, they are kept.
+    """
+    try:
+        with Image.open(path) as stored:
+            stored.load()
+            upright = ImageOps.exif_transpose(stored)
+            as_stored = (
+                annotated_size and _fits(stored, annotated_size) and not _fits(upright, annotated_size)
+            )
+            return _as_rgb(stored if as_stored else upright)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(
+            f"Cannot read {path} as an image ({error}). Replace it with a whole JPEG, PNG or WebP file."
+        ) from error
+
+
+def pixel_box(referent: Referent, image: Image.Image) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom in the file's own pixels: inside the image, and at least one pixel wide."""
+    assert referent.box is not None
+    x, y, width, height = referent.box
+    full_width, full_height = referent.size or image.size
+    across, down = image.width / full_width, image.height / full_height
+    left = min(max(round(x * across), 0), image.width - 1)
+    top = min(max(round(y * down), 0), image.height - 1)
+    right = min(max(round((x + width) * across), left + 1), image.width)
+    bottom = min(max(round((y + height) * down), top + 1), image.height)
+    return left, top, right, bottom
+
+
+def referent_image(referent: Referent) -> Image.Image:
+    """The whole image, or the box's crop."""
+    image = open_image(referent.image, referent.size)
+    return image if referent.box is None else image.crop(pixel_box(referent, image))
+
+
+def location(referent: Referent) -> list[float]:
+    assert referent.box is not None and referent.size is not None
+    (x, y, w, h), (width, height) = referent.box, referent.size
+    off_centre = math.hypot(x + w / 2 - width / 2, y + h / 2 - height / 2) / (math.hypot(width, height) / 2)
+    corners = [x / width, y / height, (x + w) / width, (y + h) / height]
+    return [*corners, w * h / (width * height), width / height, off_centre]
+
+
+def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
+    """A cache key per referent that follows the file's content and the box, not names or ids."""
+    digests = cache.digests(referent.image for referent in referents)
+    return [
+        digests[r.image][:32] if r.box is None else fingerprint(digests[r.image], r.box, r.size)[:32]
+        for r in referents
+    ]
+
+
+def _fits(image: Image.Image, size: Sequence[int]) -> bool:
+    return math.isclose(image.width / image.height, size[0] / size[1], rel_tol=ASPECT_TOLERANCE)
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # Pillow would clip these to white
+        image = image.convert("I").point(lambda value: value / 257)
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
