@@ -22,7 +22,7 @@ class Corpus:
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
 
     def split_names(self, split: str | Sequence[str]) -> list[str]:
-        """`train` includes `restval`, and `test` pools testA and testB where there is no split of that name."""
+        """`train` includes `restval`, and `test` pools testA and testB if no split has that name."""
         pools = {
             "train": ["train", "restval"],
             "test": ["test"] if "test" in self.splits else ["testA", "testB"],

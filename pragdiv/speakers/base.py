@@ -28,7 +28,7 @@ class Prefixes(Protocol):
     """A batch of equally long prefixes, each about one referent. Their state is opaque."""
 
     def logits(self) -> Tensor:
-        """[rows, vocabulary] in float32, up to a constant per row. Asked for once; the caller may overwrite it."""
+        """[rows, vocabulary] in float32 or bfloat16. Asked for once, and the caller may overwrite it."""
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "Prefixes":
         """Row i becomes row parents[i] followed by tokens[i]. Rows may repeat or drop out.
