@@ -1,0 +1,26 @@
+"""The human row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Utterance, seed_of
+from pragdiv.speakers.base import Speaker
+
+
+@dataclass(frozen=True)
+class Human:
+    """One reference per item, drawn by the seed."""
+
+    seed: int = 0
+    uses_distractors = False
+
+    def decode(self, speaker: Speaker | None, games: Sequence[Game]) -> list[Utterance]:
+        if silent := [game.id for game in games if not game.references]:
+            raise UserError(
+                f"decoder=human needs references, and {len(silent)} items have none (such as {silent[0]})."
+            )
+        return [
+            Utterance(game.id, game.references[seed_of("human", self.seed, game.id) % len(game.references)])
+            for game in games
+        ]

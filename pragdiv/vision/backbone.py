@@ -1,0 +1,137 @@
+"""An image encoder with its preprocessing, as a checkpoint holds it."""
+
+import hashlib
+import math
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from pragdiv.errors import UserError
+from pragdiv.storage.files import fingerprint
+from pragdiv.vision.tiny import TinyNetwork
+
+GRID_SIDE = 7
+TUNED_STAGES = 3
+IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+@dataclass
+class Backbone:
+    name: str  # as results record it
+    architecture: str | dict[str, Any]  # "tiny", a timm name, or a transformers config
+    image_size: int
+    mean: list[float]
+    std: list[float]
+    weights: dict[str, Tensor]
+    tuned: bool = False
+
+    @cached_property
+    def digest(self) -> str:
+        """Of everything that the features depend on."""
+        content = hashlib.sha256()
+        for key in sorted(self.weights):
+            content.update(self.weights[key].contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        return fingerprint(content.hexdigest(), self.architecture, self.image_size, self.mean, self.std)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        """Cells and channels of the grid."""
+        with torch.no_grad():
+            _, cells, channels = self.network()(self.blank_pixels(self.image_size)).shape
+        return cells, channels
+
+    def blank_pixels(self, size: int) -> Tensor:
+        return torch.zeros(1, size, size, 3, dtype=torch.uint8)
+
+    def pixels(self, image: Image.Image, size: int | None = None) -> Tensor:
+        """[height, width, 3] bytes."""
+        side = size or self.image_size
+        return torch.from_numpy(np.array(image.resize((side, side), Image.Resampling.BILINEAR)))
+
+    def network(self) -> "BackboneNetwork":
+        body = empty_network(self.architecture)
+        body.load_state_dict(self.weights)
+        return BackboneNetwork(body, self.mean, self.std).eval().requires_grad_(False)
+
+    def to_checkpoint(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class BackboneNetwork(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, body: nn.Module, mean: list[float], std: list[float]) -> None:
+        super().__init__()
+        self.body: Any = body
+        self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
+
+    def train(self, mode: bool = True) -> "BackboneNetwork":
+        """Batch norm keeps its statistics: a dozen images cannot estimate them, and ranks would differ."""
+        return super().train(False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """[images, height, width, 3] bytes to [images, cells, channels], with at most 7×7 cells."""
+        images = self._normalised(pixels)
+        if hasattr(self.body, "forward_features"):
+            output = self.body.forward_features(images)
+        else:
+            output = self.body(pixel_values=images).last_hidden_state
+        if output.dim() == 3:
+            output = _tokens_as_grid(output)
+        elif getattr(self.body, "output_fmt", "NCHW") == "NHWC":
+            output = output.permute(0, 3, 1, 2)
+        if output.shape[-1] > GRID_SIDE:
+            output = F.adaptive_avg_pool2d(output, GRID_SIDE)
+        return output.flatten(2).transpose(1, 2)
+
+    def last_stages(self, pixels: Tensor) -> list[Tensor]:
+        """The outputs of the last three stages, each [images, channels, height, width]."""
+        self._require("forward_intermediates", "gives no multi-scale features")
+        return self.body.forward_intermediates(
+            self._normalised(pixels), indices=TUNED_STAGES, intermediates_only=True
+        )
+
+    def tunable_parameters(self) -> list[nn.Parameter]:
+        """Everything after the fourth stage from the end: layers 2 to 4 of a ResNet."""
+        self._require("feature_info", "has no stages to fine-tune")
+        stages = [stage["module"] for stage in self.body.feature_info]
+        modules = list(self.body.named_modules())
+        frozen = stages[-TUNED_STAGES - 1] if len(stages) > TUNED_STAGES else stages[0]
+        end = max(index for index, (name, _) in enumerate(modules) if f"{name}.".startswith(f"{frozen}."))
+        return [p for _, module in modules[end + 1 :] for p in module.parameters(recurse=False)]
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def _require(self, attribute: str, lack: str) -> None:
+        if not hasattr(self.body, attribute):
+            raise UserError(f"This backbone {lack}. Choose one of timm's, such as backbone=resnet50.")
+
+
+def empty_network(architecture: str | dict[str, Any]) -> nn.Module:
+    if architecture == "tiny":
+        return TinyNetwork()
+    if isinstance(architecture, dict):
+        from transformers import AutoConfig, AutoModel
+
+        return AutoModel.from_config(AutoConfig.for_model(**architecture), trust_remote_code=False)
+    import timm
+
+    return timm.create_model(architecture, pretrained=False, num_classes=0)
+
+
+def _tokens_as_grid(tokens: Tensor) -> Tensor:
+    """A transformer's class token sums up the image better than its patches do, so each cell gets it too."""
+    side = math.isqrt(tokens.shape[1])
+    patches = tokens[:, -side * side :]
+    if patches.shape[1] < tokens.shape[1]:
+        patches = torch.cat([patches, tokens[:, :1].expand_as(patches)], dim=2)
+    return patches.transpose(1, 2).unflatten(2, (side, side))

@@ -1,0 +1,126 @@
+"""A frozen backbone's output, computed once per referent and kept on disk."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from pragdiv.errors import UserError
+from pragdiv.games import Referent
+from pragdiv.storage.rows import RowStore
+from pragdiv.vision.backbone import Backbone, BackboneNetwork
+from pragdiv.vision.images import pixel_keys, referent_image
+from pragdiv.vision.runtime import Runtime
+
+BLANK = ""  # as Referent.image: a grey picture, for the context-free control
+READING_THREADS = 8
+
+
+class Features:
+    """Grids of [cells, channels], stored in float16."""
+
+    def __init__(self, backbone: Backbone, runtime: Runtime, image_size: int | None = None) -> None:
+        self.backbone = backbone
+        self.runtime = runtime
+        self.image_size = image_size or backbone.image_size
+        key = [1, type(self).__name__, backbone.digest, self.image_size, runtime.key]
+        self._store = RowStore(runtime.cache, "features", key)
+        self._keys: dict[Referent, str] = {}
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * math.prod(self.backbone.shape)
+
+    def count_missing(self, referents: Sequence[Referent]) -> int:
+        return len(self._store.missing(self._keys_of(referents)))
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        batch_size = 8 if self.runtime.device.type == "cpu" else 64
+        self._store.fill(self._keys_of(referents), referents, self._compute, batch_size, "Image features")
+        self.__dict__.pop("_network", None)
+
+    def read(self, referents: Sequence[Referent]) -> Tensor:
+        """The float16 rows of prepared referents, on the CPU."""
+        return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))
+
+    def _encode(self, network: BackboneNetwork, pixels: Tensor) -> Tensor:
+        return network(pixels)
+
+    @cached_property
+    def _network(self) -> BackboneNetwork:
+        network: Any = self.backbone.network()
+        return network.to(self.runtime.device, memory_format=torch.channels_last)
+
+    def _keys_of(self, referents: Sequence[Referent]) -> list[str]:
+        pictured = [referent for referent in referents if referent.image != BLANK]
+        self._keys |= dict.fromkeys(referents, "blank")
+        self._keys.update(zip(pictured, pixel_keys(pictured, self.runtime.cache), strict=True))
+        return [self._keys[referent] for referent in referents]
+
+    def _pixels(self, referent: Referent) -> Tensor:
+        image = Image.new("RGB", (1, 1), "grey") if referent.image == BLANK else referent_image(referent)
+        return self.backbone.pixels(image, self.image_size)
+
+    def _compute(self, referents: list[Referent]) -> np.ndarray:
+        with ThreadPoolExecutor(min(READING_THREADS, torch.get_num_threads())) as readers:
+            pixels = torch.stack(list(readers.map(self._pixels, referents)))
+        with torch.no_grad(), self.runtime.autocast():
+            rows = self._encode(self._network, pixels.to(self.runtime.device)).half()
+        if not rows.isfinite().all():
+            raise UserError(f"backbone={self.backbone.name} gives values beyond float16. Choose another.")
+        return rows.contiguous().cpu().numpy()
+
+
+class PooledFeatures:
+    """Each grid's mean, stored apart so that a listener's epoch reads a 49th of the bytes."""
+
+    def __init__(self, grids: Features) -> None:
+        self.grids = grids
+        self._store = RowStore(grids.runtime.cache, "pooled", [1, grids.backbone.digest, grids.runtime.key])
+        self._keys: dict[Referent, str] = {}
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        keys = pixel_keys(referents, self.grids.runtime.cache)
+        self._keys.update(zip(referents, keys, strict=True))
+        missing = set(self._store.missing(keys))
+        self.grids.prepare([r for r, key in zip(referents, keys, strict=True) if key in missing])
+        self._store.fill(
+            keys, referents, lambda batch: self.grids.read(batch).float().mean(1).numpy(), 64, "Pooling"
+        )
+
+    def read(self, referents: Sequence[Referent]) -> Tensor:
+        return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))
+
+
+class Pyramids(Features):
+    """The last three stages of whole images, each row flat. The finest is pooled to the middle's size."""
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        with torch.no_grad():
+            scales = _scales(self.backbone.network(), self.backbone.blank_pixels(self.image_size))
+        return [tuple(scale.shape[1:]) for scale in scales]
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * sum(map(math.prod, self.shapes))
+
+    def unpack(self, rows: Tensor) -> list[Tensor]:
+        """Three of [images, channels, height, width]."""
+        parts = rows.split([math.prod(shape) for shape in self.shapes], dim=1)
+        return [part.unflatten(1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def _encode(self, network: BackboneNetwork, pixels: Tensor) -> Tensor:
+        return torch.cat([scale.flatten(1) for scale in _scales(network, pixels)], dim=1)
+
+
+def _scales(network: BackboneNetwork, pixels: Tensor) -> list[Tensor]:
+    fine, middle, coarse = network.last_stages(pixels)
+    return [F.adaptive_avg_pool2d(fine, (middle.shape[2], middle.shape[3])), middle, coarse]
