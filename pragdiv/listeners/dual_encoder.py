@@ -1,0 +1,90 @@
+"""A zero-shot listener that compares a text with each image or crop: SigLIP, CLIP and their like."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from pragdiv.errors import UserError
+from pragdiv.games import Referent
+from pragdiv.listeners.base import RankingListener
+from pragdiv.storage.files import fingerprint
+from pragdiv.storage.rows import RowStore
+from pragdiv.vision.images import pixel_keys, referent_image
+from pragdiv.vision.pretrained import Pretrained
+from pragdiv.vision.runtime import Runtime
+
+# These read the text's last position and were trained with every text padded to the full length.
+FULLY_PADDED = ("siglip", "siglip2")
+
+
+class DualEncoder(RankingListener):
+    def __init__(self, name: str, model: str, runtime: Runtime) -> None:
+        self._model = Pretrained(model, runtime, "AutoModelForZeroShotImageClassification")
+        if not {"text_config", "vision_config"} <= set(self._model.config):
+            raise UserError(
+                f"listener.model={model} is a {self._model.kind} model, which has no pair of text and image "
+                "encoders. Choose one like google/siglip-base-patch16-224."
+            )
+        self.name, self.digest = name, self._model.digest
+        self._cache = runtime.cache
+        self._images = RowStore(runtime.cache, "listener-images", self._model.key)
+        self._texts = RowStore(runtime.cache, "listener-texts", self._model.key)
+        self._batch_size = 16 if runtime.device.type == "cpu" else 128
+
+    @cached_property
+    def logit_scale(self) -> float:  # type: ignore[override]
+        return self._cache.get(
+            "logit-scale", self._model.key, lambda: math.exp(getattr(self._network, "logit_scale", 0.0))
+        )
+
+    def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
+        keys = pixel_keys(referents, self._cache)
+        self._images.fill(keys, referents, self._see, self._batch_size, f"Showing images to {self.name}")
+        return self._images.read(keys)
+
+    def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
+        distinct = sorted(dict.fromkeys(texts), key=len)  # so that a batch needs little padding
+        key_of = {text: fingerprint(text)[:32] for text in distinct}
+        if keep or not texts:
+            keys = list(key_of.values())
+            self._texts.fill(keys, distinct, self._hear, self._batch_size, f"Reading texts to {self.name}")
+            return self._texts.read([key_of[text] for text in texts])
+        batches = [distinct[at : at + self._batch_size] for at in range(0, len(distinct), self._batch_size)]
+        heard = dict(zip(distinct, np.concatenate([self._hear(batch) for batch in batches]), strict=True))
+        return np.stack([heard[text] for text in texts])
+
+    @cached_property
+    def _network(self) -> Any:
+        network = self._model.network
+        if self._model.kind in FULLY_PADDED:
+            # Only the last position is read, so the last feed-forward block can skip the others.
+            last_block = network.text_model.encoder.layers[-1].mlp
+            last_block.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
+        return network
+
+    @torch.inference_mode()
+    def _see(self, referents: list[Referent]) -> np.ndarray:
+        inputs = self._model.processor(images=[referent_image(r) for r in referents], return_tensors="pt")
+        return _unit_rows(self._network.get_image_features(**self._model.placed(inputs)))
+
+    @torch.inference_mode()
+    def _hear(self, texts: list[str]) -> np.ndarray:
+        tokenizer = self._model.processor.tokenizer
+        inputs = tokenizer(
+            texts,
+            padding="max_length" if self._model.kind in FULLY_PADDED else "longest",
+            truncation=True,
+            max_length=min(
+                self._network.config.text_config.max_position_embeddings, tokenizer.model_max_length
+            ),
+            return_tensors="pt",
+        )
+        return _unit_rows(self._network.get_text_features(**self._model.placed(inputs)))
+
+
+def _unit_rows(outputs: Any) -> np.ndarray:
+    return torch.nn.functional.normalize(outputs.pooler_output.float(), dim=-1).cpu().numpy()

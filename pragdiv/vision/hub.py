@@ -1,0 +1,105 @@
+"""Pretrained models by name or folder: their files on this machine, and the digest of those files."""
+
+import logging
+from fnmatch import fnmatch
+from pathlib import Path
+
+from pragdiv.errors import UserError
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import fingerprint
+
+log = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 5
+# Configs, tokenisers, processors and chat templates. A model's code is run only if the user trusts it.
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]
+# In order of preference. The second kind is read with `weights_only`, which refuses all but tensors.
+WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
+
+
+def model_folder(model: str) -> Path:
+    """The model's own folder, or its copy in the Hugging Face cache, which is fetched only if absent."""
+    folder = _local_folder(model) or _download(model)
+    if not _is_whole(folder):
+        raise UserError(
+            f"{model} holds no model: {folder} needs config.json and model.safetensors or pytorch_model.bin. "
+            "Name a model in transformers' format, or a folder that save_pretrained wrote."
+        )
+    return folder
+
+
+def is_cached(model: str) -> bool:
+    """Whether the model can be used without a network."""
+    folder = _local_folder(model)
+    return folder is not None and _is_whole(folder)
+
+
+def model_digest(folder: Path, cache: Cache) -> str:
+    """The SHA-256 of the weights and of the files that configure them, wherever the folder is."""
+    names = _needed([path.name for path in folder.iterdir() if path.is_file()])
+    digests = cache.digests(str(folder / name) for name in names)
+    return fingerprint({name: digests[str(folder / name)] for name in names})
+
+
+def _needed(names: list[str]) -> list[str]:
+    visible = [name for name in names if "/" not in name and not name.startswith(".")]
+    patterns = SMALL_FILES + _weights_among(visible)[:1]
+    return [name for name in visible if any(fnmatch(name, pattern) for pattern in patterns)]
+
+
+def _weights_among(names: list[str]) -> list[str]:
+    return [pattern for pattern in WEIGHTS if any(fnmatch(name, pattern) for name in names)]
+
+
+def _is_whole(folder: Path) -> bool:
+    names = [path.name for path in folder.iterdir() if path.is_file()]
+    return "config.json" in names and bool(_weights_among(names))
+
+
+def _local_folder(model: str) -> Path | None:
+    if (folder := Path(model).expanduser()).is_dir():
+        return folder.absolute()
+    from huggingface_hub import snapshot_download
+
+    for weights in WEIGHTS:
+        try:  # This raises if an interrupted download left some of the files out.
+            wanted = [*SMALL_FILES, weights]
+            found = snapshot_download(
+                model, local_files_only=True, allow_patterns=wanted, ignore_patterns="*/*"
+            )
+        except (OSError, ValueError):
+            return None
+        if any(Path(found).glob(weights)) and _is_whole(Path(found)):
+            return Path(found)
+    return None
+
+
+def _download(model: str) -> Path:
+    from huggingface_hub import errors, model_info, snapshot_download
+
+    elsewhere = f"Or run `hf download {model} --local-dir FOLDER` on another machine, and name that folder."
+    try:
+        # Asked first because it fails at once, where a download would wait and retry.
+        listed = model_info(model, timeout=ANSWER_SECONDS).siblings or []
+        log.info("Downloading %s to the Hugging Face cache", model)
+        return Path(snapshot_download(model, allow_patterns=_needed([file.rfilename for file in listed])))
+    except errors.HFValidationError as error:
+        raise UserError(
+            f"{model} is neither a folder nor a model's name such as owner/model. Check the path."
+        ) from error
+    except errors.OfflineModeIsEnabled as error:
+        raise UserError(
+            f"{model} is not a folder and is not cached, and HF_HUB_OFFLINE is set. Unset it. {elsewhere}"
+        ) from error
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        refused = "Check the name, and run `hf auth login` if the model is private or gated."
+        raise UserError(
+            f"{model} is not a folder, and the model hub answered {status} for it. "
+            f"{refused if status in (401, 403, 404) else 'Try again later.'} {elsewhere}"
+        ) from error
+    except Exception as error:  # The hub's HTTP client has no common base with the system's errors.
+        raise UserError(
+            f"Cannot download {model} ({type(error).__name__}: {error}). "
+            f"Check the network and the free disk space, then run the command again. {elsewhere}"
+        ) from error
