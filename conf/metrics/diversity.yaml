@@ -1,0 +1,2 @@
+diversity:
+  _target_: pragdiv.metrics.diversity.Diversity

@@ -1,0 +1,3 @@
+overlap:
+  _target_: pragdiv.metrics.overlap.Overlap
+  tokeniser: ${tokeniser}

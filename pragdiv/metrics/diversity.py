@@ -1,0 +1,62 @@
+"""Lexical diversity, after van Miltenburg et al. (2018)."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from statistics import fmean
+
+from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.text import words
+
+WINDOW = 1000
+
+
+class Diversity(Metric):
+    def score(self, submission: Submission) -> Scores:
+        utterances = [words(text) for text in submission.texts]
+        tokens = [token for utterance in utterances for token in utterance]
+        types = set(tokens)
+        training = submission.training_text()
+        vocabulary = set(training.vocabulary if submission.vocabulary is None else submission.vocabulary)
+        rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in vocabulary}
+        novel = percent(" ".join(utterance) not in training.utterances for utterance in utterances)
+        return Scores(
+            {
+                "ttr1": ttr(tokens, 1),
+                "ttr2": ttr(tokens, 2),
+                "types": len(types),
+                "novel": novel if training.utterances else None,
+                "coverage": percent(word in types for word in vocabulary),
+                "type_rank": mean(rank[word] for word in types if word in rank),
+                "token_rank": mean(rank[word] for word in tokens if word in rank),
+                "length": mean(len(utterance) for utterance in utterances),
+                "empty": percent(not utterance for utterance in utterances),
+            }
+        )
+
+
+def ttr(tokens: Sequence[Hashable], n: int = 1) -> float | None:
+    """The mean share of distinct n-grams in consecutive full windows of n-grams."""
+    ngrams = list(zip(*(tokens[start:] for start in range(n)), strict=False))
+    starts = range(0, len(ngrams) - WINDOW + 1, WINDOW)
+    return mean(len(set(ngrams[start : start + WINDOW])) / WINDOW for start in starts)
+
+
+def words_gained_and_lost(
+    texts: Iterable[str], baseline_texts: Iterable[str]
+) -> tuple[Counter[str], Counter[str]]:
+    """The words that only `texts` use and those that only the baseline uses, each with its count there."""
+    ours, theirs = (
+        Counter(word for text in side for word in words(text)) for side in (texts, baseline_texts)
+    )
+    gained = Counter({word: count for word, count in ours.items() if word not in theirs})
+    lost = Counter({word: count for word, count in theirs.items() if word not in ours})
+    return gained, lost
+
+
+def mean(values: Iterable[float]) -> float | None:
+    listed = list(values)
+    return fmean(listed) if listed else None
+
+
+def percent(outcomes: Iterable[bool]) -> float | None:
+    return mean(100 * outcome for outcome in outcomes)
