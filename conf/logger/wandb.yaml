@@ -1,0 +1,6 @@
+_target_: pragdiv.reporting.tracking.WandbTracker
+output_root: ${output_root}
+project: pragdiv
+entity: null
+mode: auto # online if you are logged in, otherwise offline; or online, offline, disabled
+download: ${download} # false forbids the network, so runs stay offline

@@ -1,0 +1,114 @@
+"""What decoders, their settings and scores are called, and how their values are written."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pragdiv.storage.results import Record
+
+BASELINES = ("greedy", "beam", "human")
+DECODERS = {
+    "greedy": "Greedy",
+    "beam": "Beam",
+    "topk": "Top-k",
+    "nucleus": "Nucleus",
+    "es": "ES",
+    "rsa": "RSA",
+    "human": "Human",
+}
+SYMBOLS = {"alpha": "α", "lambda": "λ", "k": "k", "p": "p", "temperature": "t"}
+# Title and decimal places, in the order of the tables.
+SCORES = {
+    "accuracy": ("Accuracy", 1),
+    "cider": ("CIDEr", 3),
+    **{f"bleu{n}": (f"BLEU-{n}", 3) for n in range(1, 5)},
+    "rouge_l": ("ROUGE-L", 3),
+    "meteor": ("METEOR", 3),
+    "spice": ("SPICE", 3),
+    "ttr1": ("TTR1", 3),
+    "ttr2": ("TTR2", 3),
+    "novel": ("% novel", 1),
+    "types": ("Types", 0),
+    "coverage": ("% coverage", 1),
+    "type_rank": ("Type rank", 1),
+    "token_rank": ("Token rank", 1),
+    "length": ("Length", 1),
+    "empty": ("% empty", 1),
+    "adj": ("% ADJ", 2),
+    "noun": ("% NOUN", 2),
+    "verb": ("% VERB", 2),
+    "wordnet_depth": ("WordNet depth", 3),
+}
+FLAGS = {
+    "listener_steered": ("†", "The listener that steered decoding also scored it: accuracy is inflated."),
+    "speaker_saw_split": ("‡", "The speaker was trained on images of the evaluated split."),
+    "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
+}
+MISSING = "–"
+
+
+def score_title(key: str) -> str:
+    return SCORES[key][0] if key in SCORES else key
+
+
+def score_text(key: str, value: Any, sign: str = "") -> str:
+    if value is None:
+        return MISSING
+    if not isinstance(value, int | float):
+        return str(value)
+    if key in SCORES:
+        return f"{value:{sign}z.{SCORES[key][1]}f}"
+    return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+
+
+def decoder_title(decoder: str) -> str:
+    return DECODERS.get(decoder, decoder)
+
+
+def setting_text(value: Any) -> str:
+    """The same for 1 and 1.0, which the command line gives alike."""
+    if value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    return f"{value:.12g}" if isinstance(value, int | float) else str(value)
+
+
+def flag_marks(metrics: Record) -> str:
+    return "".join(mark for key, (mark, _) in FLAGS.items() if metrics.get(key))
+
+
+def flag_notes(records: Sequence[Record]) -> list[str]:
+    return [f"{mark} {note}" for key, (mark, note) in FLAGS.items() if any(r.get(key) for r in records)]
+
+
+def varying(records: Sequence[Record], keys: Iterable[str] | None = None) -> list[str]:
+    """The keys whose values differ among the records that have them."""
+    values = defaultdict(set)
+    for record in records:
+        for key, value in record.items():
+            values[key].add(setting_text(value))
+    return [key for key in (values if keys is None else keys) if len(values[key]) > 1]
+
+
+def labels(settings: Sequence[tuple[str, Record]], plain: bool = False) -> list[str]:
+    """Name each (decoder, parameters) by the papers' parameters and by whatever else tells it apart."""
+    by_decoder = defaultdict(list)
+    for decoder, parameters in settings:
+        by_decoder[decoder].append(parameters)
+    shown = {
+        name: dict.fromkeys([*SYMBOLS, "predictions", *varying(own)]) for name, own in by_decoder.items()
+    }
+    files = [os.path.split(own["predictions"])[0] + os.sep for _, own in settings if own.get("predictions")]
+    folder = "".join(os.path.commonprefix(files).rpartition(os.sep)[:2])
+
+    def label(decoder: str, own: Record) -> str:
+        parts = [
+            f"{key if plain else SYMBOLS.get(key, key)}={setting_text(own[key])}"
+            for key in shown[decoder]
+            if key in own and key != "predictions"
+        ]
+        if own.get("predictions"):
+            return " ".join([own["predictions"].removeprefix(folder), *parts])
+        return " ".join([decoder if plain else decoder_title(decoder), *parts])
+
+    return [label(decoder, own) for decoder, own in settings]

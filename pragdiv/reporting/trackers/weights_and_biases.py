@@ -1,0 +1,184 @@
+"""Weights & Biases: online for those who are logged in, otherwise offline, and never a prompt."""
+
+import logging
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pragdiv.errors import UserError
+from pragdiv.reporting import names
+from pragdiv.reporting.spreadsheet import columns_of
+from pragdiv.reporting.summary import cell_name, result_rows
+from pragdiv.reporting.trackers.base import Tracker, TrainingLog
+from pragdiv.storage.results import Cell, Record
+
+log = logging.getLogger(__name__)
+
+MODES = ("auto", "online", "offline", "disabled")
+SAMPLES = 40
+# A sweep starts dozens of runs, so each collects nothing but what it is given.
+LEAN_SETTINGS = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "disable_job_creation": True,
+    "init_timeout": 30,
+    "save_code": False,
+    "silent": True,
+    "symlink": False,
+    "use_dot_wandb": False,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+
+
+def import_wandb() -> Any:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    return wandb
+
+
+def wandb_logged_in() -> bool:
+    """Whether W&B has credentials on this machine. They are not checked with the service."""
+    wandb = import_wandb()
+    from wandb.sdk.lib.wbauth import authenticate_session
+
+    host = wandb.setup().settings.base_url
+    try:
+        return bool(authenticate_session(host=host, source="pragdiv", prompt=False, update_session=False))
+    except wandb.errors.AuthenticationError as error:
+        log.warning("W&B cannot use its stored key (%s). Run `wandb login --relogin`.", error)
+        return False
+
+
+class WandbTracker(Tracker):
+    def __init__(
+        self,
+        output_root: str | Path,
+        project: str = "pragdiv",
+        entity: str | None = None,
+        mode: str = "auto",
+        download: bool | str | None = None,
+    ) -> None:
+        if mode not in MODES:
+            raise UserError(f"logger.mode={mode} is unknown. Choose from {', '.join(MODES)}.")
+        self.project, self.entity = str(project), entity and str(entity)
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise UserError(f"logger.project={project}: W&B takes up to 128 characters, and none of /\\#?%:")
+        self.output_root = Path(output_root).expanduser().absolute()
+        self._mode = "offline" if download is False and mode != "disabled" else mode
+        if self._mode == "online" and not wandb_logged_in():
+            raise UserError("logger.mode=online needs a W&B login. Run `wandb login`, or leave the mode out.")
+
+    @property
+    def mode(self) -> str:
+        if self._mode == "auto":
+            chosen = import_wandb().setup().settings.mode  # by WANDB_MODE or `wandb offline`
+            online = chosen in ("online", "run", "shared") and wandb_logged_in()
+            self._mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
+        return self._mode
+
+    def log_cell(self, cell: Cell, group: str) -> None:
+        config = {key: value for key, value in cell.metrics.items() if key not in cell.scores}
+        scores = {key: cell.metrics[key] for key in cell.scores if cell.metrics.get(key) is not None}
+        with self._run(_run_name(cell_name(cell), config), config, group=group, job_type="evaluate") as run:
+            run.log(scores | {"samples": _table(_samples(cell))})
+
+    def log_failure(self, settings: Record, message: str, group: str) -> None:
+        name = names.labels([(settings.get("decoder", "?"), settings)], plain=True)[0]
+        with self._run(_run_name(name, settings), settings, group=group, job_type="evaluate") as run:
+            run.summary["error"] = message
+            run.finish(exit_code=1)
+
+    def log_summary(self, sweep_folder: Path, group: str) -> None:
+        figures = sorted((sweep_folder / "paper").glob("*.png"))
+        with self._run("summary", {"folder": str(sweep_folder)}, group=group, job_type="summary") as run:
+            images = [import_wandb().Image(str(path), caption=path.stem) for path in figures]
+            run.log({"results": _table(result_rows(sweep_folder))} | ({"figures": images} if images else {}))
+
+    @contextmanager
+    def training_run(self, name: str, config: Record, folder: Path, run_id: str) -> Iterator[TrainingLog]:
+        settings = config | {"folder": str(folder)}
+        with self._run(name, settings, job_type="train", id=run_id, resume="allow") as run:
+            # W&B drops steps of its own that go backwards, as they do when training resumes.
+            run.define_metric("*", step_metric="step")
+            yield _WandbLog(run)
+
+    def closing_notice(self) -> str | None:
+        if self.mode != "offline":
+            return None
+        folder = shlex.quote(str(self.output_root / "wandb"))
+        return f"W&B runs are kept offline. To upload them: wandb login && wandb sync {folder}"
+
+    @contextmanager
+    def _run(self, name: str, config: Record, **options: Any) -> Iterator[Any]:
+        self.output_root.mkdir(parents=True, exist_ok=True)
+        # Tables wait here until they are synced, not in the home folder, which a cluster's nodes may not share.
+        os.environ.setdefault("WANDB_DATA_DIR", str(self.output_root / "wandb"))
+        with self._start(name=name, config=_flat(config), **options) as run:
+            yield run
+
+    def _start(self, **options: Any) -> Any:
+        wandb = import_wandb()
+        try:
+            return wandb.init(
+                dir=self.output_root,
+                project=self.project,
+                entity=self.entity,
+                mode=self.mode,
+                reinit="create_new",
+                settings=wandb.Settings(**LEAN_SETTINGS),
+                **options,
+            )
+        except wandb.errors.CommError as error:
+            if self.mode != "online":
+                raise
+            log.warning("Cannot reach W&B (%s), so runs are kept offline from here on.", error)
+            self._mode = "offline"
+            return self._start(**options)
+
+
+class _WandbLog:
+    def __init__(self, run: Any) -> None:
+        self.run = run
+
+    def log(self, values: dict[str, float], step: int) -> None:
+        self.run.log(values | {"step": step})
+
+    def log_samples(self, rows: list[Record], step: int) -> None:
+        self.run.log({"samples": _table(rows), "step": step})
+
+
+def _run_name(label: str, settings: Record) -> str:
+    return f"{label} distractors={settings['distractors']}" if "distractors" in settings else label
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> Record:
+    flat = {}
+    for key, value in config.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _samples(cell: Cell) -> list[Record]:
+    references = {item["id"]: item["references"] for item in cell.gallery}
+    pairs = zip(cell.predictions, cell.items, strict=True)
+    return [
+        {"id": said["id"], "text": said["text"], "references": " | ".join(references.get(said["id"], []))}
+        | {key: item[key] for key in ("correct", "cider") if key in item}
+        for said, item in pairs
+        if said["id"] in references or not references
+    ][:SAMPLES]
+
+
+def _table(rows: Sequence[Record]) -> Any:
+    columns = columns_of(rows)
+    data = [[row.get(key) for key in columns] for row in rows]
+    # Mixed types, since `distractors` may be 2 in one row and "all" in the next.
+    return import_wandb().Table(columns=columns, data=data, allow_mixed_types=True)
