@@ -1,0 +1,180 @@
+"""Downloads that resume and are checked, and archives that unpack only inside their folder."""
+
+import os
+import shutil
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+import requests
+from filelock import FileLock
+
+from pragdiv.errors import UserError
+from pragdiv.progress import progress
+from pragdiv.storage.files import PARTIAL_SUFFIX, atomic_file, file_digest, fingerprint
+from pragdiv.storage.space import require_free_space
+
+PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
+TIMEOUTS = (5, 60)  # seconds to connect, and of silence afterwards
+CHUNK = 1 << 16
+RETRIED_STATUSES = (408, 416, 425, 429)  # besides the 500s
+
+
+class DownloadError(UserError):
+    """The network or the server failed, so the file has to come some other way."""
+
+
+class BadAnswer(Exception):
+    """An attempt failed in a way that the next one may not."""
+
+
+def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = None) -> None:
+    """Download to `path` unless it exists, going on from where an earlier attempt stopped.
+
+    `size` serves the disk check, and tells whether the file is whole if there is no checksum.
+    """
+    if path.exists():
+        return
+    partial = path.with_name(f".{path.name}.{fingerprint(url)[:8]}{PARTIAL_SUFFIX}")
+    with locked(path.parent, path.name):
+        if path.exists():
+            return
+        require_free_space(path.parent, (size or 0) - _length(partial), f"the download of {path.name}")
+
+        def attempt() -> None:
+            _transfer(url, partial, path.name)
+            _verify(partial, sha256, size)
+
+        with_retries(url, attempt, received=lambda: _length(partial))
+        partial.replace(path)
+
+
+def unpack(archive: Path, folder: Path, names: Collection[str] | None = None) -> None:
+    """Unpack a zip file, one whole file at a time. Links become plain files.
+
+    With `names`, only the files of those base names are taken, and go directly into `folder`.
+    """
+    try:
+        with zipfile.ZipFile(archive) as source:
+            members = _chosen_members(source, archive, names)
+            size = sum(member.file_size for member in members.values())
+            require_free_space(folder, size, f"the contents of {archive.name}")
+            for place, member in progress(f"Unpacking {archive.name}", items=members.items(), unit="file"):
+                with source.open(member) as packed, atomic_file(folder / place) as file:
+                    shutil.copyfileobj(packed, file)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{archive} is not a whole zip file ({error}). Delete it and run again.") from error
+
+
+@contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """The lock lies beside the data, since jobs that share a data root may not share a cache."""
+    lock = FileLock(folder / f".{name}.lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise DownloadError(f"Cannot download into {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def with_retries(url: str, attempt: Callable[[], None], received: Callable[[], int] = lambda: 0) -> None:
+    """An attempt that got further than any before it does not count as a failure."""
+    failures, furthest = 0, received()
+    while True:
+        try:
+            return attempt()
+        except (BadAnswer, requests.RequestException) as error:
+            if received() > furthest:
+                failures, furthest = 0, received()
+            # Waiting out a second timeout would only delay the message on a machine that is offline.
+            hopeless = isinstance(error, requests.ConnectTimeout | ValueError) and not furthest
+            if hopeless or failures == len(PAUSES):
+                raise DownloadError(f"Cannot download {url}: {_cause(error)}.") from error
+        time.sleep(PAUSES[failures])
+        failures += 1
+
+
+def check_status(url: str, response: requests.Response) -> None:
+    if response.status_code >= 500 or response.status_code in RETRIED_STATUSES:
+        raise BadAnswer(f"the server answered {response.status_code} {response.reason}")
+    if response.status_code not in (200, 206):
+        raise DownloadError(f"Cannot download {url}: the server answered {response.status_code}.")
+    if "text/html" in response.headers.get("Content-Type", ""):
+        raise BadAnswer("the server sent a web page in place of the file")
+
+
+def _transfer(url: str, partial: Path, name: str) -> None:
+    start = _length(partial)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUTS) as response:
+        if start and response.status_code == 416:  # nothing is left to send
+            return
+        check_status(url, response)
+        start = start if response.status_code == 206 else 0
+        length = response.headers.get("Content-Length", "")
+        total = start + int(length) if length.isdecimal() else None
+        bar = progress(f"Downloading {name}", total, initial=start, unit="B", unit_scale=True)
+        try:
+            with bar, partial.open("ab" if start else "wb") as file:
+                for chunk in response.iter_content(CHUNK):
+                    bar.update(file.write(chunk))
+                file.flush()
+                os.fsync(file.fileno())
+        except requests.RequestException:  # which is an OSError too
+            raise
+        except OSError as error:
+            raise UserError(
+                f"Cannot write {name} in {partial.parent}: {error.strerror}. "
+                "Free some space and run the same command again: the download goes on where it stopped."
+            ) from error
+
+
+def _verify(partial: Path, sha256: str | None, size: int | None) -> None:
+    if sha256 and (found := file_digest(partial)) != sha256.lower():
+        problem = f"what arrived has the checksum (SHA-256) {found}, not {sha256}"
+    elif not sha256 and size and _length(partial) != size:
+        problem = f"what arrived has the size {_length(partial)} bytes, not {size}"
+    else:
+        return
+    partial.unlink()
+    raise BadAnswer(problem)
+
+
+def _chosen_members(
+    source: zipfile.ZipFile, archive: Path, names: Collection[str] | None
+) -> dict[str, zipfile.ZipInfo]:
+    for name in source.namelist():
+        # Windows paths split at both kinds of slash, and know drives.
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise UserError(
+                f"{archive} holds '{name}', which leads outside its folder, so nothing was unpacked. "
+                "Delete it and get it from its publisher."
+            )
+    files = [member for member in source.infolist() if not member.is_dir()]
+    if names is None:
+        return {member.filename: member for member in files}
+    by_name = {PurePosixPath(member.filename).name: member for member in files}
+    if absent := sorted(set(names) - by_name.keys()):
+        raise UserError(f"{archive} holds no {absent[0]}. Delete it, and check the address it came from.")
+    return {name: by_name[name] for name in names}
+
+
+def _length(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, requests.exceptions.ChunkedEncodingError):
+        return "the connection broke before the whole file had arrived"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the secure connection failed"
+    if isinstance(error, requests.ConnectionError | requests.Timeout):
+        return "the server cannot be reached, and this machine may be offline"
+    return str(error)

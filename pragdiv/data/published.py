@@ -1,0 +1,196 @@
+"""Data sets that live under the data root and fetch what is missing there."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from pragdiv.data.download import DownloadError, fetch, locked, unpack
+from pragdiv.data.image_download import fetch_each
+from pragdiv.data.locations import DataFile, absolute, missing_images
+from pragdiv.data.module import GameDataModule
+from pragdiv.data.notices import examples
+from pragdiv.errors import UserError
+from pragdiv.games import Referent
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.space import readable_size, require_free_space
+
+log = logging.getLogger(__name__)
+
+MEAN_IMAGE_BYTES = 165_000  # in COCO
+REFCOCO_API_IMAGES = "images/mscoco/images"
+
+
+@dataclass(frozen=True)
+class Archive:
+    url: str
+    sha256: str | None = None
+    size: int | None = None
+    images: int | None = None  # how many it holds
+
+    @property
+    def file_name(self) -> str:
+        return Path(urlsplit(self.url).path).name or "archive.zip"
+
+    def __str__(self) -> str:
+        return f"{self.url} ({readable_size(self.size)})" if self.size else self.url
+
+
+class PublishedDataModule(GameDataModule):
+    """`image_archives` is keyed by the publisher's folder, which is also the last part of a single address."""
+
+    def __init__(
+        self,
+        name: str,
+        cache: Cache,
+        root: Path | str = "data",
+        download: bool | None = None,
+        min_count: int = 5,
+        count_restval: bool = True,
+        archive: Mapping[str, Any] | None = None,
+        image_url: str | None = None,
+        image_archives: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(name, cache, min_count, count_restval)
+        if not (download is None or isinstance(download, bool)):
+            raise UserError(f"download must be true or false, not {download!r}.")
+        self.root = absolute(root)
+        self.download = download
+        self.archive = Archive(**archive) if archive else None
+        self.image_url = image_url
+        self.image_archives = {folder: Archive(**found) for folder, found in (image_archives or {}).items()}
+        self.annotation_files: list[DataFile] = []
+
+    def image_folders(self) -> dict[str, Path]:
+        """Where each of the publisher's folders is on this machine."""
+        raise NotImplementedError
+
+    def files(self) -> list[DataFile]:
+        return self.annotation_files + [
+            DataFile("images", path, self.image_archives[name].url if name in self.image_archives else None)
+            for name, path in self.image_folders().items()
+        ]
+
+    def annotation_file(self, key: str, override: Path | str | None, file_name: str) -> Path:
+        """Register a file. A path that the user chose is never downloaded to: it is more likely a typo."""
+        path = absolute(override) if override else self.root / self.name / file_name
+        url = self.archive.url if self.archive and not override else None
+        self.annotation_files.append(DataFile(key, path, url))
+        return path
+
+    def fetch_annotations(self) -> None:
+        missing = [file for file in self.annotation_files if not file.path.is_file()]
+        for file in missing:
+            if file.url is None:
+                raise UserError(f"There is no file {file.path}. Correct dataset.{file.key}= or data_root=.")
+        if not missing:
+            return
+        assert self.archive is not None
+        needs = [f"{file.path}, from {self.archive}" for file in missing] + [
+            f"for anything but scoring text, the images in {path}, from {self.image_archives[name]}"
+            for name, path in self.image_folders().items()
+            if name in self.image_archives and not path.exists()
+        ]
+        with self._listing(needs):
+            self._take_from(self.archive, missing[0].path.parent, [file.path for file in missing])
+
+    def fetch_images(self, referents: Sequence[Referent]) -> None:
+        by_folder = defaultdict(list)
+        for path in missing_images(referents):
+            by_folder[path.parent].append(path)
+        names = {path: name for name, path in self.image_folders().items()}
+        for folder, paths in by_folder.items():
+            if folder not in names or not (self.image_url or names[folder] in self.image_archives):
+                raise UserError(
+                    f"{len(paths):,} images of {self.name} are missing from {folder} "
+                    f"({examples(path.name for path in paths)}), and pragdiv has no address for them. "
+                    "Put them there, or set dataset.images= to their folder."
+                )
+        if by_folder:
+            self._fetch_folders({names[folder]: paths for folder, paths in by_folder.items()})
+
+    def _fetch_folders(self, missing: Mapping[str, list[Path]]) -> None:
+        needs = [self._describe_images(name, paths) for name, paths in missing.items()]
+        with self._listing(needs):
+            # Archives are deleted one by one, so only the largest lies beside the images.
+            whole = [self._whole_archive(name, paths) for name, paths in missing.items()]
+            size = sum(map(len, missing.values())) * MEAN_IMAGE_BYTES
+            spare = max(
+                _bytes_to_come(archive, paths[0].parent)
+                for archive, paths in zip(whole, missing.values(), strict=True)
+            )
+            if self.download is not False:
+                require_free_space(next(iter(missing.values()))[0].parent, size + spare, "the images")
+            for archive, (name, paths) in zip(whole, missing.items(), strict=True):
+                if archive:
+                    self._take_from(archive, paths[0].parent, paths)
+                else:
+                    self._take_singly(name, paths)
+
+    def _whole_archive(self, name: str, paths: list[Path]) -> Archive | None:
+        archive = self.image_archives.get(name)
+        if archive is None or not self.image_url or _local_copy(archive, paths[0].parent):
+            return archive
+        return archive if archive.images and len(paths) > archive.images / 2 else None
+
+    def _take_from(self, archive: Archive, folder: Path, paths: list[Path]) -> None:
+        own = _local_copy(archive, folder)
+        if own is None:
+            self._require_network()
+        with locked(folder, "download"):
+            if names := [path.name for path in paths if not path.exists()]:  # another job may have come first
+                source = own or folder / f".{archive.file_name}"
+                if own is None:
+                    log.info("Downloading %s into %s", archive, folder)
+                    fetch(archive.url, source, archive.sha256, archive.size)
+                unpack(source, folder, names)
+                if own is None:
+                    source.unlink()
+
+    def _take_singly(self, name: str, paths: list[Path]) -> None:
+        self._require_network()
+        with locked(paths[0].parent, "download"):
+            if paths := [path for path in paths if not path.exists()]:
+                size = readable_size(len(paths) * MEAN_IMAGE_BYTES)
+                log.info(f"Downloading {len(paths):,} images (about {size}) from {self._address(name)}")
+                fetch_each({path: self._address(name, path.name) for path in paths})
+
+    def _address(self, name: str, file_name: str = "") -> str:
+        return f"{str(self.image_url).rstrip('/')}/{name}/{quote(file_name)}"
+
+    def _describe_images(self, name: str, paths: list[Path]) -> str:
+        sources = [f"from {self.image_archives[name]}"] if name in self.image_archives else []
+        sources += [f"singly, like {self._address(name, paths[0].name)}"] if self.image_url else []
+        return f"{len(paths):,} images in {paths[0].parent}, {' or '.join(sources)}"
+
+    def _require_network(self) -> None:
+        if self.download is False:
+            raise DownloadError(f"Files of {self.name} are missing, and download=false forbids the network.")
+
+    @contextmanager
+    def _listing(self, needs: list[str]) -> Iterator[None]:
+        try:
+            yield
+        except DownloadError as error:
+            raise DownloadError(
+                "\n  ".join([f"{error}\nThe data set {self.name} needs:", *needs])
+                + "\nPut them there (a zip file may be put beside that place, unopened), or set data_root=."
+                + "\nTo use a mirror, set dataset.archive.url= or dataset.image_url=."
+            ) from error
+
+
+def _local_copy(archive: Archive, folder: Path) -> Path | None:
+    """A zip file that the user fetched. It is never deleted."""
+    places = (place / archive.file_name for place in (folder, folder.parent))
+    return next((place for place in places if place.is_file()), None)
+
+
+def _bytes_to_come(archive: Archive | None, folder: Path) -> int:
+    if archive is None or _local_copy(archive, folder):
+        return 0
+    arrived = sum(part.stat().st_size for part in folder.glob(f".*{archive.file_name}*"))
+    return max((archive.size or 0) - arrived, 0)

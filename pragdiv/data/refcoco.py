@@ -1,0 +1,131 @@
+"""Referring expressions in the format of the RefCOCO API: RefCOCO, RefCOCO+ and RefCOCOg."""
+
+import json
+import math
+import pickle
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pragdiv.data.corpus import Corpus, Item
+from pragdiv.data.locations import DataFile, absolute
+from pragdiv.data.parsing import checked_ids, checked_texts, expecting, inner_path
+from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
+from pragdiv.errors import UserError
+from pragdiv.games import Id, Referent
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import fingerprint
+
+PUBLISHED_SPLITS = {"refcoco": ("unc", "google"), "refcoco+": ("unc",), "refcocog": ("umd", "google")}
+
+
+class RefCocoDataModule(PublishedDataModule):
+    """`images` is the folder that holds the files which `instances` names."""
+
+    def __init__(
+        self,
+        name: str,
+        cache: Cache,
+        split_by: str = "unc",
+        refs: Path | str | None = None,
+        instances: Path | str | None = None,
+        images: Path | str | None = None,
+        min_count: int = 3,
+        **settings: Any,
+    ) -> None:
+        super().__init__(name, cache, min_count=min_count, **settings)
+        self.split_by = split_by
+        self.refs = self.annotation_file("refs", refs, f"refs({split_by}).p")
+        self.instances = self.annotation_file("instances", instances, "instances.json")
+        self._images = images
+
+    @property
+    def images(self) -> Path:
+        if self._images:
+            return absolute(self._images)
+        places = [self.root / parent / "train2014" for parent in ("coco", REFCOCO_API_IMAGES, "images")]
+        return next((place for place in places if DataFile("images", place).present), places[0])
+
+    def image_folders(self) -> dict[str, Path]:
+        return {"train2014": self.images}
+
+    def read(self) -> Corpus:
+        published = PUBLISHED_SPLITS.get(self.name, (self.split_by,))
+        if self.split_by not in published and not self.refs.exists():
+            raise UserError(
+                f"{self.name} has no dataset.split_by={self.split_by}. Choose from: {', '.join(published)}."
+            )
+        self.fetch_annotations()
+        return read_refcoco(self.refs, self.instances, self.images, self.cache)
+
+
+def read_refcoco(refs: Path, instances: Path, images: Path, cache: Cache) -> Corpus:
+    digest = fingerprint("refcoco", 1, cache.digest(refs), cache.digest(instances))
+    stored = cache.get("annotations", digest, lambda: _parse(refs, instances))
+    folder = absolute(images)
+    frames = {key: (f"{folder}/{file}", (width, height)) for key, file, width, height in stored["images"]}
+
+    def referent(object_id: Id, image_id: Id, box: list[float], category: Id | None) -> Referent:
+        file, size = frames[image_id]
+        return Referent(object_id, file, image_id, (box[0], box[1], box[2], box[3]), size, category)
+
+    corpus = Corpus("reg", {}, digest)
+    for split, expressions, *fields in stored["referred"]:
+        corpus.splits.setdefault(split, []).append(Item(referent(*fields), tuple(expressions)))
+    for fields in stored["unreferred"]:
+        corpus.unreferred.setdefault(fields[1], []).append(referent(*fields))
+    return corpus
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it names the class {module}.{name}, and loading that could run code")
+
+
+def _parse(refs: Path, instances: Path) -> dict[str, list[Any]]:
+    with expecting(refs, "a RefCOCO refs file"), refs.open("rb") as file:
+        # Python 2's strings are bytes, which its users filled with UTF-8.
+        entries = _PlainUnpickler(file, encoding="utf-8", errors="replace").load()
+        expressions = [(str(ref["split"]), _texts(ref), ref["ref_id"], ref["ann_id"]) for ref in entries]
+        checked_ids(ref["ref_id"] for ref in entries)
+        used = {ref["image_id"] for ref in entries}
+    with expecting(instances, "a COCO instances file"):
+        content = json.loads(instances.read_bytes(), object_hook=_without_mask)
+        images = {image["id"]: _frame(image) for image in content["images"] if image["id"] in used}
+        objects = {entry["id"]: entry for entry in content["annotations"] if entry["image_id"] in images}
+        for ref in entries:
+            if objects.get(ref["ann_id"], {}).get("image_id") != ref["image_id"]:
+                raise UserError(
+                    f"{instances} lacks annotation {ref['ann_id']} of image {ref['image_id']}, which {refs} "
+                    "refers to. Use the instances.json that was published with that file."
+                )
+        referred = [[*fields, *_placed(objects[ann_id])] for *fields, ann_id in expressions]
+        mentioned = {ann_id for *_, ann_id in expressions}
+        unreferred = [
+            [f"ann{ann_id}", *_placed(entry)]
+            for ann_id, entry in objects.items()
+            if ann_id not in mentioned and not entry.get("iscrowd")
+        ]
+    return {"images": list(images.values()), "referred": referred, "unreferred": unreferred}
+
+
+def _texts(ref: dict[str, Any]) -> list[str]:
+    return checked_texts([sentence["sent"] for sentence in ref["sentences"]], ref["ref_id"])
+
+
+def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _frame(image: dict[str, Any]) -> list[Any]:
+    width, height = int(image["width"]), int(image["height"])
+    if min(width, height) <= 0:
+        raise ValueError(f"image {image['id']} has the size {width}×{height}")
+    return [image["id"], inner_path(image["file_name"]), width, height]
+
+
+def _placed(entry: dict[str, Any]) -> list[Any]:
+    box = [float(value) for value in entry["bbox"]]
+    if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
+        raise ValueError(f"annotation {entry['id']} has the box {entry['bbox']}")
+    return [entry["image_id"], box, entry.get("category_id")]
