@@ -53,9 +53,14 @@ def referent_image(referent: Referent) -> Image.Image:
     return image if referent.box is None else image.crop(pixel_box(referent, image))
 
 
+def locations(referents: Sequence[Referent], wanted: bool) -> list[list[float]]:
+    return [location(referent) if wanted else [] for referent in referents]
+
+
 def location(referent: Referent) -> list[float]:
-    assert referent.box is not None and referent.size is not None
-    (x, y, w, h), (width, height) = referent.box, referent.size
+    """A referent without a box fills a square image."""
+    width, height = referent.size or (1, 1)
+    x, y, w, h = referent.box or (0, 0, width, height)
     off_centre = math.hypot(x + w / 2 - width / 2, y + h / 2 - height / 2) / (math.hypot(width, height) / 2)
     corners = [x / width, y / height, (x + w) / width, (y + h) / height]
     return [*corners, w * h / (width * height), width / height, off_centre]

@@ -1,0 +1,75 @@
+"""A decoder is a rule times a search."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from pragdiv.decoding.constraints import Constraints
+from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.rules import Rule
+from pragdiv.decoding.search import Candidate, Search
+from pragdiv.games import Game, Utterance
+from pragdiv.progress import progress
+from pragdiv.ranges import check_number, check_switch
+from pragdiv.speakers.base import Speaker
+
+
+class Describer(Protocol):
+    """Anything that `decoder=` can name."""
+
+    @property
+    def uses_distractors(self) -> bool:
+        """If not, one decoding serves every distractor count."""
+
+    def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]: ...
+
+
+@dataclass
+class Decoder:
+    rule: Rule
+    search: Search
+    plausibility: float = 0.0  # keep only tokens with p_t ≥ plausibility · max p_t
+    allow_unknown: bool = False  # emit the unknown token and delete it afterwards, as the papers do
+
+    def __post_init__(self) -> None:
+        check_number("plausibility", self.plausibility, 0, 1)
+        check_switch("allow_unknown", self.allow_unknown)
+
+    @property
+    def uses_distractors(self) -> bool:
+        return self.rule.uses_distractors or self.search.uses_distractors
+
+    def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
+        return [
+            Utterance(game.id, speaker.text(candidates[0].tokens), candidates[0].tokens)
+            for game, candidates in zip(games, self.propose(speaker, games), strict=True)
+        ]
+
+    @torch.inference_mode()
+    def propose(self, speaker: Speaker, games: Sequence[Game]) -> list[list[Candidate]]:
+        """All of the search's finished candidates, its own choice first."""
+        speaker.prepare(list(dict.fromkeys(r for game in games for r in self.rule.referents(game))))
+        constraints = Constraints(speaker.lexicon, self.search.max_length, self.allow_unknown, speaker.device)
+        found: dict[int, list[Candidate]] = {}
+        budget = speaker.rows_per_batch // self.search.slots
+        with progress("Decoding", len(games), leave=False) as bar:
+            for positions in equal_batches(games, lambda game: len(self.rule.referents(game)), budget):
+                batch = [games[position] for position in positions]
+                hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
+                found.update(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
+                bar.update(len(batch))
+        return [found[position] for position in range(len(games))]
+
+
+def equal_batches(games: Sequence[Game], size: Callable[[Game], int], budget: int) -> Iterator[list[int]]:
+    """Positions of equally large games, with at most `budget` referents a batch unless one game has more."""
+    by_size = defaultdict(list)
+    for position, game in enumerate(games):
+        by_size[size(game)].append(position)
+    for referents, positions in by_size.items():
+        step = max(budget // referents, 1)
+        for start in range(0, len(positions), step):
+            yield positions[start : start + step]

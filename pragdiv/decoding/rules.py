@@ -1,0 +1,78 @@
+"""Rules that score the next token from each referent's distribution.
+
+Shapes: H hypotheses, R referents with the target first, V tokens.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Referent, id_order
+from pragdiv.ranges import check_number, check_switch
+
+MAX_ALPHA = 1000
+
+
+class Rule:
+    uses_distractors = True
+
+    def referents(self, game: Game) -> tuple[Referent, ...]:
+        if not self.uses_distractors:
+            return (game.target,)
+        # Sorted, so that not even rounding depends on the order of the distractors.
+        return (game.target, *sorted(game.distractors, key=lambda referent: id_order(referent.id)))
+
+    def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
+        """[H, V] from log p_r(token) as [H, R, V] and log p_r(prefix) as [H, R]. Leave both unchanged."""
+        raise NotImplementedError
+
+
+class Literal(Rule):
+    uses_distractors = False
+
+    def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
+        return log_probs[:, 0]
+
+
+@dataclass
+class EmitterSuppressor(Rule):
+    """Σ_d [log p_t − (1 − λ) log p_d], not renormalised (Vedantam et al. 2017)."""
+
+    lam: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_number("lambda", self.lam, 0, 1)
+
+    def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
+        distractors = log_probs.shape[1] - 1
+        if distractors == 0:
+            return log_probs[:, 0]
+        suppression = log_probs[:, 1:].sum(dim=1).mul_(self.lam - 1)
+        return suppression.add_(log_probs[:, 0], alpha=distractors)
+
+
+@dataclass
+class RationalSpeechActs(Rule):
+    """log S1, where S1 ∝ p_t · L0^α and L0 = b_t p_t / Σ_r b_r p_r (Cohn-Gordon et al. 2018)."""
+
+    alpha: float = 1.0
+    carry_belief: bool = False  # b follows the prefix, instead of being uniform at every word
+    softmax_of_probabilities: bool = False  # as the papers' code does
+
+    def __post_init__(self) -> None:
+        check_number("alpha", self.alpha, 0, MAX_ALPHA)
+        check_switch("carry_belief", self.carry_belief)
+        check_switch("rsa_softmax", self.softmax_of_probabilities)
+        if self.carry_belief and self.softmax_of_probabilities:
+            raise UserError("carry_belief is not defined for the papers' code. Add rsa_softmax=false.")
+
+    def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
+        if log_probs.shape[1] == 1:
+            return log_probs[:, 0]
+        if self.softmax_of_probabilities:
+            log_probs = log_probs.exp().log_softmax(dim=2)
+        joint = log_probs + evidence[:, :, None] if self.carry_belief else log_probs
+        listener = joint.log_softmax(dim=1)[:, 0]
+        return torch.add(log_probs[:, 0], listener, alpha=self.alpha).log_softmax(dim=1)

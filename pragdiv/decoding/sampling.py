@@ -1,0 +1,65 @@
+"""Sampling: temperature first, then a truncation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
+from pragdiv.decoding.truncations import Truncation
+from pragdiv.games import Game, seed_of
+from pragdiv.ranges import check_count, check_number
+
+
+@dataclass
+class Sampling:
+    """An item's samples depend on the seed and its id alone, not on the batch, the order or the device."""
+
+    truncation: Truncation | None = None
+    temperature: float = 1.0
+    seed: int = 0
+    max_length: int = 20
+    samples: int = 1
+    uses_distractors = False
+
+    def __post_init__(self) -> None:
+        check_number("temperature", self.temperature, 0.001, 1000)
+        check_count("max_length", self.max_length, 1, MAX_LENGTH)
+        check_count("samples", self.samples, 1, MAX_SLOTS)
+
+    @property
+    def slots(self) -> int:
+        return self.samples
+
+    def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
+        steps, device = hypotheses.constraints.max_steps, hypotheses.constraints.device
+        draws = torch.from_numpy(np.stack([self._draws(game, steps) for game in games])).to(device)
+        slots = Slots.begin(len(games), self.samples, device)
+        for step in range(steps):
+            scores = hypotheses.scores()
+            tokens = self._pick(scores, slots, draws[:, step])
+            totals = slots.totals + scores[slots.rows, tokens].masked_fill(slots.ended, 0)
+            slots = slots.append(tokens, totals, hypotheses)
+            if step + 1 == steps or (extended := slots.advance(hypotheses)) is None:
+                break
+            hypotheses = extended
+        return slots.candidates()
+
+    def _draws(self, game: Game, steps: int) -> np.ndarray:
+        generator = np.random.default_rng(seed_of("sample", self.seed, game.id))
+        return generator.random((steps, self.samples), dtype=np.float32)
+
+    def _pick(self, scores: Tensor, slots: Slots, draws: Tensor) -> Tensor:
+        """Inverts each open slot's cumulative distribution at its draw."""
+        probabilities = (scores / self.temperature).softmax(dim=1)
+        if self.truncation is not None:
+            probabilities *= self.truncation(probabilities)
+        is_open = ~slots.ended
+        mass = probabilities.cumsum(dim=1)[slots.rows[is_open]]
+        # A point in (0, total] never falls on a token of probability 0.
+        points = (1 - draws[is_open, None]) * mass[:, -1:]
+        picked = torch.searchsorted(mass, points).squeeze(1).clamp_(max=scores.shape[1] - 1)
+        return torch.zeros_like(slots.rows).masked_scatter(is_open, picked)

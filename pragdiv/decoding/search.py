@@ -1,0 +1,82 @@
+"""What all searches share: a fixed number of slots per game, each holding one hypothesis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.games import Game
+
+MAX_LENGTH = 200
+MAX_SLOTS = 1000
+NO_TOKEN = -1
+ToText = Callable[[Sequence[int]], str]
+
+
+class Candidate(NamedTuple):
+    tokens: tuple[int, ...]  # without the end token
+    score: float  # the sum of the rule's scores
+
+
+class Search(Protocol):
+    max_length: int
+    uses_distractors: bool
+
+    @property
+    def slots(self) -> int: ...
+
+    def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
+        """Each game's finished candidates, the search's own choice first."""
+
+
+@dataclass
+class Slots:
+    """[G, S] for G games. A slot with a total of −∞ is empty."""
+
+    totals: Tensor
+    ended: Tensor
+    rows: Tensor  # the row of `Hypotheses` that an open slot continues
+    tokens: Tensor  # [G, S, steps], NO_TOKEN from the end on
+
+    @classmethod
+    def begin(cls, games: int, slots: int, device: torch.device) -> "Slots":
+        return cls(
+            totals=torch.zeros(games, slots, device=device),
+            ended=torch.zeros(games, slots, dtype=torch.bool, device=device),
+            rows=torch.arange(games, device=device)[:, None].expand(-1, slots),
+            tokens=torch.empty(games, slots, 0, dtype=torch.long, device=device),
+        )
+
+    def take(self, picks: Tensor) -> "Slots":
+        games = torch.arange(len(picks), device=picks.device)[:, None]
+        return Slots(*(part[games, picks] for part in (self.totals, self.ended, self.rows, self.tokens)))
+
+    def append(self, tokens: Tensor, totals: Tensor, hypotheses: Hypotheses) -> "Slots":
+        ended = self.ended | hypotheses.ends(self.rows, tokens) | totals.isneginf()
+        column = tokens.masked_fill(ended, NO_TOKEN)[:, :, None]
+        return Slots(totals, ended, self.rows, torch.cat([self.tokens, column], dim=2))
+
+    def advance(self, hypotheses: Hypotheses) -> Hypotheses | None:
+        """Extend the open slots only, and renumber their rows. None if there are none."""
+        is_open = ~self.ended.flatten()
+        positions = is_open.nonzero().squeeze(1)  # a step's only wait for the device
+        if not len(positions):
+            return None
+        parents, tokens = self.rows.flatten()[positions], self.tokens[:, :, -1].flatten()[positions]
+        self.rows = ((is_open.cumsum(0) - 1) * is_open).view_as(self.ended)
+        return hypotheses.extend(parents, tokens)
+
+    def candidates(self) -> list[list[Candidate]]:
+        if self.totals.isnan().any() or not self.totals[:, 0].isfinite().all():
+            raise FloatingPointError("The speaker or the rule gave scores that are not finite")
+        return [
+            [
+                Candidate(tuple(token for token in tokens if token != NO_TOKEN), total)
+                for tokens, total in zip(*game, strict=True)
+                if total > -torch.inf
+            ]
+            for game in zip(self.tokens.tolist(), self.totals.tolist(), strict=True)
+        ]

@@ -1,0 +1,57 @@
+"""What the literal speaker and listener thought of each token of a finished utterance."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pragdiv.decoding.constraints import Constraints
+from pragdiv.decoding.decoder import equal_batches
+from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.rules import Literal, Rule
+from pragdiv.decoding.search import MAX_LENGTH
+from pragdiv.games import Game
+from pragdiv.speakers.base import Speaker
+from pragdiv.storage.results import TraceStep
+
+
+class _LiteralInContext(Literal):
+    uses_distractors = True
+
+
+@torch.inference_mode()
+def trace(
+    speaker: Speaker, games: Sequence[Game], tokens: Sequence[Sequence[int]], allow_unknown: bool = False
+) -> list[list[TraceStep]]:
+    rule: Rule = _LiteralInContext()
+    speaker.prepare(list(dict.fromkeys(referent for game in games for referent in game.referents)))
+    constraints = Constraints(speaker.lexicon, MAX_LENGTH, allow_unknown, speaker.device)
+    traces: list[list[TraceStep]] = [[] for _ in games]
+    for positions in equal_batches(games, lambda game: len(game.referents), speaker.rows_per_batch):
+        hypotheses = Hypotheses.begin(speaker, [games[p] for p in positions], rule, constraints, 0)
+        step = 0
+        while rows := [row for row, position in enumerate(positions) if step < len(tokens[position])]:
+            positions = [positions[row] for row in rows]
+            said = [tokens[position][step] for position in positions]
+            preferred = hypotheses.scores().argmax(dim=1).tolist()
+            attention = hypotheses.prefixes.attention()
+            for row, position, token in zip(rows, positions, said, strict=True):
+                heard = hypotheses.log_probs[row, :, token]
+                weights = None if attention is None else attention[row * len(heard)].float()
+                traces[position].append(
+                    TraceStep(
+                        token=speaker.token_text(token),
+                        probability=round(heard[0].exp().item(), 5),
+                        belief=round((hypotheses.evidence[row] + heard).softmax(dim=0)[0].item(), 5),
+                        preferred=speaker.token_text(preferred[row]),
+                        sentinel=None if weights is None else round(weights[-1].item(), 5),
+                        attention=None if weights is None else _as_bytes(weights[:-1]),
+                    )
+                )
+            hypotheses = hypotheses.extend(*torch.tensor([rows, said], device=speaker.device))
+            step += 1
+    return traces
+
+
+def _as_bytes(weights: Tensor) -> list[int]:
+    return (255 * weights / weights.max().clamp(min=1e-30)).round().int().tolist()

@@ -1,0 +1,105 @@
+"""The trained speaker: an adaptive-attention network with its vocabulary and image features."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from pragdiv.games import Referent, Task
+from pragdiv.speakers.adaptive_network import AdaptiveNetwork
+from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
+from pragdiv.speakers.base import Lexicon
+from pragdiv.vision.features import BLANK
+from pragdiv.vision.images import locations
+from pragdiv.vision.runtime import Runtime
+from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+
+ENCODING_BYTES = 2**30  # holds the 5,000 images of COCO's test split, so a sweep encodes each once
+ENCODED_AT_ONCE = 16
+
+
+class Grids(Protocol):
+    def prepare(self, referents: Sequence[Referent]) -> None: ...
+
+    def read(self, referents: Sequence[Referent]) -> Tensor: ...
+
+
+class AdaptiveSpeaker:
+    name = "adaptive"
+    lexicon = Lexicon(ends=(END,), banned=(PAD, START), unknown=UNKNOWN)
+
+    def __init__(
+        self,
+        network: AdaptiveNetwork,
+        vocabulary: Vocabulary,
+        features: Grids,
+        runtime: Runtime,
+        sentinel_reset: bool = False,
+    ) -> None:
+        self.network = network.to(runtime.device)
+        self.vocabulary = vocabulary
+        self.features = features
+        self.runtime = runtime
+        self.sentinel_reset = sentinel_reset
+        self.task: Task | None = "reg" if network.sizes.location else "captioning"
+        self.device = runtime.device
+        # On a CPU, a step's [rows × vocabulary] scores should stay in the last-level cache.
+        scores_per_batch = 2**22 if self.device.type == "cpu" else 2**27
+        self.rows_per_batch = max(64, min(scores_per_batch // len(vocabulary), scores_per_batch // 2**12))
+        self.digest = ""
+        self.settings: dict[str, str | int | float | bool | None] = {}
+        self.training_images: frozenset[str] = frozenset()
+        self._places: dict[Referent, int] = {}
+        self._encodings: Encodings | None = None
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        self.features.prepare([referent for referent in referents if referent not in self._places])
+
+    def begin(self, referents: Sequence[Referent]) -> AdaptivePrefixes:
+        encodings = self._encode(list(dict.fromkeys(referents)))
+        places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
+        return AdaptivePrefixes(self.weights, encodings, places, torch.full_like(places, START))
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self.vocabulary.decode(tokens)
+
+    def token_text(self, token: int) -> str:
+        return self.vocabulary.tokens[token]
+
+    @cached_property
+    def weights(self) -> StepWeights:
+        with torch.no_grad():
+            return StepWeights(self.network, self.runtime.dtype, self.sentinel_reset)
+
+    def _encode(self, referents: list[Referent]) -> Encodings:
+        new = [referent for referent in referents if referent not in self._places]
+        if self._encodings is None or len(self._places) + len(new) > len(self._encodings.values):
+            self._encodings, self._places, new = self._empty_encodings(len(referents)), {}, referents
+        for start in range(0, len(new), ENCODED_AT_ONCE):
+            batch, first = new[start : start + ENCODED_AT_ONCE], len(self._places)
+            values, summaries = self._project(batch)
+            self._encodings.values[first : first + len(batch)] = values
+            self._encodings.keys[first : first + len(batch)] = self.weights.value_key(values)
+            self._encodings.gates[first : first + len(batch)] = self.weights.image_gates(summaries)
+            self._places.update(zip(batch, range(first, first + len(batch)), strict=True))
+        return self._encodings
+
+    def _project(self, referents: list[Referent]) -> tuple[Tensor, Tensor]:
+        places = torch.tensor(locations(referents, bool(self.network.sizes.location)), device=self.device)
+        values, summaries = self.weights.project(self.features.read(referents).to(self.device), places)
+        for row, referent in enumerate(referents):
+            if referent.image == BLANK and self.network.average_summary.any():
+                values[row], summaries[row] = self.network.average_values, self.network.average_summary
+        return values, summaries
+
+    def _empty_encodings(self, at_least: int) -> Encodings:
+        sizes, dtype = self.network.sizes, self.runtime.dtype
+        each = 4 * (sizes.cells * (sizes.hidden + sizes.attention) + 5 * sizes.hidden)
+        count = max(at_least, ENCODING_BYTES // each)
+        return Encodings(
+            values=torch.empty(count, sizes.cells, sizes.hidden, device=self.device),
+            keys=torch.empty(count, sizes.cells, sizes.attention, device=self.device),
+            gates=torch.empty(count, 5 * sizes.hidden, dtype=dtype, device=self.device),
+        )

@@ -1,0 +1,90 @@
+"""The adaptive-attention captioner of Lu et al. (2017), as it is trained.
+
+Shapes: N referents, C grid cells, B utterances, T steps.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vocabulary: int
+    cells: int
+    channels: int
+    location: int = 0
+    embedding: int = 256
+    hidden: int = 512
+    attention: int = 49
+
+
+class AdaptiveNetwork(nn.Module):
+    average_values: Tensor
+    average_summary: Tensor
+
+    def __init__(self, sizes: Sizes, dropout: float = 0.5) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.dropout = nn.Dropout(dropout)
+        self.to_values = nn.Linear(sizes.channels, sizes.hidden)  # W_a
+        self.to_summary = nn.Linear(sizes.channels + sizes.location, sizes.embedding)  # W_b
+        self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
+        self.lstm = nn.LSTMCell(2 * sizes.embedding, sizes.hidden)
+        self.sentinel_input = nn.Linear(2 * sizes.embedding, sizes.hidden, bias=False)  # W_x
+        self.sentinel_hidden = nn.Linear(sizes.hidden, sizes.hidden, bias=False)  # W_h
+        self.value_key = nn.Linear(sizes.hidden, sizes.attention, bias=False)  # W_v
+        self.query = nn.Linear(sizes.hidden, sizes.attention, bias=False)  # W_g
+        self.sentinel_key = nn.Linear(sizes.hidden, sizes.attention, bias=False)  # W_s
+        self.attention_weight = nn.Linear(sizes.attention, 1, bias=False)  # w
+        self.to_logits = nn.Linear(sizes.hidden, sizes.vocabulary)  # W_p
+        # The mean encoding of training referents, for the context-free control. Zero if unknown.
+        self.register_buffer("average_values", torch.zeros(sizes.cells, sizes.hidden))
+        self.register_buffer("average_summary", torch.zeros(sizes.embedding))
+        for layer in (self.to_values, self.to_summary):
+            nn.init.kaiming_uniform_(layer.weight)
+
+    def encode(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
+        """[N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding]."""
+        pooled = torch.cat([self.dropout(grids.mean(dim=1)), locations], dim=1)
+        # One mask for all of an image's cells: drawing a number per cell would cost more than W_a itself.
+        kept_channels = self.dropout(torch.ones_like(grids[:, :1]))
+        return self.to_values(grids * kept_channels).relu(), self.to_summary(pooled).relu()
+
+    def forward(
+        self, values: Tensor, summaries: Tensor, owners: Tensor, inputs: Tensor, real: Tensor
+    ) -> Tensor:
+        """Teacher-forced logits for the `real` places of `inputs`, both [B, T], in time-major order.
+
+        Utterance b describes referent owners[b]. Utterances come longest first.
+        """
+        steps, utterances = real.T.nonzero(as_tuple=True)
+        x = torch.cat([self.embedding(inputs[utterances, steps]), summaries[owners[utterances]]], dim=1)
+        hidden, previous, squashed_cell = self._unroll(x, real.sum(dim=0).tolist())
+        gate = self.sentinel_input(self.dropout(x)) + self.sentinel_hidden(self.dropout(previous))
+        sentinel = gate.sigmoid() * squashed_cell
+
+        value_keys = self.value_key(self.dropout(values))[owners[utterances]]
+        keys = torch.cat([value_keys, self.sentinel_key(self.dropout(sentinel))[:, None]], dim=1)
+        energies = self.attention_weight((keys + self.query(self.dropout(hidden))[:, None]).tanh())
+        weights = energies.squeeze(2).softmax(dim=1)
+        padded = weights.new_zeros(*real.shape, self.sizes.cells).index_put(
+            (utterances, steps), weights[:, :-1]
+        )
+        context = (padded @ values[owners])[utterances, steps]
+        return self.to_logits(self.dropout(context + weights[:, -1:] * sentinel + hidden))
+
+    def _unroll(self, x: Tensor, counts: list[int]) -> tuple[Tensor, ...]:
+        """h_t, h_t-1 and tanh(c_t). nn.LSTM would not return the cell states that the sentinel needs."""
+        hidden = cell = x.new_zeros(counts[0], self.sizes.hidden)
+        states = []
+        for gates in F.linear(x, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh).split(counts):
+            previous = hidden[: len(gates)]
+            write, keep, candidate, show = (gates + F.linear(previous, self.lstm.weight_hh)).chunk(4, dim=1)
+            cell = keep.sigmoid() * cell[: len(gates)] + write.sigmoid() * candidate.tanh()
+            squashed_cell = cell.tanh()
+            hidden = show.sigmoid() * squashed_cell
+            states.append((hidden, previous, squashed_cell))
+        return tuple(torch.cat(state) for state in zip(*states, strict=True))
