@@ -23,27 +23,26 @@ def shipped(path: str) -> Path:
     return file
 
 
-def java_version(java: str = "java") -> int:
+def java_version() -> int:
     """The major version. The UserError gives the cause only, since the remedy depends on the caller."""
-    if (program := shutil.which(java)) is None:
-        raise UserError(f"there is no program `{java}`")
+    if (program := shutil.which("java")) is None:
+        raise UserError("there is no `java` on the PATH")
     return _version_of(program)
 
 
-def require_java(purpose: str, alternative: str, java: str = "java") -> int:
+def require_java(purpose: str, alternative: str) -> int:
     try:
-        return java_version(java)
+        return java_version()
     except UserError as error:
         raise UserError(f"{purpose} needs Java, but {error}. {INSTALL_JAVA}, or {alternative}.") from error
 
 
-def run_java(purpose: str, arguments: Sequence[str | Path], stdin: str = "", java: str = "java") -> str:
+def run_java(purpose: str, arguments: Sequence[str | Path], stdin: str = "") -> str:
     """The program's output. Its temporary files and crash logs go in a folder that is then deleted."""
     with tempfile.TemporaryDirectory(prefix="pragdiv-java-") as folder:
         # Without a fixed locale, Java reads and writes decimal commas in much of the world.
         fixed = ["-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US"]
-        program = Path(shutil.which(java) or java).absolute()
-        command = [program, *fixed, f"-Djava.io.tmpdir={folder}", *arguments]
+        command: list[str | Path] = ["java", *fixed, f"-Djava.io.tmpdir={folder}", *arguments]
         done = subprocess.run(command, input=stdin.encode(errors="replace"), capture_output=True, cwd=folder)
     if done.returncode:
         raise UserError(

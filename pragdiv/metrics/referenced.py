@@ -3,12 +3,13 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.tokenisers import choose_tokeniser
+from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 
 References = Sequence[Sequence[str]]
@@ -27,6 +28,10 @@ class ReferenceMetric(Metric):
     @abstractmethod
     def measure(self, texts: list[str], references: References) -> Measured:
         """Score tokenised texts, each of which has a reference."""
+
+    def dependencies(self, cache: Cache) -> object:
+        """What the scores depend on besides the texts, the tokeniser and pycocoevalcap."""
+        return None
 
     def check(self) -> None:
         self.tokeniser.check()
@@ -58,9 +63,10 @@ class ReferenceMetric(Metric):
             tokenised = submission.cache.get("tokenised-references", split, tokenise_references)
             return self.measure(self.tokeniser(texts), tokenised)
 
-        return submission.cache.get("scores", [self.names, split, fingerprint(texts)], measure)
+        key = [self.names, self.dependencies(submission.cache), split, fingerprint(texts)]
+        return submission.cache.get("scores", key, measure)
 
 
-@cache
+@lru_cache
 def _warn_of_missing_references(missing: int, total: int) -> None:
     logger.warning(f"{missing} of {total} items have no reference, so the overlap scores leave them out.")

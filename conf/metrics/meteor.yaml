@@ -1,0 +1,3 @@
+meteor:
+  _target_: pragdiv.metrics.meteor.Meteor
+  tokeniser: ${tokeniser}

@@ -1,0 +1,99 @@
+"""Parts of speech and the specificity of nouns (Table 3 of the captioning paper)."""
+
+import logging
+from collections import Counter
+from functools import cached_property, lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from pragdiv.errors import UserError
+from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.metrics.resources import find_tagger, find_wordnet
+from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
+from pragdiv.metrics.wordnet import WordNet
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.rows import RowStore
+from pragdiv.text import normalise
+
+PARTS_OF_SPEECH = ("adj", "noun", "verb")
+COUNTS = ("tokens", *PARTS_OF_SPEECH, "known_nouns", "summed_depth")  # stored for each sentence
+
+logger = logging.getLogger(__name__)
+
+
+class Linguistic(Metric):
+    def __init__(self, tagger: str = DEFAULT_TAGGER) -> None:
+        self.tagger_name = str(tagger)
+        self._stores: dict[Path, RowStore] = {}
+
+    def check(self) -> None:
+        if self._tagger is None and self.tagger_name != DEFAULT_TAGGER:
+            raise UserError(
+                f"metrics.linguistic.tagger: '{self.tagger_name}' is neither an installed pipeline for spaCy "
+                f"{version('spacy')} nor a folder that holds one. Install it with `python -m spacy download`, "
+                f"or choose {DEFAULT_TAGGER}."
+            )
+
+    def score(self, submission: Submission) -> Scores:
+        self.check()
+        tagger = self._tagger
+        if tagger is None:
+            _warn_once("No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`.")
+            total = dict.fromkeys(COUNTS, 0)
+        else:
+            total = self._totals(tagger, submission)
+        values = {name: _ratio(100 * total[name], total["tokens"]) for name in PARTS_OF_SPEECH}
+        return Scores(
+            {**values, "wordnet_depth": _ratio(total["summed_depth"], total["known_nouns"])},
+            settings={"tagger": f"{tagger.name}-{tagger.version}" if tagger else None},
+        )
+
+    @cached_property
+    def _tagger(self) -> Tagger | None:
+        return find_tagger(self.tagger_name)
+
+    @cached_property
+    def _wordnet(self) -> WordNet | None:
+        if self._tagger is None or self._tagger.language != "en":
+            return None
+        if (wordnet := find_wordnet()) is None:
+            _warn_once("No WordNet 3.0, so wordnet_depth is null: run `pragdiv setup`.")
+        return wordnet
+
+    def _totals(self, tagger: Tagger, submission: Submission) -> dict[str, int]:
+        # People use capitals and punctuation and speakers do not, so both are tagged without them.
+        # Encoding drops half an emoji, which JSON can hold and spaCy cannot.
+        sentences = [normalise(text.encode(errors="ignore").decode()) for text in submission.texts]
+        store = self._store(tagger, submission.cache)
+
+        def count(batch: list[str]) -> np.ndarray:
+            return np.array([self._count(tokens) for tokens in tagger.tag(batch)], dtype=np.int32)
+
+        store.fill(sentences, sentences, count, 512, "Tagging")
+        sums = store.read(sentences).reshape(-1, len(COUNTS)).sum(axis=0)
+        return dict(zip(COUNTS, sums.tolist(), strict=True))
+
+    def _count(self, tokens: list[tuple[str, str]]) -> list[int]:
+        tags = Counter(tag.lower() for _, tag in tokens)
+        nouns = [word for word, tag in tokens if tag == "NOUN"]
+        depths = list(filter(None, map(self._wordnet.depth, nouns))) if self._wordnet else []
+        return [len(tokens), *(tags[name] for name in PARTS_OF_SPEECH), len(depths), sum(depths)]
+
+    def _store(self, tagger: Tagger, cache: Cache) -> RowStore:
+        if cache.root not in self._stores:
+            digests = cache.digests(str(path) for path in tagger.folder.rglob("*") if path.is_file())
+            wordnet = self._wordnet.digest if self._wordnet else None
+            key = [1, version("spacy"), sorted(digests.values()), wordnet]
+            self._stores[cache.root] = RowStore(cache, "tagged", key)
+        return self._stores[cache.root]
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+@lru_cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)

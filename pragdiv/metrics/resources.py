@@ -1,0 +1,128 @@
+"""Finds and obtains what the metrics need besides Python packages."""
+
+import importlib.util
+import logging
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_cache_path
+
+from pragdiv.errors import UserError
+from pragdiv.metrics.java import INSTALL_JAVA, java_version
+from pragdiv.metrics.resource_sources import Source, tagger_sources, wordnet_sources
+from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
+from pragdiv.metrics.wordnet import WordNet, is_wordnet_3_0
+
+SYSTEM_WORDNETS = (Path("/usr/share/wordnet"), Path("/usr/share/wordnet-3.0/dict"))
+CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
+CORENLP_RELEASE = "stanford-corenlp-full-2015-12-09"
+
+logger = logging.getLogger(__name__)
+
+
+class ResourceStatus(NamedTuple):
+    name: str
+    present: bool
+    detail: str  # which one and where, or how to get it
+
+
+def resource_folder() -> Path:
+    return Path(os.environ.get("PRAGDIV_RESOURCES") or user_cache_path("pragdiv")).expanduser().absolute()
+
+
+def find_tagger(name: str = DEFAULT_TAGGER) -> Tagger | None:
+    """By its name, in the resource folder or among the installed packages, or by its folder."""
+    roots = [Path(name).expanduser().absolute()]
+    if name.isidentifier():
+        package = importlib.util.find_spec(name)
+        installed = map(Path, package.submodule_search_locations or ()) if package else ()
+        roots = [resource_folder() / name, *installed, *roots]
+    return next(filter(None, map(Tagger.under, roots)), None)
+
+
+def find_wordnet() -> WordNet | None:
+    return next((WordNet(folder) for folder in _wordnet_folders() if is_wordnet_3_0(folder)), None)
+
+
+def find_corenlp(folder: Path | None = None) -> list[Path] | None:
+    """Both jars, directly in the folder or in the one that their archive unpacks to."""
+    root = folder or resource_folder()
+    for place in (root, root / CORENLP_RELEASE):
+        if all(zipfile.is_zipfile(place / name) for name in CORENLP_JARS):
+            return [place / name for name in CORENLP_JARS]
+    return None
+
+
+def resource_status() -> list[ResourceStatus]:
+    try:
+        java = ResourceStatus("Java", True, f"version {java_version()}, {shutil.which('java')}")
+    except UserError as error:
+        java = ResourceStatus("Java", False, f"{error}. {INSTALL_JAVA} for METEOR, SPICE and tokeniser=ptb.")
+    jars = find_corenlp()
+    corenlp = str(jars[0].parent) if jars else "Only SPICE needs it, and downloads it when first used."
+    return [java, *_linguistic_status(), ResourceStatus("CoreNLP 3.6.0", bool(jars), corenlp)]
+
+
+def obtain_resources() -> list[ResourceStatus]:
+    """Get the tagger and WordNet if they are missing. Failure is a warning, since other metrics work."""
+    if find_tagger() is None:
+        _obtain(DEFAULT_TAGGER, tagger_sources(), Tagger.under, f"python -m spacy download {DEFAULT_TAGGER}")
+    if find_wordnet() is None:
+        _obtain("wordnet", wordnet_sources(), is_wordnet_3_0, "python -m nltk.downloader wordnet")
+    return _linguistic_status()
+
+
+def _linguistic_status() -> list[ResourceStatus]:
+    tagger, wordnet, remedy = find_tagger(), find_wordnet(), "Run `pragdiv setup`."
+    described = f"{tagger.name} {tagger.version}, {tagger.folder}" if tagger else remedy
+    return [
+        ResourceStatus("Tagger", bool(tagger), described),
+        ResourceStatus("WordNet 3.0", bool(wordnet), str(wordnet.folder) if wordnet else remedy),
+    ]
+
+
+def _wordnet_folders() -> Iterator[Traversable]:
+    yield resource_folder() / "wordnet"
+    import nltk
+
+    for root in nltk.data.path:
+        yield Path(root, "corpora", "wordnet")
+        if zipfile.is_zipfile(archive := Path(root, "corpora", "wordnet.zip")):
+            yield zipfile.Path(archive, "wordnet/")
+    yield from SYSTEM_WORDNETS
+
+
+def _obtain(name: str, sources: dict[str, Source], is_sound: Callable[[Path], object], by_hand: str) -> None:
+    failures = []
+    for label, source in sources.items():
+        logger.info(f"Getting {name} through {label}.")
+        try:
+            return _install(resource_folder() / name, source, is_sound)
+        except (UserError, OSError) as error:
+            failures.append(f"{label}: {str(error).rstrip('.')}")
+    logger.warning(
+        f"Could not get {name} ({'; '.join(failures)}). The scores that need it stay null. Run `pragdiv setup` "
+        f"or `{by_hand}` when online, or set PRAGDIV_RESOURCES to a folder that is writable or holds it."
+    )
+    return None
+
+
+def _install(destination: Path, source: Source, is_sound: Callable[[Path], object]) -> None:
+    from pragdiv.data.download import locked
+
+    with locked(destination.parent, destination.name):
+        if is_sound(destination):  # another job was quicker
+            return
+        with tempfile.TemporaryDirectory(prefix=f".{destination.name}-", dir=destination.parent) as folder:
+            obtained = source(Path(folder))
+            if not is_sound(obtained):
+                raise UserError("what arrived is incomplete or of another version")
+            if destination.exists():
+                destination.rename(Path(folder, "replaced"))
+            obtained.rename(destination)
