@@ -41,7 +41,7 @@ class Archive:
 
 
 class PublishedDataModule(GameDataModule):
-    """`image_archives` is keyed by the publisher's folder, which is also the last part of a single address."""
+    """`image_archives` is keyed by the publisher's folder, which also follows `image_url` in addresses."""
 
     def __init__(
         self,

@@ -1,0 +1,3 @@
+_target_: pragdiv.listeners.outside.FileListener
+name: file
+answers: null # choices or boxes from an outside listener or a human study

@@ -1,0 +1,181 @@
+"""Writing items for an outside listener or a human study."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from PIL import ImageDraw
+
+from pragdiv.data.locations import absolute, missing_images
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Referent, seed_of
+from pragdiv.listeners.blind import blind_code, letter, options
+from pragdiv.progress import progress
+from pragdiv.storage.files import atomic_file, file_digest, fingerprint, write_json, write_text
+from pragdiv.storage.space import require_free_space
+from pragdiv.text import words
+from pragdiv.vision.images import open_image, pixel_box
+
+KEY_VERSION = 1
+Record = dict[str, Any]
+
+
+def check_export(games: Sequence[Game], folder: Path | str, task: str = "choice") -> None:
+    """Everything that can be refused before decoding."""
+    if task not in ("choice", "box"):
+        raise UserError(f"export_task must be choice or box, not {task!r}.")
+    if task == "box" and any(game.target.box is None for game in games):
+        raise UserError("export_task=box needs objects in images, and this data has captions. Use choice.")
+    if not any(game.distractors for game in games):
+        raise UserError("No item has a distractor, so a listener has nothing to judge. Set distractors=.")
+    folder = absolute(folder)
+    if folder.is_file():
+        raise UserError(f"{folder} is a file. Set export= to a folder.")
+    if folder.exists():
+        with _lock(folder):
+            _earlier_items(folder, task)
+
+
+def export_items(
+    games: Sequence[Game],
+    texts: Sequence[str],
+    folder: Path | str,
+    seed: int = 0,
+    task: str = "choice",
+    settings: Mapping[str, Any] | None = None,
+) -> Path:
+    """Add these items to any that `folder` has, and give the part of it that listeners may see.
+
+    `settings`, such as the decoder's name, go into the key only.
+    """
+    check_export(games, folder, task)
+    folder = absolute(folder)
+    # The others are scored without asking anyone.
+    asked = [
+        (game, text) for game, text in zip(games, texts, strict=True) if game.distractors and words(text)
+    ]
+    if absent := missing_images([r for game, _ in asked for r in game.referents]):
+        raise UserError(f"Cannot export {absent[0]}: there is no such file. Restore it.")
+    pictures = _Pictures()
+    added = [_key_entry(game, text, task, pictures) for game, text in asked]
+    pictures.write(folder / "blind")
+    with _lock(folder):
+        entries = {entry["blind"]["item"]: entry for entry in _earlier_items(folder, task)}
+        for entry in added:
+            sources = entries.setdefault(entry["blind"]["item"], entry)["settings"]
+            if settings and dict(settings) not in sources:
+                sources.append(dict(settings))
+        shuffled = [entries[code] for code in sorted(entries, key=lambda code: seed_of(seed, code))]
+        write_json(folder / "key.json", {"format_version": KEY_VERSION, "task": task, "items": shuffled})
+        _write_blind(folder / "blind", [entry["blind"] for entry in shuffled], task)
+    return folder / "blind"
+
+
+class _Pictures:
+    """Copies that are named by their content, and hold pixels only: metadata often describes the scene."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[str, Referent] = {}
+        self._digest = cache(file_digest)
+
+    def name(self, referent: Referent, outlined: bool = False) -> str:
+        shown = referent if outlined else replace(referent, box=None)
+        name = f"images/{fingerprint(self._digest(shown.image), shown.box, shown.size)[:20]}.jpg"
+        self._wanted[name] = shown
+        return name
+
+    def write(self, folder: Path) -> None:
+        # In order of name, so that the files' times do not tell targets from distractors.
+        names = sorted(name for name in self._wanted if not (folder / name).exists())
+        size = sum(Path(self._wanted[name].image).stat().st_size for name in names)
+        require_free_space(folder, size, "the exported images")
+        for name in progress("Exporting images", items=names):
+            referent = self._wanted[name]
+            image = open_image(referent.image, referent.size)
+            image = image.resize(referent.size or image.size)  # so that boxes are in the annotations' pixels
+            image.info.clear()
+            if referent.box is not None:
+                left, top, right, bottom = pixel_box(referent, image)
+                width = max(round(max(image.size) / 200), 2)
+                around = (left - width, top - width, right + width - 1, bottom + width - 1)
+                inside = [min(max(v, 0), side - 1) for v, side in zip(around, image.size * 2, strict=True)]
+                ImageDraw.Draw(image).rectangle(inside, outline="red", width=width)
+            with atomic_file(folder / name) as file:
+                image.save(file, "JPEG", quality=95)
+
+
+def _key_entry(game: Game, text: str, task: str, pictures: _Pictures) -> Record:
+    code = blind_code(game, text, boxes=task == "box")
+    blind: Record = {"item": code, "text": " ".join(text.split())}
+    entry = {"id": game.id, "settings": [], "blind": blind}
+    if task == "box":
+        blind["image"] = pictures.name(game.target)
+        return entry | {"target": game.target.box}
+    shown = options(game, code)
+    blind["options"] = {label: _option(referent, pictures) for label, referent in shown.items()}
+    target = next(label for label, referent in shown.items() if referent == game.target)
+    return entry | {"target": target, "referents": {label: referent.id for label, referent in shown.items()}}
+
+
+def _option(referent: Referent, pictures: _Pictures) -> Record:
+    option = {"image": pictures.name(referent, outlined=True)}
+    return (
+        option if referent.box is None else option | {"scene": pictures.name(referent), "box": referent.box}
+    )
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / ".export.lock")
+
+
+def _earlier_items(folder: Path, task: str) -> list[Record]:
+    path = folder / "key.json"
+    if not path.exists() and (folder / "blind" / "items.csv").exists():
+        raise UserError(
+            f"{folder} is in use, and has no key.json of an earlier export. Choose another export=."
+        )
+    if not path.exists():
+        return []
+    try:
+        key = json.loads(path.read_bytes())
+        version, earlier_task, items = key["format_version"], key["task"], key["items"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is not the key of an earlier export. Choose another export=.") from error
+    if version != KEY_VERSION:
+        raise UserError(f"{path} has key format {version}. Upgrade pragdiv, or choose another export=.")
+    if earlier_task != task:
+        raise UserError(f"{folder} holds items of export_task={earlier_task}. Choose another export=.")
+    _refuse_to_lose_answers(folder / "blind", items, task)
+    return items
+
+
+def _refuse_to_lose_answers(folder: Path, entries: list[Record], task: str) -> None:
+    sheet = folder / "items.csv"
+    if sheet.exists() and sheet.read_bytes() != _sheet([entry["blind"] for entry in entries], task).encode():
+        raise UserError(f"{sheet} was edited, and may hold answers. Move it, or choose another export=.")
+
+
+def _write_blind(folder: Path, items: list[Record], task: str) -> None:
+    write_text(folder / "items.jsonl", "".join(json.dumps(item) + "\n" for item in items))
+    write_text(folder / "items.csv", _sheet(items, task))
+
+
+def _sheet(items: list[Record], task: str) -> str:
+    most = max((len(item.get("options", ())) for item in items), default=0)
+    choices = [*(f"image_{letter(position)}" for position in range(most)), "choice"]
+    columns = ["item", "text", *(["image", "x", "y", "width", "height"] if task == "box" else choices)]
+    sheet = io.StringIO()
+    writer = csv.DictWriter(sheet, columns, extrasaction="ignore")
+    writer.writeheader()
+    for item in items:
+        # An apostrophe keeps a spreadsheet from running the text as a formula.
+        text = "'" + item["text"] if item["text"].startswith(tuple("=+-@")) else item["text"]
+        images = {f"image_{label}": option["image"] for label, option in item.get("options", {}).items()}
+        writer.writerow(item | images | {"text": text})
+    return "\ufeff" + sheet.getvalue()  # without the mark, Excel misreads letters beyond ASCII
