@@ -91,15 +91,17 @@ def _download(model: str) -> Path:
         raise UserError(
             f"{model} is not a folder and is not cached, and HF_HUB_OFFLINE is set. Unset it. {elsewhere}"
         ) from error
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        refused = "Check the name, and run `hf auth login` if the model is private or gated."
-        raise UserError(
-            f"{model} is not a folder, and the model hub answered {status} for it. "
-            f"{refused if status in (401, 403, 404) else 'Try again later.'} {elsewhere}"
-        ) from error
     except Exception as error:  # The hub's HTTP client has no common base with the system's errors.
-        raise UserError(
-            f"Cannot download {model} ({type(error).__name__}: {error}). "
-            f"Check the network and the free disk space, then run the command again. {elsewhere}"
-        ) from error
+        raise UserError(f"{model} is not a folder, and {_failure(error)} {elsewhere}") from error
+
+
+def _failure(error: Exception) -> str:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if response is None:
+        return (
+            f"it cannot be downloaded ({type(error).__name__}: {error}). "
+            "Check the network and the free disk space, then run the command again."
+        )
+    refused = "Check the name, and run `hf auth login` if the model is private or gated."
+    remedy = refused if response.status_code in (401, 403, 404) else "Try again later."
+    return f"the model hub answered {response.status_code} for it. {remedy}"

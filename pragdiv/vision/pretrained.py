@@ -7,11 +7,14 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 
 from pragdiv.errors import UserError
 from pragdiv.vision.hub import model_digest, model_folder
 from pragdiv.vision.runtime import Runtime
+
+FEWEST_TOKENS = 16
 
 
 class Pretrained:
@@ -39,25 +42,29 @@ class Pretrained:
 
     @cached_property
     def processor(self) -> Any:
-        from transformers import AutoProcessor
-
-        with self._loading():
-            processor = AutoProcessor.from_pretrained(
+        with _quiet_transformers() as transformers, self._loading():
+            processor = transformers.AutoProcessor.from_pretrained(
                 self.folder, trust_remote_code=self._trusted, **self._processor_options
             )
-        if not (hasattr(processor, "image_processor") and hasattr(processor, "tokenizer")):
+        tokenizer = getattr(processor, "tokenizer", ())
+        # Without its files, transformers makes up a tokeniser that knows only special tokens.
+        if not hasattr(processor, "image_processor") or len(tokenizer) < FEWEST_TOKENS:
             raise UserError(
                 f"{self.name} has no processor for both images and text. Choose a vision-language model, "
-                "or save its processor into the same folder."
+                "or save its processor and tokeniser into the same folder."
+            )
+        known = {*processor.image_processor.valid_kwargs.__annotations__, *vars(processor)}
+        if unknown := sorted(set(self._processor_options) - known):
+            raise UserError(
+                f"The processor of {self.name} has no option {unknown[0]}. "
+                f"Choose from: {', '.join(sorted(name for name in known if not name.startswith('_')))}."
             )
         return processor
 
     @cached_property
     def network(self) -> Any:
         """The model on the runtime's device, with its weights cast once to the runtime's precision."""
-        import transformers
-
-        with self._loading():
+        with _quiet_transformers() as transformers, self._loading():
             network, report = getattr(transformers, self._auto_class).from_pretrained(
                 self.folder,
                 dtype=self.runtime.dtype,
@@ -80,6 +87,13 @@ class Pretrained:
             for name, tensor in inputs.items()
         }
 
+    def to_bytes(self, features: torch.Tensor) -> np.ndarray:
+        """Features as a row store can hold them, since NumPy has no bfloat16."""
+        return features.to("cpu", self.runtime.dtype).contiguous().view(torch.uint8).numpy()
+
+    def from_bytes(self, stored: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(stored).view(self.runtime.dtype).to(self.runtime.device)
+
     @contextmanager
     def _loading(self) -> Iterator[None]:
         try:
@@ -87,11 +101,29 @@ class Pretrained:
         except Exception as error:  # Each format's reader has its own errors.
             if "trust_remote_code" in str(error) and not self._trusted:
                 raise UserError(
-                    f"{self.name} needs to run Python code of its own. Choose another model or, for a speaker "
-                    f"whose code you have read in {self.folder}, set pretrained.trust_remote_code=true."
+                    f"{self.name} needs to run Python code of its own. Choose another model or, for a "
+                    f"speaker whose code you have read in {self.folder}, "
+                    "set pretrained.trust_remote_code=true."
                 ) from error
             cause = str(error).strip().split("\n")[0]
             raise UserError(
                 f"Cannot load {self.name} as {self._auto_class} ({type(error).__name__}: {cause}). "
                 f"Check that it is that kind of model, and that the files in {self.folder} are whole."
             ) from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    """Loading prints a bar, and warnings about harmless defaults. What matters in them we check ourselves."""
+    import transformers
+
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

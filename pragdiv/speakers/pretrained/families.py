@@ -1,0 +1,161 @@
+"""How each kind of model sees a picture, reads a prompt and takes a step."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from pragdiv.speakers.pretrained.prefixes import KeysAndValues, Prompt, SharedPrefixes
+from pragdiv.vision.pretrained import Pretrained
+
+Layout = dict[str, list[Any]]  # a processor's output for one picture and prompt, without the pixels
+
+
+class Family(ABC):
+    def __init__(self, model: Pretrained) -> None:
+        self.model, self.network, self.processor = model, model.network, model.processor
+        self.text_config = self.network.config.get_text_config(decoder=True)
+
+    def begin(self, prompts: list[Prompt]) -> SharedPrefixes:
+        # Our masks know nothing of sliding windows, so a text must fit into one.
+        limits = [
+            getattr(self.text_config, key, None) for key in ("max_position_embeddings", "sliding_window")
+        ]
+        limit = min(filter(None, limits), default=math.inf)
+        room = limit - max(prompt.columns for prompt in prompts)
+        return SharedPrefixes(prompts, self.step, room)
+
+    def state_bytes(self, layout: Layout) -> int:
+        """About the size of one prompt's keys and values."""
+        config = self.text_config
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        width = heads * config.hidden_size // config.num_attention_heads
+        columns = max(len(layout["input_ids"][0]), self.feature_count(layout))
+        return 2 * config.num_hidden_layers * columns * width * self.model.runtime.dtype.itemsize
+
+    @property
+    @abstractmethod
+    def ends(self) -> list[int]: ...
+
+    @abstractmethod
+    def inputs(self, picture: Image, prompt: str) -> dict[str, Tensor]:
+        """The processor's output."""
+
+    @abstractmethod
+    def feature_count(self, layout: Layout) -> int: ...
+
+    @abstractmethod
+    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+        """[features, width] for one picture."""
+
+    @abstractmethod
+    def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
+        """The states after a batch of equally laid out prompts. Features are [pictures, features, width]."""
+
+    @abstractmethod
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor: ...
+
+
+class Chat(Family):
+    """A decoder whose prompt holds one placeholder token for each of the picture's features."""
+
+    @property
+    def ends(self) -> list[int]:
+        ends = self.network.generation_config.eos_token_id
+        ends = self.processor.tokenizer.eos_token_id if ends is None else ends
+        return [ends] if isinstance(ends, int) else list(ends)
+
+    def inputs(self, picture: Image, prompt: str) -> dict[str, Tensor]:
+        content = [{"type": "image", "image": picture}, {"type": "text", "text": prompt}]
+        return self.processor.apply_chat_template(
+            [{"role": "user", "content": content}],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        )
+
+    def feature_count(self, layout: Layout) -> int:
+        return layout["input_ids"][0].count(self.network.config.image_token_id)
+
+    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+        pixels = {name: value for name, value in inputs.items() if name.startswith(("pixel_", "image_"))}
+        return torch.cat(list(self.network.get_image_features(**pixels, return_dict=True).pooler_output))
+
+    def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
+        seen = {"image": BaseModelOutputWithPooling(pooler_output=list(features))}
+        cache = DynamicCache()
+        output = self.network(
+            **layout, mm_encoder_outputs=seen, cache=cache, use_cache=True, logits_to_keep=1
+        )
+        # Qwen's models give a picture's features fewer positions than there are features.
+        shift = getattr(self.network.base_model, "rope_deltas", None)
+        position = layout["input_ids"].shape[1] + (0 if shift is None else int(shift[0]))
+        return [
+            Prompt(logits[-1].clone(), position, _row(cache, row), [])
+            for row, logits in enumerate(output.logits)
+        ]
+
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
+        return self.network(
+            input_ids=tokens, position_ids=positions, attention_mask=mask, cache=own, use_cache=True
+        ).logits
+
+
+class Blip(Family):
+    """An encoder-decoder whose prompt is the start of the caption."""
+
+    @property
+    def ends(self) -> list[int]:
+        return [self.text_config.sep_token_id]
+
+    def inputs(self, picture: Image, prompt: str) -> dict[str, Tensor]:
+        start = [
+            self.text_config.bos_token_id,
+            *self.processor.tokenizer.encode(prompt, add_special_tokens=False),
+        ]
+        return {"input_ids": torch.tensor([start]), **self.processor(images=picture, return_tensors="pt")}
+
+    def feature_count(self, layout: Layout) -> int:
+        return self.network.vision_model.embeddings.num_positions
+
+    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.network.vision_model(pixel_values=inputs["pixel_values"]).last_hidden_state[0]
+
+    def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
+        own, cross = DynamicCache(), DynamicCache()
+        output = self._decode(own, cross, **layout, encoder_hidden_states=features, logits_to_keep=1)
+        return [
+            Prompt(logits[-1].clone(), own.get_seq_length(), _row(own, row), _row(cross, row))
+            for row, logits in enumerate(output)
+        ]
+
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
+        unread = mask.new_empty(0)  # Any tensor turns cross-attention on, which then reads only the cache.
+        return self._decode(
+            own,
+            cross,
+            input_ids=tokens,
+            position_ids=positions,
+            attention_mask=mask,
+            encoder_hidden_states=unread,
+        )
+
+    def _decode(self, own: Cache, cross: Cache, **inputs: Any) -> Tensor:
+        return self.network.text_decoder(
+            **inputs, cache=EncoderDecoderCache(own, cross), use_cache=True
+        ).logits
+
+
+def layout_of(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+
+
+def _row(cache: Cache, row: int) -> KeysAndValues:
+    """Copies, so that keeping one prompt does not keep its whole batch in memory."""
+    return [(layer.keys[row].clone(), layer.values[row].clone()) for layer in cache.layers]

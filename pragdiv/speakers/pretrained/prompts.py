@@ -1,0 +1,97 @@
+"""From referents to the model's states after their prompts, with each stage computed once."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pragdiv.games import Referent
+from pragdiv.progress import progress
+from pragdiv.speakers.pretrained.families import Family, Layout, layout_of
+from pragdiv.speakers.pretrained.pictures import picture, picture_keys
+from pragdiv.speakers.pretrained.prefixes import Prompt
+from pragdiv.storage.files import fingerprint
+from pragdiv.storage.rows import RowStore
+
+KEPT_BYTES = 2**30  # of states in memory: about 500 pictures for SmolVLM in bf16
+FEATURES_PER_READING = 1024
+
+
+class View(NamedTuple):
+    picture: str  # the key of its pixels
+    layout: str  # the key of its prompt's tokens
+
+
+class Prompts:
+    """Layouts and features are kept on disk, and the states that were used last in memory."""
+
+    def __init__(self, family: Family, region: str, prompt_for: Callable[[Referent], str]) -> None:
+        self._family, self._region, self._prompt_for = family, region, prompt_for
+        self._model, self._cache = family.model, family.model.runtime.cache
+        self._views: dict[Referent, View] = {}
+        self._layouts: dict[str, Layout] = {}
+        self._stores: dict[int, RowStore] = {}
+        self._states: OrderedDict[View, Prompt] = OrderedDict()
+        self._kept_bytes = 0
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        distinct = list(dict.fromkeys(referents))
+        keyed = list(zip(distinct, picture_keys(distinct, self._region, self._cache), strict=True))
+        wanted: dict[RowStore, dict[str, Referent]] = defaultdict(dict)
+        for referent, key in progress("Reading images", items=keyed):
+            view = self._views[referent] = View(key, self._layout_key(referent, key))
+            wanted[self._store(view.layout)][key] = referent
+        for store, members in wanted.items():
+            store.fill(list(members), list(members.values()), self._see, 1, "Encoding images")
+
+    def states(self, referents: Sequence[Referent]) -> list[Prompt]:
+        if unseen := [referent for referent in referents if referent not in self._views]:
+            self.prepare(unseen)
+        views = [self._views[referent] for referent in referents]
+        unread = defaultdict(list)
+        for view in dict.fromkeys(views):
+            if view in self._states:
+                self._states.move_to_end(view)
+            else:
+                unread[view.layout].append(view)
+        for layout, alike in unread.items():
+            size = max(1, FEATURES_PER_READING // self._family.feature_count(self._layouts[layout]))
+            for start in range(0, len(alike), size):
+                self._read(layout, alike[start : start + size])
+        states = [self._states[view] for view in views]
+        while self._kept_bytes > KEPT_BYTES:
+            self._kept_bytes -= self._states.popitem(last=False)[1].nbytes
+        return states
+
+    def _inputs(self, referent: Referent) -> dict[str, torch.Tensor]:
+        return self._family.inputs(picture(referent, self._region), self._prompt_for(referent))
+
+    def layout(self, referent: Referent) -> Layout:
+        return {name: value.tolist() for name, value in layout_of(self._inputs(referent)).items()}
+
+    def _layout_key(self, referent: Referent, picture_key: str) -> str:
+        key = [self._model.key, picture_key, self._prompt_for(referent)]
+        layout = self._cache.get("speaker-prompts", key, partial(self.layout, referent))
+        self._layouts.setdefault(layout_key := fingerprint(layout), layout)
+        return layout_key
+
+    def _store(self, layout: str) -> RowStore:
+        """A store's rows are equally shaped, while larger pictures may have more features."""
+        count = self._family.feature_count(self._layouts[layout])
+        if count not in self._stores:
+            self._stores[count] = RowStore(self._cache, "speaker-features", [self._model.key, count])
+        return self._stores[count]
+
+    def _see(self, referents: list[Referent]) -> np.ndarray:
+        features = torch.stack([self._family.see(self._model.placed(self._inputs(r))) for r in referents])
+        return self._model.to_bytes(features)
+
+    def _read(self, layout: str, views: list[View]) -> None:
+        features = self._model.from_bytes(self._store(layout).read([view.picture for view in views]))
+        batch = {name: torch.tensor(rows * len(views)) for name, rows in self._layouts[layout].items()}
+        for view, state in zip(views, self._family.read(self._model.placed(batch), features), strict=True):
+            self._states[view] = state
+            self._kept_bytes += state.nbytes

@@ -1,0 +1,135 @@
+"""A pretrained image-to-text model behind the speaker's interface."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pragdiv.errors import UserError
+from pragdiv.games import Referent, Task
+from pragdiv.speakers.base import Lexicon, Prefixes
+from pragdiv.speakers.pretrained.lexicon import subword_lexicon, token_pieces
+from pragdiv.speakers.pretrained.pictures import BLANK, in_one_task
+from pragdiv.vision.pretrained import Pretrained
+from pragdiv.vision.runtime import Runtime
+
+if TYPE_CHECKING:  # These import transformers, which a run that finds its predictions cached never needs.
+    from pragdiv.speakers.pretrained.families import Family
+    from pragdiv.speakers.pretrained.prompts import Prompts
+
+CAPTION_PROMPT = "Give a short caption describing what is in this photo."
+REG_PROMPTS = {
+    "crop": "Write a short caption for the main subject of this photo.",
+    "box": "Write a short caption for the part of this photo inside the red rectangle.",
+}
+BATCH_BYTES = 2**30  # of prompts' keys and values, if no two rows shared any
+MOST_ROWS = {"cpu": 240, "accelerator": 960}
+
+
+class PretrainedSpeaker:
+    task: Task | None = None
+    training_images: frozenset[str] = frozenset()
+
+    def __init__(
+        self,
+        model: str,
+        runtime: Runtime,
+        prompt: str | None = None,
+        reg_prompt: str | None = None,
+        region: str = "crop",
+        processor: Mapping[str, Any] | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if region not in REG_PROMPTS:
+            raise UserError(f"pretrained.region={region} is unknown. Choose crop or box.")
+        if not isinstance(trust_remote_code, bool):
+            raise UserError(f"pretrained.trust_remote_code={trust_remote_code} must be true or false.")
+        self._options = _plain(processor or {})
+        self._model = Pretrained(
+            model, runtime, "AutoModelForImageTextToText", self._options, trust_remote_code
+        )
+        if "vision_config" not in self._model.config and "auto_map" not in self._model.config:
+            raise UserError(
+                f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees images "
+                "nor BLIP. Choose one like HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        self.name, self.device, self._region = str(model), runtime.device, region
+        chats = self._model.kind != "blip"
+        self._prompt = _prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
+        self._reg_prompt = _prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
+
+    @property
+    def digest(self) -> str:
+        return self._model.digest
+
+    @property
+    def settings(self) -> dict[str, str | int | float | bool | None]:
+        return {
+            "speaker": self.name,
+            "prompt": self._prompt,
+            "reg_prompt": self._reg_prompt,
+            "region": self._region,
+            "processor": json.dumps(self._options, sort_keys=True),
+        }
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        size = self._family.text_config.vocab_size
+        return subword_lexicon(self._model.processor.tokenizer, size, self._family.ends, self.device)
+
+    @cached_property
+    def rows_per_batch(self) -> int:
+        most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
+        return max(1, min(most, BATCH_BYTES // self._family.state_bytes(self._prompts.layout(BLANK))))
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        self._prompts.prepare(in_one_task(referents))
+
+    def begin(self, referents: Sequence[Referent]) -> Prefixes:
+        return self._family.begin(self._prompts.states(in_one_task(referents)))
+
+    def text(self, tokens: Sequence[int]) -> str:
+        spoken = [token for token in tokens if token not in self._silent]
+        return " ".join(self._model.processor.tokenizer.decode(spoken).split())
+
+    def token_text(self, token: int) -> str:
+        tokenizer = self._model.processor.tokenizer
+        piece = token_pieces(tokenizer, [token])[0]
+        return (
+            piece if piece.strip() and "\ufffd" not in piece else tokenizer.convert_ids_to_tokens(token) or ""
+        )
+
+    @cached_property
+    def _silent(self) -> frozenset[int]:
+        return frozenset(self.lexicon.ends + self.lexicon.banned)
+
+    @cached_property
+    def _family(self) -> "Family":
+        from pragdiv.speakers.pretrained.admission import admitted_family
+
+        return admitted_family(self._model, [self._prompt, self._reg_prompt])
+
+    @cached_property
+    def _prompts(self) -> "Prompts":
+        from pragdiv.speakers.pretrained.prompts import Prompts
+
+        return Prompts(
+            self._family, self._region, lambda r: self._prompt if r.box is None else self._reg_prompt
+        )
+
+
+def _prompt(key: str, given: object, default: str) -> str:
+    if given is not None and not isinstance(given, str):
+        raise UserError(f"pretrained.{key}={given} is not text. Quote it: \"pretrained.{key}='your words'\".")
+    return default if given is None else given
+
+
+def _plain(value: Any) -> Any:
+    """Dicts and lists in place of a config's own containers, which processors and JSON do not take."""
+    if isinstance(value, Mapping):
+        return {key: _plain(member) for key, member in value.items()}
+    return (
+        [_plain(member) for member in value]
+        if isinstance(value, Sequence) and not isinstance(value, str)
+        else value
+    )

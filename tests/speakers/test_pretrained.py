@@ -1,0 +1,336 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
+from PIL import Image
+
+from pragdiv.decoding.beam import Beam
+from pragdiv.decoding.constraints import MAX_TOKENS_PER_WORD
+from pragdiv.decoding.control import ContextFreeSuppressor
+from pragdiv.decoding.decoder import Decoder
+from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
+from pragdiv.decoding.sampling import Sampling
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Referent
+from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
+from pragdiv.speakers.pretrained.lexicon import subword_lexicon
+from pragdiv.speakers.pretrained.pictures import picture
+from pragdiv.text import words
+from pragdiv.vision.images import open_image
+from pragdiv.vision.runtime import Runtime
+from tests import tiny_models
+
+PROMPT = "a photo of"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+CPU = torch.device("cpu")
+every_family = pytest.mark.parametrize("family", ["idefics3", "llava", "qwen2_vl", "blip"])
+main_families = pytest.mark.parametrize("family", ["idefics3", "blip"])
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.inference_mode():
+        yield
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    models = {}
+
+    def build(family):
+        if family not in models:
+            models[family] = tiny_models.saved(tmp_path_factory.mktemp(family), getattr(tiny_models, family))
+        return models[family]
+
+    return build
+
+
+@pytest.fixture
+def referents(tmp_path):
+    return tiny_models.pictures(tmp_path)
+
+
+@pytest.fixture
+def games(referents):
+    return [Game(target, (referents[at - 1], referents[at - 2])) for at, target in enumerate(referents)]
+
+
+def own_inputs(processor, image, prompt=PROMPT, **options):
+    if not processor.chat_template:
+        return processor(images=image, text=prompt, return_tensors="pt")
+    chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
+    text = processor.apply_chat_template(chat, add_generation_prompt=True)
+    return processor(images=[image], text=text, return_tensors="pt", **options)
+
+
+def own_logits(network, processor, image, tokens, prompt=PROMPT):
+    """One pass over the picture, the prompt and the tokens, with no cache."""
+    inputs = dict(own_inputs(processor, image, prompt))
+    ids = inputs.pop("input_ids")[0].tolist()
+    if network.config.model_type == "blip":
+        ids = [network.config.text_config.bos_token_id, *ids[1:-1]]
+    del inputs["attention_mask"]
+    if "mm_token_type_ids" in inputs:
+        inputs["mm_token_type_ids"] = torch.nn.functional.pad(inputs["mm_token_type_ids"], (0, len(tokens)))
+    return network(input_ids=torch.tensor([ids + tokens]), **inputs).logits[0, -1]
+
+
+def generated(network, inputs, count, **options):
+    start = inputs["input_ids"].shape[1] - (network.config.model_type == "blip")
+    return network.generate(**inputs, max_new_tokens=count, do_sample=False, **options)[0, start:].tolist()
+
+
+def counted_words(lexicon, tokens):
+    count, inside = 0, 0
+    for token in tokens:
+        count, inside = (
+            count + int(lexicon.words_begun[inside, token]),
+            int(lexicon.inside_word[inside, token]),
+        )
+    return count
+
+
+def count_calls(monkeypatch, method):
+    calls, original = [], getattr(families.Chat, method)
+    monkeypatch.setattr(families.Chat, method, lambda *given: calls.append(given[-1]) or original(*given))
+    return calls
+
+
+@every_family
+def test_greedy_equals_generate(family, built, runtime, games):
+    folder, network, processor = built(family)
+    speaker = PretrainedSpeaker(folder, runtime, prompt=PROMPT)
+    for game, said in zip(games, Decoder(Literal(), Beam(1, 3)).decode(speaker, games), strict=True):
+        inputs = own_inputs(processor, open_image(game.target.image))
+        # Random weights favour special tokens as much as words.
+        expected = generated(
+            network, inputs, len(said.tokens) + 1, suppress_tokens=list(speaker.lexicon.banned)
+        )
+        assert list(said.tokens) == expected[:-1]
+        at_limit = counted_words(speaker.lexicon, expected) > 3 or len(said.tokens) == 3 * MAX_TOKENS_PER_WORD
+        assert at_limit or expected[-1] in speaker.lexicon.ends
+
+
+@every_family
+def test_stepwise_logits_after_any_reordering_equal_a_full_pass(
+    family, built, runtime, referents, monkeypatch
+):
+    monkeypatch.setattr(prefixes, "SPARE_COLUMNS", 2)
+    folder, network, processor = built(family)
+    rows = [(referent, []) for referent in [*referents, referents[0]]]
+    batch = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin([referent for referent, _ in rows])
+    draw = torch.Generator().manual_seed(0)
+    for parents in ([4, 0, 3, 0, 1, 2, 0], [6, 0, 2, 2, 1], [4, 3, 2, 1, 0, 0], [2, 3, 1], [2, 2], None):
+        expected = [own_logits(network, processor, open_image(r.image), tokens) for r, tokens in rows]
+        torch.testing.assert_close(batch.logits(), torch.stack(expected), atol=1e-4, rtol=1e-4)
+        batch.logits().zero_()
+        if parents:
+            tokens = torch.randint(1, 60, (len(parents),), generator=draw)
+            rows = [(rows[p][0], [*rows[p][1], t]) for p, t in zip(parents, tokens.tolist(), strict=True)]
+            batch = batch.extend(torch.tensor(parents), tokens)
+
+
+@main_families
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        Decoder(Literal(), Beam(3, 3)),
+        Decoder(EmitterSuppressor(0.5), Beam(3, 3)),
+        Decoder(RationalSpeechActs(3), Beam(3, 3)),
+        Decoder(ContextFreeSuppressor(0.5), Beam(2, 3)),
+        Decoder(RationalSpeechActs(1), Sampling(max_length=3)),
+    ],
+    ids=["beam", "es", "rsa", "control", "sampling"],
+)
+def test_a_batch_equals_one_game_at_a_time_and_keeps_to_the_word_limit(
+    family, decoder, built, runtime, games
+):
+    speaker = PretrainedSpeaker(built(family)[0], runtime)
+    together = decoder.decode(speaker, games)
+    assert together == [decoder.decode(speaker, [game])[0] for game in games]
+    assert max(len(words(said.text)) for said in together) == 3
+    assert all(said.text == " ".join(said.text.split()) for said in together)
+
+
+def test_the_limit_counts_words_and_not_tokens(built, runtime, games):
+    utterances = Decoder(Literal(), Beam(1, 2)).decode(
+        PretrainedSpeaker(built("idefics3")[0], runtime), games
+    )
+    assert (
+        max(len(said.tokens) for said in utterances) > 2 == max(len(words(said.text)) for said in utterances)
+    )
+
+
+@main_families
+def test_bf16_is_close_to_fp32(family, built, runtime, referents):
+    exact, rounded = (
+        PretrainedSpeaker(built(family)[0], replace(runtime, precision=precision))
+        .begin(referents)
+        .extend(torch.tensor([2, 0, 0]), torch.tensor([5, 6, 7]))
+        .logits()
+        for precision in ("fp32", "bf16")
+    )
+    assert rounded.dtype == torch.bfloat16
+    assert (exact - rounded).std() < 0.1 * exact.std()
+
+
+@pytest.mark.parametrize("make", [tiny_models.byte_tokenizer, tiny_models.wordpiece_tokenizer])
+def test_word_tables_count_as_the_metrics_do(make):
+    check_word_tables(make())
+
+
+def check_word_tables(tokenizer):
+    lexicon = subword_lexicon(tokenizer, len(tokenizer), [], CPU)
+    allowed = sorted(set(range(len(tokenizer))) - set(lexicon.banned))
+    typed = st.text("ab é猫🙂,.-'\n").map(lambda text: tokenizer.encode(text, add_special_tokens=False))
+    drawn = st.lists(st.sampled_from(allowed[:70]) | st.sampled_from(allowed), max_size=12)
+
+    @settings(max_examples=150)
+    @given(typed | drawn)
+    def check(tokens):
+        tokens = [token for token in tokens if token not in lexicon.banned]
+        text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        assert counted_words(lexicon, tokens) == len(words(text))
+
+    check()
+
+
+def test_special_tokens_are_banned_and_never_shown(built, runtime):
+    folder, _, processor = built("idefics3")
+    speaker, tokenizer = PretrainedSpeaker(folder, runtime), processor.tokenizer
+    assert speaker.lexicon.ends == (tokenizer.eos_token_id,)
+    added = range(tokenizer.pad_token_id, len(tokenizer) + 3)
+    assert set(speaker.lexicon.banned) == set(added) - {tokenizer.eos_token_id}
+    assert speaker.text(tokenizer.encode(" a café\n\nby<image> 猫 <end_of_utterance>")) == "a café by 猫"
+    assert [speaker.token_text(token) for token in tokenizer.encode(" dog\n")] == [" dog", "Ċ"]
+
+
+def test_each_picture_is_encoded_and_read_once(built, runtime, games, monkeypatch):
+    seen, read = count_calls(monkeypatch, "see"), count_calls(monkeypatch, "read")
+    speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
+    for rule in (Literal(), EmitterSuppressor(0.5)):
+        Decoder(rule, Beam(2, 1)).decode(speaker, games)
+    assert len(seen) == sum(map(len, read)) == 4
+    PretrainedSpeaker(built("idefics3")[0], runtime, prompt="other").prepare(games[0].referents)
+    assert len(seen) == 4
+
+
+def test_states_that_do_not_fit_in_memory_are_read_again(built, runtime, referents, monkeypatch):
+    monkeypatch.setattr(prompts, "KEPT_BYTES", 1)
+    read = count_calls(monkeypatch, "read")
+    speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
+    assert torch.equal(speaker.begin(referents).logits(), speaker.begin(referents).logits())
+    assert sum(map(len, read)) == 8
+
+
+def test_nothing_stale_is_used(built, runtime, referents):
+    folder, box = built("idefics3")[0], replace(referents[0], box=(4, 4, 30, 20))
+    options = [{}, {"reg_prompt": "x"}, {"region": "box"}, {"processor": {"do_image_splitting": False}}]
+    speakers = [PretrainedSpeaker(folder, runtime, **{"reg_prompt": PROMPT} | changed) for changed in options]
+    logits = [speaker.begin([box]).logits() for speaker in speakers]
+    Image.new("RGB", (64, 48), "blue").save(box.image)
+    speakers[0].prepare([box])
+    logits.append(speakers[0].begin([box]).logits())
+    assert len({tuple(row[0].tolist()) for row in logits}) == 5
+    assert len({json.dumps(speaker.settings) for speaker in speakers}) == 4
+
+
+def test_boxes_and_the_blank_beside_them_get_the_reg_prompt(built, runtime, referents):
+    folder, network, processor = built("idefics3")
+    speaker = PretrainedSpeaker(folder, runtime, reg_prompt="the left one")
+    box = replace(referents[0], box=(8, 8, 60, 40), size=(128, 96))  # annotated at twice the file's size
+    shown = [open_image(box.image).crop((4, 4, 34, 24)), Image.new("RGB", (512, 512), "grey")]
+    expected = torch.stack([own_logits(network, processor, image, [], "the left one") for image in shown])
+    torch.testing.assert_close(
+        speaker.begin([box, Referent(0, "", 0)]).logits(), expected, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_a_marked_box_is_outlined_on_the_whole_image(referents):
+    marked = picture(replace(referents[0], box=(8, 8, 60, 40), size=(128, 96)), "box")
+    assert marked.getpixel((4, 4)) == marked.getpixel((33, 23)) == (255, 0, 0)
+    for untouched in ((3, 3), (20, 12), (34, 24)):
+        assert marked.getpixel(untouched) == open_image(referents[0].image).getpixel(untouched)
+
+
+def test_settings_and_digest_need_no_transformers(built, runtime):
+    code = (
+        "import sys, torch; from pragdiv.speakers.pretrained import PretrainedSpeaker;"
+        "from pragdiv.vision.runtime import Cache, Runtime;"
+        "speaker = PretrainedSpeaker(sys.argv[1], Runtime(Cache(sys.argv[2]), torch.device('cpu')));"
+        "print(len(speaker.digest), speaker.settings['region'], 'transformers' in sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", code, built("blip")[0], runtime.cache.root])
+    assert output.split() == [b"64", b"crop", b"False"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"region": "circle"}, "crop or box"),
+        ({"prompt": ["a", "b"]}, "Quote it"),
+        ({"trust_remote_code": "no"}, "true or false"),
+        ({"prompt": "<image> Describe it"}, "special token <image>"),
+        ({"processor": OmegaConf.create({"do_image_spliting": False})}, "do_image_splitting"),
+    ],
+)
+def test_bad_options_are_named(options, message, built, runtime, referents):
+    with pytest.raises(UserError, match=message):
+        PretrainedSpeaker(built("idefics3")[0], runtime, **options).prepare(referents)
+
+
+def test_other_kinds_of_model_are_refused(built, runtime, referents):
+    with pytest.raises(UserError, match="that kind of model"):
+        PretrainedSpeaker(built("clip")[0], runtime).prepare(referents)
+
+
+def test_a_model_that_steps_differently_is_refused(built, runtime, referents, monkeypatch):
+    step = families.Chat.step
+    monkeypatch.setattr(families.Chat, "step", lambda self, ids, at, *rest: step(self, ids, at + 1, *rest))
+    with pytest.raises(UserError, match="scores are off"):
+        PretrainedSpeaker(built("llava")[0], runtime).prepare(referents)
+
+
+def test_a_text_beyond_the_attention_window_is_refused(tmp_path, runtime, games):
+    folder = tiny_models.saved(
+        tmp_path / "model", tiny_models.llava, model_type="mistral", sliding_window=50
+    )[0]
+    with pytest.raises(UserError, match="attention window"):
+        Decoder(Literal(), Beam(1, 100)).decode(PretrainedSpeaker(folder, runtime, prompt="a"), games)
+
+
+def test_a_models_own_code_does_not_run_untrusted(tmp_path, runtime, referents):
+    folder = Path(tiny_models.saved(tmp_path / "model", tiny_models.llava)[0])
+    own = {
+        "model_type": "own",
+        "auto_map": {"AutoConfig": "own.Config", "AutoModelForImageTextToText": "own.Model"},
+    }
+    (folder / "config.json").write_text(json.dumps(own))
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(UserError, match=r"pretrained\.trust_remote_code=true"):
+        PretrainedSpeaker(str(folder), runtime).prepare(referents)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.external
+def test_smolvlm_greedy_equals_generate(sample_root, cache):
+    options = {"do_image_splitting": False}
+    speaker = PretrainedSpeaker(SMOLVLM, Runtime(cache, CPU), processor=options)
+    paths = sorted((sample_root / "coco" / "train2014").iterdir())[:2]
+    games = [Game(Referent(path.name, str(path), path.name)) for path in paths]
+    folder = speaker._model.folder
+    network = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    for path, said in zip(paths, Decoder(Literal(), Beam(1, 40)).decode(speaker, games), strict=True):
+        inputs = own_inputs(processor, open_image(path), speaker.settings["prompt"], **options)
+        assert [*said.tokens, *speaker.lexicon.ends] == generated(network, inputs, 60)
+        assert said.text == processor.decode(said.tokens).strip()
+    check_word_tables(processor.tokenizer)

@@ -1,0 +1,132 @@
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import pytest
+from huggingface_hub import constants, hf_api
+
+from pragdiv.errors import UserError
+from pragdiv.vision.hub import is_cached, model_digest, model_folder
+
+NAME, COMMIT = "owner/model", "c" * 40
+NEEDED = {"config.json", "model.safetensors", "vocab.txt"}
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A model hub on loopback with one model, and an empty Hugging Face cache."""
+    state = SimpleNamespace(status=200, requests=0, refused=None)
+    state.files = NEEDED | {"pytorch_model.bin", "README.md", "onnx/config.json"}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests += 1
+            path = urlsplit(self.path).path
+            name = path.rsplit("/", 1)[1]
+            if "/resolve/" in path:
+                body = name
+            elif "/tree/" in path:
+                body = json.dumps(
+                    [{"type": "file", "path": f, "size": len(f), "oid": f} for f in state.files]
+                )
+            else:
+                body = json.dumps(
+                    {"id": NAME, "sha": COMMIT, "siblings": [{"rfilename": f} for f in state.files]}
+                )
+            self.send_response(403 if name == state.refused else state.status)
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("ETag", hashlib.sha1(name.encode()).hexdigest())
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body.encode())
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as state.server:
+        threading.Thread(target=state.server.serve_forever, args=[0.01]).start()
+        address = f"http://127.0.0.1:{state.server.server_port}"
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        monkeypatch.setattr(hf_api.api, "endpoint", address)
+        files = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        yield state
+        state.server.shutdown()
+
+
+def names_in(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+def test_only_needed_files_are_fetched_and_only_once(hub):
+    assert not is_cached(NAME) and hub.requests == 0
+    folder = model_folder(NAME)
+    assert names_in(folder) == NEEDED
+    hub.requests = 0
+    assert is_cached(NAME) and model_folder(NAME) == folder and hub.requests == 0
+
+
+def test_pickled_weights_are_fetched_if_there_are_no_others(hub):
+    hub.files.remove("model.safetensors")
+    assert "pytorch_model.bin" in names_in(model_folder(NAME))
+    assert is_cached(NAME)
+
+
+def test_an_interrupted_download_is_finished(hub):
+    (model_folder(NAME) / "vocab.txt").unlink()
+    assert not is_cached(NAME)
+    assert names_in(model_folder(NAME)) == NEEDED
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"), [(401, "hf auth login"), (404, "Check the name"), (503, "later")]
+)
+def test_a_refusal_names_its_remedy(hub, status, remedy):
+    hub.status = status
+    with pytest.raises(UserError, match=remedy):
+        model_folder(NAME)
+
+
+def test_a_gated_file_is_reported(hub):
+    hub.refused = "model.safetensors"
+    with pytest.raises(UserError, match="hf auth login"):
+        model_folder(NAME)
+    assert not is_cached(NAME)
+
+
+def test_offline_mode_makes_no_request(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match="HF_HUB_OFFLINE"):
+        model_folder(NAME)
+    assert hub.requests == 0
+
+
+def test_a_silent_hub_is_given_up(hub, monkeypatch):
+    hub.server.shutdown()  # Its socket still listens.
+    monkeypatch.setattr("pragdiv.vision.hub.ANSWER_SECONDS", 0.1)
+    with pytest.raises(UserError, match="Check the network"):
+        model_folder(NAME)
+
+
+def test_wrong_paths_are_named(tmp_path):
+    with pytest.raises(UserError, match="holds no model"):
+        model_folder(str(tmp_path))
+    with pytest.raises(UserError, match="neither a folder nor"):
+        model_folder(str(tmp_path / "absent"))
+
+
+def test_the_digest_follows_what_the_model_reads_and_not_its_place(hub, tmp_path, cache):
+    digests = [model_digest(model_folder(NAME), cache)]
+    copy = shutil.copytree(model_folder(NAME), tmp_path / "copy")
+    for name in ["README.md", "pytorch_model.bin", *NEEDED]:
+        (copy / name).write_text("changed")
+        digests.append(model_digest(copy, cache))
+    assert digests[0] == digests[1] == digests[2] and len(set(digests)) == 4
