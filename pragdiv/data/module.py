@@ -16,6 +16,9 @@ from pragdiv.storage.cache import Cache
 class GameDataModule(LightningDataModule):
     """A subclass implements `read`. Constructing one is quick and touches no file."""
 
+    default_backbone = "resnet152"
+    default_listener: str | None = None  # None leaves it to the task
+
     def __init__(self, name: str, cache: Cache, min_count: int = 5, count_restval: bool = True) -> None:
         super().__init__()
         self.name = name

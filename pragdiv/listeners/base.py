@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pragdiv.games import Box, Game, Id, Referent
+from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.text import words
 
 IOU_THRESHOLD = 0.5
@@ -24,8 +24,9 @@ class Listener(ABC):
 
     name: str  # as results record it
     digest: str  # SHA-256 of the weights or answers
-    training_images: frozenset[str] = frozenset()  # file names, as far as they are known
+    training_images: frozenset[str] = frozenset()  # `image_identities`, as far as they are known
     needs_pixels: bool = True
+    task: Task | None = None  # None if it can judge both
 
     @abstractmethod
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]: ...

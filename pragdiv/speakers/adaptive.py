@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from pragdiv.games import Referent, Task
-from pragdiv.speakers.adaptive_network import AdaptiveNetwork
+from pragdiv.ranges import check_switch
+from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
 from pragdiv.speakers.base import Lexicon
-from pragdiv.vision.features import BLANK
+from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.vision.features import BLANK, Features
 from pragdiv.vision.images import locations
 from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
@@ -53,6 +56,26 @@ class AdaptiveSpeaker:
         self.training_images: frozenset[str] = frozenset()
         self._places: dict[Referent, int] = {}
         self._encodings: Encodings | None = None
+
+    @classmethod
+    def load(cls, path: Path, runtime: Runtime, sentinel_reset: bool = False) -> "AdaptiveSpeaker":
+        check_switch("sentinel_reset", sentinel_reset)
+        checkpoint = Checkpoint.load(path, cls.name)
+        network = AdaptiveNetwork(Sizes(**checkpoint.sizes))
+        network.load_state_dict(checkpoint.weights)
+        features = Features(checkpoint.backbone, runtime)
+        speaker = cls(network.eval(), Vocabulary(checkpoint.vocabulary), features, runtime, sentinel_reset)
+        speaker.digest = runtime.cache.digest(path)
+        speaker.training_images = frozenset(checkpoint.training_images)
+        speaker.settings = {
+            "speaker": cls.name,
+            "backbone": checkpoint.backbone.name,
+            "backbone_tuned": checkpoint.backbone.tuned,
+            "training_items": checkpoint.training.get("items"),
+            "training_seed": checkpoint.training.get("seed"),
+            "sentinel_reset": sentinel_reset,
+        }
+        return speaker
 
     def prepare(self, referents: Sequence[Referent]) -> None:
         self.features.prepare([referent for referent in referents if referent not in self._places])

@@ -49,9 +49,7 @@ class AdaptiveNetwork(nn.Module):
     def encode(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
         """[N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding]."""
         pooled = torch.cat([self.dropout(grids.mean(dim=1)), locations], dim=1)
-        # One mask for all of an image's cells: drawing a number per cell would cost more than W_a itself.
-        kept_channels = self.dropout(torch.ones_like(grids[:, :1]))
-        return self.to_values(grids * kept_channels).relu(), self.to_summary(pooled).relu()
+        return self.to_values(self.dropout(grids)).relu(), self.to_summary(pooled).relu()
 
     def forward(
         self, values: Tensor, summaries: Tensor, owners: Tensor, inputs: Tensor, real: Tensor
@@ -61,19 +59,21 @@ class AdaptiveNetwork(nn.Module):
         Utterance b describes referent owners[b]. Utterances come longest first.
         """
         steps, utterances = real.T.nonzero(as_tuple=True)
-        x = torch.cat([self.embedding(inputs[utterances, steps]), summaries[owners[utterances]]], dim=1)
+        # index_select, since the gradient of plain indexing with repeats is not deterministic on a CPU.
+        referents = owners[utterances]
+        x = torch.cat([self.embedding(inputs[utterances, steps]), summaries.index_select(0, referents)], dim=1)
         hidden, previous, squashed_cell = self._unroll(x, real.sum(dim=0).tolist())
         gate = self.sentinel_input(self.dropout(x)) + self.sentinel_hidden(self.dropout(previous))
         sentinel = gate.sigmoid() * squashed_cell
 
-        value_keys = self.value_key(self.dropout(values))[owners[utterances]]
+        value_keys = self.value_key(self.dropout(values)).index_select(0, referents)
         keys = torch.cat([value_keys, self.sentinel_key(self.dropout(sentinel))[:, None]], dim=1)
         energies = self.attention_weight((keys + self.query(self.dropout(hidden))[:, None]).tanh())
         weights = energies.squeeze(2).softmax(dim=1)
         padded = weights.new_zeros(*real.shape, self.sizes.cells).index_put(
             (utterances, steps), weights[:, :-1]
         )
-        context = (padded @ values[owners])[utterances, steps]
+        context = (padded @ values.index_select(0, owners))[utterances, steps]
         return self.to_logits(self.dropout(context + weights[:, -1:] * sentinel + hidden))
 
     def _unroll(self, x: Tensor, counts: list[int]) -> tuple[Tensor, ...]:

@@ -47,7 +47,7 @@ class Speaker(Protocol):
     task: Task | None  # None if it can do both
     device: torch.device
     rows_per_batch: int  # the budget of hypotheses × referents
-    training_images: frozenset[str]  # file names, as far as they are known
+    training_images: frozenset[str]  # `image_identities`, as far as they are known
 
     @property
     def digest(self) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -58,9 +58,6 @@ class Backbone:
         body = empty_network(self.architecture)
         body.load_state_dict(self.weights)
         return BackboneNetwork(body, self.mean, self.std).eval().requires_grad_(False)
-
-    def to_checkpoint(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class BackboneNetwork(nn.Module):

@@ -75,6 +75,14 @@ def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
     ]
 
 
+def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:
+    """Names that are equal when the photograph is. COCO's file names survive downsizing; elsewhere, content."""
+    names = [Path(referent.image).name for referent in referents]
+    others = [r.image for r, name in zip(referents, names, strict=True) if not name.startswith("COCO_")]
+    digests = cache.digests(others)
+    return [digests[r.image][:16] if r.image in digests else n for r, n in zip(referents, names, strict=True)]
+
+
 def _fits(image: Image.Image, size: Sequence[int]) -> bool:
     return math.isclose(image.width / image.height, size[0] / size[1], rel_tol=ASPECT_TOLERANCE)
 

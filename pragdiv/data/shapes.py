@@ -1,0 +1,116 @@
+"""The built-in data: drawn scenes, written in the publishers' formats and read by the same modules."""
+
+import io
+import pickle
+import random
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pragdiv.data import scenes
+from pragdiv.data.corpus import Corpus
+from pragdiv.data.karpathy import KarpathyDataModule
+from pragdiv.data.locations import missing_images
+from pragdiv.data.refcoco import RefCocoDataModule
+from pragdiv.games import Referent, seed_of
+from pragdiv.progress import progress
+from pragdiv.ranges import check_count
+from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import file_digest, fingerprint, write_bytes, write_json
+
+MAX_SCENES = 100_000
+CAPTIONS, EXPRESSIONS = 5, 3
+
+
+class Drawings:
+    """Scene n depends on the seed and n alone, so any image can be drawn when it is first needed."""
+
+    def __init__(
+        self, cache: Cache, compose: Callable[[random.Random], scenes.Scene], seed: int, **counts: int
+    ) -> None:
+        for split, count in counts.items():
+            check_count(f"dataset.{split}", count, 1, MAX_SCENES)
+        self.compose, self.seed, self.counts = compose, seed, counts
+        key = fingerprint(compose.__name__, seed, counts, file_digest(scenes.__file__), file_digest(__file__))
+        self.folder = (cache.root / "shapes" / key[:16]).absolute()
+
+    def scene(self, image_id: int) -> scenes.Scene:
+        return self.compose(random.Random(seed_of("scene", self.seed, image_id)))
+
+    def __iter__(self) -> Iterator[tuple[int, str, scenes.Scene, random.Random]]:
+        splits = [split for split, count in self.counts.items() for _ in range(count)]
+        for image_id, split in enumerate(splits):
+            yield image_id, split, self.scene(image_id), random.Random(seed_of("text", self.seed, image_id))
+
+    def draw_missing(self, referents: Sequence[Referent]) -> None:
+        for path in progress("Drawing scenes", items=list(missing_images(referents))):
+            content = io.BytesIO()
+            scenes.draw(self.scene(int(path.stem))).save(content, "PNG", compress_level=1)
+            write_bytes(path, content.getbuffer())
+
+
+class ShapesDataModule(KarpathyDataModule):
+    default_backbone, default_listener = "tiny", "vse"
+
+    def __init__(
+        self, name: str, cache: Cache, train: int, val: int, test: int, seed: int = 0, min_count: int = 5
+    ) -> None:
+        self.drawings = Drawings(cache, scenes.single_scene, seed, train=train, val=val, test=test)
+        folder = self.drawings.folder
+        super().__init__(name, cache, folder / "dataset_shapes.json", folder / "images", min_count=min_count)
+
+    def read(self) -> Corpus:
+        if not self.annotations.exists():
+            images = [
+                {
+                    "filename": f"{image_id}.png",
+                    "cocoid": image_id,
+                    "split": split,
+                    "sentences": [{"raw": scenes.caption(scene, rng)} for _ in range(CAPTIONS)],
+                }
+                for image_id, split, scene, rng in self.drawings
+            ]
+            write_json(self.annotations, {"dataset": "shapes", "images": images}, indent=None)
+        return super().read()
+
+    def fetch_images(self, referents: Sequence[Referent]) -> None:
+        self.drawings.draw_missing(referents)
+
+
+class ShapesRegDataModule(RefCocoDataModule):
+    """Nobody refers to the last figure of each scene."""
+
+    default_backbone = "tiny"
+
+    def __init__(
+        self, name: str, cache: Cache, train: int, val: int, test: int, seed: int = 0, min_count: int = 3
+    ) -> None:
+        self.drawings = Drawings(cache, scenes.crowded_scene, seed, train=train, val=val, test=test)
+        folder = self.drawings.folder
+        files = folder / "refs(unc).p", folder / "instances.json", folder / "images"
+        super().__init__(name, cache, "unc", *files, min_count=min_count)
+
+    def read(self) -> Corpus:
+        if not (self.refs.exists() and self.instances.exists()):
+            _write_refcoco(self.drawings, self.refs, self.instances)
+        return super().read()
+
+    def fetch_images(self, referents: Sequence[Referent]) -> None:
+        self.drawings.draw_missing(referents)
+
+
+def _write_refcoco(drawings: Drawings, refs_file: Path, instances_file: Path) -> None:
+    images, refs = [], []
+    objects: list[dict[str, Any]] = []
+    shapes = list(scenes.SHAPES)
+    for image_id, split, scene, rng in drawings:
+        images.append({"id": image_id, "file_name": f"{image_id}.png", "width": scenes.SIDE, "height": scenes.SIDE})
+        for figure in scene.figures:
+            place = {"image_id": image_id, "category_id": shapes.index(figure.shape)}
+            if figure is not scene.figures[-1]:
+                said = [{"sent": scenes.expression(figure, rng)} for _ in range(EXPRESSIONS)]
+                refs.append(place | {"ref_id": len(objects), "ann_id": len(objects), "split": split, "sentences": said})
+            objects.append(place | {"id": len(objects), "bbox": figure.box, "iscrowd": 0})
+    categories = [{"id": index, "name": shape} for index, shape in enumerate(shapes)]
+    write_bytes(refs_file, pickle.dumps(refs, protocol=2))
+    write_json(instances_file, {"images": images, "annotations": objects, "categories": categories}, indent=None)

@@ -1,0 +1,126 @@
+"""VSE++ (Faghri et al. 2018): a GRU and a linear map of the pooled image into one space."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pragdiv.games import Referent
+from pragdiv.listeners.base import RankingListener
+from pragdiv.listeners.sentences import packed, padded_tokens
+from pragdiv.storage.files import fingerprint
+from pragdiv.storage.rows import RowStore
+from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.vision.features import Features, PooledFeatures
+from pragdiv.vision.images import locations
+from pragdiv.vision.runtime import Runtime
+from pragdiv.vocabulary import Vocabulary
+
+BATCH_SIZE = 256
+# Seven features would drown among thousands, so together they get this share of the image's length.
+LOCATION_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class VseSizes:
+    vocabulary: int
+    channels: int
+    location: int = 0
+    embedding: int = 300
+    joint: int = 1024
+
+
+class VseNetwork(nn.Module):
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, sizes: VseSizes, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.dropout = nn.Dropout(dropout)
+        self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
+        self.gru = nn.GRU(sizes.embedding, sizes.joint, batch_first=True)
+        self.to_joint = nn.Linear(sizes.channels + sizes.location, sizes.joint)
+        self.register_buffer("centre", torch.zeros(sizes.channels + sizes.location))
+        self.register_buffer("scale", torch.ones(sizes.channels + sizes.location))
+
+    def standardise(self, inputs: Tensor) -> None:
+        """Pooled features all point the same way. Centred, they cannot collapse onto one point."""
+        deviation = inputs.std(dim=0, correction=0)
+        self.centre.copy_(inputs.mean(dim=0))
+        self.scale.copy_(1 / (deviation + 0.1 * deviation[: self.sizes.channels].mean() + 1e-6))
+        if self.sizes.location:
+            boost = LOCATION_SHARE * (self.sizes.channels / self.sizes.location) ** 0.5
+            self.scale[self.sizes.channels :] = boost / (deviation[self.sizes.channels :] + 0.02)
+
+    def see(self, inputs: Tensor) -> Tensor:
+        pixels, places = ((inputs - self.centre) * self.scale).split([self.sizes.channels, self.sizes.location], 1)
+        return F.normalize(self.to_joint(torch.cat([self.dropout(pixels), places], dim=1)).float(), dim=1)
+
+    def hear(self, tokens: Tensor) -> Tensor:
+        embedded = self.dropout(self.embedding(tokens))
+        return F.normalize(self.gru(packed(embedded, tokens))[1][0].float(), dim=1)
+
+
+def vse_inputs(features: PooledFeatures, referents: Sequence[Referent], located: bool) -> Tensor:
+    return torch.cat([features.read(referents), torch.tensor(locations(referents, located))], dim=1)
+
+
+class VseListener(RankingListener):
+    name = "vse"
+    logit_scale = 10.0
+
+    def __init__(
+        self, network: VseNetwork, vocabulary: Vocabulary, features: PooledFeatures, runtime: Runtime
+    ) -> None:
+        self.network, self.vocabulary = network.to(runtime.device), vocabulary
+        self.features, self.runtime = features, runtime
+        self.task = "reg" if network.sizes.location else "captioning"
+        self._seen: dict[Referent, np.ndarray] = {}
+        self._seen_by_content: dict[int, np.ndarray] = {}
+        self._heard: RowStore | None = None
+
+    @classmethod
+    def load(cls, checkpoint: Path, runtime: Runtime) -> "VseListener":
+        stored = Checkpoint.load(checkpoint, cls.name)
+        network = VseNetwork(VseSizes(**stored.sizes))
+        network.load_state_dict(stored.weights)
+        features = PooledFeatures(Features(stored.backbone, runtime))
+        listener = cls(network.eval(), Vocabulary(stored.vocabulary), features, runtime)
+        listener.digest = runtime.cache.digest(checkpoint)
+        listener.training_images = frozenset(stored.training_images)
+        listener._heard = RowStore(runtime.cache, "listener-texts", [listener.digest, runtime.key])
+        return listener
+
+    @torch.no_grad()
+    def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
+        if new := [referent for referent in dict.fromkeys(referents) if referent not in self._seen]:
+            self.features.prepare(new)
+        for start in range(0, len(new), BATCH_SIZE):
+            batch = new[start : start + BATCH_SIZE]
+            inputs = vse_inputs(self.features, batch, self.task == "reg")
+            with self.runtime.autocast():
+                seen = self.network.see(inputs.to(self.runtime.device)).cpu().numpy()
+            for referent, source, row in zip(batch, inputs.numpy(), seen, strict=True):
+                # Equal images must tie exactly, though a product rounds differently from batch to batch.
+                self._seen[referent] = self._seen_by_content.setdefault(hash(source.tobytes()), row)
+        return np.stack([self._seen[referent] for referent in referents])
+
+    def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
+        if keep and self._heard is not None:
+            keys = [fingerprint(text)[:32] for text in texts]
+            self._heard.fill(keys, texts, self._hear, BATCH_SIZE, "Reading texts to vse")
+            return self._heard.read(keys)
+        distinct = list(dict.fromkeys(texts))
+        batches = [self._hear(distinct[at : at + BATCH_SIZE]) for at in range(0, len(distinct), BATCH_SIZE)]
+        heard = dict(zip(distinct, np.concatenate(batches), strict=True))
+        return np.stack([heard[text] for text in texts])
+
+    @torch.no_grad()
+    def _hear(self, texts: list[str]) -> np.ndarray:
+        with self.runtime.autocast():
+            return self.network.hear(padded_tokens(texts, self.vocabulary).to(self.runtime.device)).cpu().numpy()

@@ -1,0 +1,61 @@
+"""Finding finished models. Each `NAME.ckpt` has a small card beside it, so that a search opens no weights."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pragdiv.errors import UserError
+from pragdiv.storage.files import fingerprint, write_json
+from pragdiv.storage.formats import VERSIONS
+
+CARD_SUFFIX = ".model.json"
+WITHOUT_MODELS = ("cache", "wandb", "unfinished", ".hydra", ".submitit")
+
+
+@dataclass(frozen=True)
+class FinishedModel:
+    path: Path
+    dataset: str
+    finished: float
+
+
+def announce(path: Path, model: str, dataset: str, output_root: Path) -> None:
+    card = {"format_version": VERSIONS["checkpoint"], "model": model, "dataset": dataset, "finished": time.time()}
+    write_json(path.with_suffix(CARD_SUFFIX), card | {"file": path.name})
+    if not path.resolve().is_relative_to(output_root.resolve()):
+        elsewhere = output_root / "train" / f"{fingerprint(str(path.resolve()))[:16]}{CARD_SUFFIX}"
+        write_json(elsewhere, card | {"file": str(path.resolve())})
+
+
+def newest_model(output_root: Path, model: str, dataset: str | None = None) -> FinishedModel | None:
+    found = [
+        FinishedModel((folder / card["file"]).absolute(), card["dataset"], card["finished"])
+        for folder, card in _cards(output_root)
+        if card["model"] == model and dataset in (None, card["dataset"]) and (folder / card["file"]).is_file()
+    ]
+    return max(found, key=lambda candidate: candidate.finished, default=None)
+
+
+def model_file(given: str | Path, model: str, key: str) -> Path:
+    """The file that `checkpoint=` or its like means: itself, or the one in a run's folder."""
+    path = Path(given).expanduser().absolute()
+    file = path / f"{model}.ckpt" if path.is_dir() else path
+    if not file.is_file():
+        raise UserError(f"{key}={given}: there is no file {file}. Give a finished run's folder or its .ckpt file.")
+    return file
+
+
+def _cards(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = [name for name in subfolders if name not in WITHOUT_MODELS]
+        for path in (Path(folder, name) for name in files if name.endswith(CARD_SUFFIX)):
+            try:
+                card = json.loads(path.read_bytes())
+                yield path.parent, {key: card[key] for key in ("model", "dataset", "finished", "file")}
+            except (ValueError, KeyError, TypeError) as error:
+                # Passing it over could silently pick an older model.
+                raise UserError(f"{path} is damaged. Delete it, and name that run with checkpoint=.") from error

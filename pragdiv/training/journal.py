@@ -1,0 +1,111 @@
+"""Selection, early stopping and exact resumption.
+
+Lightning's own checkpoints repeat batches after a mid-epoch resume and are not written atomically.
+"""
+
+import logging
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from pragdiv.errors import UserError
+from pragdiv.storage.files import PARTIAL_SUFFIX
+from pragdiv.storage.results import Record
+from pragdiv.training.learner import Learner
+from pragdiv.vision.weights import read_checkpoint, write_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Position:
+    epoch: int = 0  # finished epochs
+    batches: int = 0  # finished batches of the next
+    step: int = 0  # finished batches in all
+    best_epoch: int = 0  # counted from 1
+    best_score: float | None = None
+    stopped: bool = False
+
+
+class Journal(Callback):
+    """Keeps `last.ckpt`, from which training goes on, and the best epoch's finished model."""
+
+    def __init__(self, learner: Learner, folder: Path, provenance: Record, save_seconds: float) -> None:
+        self.learner, self.folder = learner, folder
+        self.provenance, self.save_seconds = provenance, save_seconds
+        self.position = Position()
+        self._saved_at = time.monotonic()
+
+    @property
+    def best_file(self) -> Path:
+        return self.folder / f"best-{self.position.best_epoch}.ckpt"
+
+    def restore(self) -> None:
+        path = self.folder / "last.ckpt"
+        if not path.exists():
+            return
+        try:
+            state = read_checkpoint(path)
+        except UserError as error:
+            raise UserError(f"{error}\nTo train from the start instead, add resume=false.") from error
+        if state["tuning"]:
+            self.learner.begin_tuning()
+        self.learner.load_state_dict(state["weights"])
+        self.learner.optimiser_state = state["optimiser"]
+        self.position = Position(**state["position"])
+        self.learner.batches_done = self.position.batches
+        log.info("Resuming %s in epoch %d, after batch %d.", self.learner.name, self.position.epoch + 1, self.position.batches)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.position.step += 1
+        self.position.batches = self.learner.batches_done = self.position.batches + 1
+        if time.monotonic() - self._saved_at >= self.save_seconds and self._can_resume_here(trainer):
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
+        position, validation, patience = self.position, self.learner.validation, self.learner.recipe.patience
+        position.epoch += 1
+        position.batches = self.learner.batches_done = 0
+        score, self.learner.validation = validation and validation[0], None
+        # Without validation, the newest weights are the best known.
+        if position.best_score is None or (score is not None and score > position.best_score):
+            position.best_epoch, position.best_score = position.epoch, score
+            if trainer.is_global_zero:
+                outcome = {"epoch": position.epoch, self.learner.monitor: score}
+                self.learner.checkpoint(self.provenance | outcome).save(self.best_file)
+        if patience is not None and position.epoch - position.best_epoch >= patience:
+            log.info("Stopping early: no gain in %d epochs.", patience)
+            trainer.should_stop = True
+        position.stopped = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
+        self._save(trainer)
+
+    def on_exception(self, trainer: Trainer, _: Any, exception: BaseException) -> None:
+        # Lightning raises this one between batches. Any other may have cut an update in half.
+        if isinstance(exception, SIGTERMException):
+            if self._can_resume_here(trainer):
+                self._save(trainer)
+            elif self.position.batches == self.learner.batches_per_epoch:
+                self.on_train_epoch_end(trainer)
+
+    def _can_resume_here(self, trainer: Trainer) -> bool:
+        batches = self.position.batches
+        return batches < self.learner.batches_per_epoch and batches % trainer.accumulate_grad_batches == 0
+
+    def _save(self, trainer: Trainer) -> None:
+        self.learner.keep_optimiser_state()
+        if trainer.is_global_zero:
+            state = {
+                "position": asdict(self.position),
+                "tuning": self.learner.tuning,
+                "weights": self.learner.state_dict(),
+                "optimiser": self.learner.optimiser_state,
+            }
+            write_checkpoint(self.folder / "last.ckpt", state)
+            for outdated in [*self.folder.glob("best-*.ckpt"), *self.folder.glob(f".*{PARTIAL_SUFFIX}")]:
+                if outdated != self.best_file:
+                    outdated.unlink()
+        self._saved_at = time.monotonic()
