@@ -18,6 +18,7 @@ from pragdiv.storage.files import fingerprint
 
 log = logging.getLogger(__name__)
 
+USUAL_SPLITS = ("train", "restval", "val", "test", "testA", "testB")
 HELD_OUT = 0.1  # of the images, for validation and again for testing
 SMALLEST_SPLIT = 3  # a target and two distractors
 BOX_OVERHANG = 0.02  # of the image's side: annotators draw a little past the edge
@@ -38,7 +39,7 @@ def read_custom(file: Path | str, images: Path | str | None = None) -> Corpus:
     _assign_splits(path, described)
     if undescribed := [entry.id for entry in entries if not entry.texts]:
         count = f"{len(undescribed):,} items of {path} ({examples(undescribed)})"
-        say_once(log, f"{count} have no text, so they are not targets.")
+        say_once(log, f"{count} have no text, so they are not targets.", logging.WARNING)
     return _corpus(entries, folder)
 
 
@@ -125,6 +126,9 @@ def _assign_splits(path: Path, entries: list[Entry]) -> None:
     elif "train" in names and "val" not in names:
         training = [entry for entry in entries if entry.split == "train"]
         _divide(training, ["val"], f"{path} has no val split, so its training images were")
+    if unusual := sorted(map(str, names - {None, *USUAL_SPLITS})):
+        problem = f"splits that are used only if split= names them: {examples(unusual, 10)}"
+        say_once(log, f"{path} has {problem}.", logging.WARNING)
     _warn_of_overlap(path, entries)
 
 

@@ -90,8 +90,8 @@ def _entry(row: Row, columns: _Columns) -> Entry:
     if columns.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
     own_id = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
-    split = row.text(columns.split).lower()
-    category = row.text(columns.category) if box else ""
+    split = row.label(columns.split)
+    category = row.label(columns.category) if box else ""
     return Entry(
         row=row,
         id=row.id(columns.id) if columns.id else as_id(own_id),
@@ -100,7 +100,7 @@ def _entry(row: Row, columns: _Columns) -> Entry:
         box=box,
         size=_size(row, columns.size) if box else None,
         split=SPLIT_NAMES.get(split, split) or None,
-        category=as_id(category.lower()) if category else None,
+        category=as_id(category) if category else None,
         distractors=_distractors(row, columns.distractors),
     )
 
@@ -112,7 +112,7 @@ def _texts(row: Row, column: str) -> list[str]:
             value = json.loads(value)
         except ValueError as error:
             raise row.error(f"'{column}' holds a list that is not JSON. Give each text a row.") from error
-    return [row.as_text(text, column) for text in (value if isinstance(value, list) else [value])]
+    return [row.as_utterance(text, column) for text in (value if isinstance(value, list) else [value])]
 
 
 def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data.parsing import checked_ids, expecting
+from pragdiv.data.rows import as_id
 
 Record = dict[str, Any]
 
@@ -23,7 +24,7 @@ def nested_records(path: Path, document: Record) -> list[Record] | None:
 def _coco(document: Record) -> list[Record]:
     from pycocotools.coco import COCO
 
-    checked_ids(image["id"] for image in document["images"])
+    checked_ids(as_id(image["id"]) for image in document["images"])
     coco = COCO()
     coco.dataset = {"images": document["images"], "annotations": document["annotations"]}
     with redirect_stdout(io.StringIO()):

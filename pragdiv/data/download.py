@@ -19,6 +19,7 @@ from pragdiv.storage.space import require_free_space
 
 PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
 TIMEOUTS = (5, 60)  # seconds to connect, and of silence afterwards
+MAX_REPEATED_BYTES = 10**9  # a larger file that arrives wrong is not fetched again unasked
 CHUNK = 1 << 16
 RETRIED_STATUSES = (408, 416, 425, 429)  # besides the 500s
 
@@ -46,7 +47,7 @@ def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = No
 
         def attempt() -> None:
             _transfer(url, partial, path.name)
-            _verify(partial, sha256, size)
+            _verify(url, partial, sha256, size)
 
         with_retries(url, attempt, received=lambda: _length(partial))
         partial.replace(path)
@@ -136,15 +137,16 @@ def _transfer(url: str, partial: Path, name: str) -> None:
             ) from error
 
 
-def _verify(partial: Path, sha256: str | None, size: int | None) -> None:
+def _verify(url: str, partial: Path, sha256: str | None, size: int | None) -> None:
     if sha256 and (found := file_digest(partial)) != sha256.lower():
         problem = f"what arrived has the checksum (SHA-256) {found}, not {sha256}"
     elif not sha256 and size and _length(partial) != size:
         problem = f"what arrived has the size {_length(partial)} bytes, not {size}"
     else:
         return
+    costly = _length(partial) > MAX_REPEATED_BYTES
     partial.unlink()
-    raise BadAnswer(problem)
+    raise DownloadError(f"Cannot download {url}: {problem}.") if costly else BadAnswer(problem)
 
 
 def _chosen_members(

@@ -34,7 +34,7 @@ def read_predictions(path: Path | str, games: Sequence[Game]) -> list[str]:
         if (written := row.id(key)) not in known:
             outside[written] = None
             continue
-        item, text = known[written], row.text(column)
+        item, text = known[written], row.as_utterance(row.get(column), column)
         if texts.get(item, text) != text:
             differing[item] = None
         texts[item] = text

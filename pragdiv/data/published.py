@@ -91,7 +91,7 @@ class PublishedDataModule(GameDataModule):
             return
         assert self.archive is not None
         needs = [f"{file.path}, from {self.archive}" for file in missing] + [
-            f"for anything but scoring text, the images in {path}, from {self.image_archives[name]}"
+            f"once a step needs pixels, the images that it uses in {path}: at most {self.image_archives[name]}"
             for name, path in self.image_folders().items()
             if name in self.image_archives and not path.exists()
         ]
@@ -155,17 +155,17 @@ class PublishedDataModule(GameDataModule):
         self._require_network()
         with locked(paths[0].parent, "download"):
             if paths := [path for path in paths if not path.exists()]:
-                size = readable_size(len(paths) * MEAN_IMAGE_BYTES)
-                log.info(f"Downloading {len(paths):,} images (about {size}) from {self._address(name)}")
+                log.info("Downloading them singly from %s", self._address(name))
                 fetch_each({path: self._address(name, path.name) for path in paths})
 
     def _address(self, name: str, file_name: str = "") -> str:
         return f"{str(self.image_url).rstrip('/')}/{name}/{quote(file_name)}"
 
     def _describe_images(self, name: str, paths: list[Path]) -> str:
-        sources = [f"from {self.image_archives[name]}"] if name in self.image_archives else []
-        sources += [f"singly, like {self._address(name, paths[0].name)}"] if self.image_url else []
-        return f"{len(paths):,} images in {paths[0].parent}, {' or '.join(sources)}"
+        sources = [f"singly, like {self._address(name, paths[0].name)}"] if self.image_url else []
+        sources += [f"from {self.image_archives[name]}"] if name in self.image_archives else []
+        size = readable_size(len(paths) * MEAN_IMAGE_BYTES)
+        return f"{len(paths):,} images (about {size}) in {paths[0].parent}: {', or '.join(sources)}"
 
     def _require_network(self) -> None:
         if self.download is False:
@@ -173,13 +173,17 @@ class PublishedDataModule(GameDataModule):
 
     @contextmanager
     def _listing(self, needs: list[str]) -> Iterator[None]:
+        """Announce what is missing, and list it again if it cannot be had."""
+        listing = "\n  ".join([f"The data set {self.name} needs:", *needs])
+        if self.download is not False:
+            log.info(listing)
         try:
             yield
         except DownloadError as error:
             raise DownloadError(
-                "\n  ".join([f"{error}\nThe data set {self.name} needs:", *needs])
-                + "\nPut them there (a zip file may be put beside that place, unopened), or set data_root=."
-                + "\nTo use a mirror, set dataset.archive.url= or dataset.image_url=."
+                f"{error}\n{listing}\n"
+                "Put the files there, or the unopened zip file in their folder, or set data_root=. For a mirror, "
+                "set dataset.archive.url= (and dataset.archive.sha256=), or dataset.image_url=."
             ) from error
 
 

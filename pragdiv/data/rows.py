@@ -13,7 +13,9 @@ from pragdiv.games import Id
 # Three zeros stay text, since 1.000 is a thousand in many countries.
 WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,30})([.,]00?)?")
 SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
-THOUSANDS_OR_DECIMAL = re.compile(r"[1-9],[0-9]{3}")
+THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
+INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]")  # colour codes and padding
+FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,7 @@ class Row:
     path: Path
     place: str  # such as "line 3"
     cells: dict[str, Any]  # by lower-case column name
+    semicolons: bool = False  # as spreadsheets save where a point may mark thousands
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}, {self.place}: {problem}")
@@ -43,6 +46,16 @@ class Row:
             raise self.error(f"'{column}' holds half of a Unicode character. Correct the text.")
         return text
 
+    def as_utterance(self, value: object, column: str) -> str:
+        text = " ".join(INVISIBLE.sub("", self.as_text(value, column)).split())
+        if text in FORMULA_ERRORS:
+            raise self.error(f"a spreadsheet has replaced the text by {text}. Format the column as text.")
+        return text
+
+    def label(self, column: str | None) -> str:
+        """The name of a split or category, however it was typed."""
+        return " ".join(unicodedata.normalize("NFKC", self.text(column)).lower().rstrip(".").split())
+
     def id(self, column: str) -> Id:
         value = self.get(column)
         if value is None or isinstance(value, list | dict | bool):
@@ -53,8 +66,9 @@ class Row:
 
     def as_number(self, value: object, column: str) -> float:
         text = str(value).strip()
-        if THOUSANDS_OR_DECIMAL.fullmatch(text):
-            raise self.error(f"the comma in {text} may mark decimals or thousands. Write it without a comma.")
+        if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.semicolons):
+            whole, decimal = text[0] + text[2:], f"{text[0]}.{text[2:]}0"
+            raise self.error(f"{text} may have decimals or thousands. Write {decimal} or {whole}.")
         try:
             if math.isfinite(number := float(text.replace(",", "."))):
                 return number

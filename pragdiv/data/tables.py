@@ -79,7 +79,7 @@ def _read_text(path: Path) -> str:
         if len(content) > MAX_BYTES:
             raise UserError(f"{path} holds more than {MAX_BYTES // 10**6} MB, which is the limit. Divide it.")
         text = content.decode("utf-8-sig")
-        if "\0" in text:
+        if "\0" in text[:4]:  # UTF-16 without a byte-order mark
             raise UnicodeError
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
@@ -135,7 +135,8 @@ def _delimited_rows(path: Path, text: str, header_names: Collection[str]) -> Ite
     try:
         for cells in reader:
             cells += [""] * (len(header) - len(cells))
-            row = Row(path, f"line {line}", {n: cell for n, cell in zip(header, cells, strict=False) if n})
+            by_name = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+            row = Row(path, f"line {line}", by_name, semicolons=separator == ";")
             is_header = all(_column_name(cell) == name for name, cell in row.cells.items())
             if "".join(cells).strip() and not is_header:
                 _check_cells(row, cells[first:], header[first:], separator)

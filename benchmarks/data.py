@@ -1,0 +1,63 @@
+"""Seconds and peak memory of loading COCO's annotations and of finding distractors."""
+
+import argparse
+import json
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from pragdiv.data.corpus import Corpus
+from pragdiv.data.distractors import build_games
+from pragdiv.storage.cache import Cache
+
+STEPS = {
+    "annotations, cold": 0,
+    "annotations, warm": 0,
+    "distractors, 5,000": 5_000,
+    "distractors, 40,000": 40_000,
+}
+
+
+def measure(root: Path, cache_root: str, images: int) -> dict[str, float]:
+    from pragdiv.data.karpathy import KarpathyDataModule
+
+    cache = Cache(cache_root)
+    start = time.perf_counter()
+    corpus = KarpathyDataModule("coco", cache, root=root, download=False).corpus
+    items = [item for split in corpus.splits.values() for item in split][: images or None]
+    if images:
+        start = time.perf_counter()
+        build_games(Corpus("captioning", {"test": items}, f"first {images}"), cache, distractors=9)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"images": len(items), "seconds": round(seconds, 2), "peak_gb": round(peak / 1e9, 2)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--root", type=Path, default=Path("data"), help="holds coco/dataset_coco.json")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    if not (arguments.root / "coco" / "dataset_coco.json").exists():
+        parser.error(
+            f"{arguments.root} holds no coco/dataset_coco.json. Set --root to a data root that does."
+        )
+    # A process for each step, so that each peak is its own. It includes the imported libraries.
+    pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
+    with tempfile.TemporaryDirectory() as cache, pool:
+        results = {step: pool.submit(measure, arguments.root, cache, n).result() for step, n in STEPS.items()}
+    if arguments.json:
+        print(json.dumps([{"step": step, **result} for step, result in results.items()], indent=2))
+        return
+    for step, result in results.items():
+        print(
+            f"{step:<22}{result['images']:>9,} images{result['seconds']:>8.2f} s{result['peak_gb']:>7.2f} GB"
+        )
+
+
+if __name__ == "__main__":
+    main()
