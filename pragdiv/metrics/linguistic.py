@@ -32,8 +32,8 @@ class Linguistic(Metric):
         if self._tagger is None and self.tagger_name != DEFAULT_TAGGER:
             raise UserError(
                 f"metrics.linguistic.tagger: '{self.tagger_name}' is neither an installed pipeline for spaCy "
-                f"{version('spacy')} nor a folder that holds one. Install it with `python -m spacy download`, "
-                f"or choose {DEFAULT_TAGGER}."
+                f"{version('spacy')} nor a folder that holds one. Install it with "
+                f"`python -m spacy download NAME`, or choose {DEFAULT_TAGGER}."
             )
 
     def score(self, submission: Submission) -> Scores:

@@ -107,8 +107,8 @@ def _obtain(name: str, sources: dict[str, Source], is_sound: Callable[[Path], ob
         except (UserError, OSError) as error:
             failures.append(f"{label}: {str(error).rstrip('.')}")
     logger.warning(
-        f"Could not get {name} ({'; '.join(failures)}). The scores that need it stay null. Run `pragdiv setup` "
-        f"or `{by_hand}` when online, or set PRAGDIV_RESOURCES to a folder that is writable or holds it."
+        f"Could not get {name} ({'; '.join(failures)}). The scores that need it stay null. When online, "
+        f"run `pragdiv setup` or `{by_hand}`. PRAGDIV_RESOURCES names another folder to keep it in."
     )
     return None
 

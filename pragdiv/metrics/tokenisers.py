@@ -63,6 +63,9 @@ def choose_tokeniser(name: str) -> NltkTokeniser | PtbTokeniser:
 def _split(word: str) -> tuple[str, ...]:
     from nltk.tokenize import TreebankWordTokenizer
 
-    tokens = TreebankWordTokenizer().tokenize(re.sub(r"\.{2,}", " ", word), convert_parentheses=True)
+    if re.fullmatch(r"<\w+>", word):  # such as <unk>
+        return (word,)
+    plain = re.sub(r"\.{2,}|[“”‘…–—]", " ", word).replace("’", "'")
+    tokens = TreebankWordTokenizer().tokenize(plain, convert_parentheses=True)
     # pycocoevalcap lower-cases before it looks for "-LRB-", so round and curly brackets stay as words.
     return tuple(token for token in map(str.lower, tokens) if token not in PUNCTUATIONS)

@@ -1,0 +1,163 @@
+"""Intervals and paired randomisation tests. The items of one cluster, such as an image, count as one draw.
+
+Per-item scores are float arrays with NaN where an item was not scored. Clusters are numbered from 0.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from pragdiv.metrics.diversity import WINDOW
+from pragdiv.text import words
+
+Interval = tuple[float, float]
+CONFIDENCE = 0.95
+DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
+_BATCH = 250  # draws held in memory at once
+_TIE = 1e-9
+
+
+def number_clusters(names: Iterable[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
+
+
+def mean_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
+    """Student's interval, with a cluster-robust standard error."""
+    if (moments := _moments(values, clusters)) is None:
+        return None
+    mean, variance, count = moments
+    margin = _critical_value(count) * math.sqrt(variance)
+    return mean - margin, mean + margin
+
+
+def share_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
+    """Wilson's interval at the effective sample size. Unlike Student's, it has a width at 0 and at 1."""
+    if (moments := _moments(values, clusters)) is None:
+        return None
+    share, variance, count = moments
+    size = share * (1 - share) / variance if variance > _TIE**2 else count
+    pull = _critical_value(count) ** 2 / size
+    centre = (share + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return max(centre - margin, 0), min(centre + margin, 1)
+
+
+def resampled_means(values: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
+    """From [series, items] to [draws, series], each draw a bootstrap sample of clusters for all series."""
+    sums, sizes = _cluster_sums(values, clusters), _cluster_sums(~np.isnan(values), clusters)
+    random, count = np.random.default_rng(seed), len(sums)
+    means = []
+    for batch in _batches(draws):
+        picks = random.integers(count, size=(batch, count))
+        weights = np.array([np.bincount(row, minlength=count) for row in picks], dtype=float)
+        with np.errstate(invalid="ignore"):
+            means.append(weights @ sums / (weights @ sizes))
+    return np.concatenate(means)
+
+
+def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
+    """Two-sided, for each row of per-item differences [comparisons, items]."""
+    sums = _cluster_sums(differences, clusters)
+    observed = np.abs(sums.sum(axis=0))
+    as_extreme = sum(
+        (np.abs((1.0 - 2.0 * swaps) @ sums) >= observed - _TIE).sum(axis=0)
+        for swaps in _swaps(len(sums), draws, seed)
+    )
+    return (np.asarray(as_extreme) + 1) / (draws + 1)
+
+
+def diversity_p_values(
+    pairs: Sequence[tuple[Sequence[str], Sequence[str]]], clusters: np.ndarray, draws: int, seed: int = 0
+) -> dict[str, float]:
+    """Two-sided, for the mean difference over pairs of systems' texts; undefined scores are left out.
+
+    Each draw exchanges the two systems' texts in a random half of the clusters and scores both anew.
+    """
+    mixers = [_Mixer(first, second) for first, second in pairs]
+
+    def gap(swapped: np.ndarray) -> np.ndarray:
+        return np.abs(sum(mixer.difference(swapped) for mixer in mixers))
+
+    observed = gap(np.zeros(len(clusters), dtype=bool))
+    batches = _swaps(clusters.max() + 1, draws, seed)
+    gaps = np.array([gap(swapped) for swaps in batches for swapped in swaps[:, clusters]])
+    # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
+    p_values = (draws - (gaps < observed - _TIE).sum(axis=0) + 1) / (draws + 1)
+    found = zip(DIVERSITY_SCORES, p_values.tolist(), observed, strict=True)
+    return {score: p for score, p, value in found if not np.isnan(value)}
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+class _Mixer:
+    """Two systems' words, interleaved item by item, so that a mask picks any mixture of them."""
+
+    def __init__(self, first: Sequence[str], second: Sequence[str]) -> None:
+        utterances = [words(text) for pair in zip(first, second, strict=True) for text in pair]
+        tokens = number_clusters(word for utterance in utterances for word in utterance)
+        self.tokens = tokens.astype(np.uint32 if tokens.max(initial=0) < 2**16 else np.uint64)
+        self.lengths = np.array([len(utterance) for utterance in utterances])
+
+    def difference(self, swapped: np.ndarray) -> np.ndarray:
+        chosen = np.empty(len(self.lengths), dtype=bool)
+        chosen[0::2], chosen[1::2] = ~swapped, swapped
+        mask = chosen.repeat(self.lengths)
+        return np.subtract(_diversity(self.tokens[mask]), _diversity(self.tokens[~mask]))
+
+
+def _diversity(tokens: np.ndarray) -> tuple[float, float, int]:
+    """With a bigram's first word in the high bits, one sort of each window serves TTR1 and TTR2."""
+    half = 4 * tokens.itemsize
+    bigrams = tokens << half
+    bigrams[:-1] |= tokens[1:]
+    windows = bigrams[: len(tokens) - len(tokens) % WINDOW].reshape(-1, WINDOW)
+    windows.sort()
+    whole = max(len(tokens) - 1, 0) // WINDOW  # the last word starts no bigram
+    types = int(np.count_nonzero(np.bincount(tokens.astype(np.intp))))
+    return _distinct_share(windows >> half), _distinct_share(windows[:whole]), types
+
+
+def _distinct_share(ordered: np.ndarray) -> float:
+    changes = int(np.count_nonzero(ordered[:, 1:] != ordered[:, :-1]))
+    return (changes + len(ordered)) / ordered.size if ordered.size else math.nan
+
+
+def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, int] | None:
+    """The mean, its variance and the number of clusters behind it."""
+    sums, sizes = _cluster_sums(np.stack([values, ~np.isnan(values)]), clusters).T
+    count = int(np.count_nonzero(sizes))
+    if count < 2:
+        return None
+    mean = sums.sum() / sizes.sum()
+    return (
+        float(mean),
+        float(count / (count - 1) * ((sums - mean * sizes) ** 2).sum() / sizes.sum() ** 2),
+        count,
+    )
+
+
+def _critical_value(clusters: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))
+
+
+def _cluster_sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """From [series, items] to [clusters, series]."""
+    return np.stack([np.bincount(clusters, np.nan_to_num(series)) for series in values], axis=1)
+
+
+def _swaps(clusters: int, draws: int, seed: int) -> Iterator[np.ndarray]:
+    random = np.random.default_rng(seed)
+    return (random.integers(2, size=(batch, clusters), dtype=bool) for batch in _batches(draws))
+
+
+def _batches(draws: int) -> list[int]:
+    return [min(_BATCH, draws - start) for start in range(0, draws, _BATCH)]
