@@ -1,8 +1,8 @@
 """What decoders, their settings and scores are called, and how their values are written."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from pragdiv.storage.results import Record
@@ -62,6 +62,10 @@ def score_text(key: str, value: Any, sign: str = "") -> str:
     return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
 
 
+def interval_text(key: str, interval: tuple[float, float] | None) -> str:
+    return f"[{score_text(key, interval[0])}, {score_text(key, interval[1])}]" if interval else ""
+
+
 def decoder_title(decoder: str) -> str:
     return DECODERS.get(decoder, decoder)
 
@@ -71,6 +75,10 @@ def setting_text(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
     return f"{value:.12g}" if isinstance(value, int | float) else str(value)
+
+
+def short_setting(key: str, value: Any) -> str:
+    return setting_text(value)[:8] if key.endswith("_sha256") else setting_text(value)
 
 
 def flag_marks(metrics: Record) -> str:
@@ -98,8 +106,8 @@ def labels(settings: Sequence[tuple[str, Record]], plain: bool = False) -> list[
     shown = {
         name: dict.fromkeys([*SYMBOLS, "predictions", *varying(own)]) for name, own in by_decoder.items()
     }
-    files = [os.path.split(own["predictions"])[0] + os.sep for _, own in settings if own.get("predictions")]
-    folder = "".join(os.path.commonprefix(files).rpartition(os.sep)[:2])
+    files = {own["predictions"] for _, own in settings if own.get("predictions")}
+    names_suffice = len({Path(file).name for file in files}) == len(files)
 
     def label(decoder: str, own: Record) -> str:
         parts = [
@@ -107,8 +115,8 @@ def labels(settings: Sequence[tuple[str, Record]], plain: bool = False) -> list[
             for key in shown[decoder]
             if key in own and key != "predictions"
         ]
-        if own.get("predictions"):
-            return " ".join([own["predictions"].removeprefix(folder), *parts])
+        if file := own.get("predictions"):
+            return " ".join([Path(file).name if names_suffice else file, *parts])
         return " ".join([decoder if plain else decoder_title(decoder), *parts])
 
     return [label(decoder, own) for decoder, own in settings]

@@ -1,0 +1,1 @@
+"""The tables of a report, which HTML and LaTeX both render."""

@@ -1,0 +1,97 @@
+"""Tables as LaTeX. They need the packages booktabs and graphicx."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+
+from pragdiv.reporting.tables.model import Table, Value
+
+ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    # After a row's closing \\, a bare [ or * would be read as its option.
+    | {character: "{" + character + "}" for character in "[]*`"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": "$<$",
+        ">": "$>$",
+        "|": "$|$",
+        '"': r"\texttt{\char34}",
+        "α": r"$\alpha$",
+        "λ": r"$\lambda$",
+        "Δ": r"$\Delta$",
+        "±": r"$\pm$",
+        "−": "$-$",
+        "–": "--",
+        "†": r"$^\dagger$",
+        "‡": r"$^\ddagger$",
+        "§": r"$^\mathsection$",
+    }
+)
+
+
+def escape(text: str) -> str:
+    printable = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return re.sub(r"-(?=-)", "-\0", printable).translate(ESCAPES).replace("\0", "{}")
+
+
+def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
+    body = []
+    for number, line in enumerate(table.lines):
+        if number and line.block != table.lines[number - 1].block:
+            body.append(r"\addlinespace")
+        body.append(_row([escape(line.label), *(_value(value, published) for value in line.values)]))
+    caption = escape(f"{table.title} ({subject}). {table.caption(published)}")
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}",
+        r"\begin{table*}[tp]",
+        r"\centering\small",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
+        r"\toprule",
+        *_groups(table.groups),
+        _row(["Decoder", *map(escape, table.columns)]),
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\caption{" + caption + "}",
+        r"\label{tab:" + name + "}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def latex_document(files: Sequence[str]) -> str:
+    lines = [
+        r"\documentclass{article}",
+        r"\usepackage{booktabs,graphicx}",
+        r"\begin{document}",
+        *(r"\input{" + file + r"}\clearpage" for file in files),
+        r"\end{document}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _groups(groups: Sequence[tuple[str, int]]) -> list[str]:
+    if not groups:
+        return []
+    ends = accumulate((span for _, span in groups), initial=1)
+    return [
+        _row(["", *(rf"\multicolumn{{{span}}}{{c}}{{{escape(title)}}}" for title, span in groups)]),
+        "".join(
+            rf"\cmidrule(lr){{{end + 1}-{end + span}}}" for end, (_, span) in zip(ends, groups, strict=False)
+        ),
+    ]
+
+
+def _value(value: Value, published: bool) -> str:
+    text = rf"\textbf{{{escape(value.text)}}}" if value.strong else escape(value.text)
+    beside = f"({value.published})" if published and value.published else ""
+    small = " ".join(filter(None, [value.spread and f"±{value.spread}", value.detail, beside]))
+    return rf"{text} {{\scriptsize {escape(small)}}}" if small else text
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
