@@ -29,6 +29,27 @@ PAPER_GRID: list[Record] = [
     *({"decoder": "rsa", "alpha": value} for value in (0.5, 1.0, 5.0)),
     {"decoder": "human"},
 ]
+BEAM: Record = {"beam_width": 5, "max_length": 20, "plausibility": 0, "allow_unknown": False}
+GUIDE: Record = {"guide": "dinov2", "guide_sha256": "4" * 64}
+FRONTIER_GRID: list[Record] = [
+    {"decoder": "greedy"},
+    {"decoder": "beam", **BEAM},
+    *({"decoder": "es", "lambda": v, **BEAM, "plausibility": m} for m in (0, 0.1) for v in (0.7, 0.5, 0.3)),
+    *(
+        {"decoder": "rsa", "alpha": value, "carry_belief": carry, **BEAM, "plausibility": mask}
+        for mask, carry in ((0, False), (0.1, False), (0, True))
+        for value in (0.5, 1, 5)
+    ),
+    *({"decoder": "es_control", "lambda": value, **BEAM} for value in (0.7, 0.5)),
+    *({"decoder": "es_sample", "lambda": value, "temperature": 0.7} for value in (0.7, 0.5)),
+    *({"decoder": "rsa_sample", "alpha": value, "temperature": 0.7} for value in (1, 5)),
+    *({"decoder": "minp", "min_p": value, "temperature": 1} for value in (0.1, 0.3)),
+    *({"decoder": "typical", "p": value, "temperature": 1} for value in (0.5, 0.9)),
+    *({"decoder": "rerank", "guide_weight": w, "samples": n, **GUIDE} for n in (10, 50) for w in (0.2, 0.4)),
+    *({"decoder": "guided", "guide_weight": w, "candidates": 20, **GUIDE} for w in (0.5, 0.7, 0.9)),
+    {"decoder": "frontier", "guide_weight": 0.7, "lambda": 0.8, "plausibility": 0.1, **GUIDE},
+    {"decoder": "human"},
+]
 CONTEXT: Record = {
     "dataset": "coco",
     "task": "captioning",
@@ -45,6 +66,7 @@ CONTEXT: Record = {
     "backbone_tuned": False,
     "training_items": 5071,
     "training_seed": 0,
+    "sentinel_reset": False,
     "checkpoint": "speaker.ckpt",
     "checkpoint_sha256": "2" * 64,
     "data_sha256": "3" * 64,
@@ -76,6 +98,8 @@ def synthetic_cell(settings: Record, items: int, images: Path, size: int = 48) -
     human, reg = settings["decoder"] == "human", metrics["task"] == "reg"
     samples = human or "temperature" in settings
     strength = 1 - settings.get("lambda", 1) + settings.get("alpha", 0) ** 0.5 / 4
+    strength += 0.6 * settings.get("guide_weight", 0)
+    thrift = 0.6 if settings.get("plausibility") or "guide" in settings else 1
     noise = settings.get("temperature", 0) * (settings.get("k", 0) / 50 + settings.get("p", 0) / 2) + human
     own = [settings[key] for key in ("decoder", *parameters)]
     speaker = (None if human else metrics["training_seed"], samples and metrics["seed"])
@@ -86,7 +110,7 @@ def synthetic_cell(settings: Record, items: int, images: Path, size: int = 48) -
     ]
     difficulty = np.random.default_rng(0).random((2, items))
     others = 2 if reg else metrics["distractors"]
-    cider = 2 * difficulty[0] * (1 - strength**2 - noise / 2) * random.uniform(0.5, 1.5, items)
+    cider = 2 * difficulty[0] * (1 - thrift * strength**2 - noise / 2) * random.uniform(0.5, 1.5, items)
     correct = (
         difficulty[1] + random.normal(0, 0.2, items) < 0.65 - 0.03 * others + 0.3 * strength + 0.2 * human
     )

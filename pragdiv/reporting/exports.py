@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pragdiv.reporting.analysis.curves import Estimate
 from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.matched import Estimates
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.spreadsheet import columns_of, csv_bytes
 from pragdiv.storage.results import Cell, Record
@@ -32,7 +32,7 @@ def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, 
         ),
         "matched-cider.csv": (
             _matched,
-            ("section", "curve", "minus", "share", "cider", "accuracy", "low", "high"),
+            ("section", "curve", "minus", "share", "cider", "accuracy", "low", "high", "bound"),
         ),
         "words.csv": (_words, (*ROW_COLUMNS, "change", "word", "count")),
     }
@@ -72,21 +72,17 @@ def _tests(findings: Findings) -> Iterator[tuple[Any, ...]]:
 def _matched(findings: Findings) -> Iterator[tuple[Any, ...]]:
     if (matched := findings.matched) is None:
         return
-    series: list[tuple[str, str | None, dict[int, Estimate]]] = [
+    two = len(matched.papers) > 1
+    series: list[tuple[str, str | None, Estimates]] = [
         *((curve.title, None, at) for curve, at in matched.accuracy.items()),
         *((curve.title, "Beam", at) for curve, at in matched.gain.items()),
         *((first.title, second.title, at) for (first, second), at in matched.differences.items()),
+        *((curve.title, matched.papers_title, at) for curve, at in matched.over_papers.items() if two),
     ]
     for curve, minus, at in series:
         for share, own in at.items():
-            yield (
-                curve,
-                minus,
-                share,
-                matched.beam_cider * share / 100,
-                own.value,
-                *(own.interval or (None, None)),
-            )
+            cider, bound = matched.beam_cider * share / 100, {"≥": "lower", "≤": "upper"}.get(own.bound)
+            yield curve, minus, share, cider, own.value, *(own.interval or (None, None)), bound
 
 
 def _words(findings: Findings) -> Iterator[tuple[Any, ...]]:

@@ -3,19 +3,22 @@
 import base64
 from collections.abc import Collection, Sequence
 
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.matched import HEADLINE_SHARE
 from pragdiv.reporting.analysis.rows import Row, Run
-from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.thumbnails import Thumbnails
 from pragdiv.storage.results import GalleryItem, Record, TraceStep
 from pragdiv.text import words
 
 # The longer side in pixels. Nine distractors for each of 40 games must still fit a small file.
 TARGET_SIDE, DISTRACTOR_SIDE, SCENE_SIDE = 320, 176, 480
+MOST_LINES = 8
 
 
-def section_gallery(section: Section, thumbnails: Thumbnails) -> Record | None:
+def section_gallery(findings: Findings, thumbnails: Thumbnails) -> Record | None:
+    section = findings.section
     beam, greedy = section.baseline("beam"), section.baseline("greedy")
-    first = (beam or section.rows[0]).runs[0]
+    first, leading = (beam or section.rows[0]).runs[0], _leading(findings)
     shown = {row: row.partners(first)[0] for row in section.rows if row.partners(first)}
     items = max((run.cell.gallery for run in shown.values()), key=len)
     if not items:
@@ -24,7 +27,10 @@ def section_gallery(section: Section, thumbnails: Thumbnails) -> Record | None:
     position = {said["id"]: number for number, said in enumerate(first.cell.predictions)}
     columns = [_descriptions(run, items, position, known) for run in shown.values()]
     return {
-        "rows": [{"label": row.title, "kind": "beam" if row is beam else _kind(row)} for row in shown],
+        "rows": [
+            {"label": row.title, "kind": "beam" if row is beam else _kind(row), "leading": row in leading}
+            for row in shown
+        ],
         "items": [game(item, said, thumbnails) for item, *said in zip(items, *columns, strict=True)],
     }
 
@@ -66,6 +72,15 @@ def _descriptions(
         verdict = {"correct": scores.get("correct"), "choice": choice, "box": scores.get("box")}
         found.append(description(run.texts[at], known, traces.get(item["id"])) | verdict)
     return found
+
+
+def _leading(findings: Findings) -> list[Row]:
+    """Where the settings are too many to read: of each featured curve, that nearest the headline's cost."""
+    if sum(row.pragmatic for row in findings.section.rows) <= MOST_LINES or not findings.matched:
+        return []
+    level = findings.matched.beam_cider * HEADLINE_SHARE / 100
+    curves = [curve for curve in findings.featured if curve.pragmatic]
+    return [min(curve.rows, key=lambda row: abs((row.mean("cider") or 0) - level)) for curve in curves]
 
 
 def _kind(row: Row) -> str:

@@ -13,11 +13,31 @@ DECODERS = {
     "beam": "Beam",
     "topk": "Top-k",
     "nucleus": "Nucleus",
+    "minp": "Min-p",
+    "typical": "Typical",
     "es": "ES",
     "rsa": "RSA",
+    "es_control": "ES control",
+    "es_sample": "ES sampling",
+    "rsa_sample": "RSA sampling",
+    "rerank": "Rerank",
+    "guided": "Guided",
+    "frontier": "Frontier",
     "human": "Human",
 }
-SYMBOLS = {"alpha": "α", "lambda": "λ", "k": "k", "p": "p", "temperature": "t"}
+# The parameters that every label shows, and how.
+SYMBOLS = {
+    "alpha": "α",
+    "lambda": "λ",
+    "guide_weight": "w",
+    "k": "k",
+    "p": "p",
+    "min_p": "p",
+    "temperature": "t",
+}
+# These make another method of a decoder, so a label shows them whenever they are on.
+VARIANTS = {"plausibility": "mask", "carry_belief": "carry_belief"}
+SEVERAL = "…"
 # Title and decimal places, in the order of the tables.
 SCORES = {
     "accuracy": ("Accuracy", 1),
@@ -98,25 +118,46 @@ def varying(records: Sequence[Record], keys: Iterable[str] | None = None) -> lis
     return [key for key in (values if keys is None else keys) if len(values[key]) > 1]
 
 
-def labels(settings: Sequence[tuple[str, Record]], plain: bool = False) -> list[str]:
-    """Name each (decoder, parameters) by the papers' parameters and by whatever else tells it apart."""
+def setting_label(key: str, value: Any, plain: bool = False) -> str:
+    if plain:
+        return f"{key}={short_setting(key, value)}"
+    name = (SYMBOLS | VARIANTS).get(key, key)
+    return name if value is True else f"{name}={short_setting(key, value)}"
+
+
+def labels(
+    settings: Sequence[tuple[str, Record]], plain: bool = False, usual: Iterable[str] = SYMBOLS
+) -> list[str]:
+    """Name each (decoder, parameters) by the `usual` parameters and by whatever else tells it apart."""
     by_decoder = defaultdict(list)
     for decoder, parameters in settings:
         by_decoder[decoder].append(parameters)
-    shown = {
-        name: dict.fromkeys([*SYMBOLS, "predictions", *varying(own)]) for name, own in by_decoder.items()
-    }
+    shown = {name: dict.fromkeys([*usual, *VARIANTS, *_telling(own)]) for name, own in by_decoder.items()}
     files = {own["predictions"] for _, own in settings if own.get("predictions")}
     names_suffice = len({Path(file).name for file in files}) == len(files)
 
     def label(decoder: str, own: Record) -> str:
         parts = [
-            f"{key if plain else SYMBOLS.get(key, key)}={setting_text(own[key])}"
+            setting_label(key, own[key], plain)
             for key in shown[decoder]
-            if key in own and key != "predictions"
+            if key in own and key != "predictions" and not _is_off(key, own[key])
         ]
         if file := own.get("predictions"):
             return " ".join([Path(file).name if names_suffice else file, *parts])
         return " ".join([decoder if plain else decoder_title(decoder), *parts])
 
     return [label(decoder, own) for decoder, own in settings]
+
+
+def _telling(records: Sequence[Record]) -> list[str]:
+    """The keys that vary, less the hash of a thing whose name already tells it apart."""
+
+    def repeats_name(key: str) -> bool:
+        pairs = {(str(own.get(key.removesuffix("_sha256"))), own.get(key)) for own in records}
+        return len(pairs) == len(dict(pairs))
+
+    return [key for key in varying(records) if not (key.endswith("_sha256") and repeats_name(key))]
+
+
+def _is_off(key: str, value: Any) -> bool:
+    return value is False or (key in VARIANTS and not value)

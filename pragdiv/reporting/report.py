@@ -6,11 +6,15 @@ from pathlib import Path
 
 from pragdiv.progress import progress
 from pragdiv.reporting import names
+from pragdiv.reporting.analysis.answer import Standing, answer, standings, warnings
 from pragdiv.reporting.analysis.contrasts import Tester
-from pragdiv.reporting.analysis.findings import Findings, analyse, answer, warnings
+from pragdiv.reporting.analysis.findings import Findings, analyse
+from pragdiv.reporting.analysis.matched import HEADLINE_SHARE
 from pragdiv.reporting.analysis.sections import Section, build_sections, slug
 from pragdiv.reporting.exports import csv_files
-from pragdiv.reporting.figures import Picture, Style, decoder_styles, lambda_by_split, section_figures
+from pragdiv.reporting.figures.canvas import Picture
+from pragdiv.reporting.figures.strengths import lambda_by_split, strength_figures
+from pragdiv.reporting.figures.trade_offs import trade_off_figures
 from pragdiv.reporting.gallery import section_gallery
 from pragdiv.reporting.page import write_page
 from pragdiv.reporting.summary import entry_labels
@@ -18,23 +22,15 @@ from pragdiv.reporting.sweeps import Entry, read_entries
 from pragdiv.reporting.tables.across import families, family_tables, is_reg
 from pragdiv.reporting.tables.latex import latex_document, latex_table
 from pragdiv.reporting.tables.model import Table
-from pragdiv.reporting.tables.within import main_table, matched_table, paper_tables, tests_table
+from pragdiv.reporting.tables.within import main_table, matched_tables, paper_tables, tests_table
 from pragdiv.reporting.thumbnails import Thumbnails
 from pragdiv.storage.files import write_bytes, write_text
 
 PROVENANCE = (
-    *(
-        "dataset",
-        "split",
-        "items",
-        "accuracy_items",
-        "limit",
-        "distractors",
-        "distractor_source",
-        "data_sha256",
-    ),
-    *("speaker", "backbone", "backbone_tuned", "training_items", "training_seed", "checkpoint"),
-    *("checkpoint_sha256", "listener", "listener_sha256", "seed", "precision", "tokeniser", "code_version"),
+    *("dataset", "split", "items", "accuracy_items", "limit", "keep_single", "distractors"),
+    *("distractor_source", "data_sha256", "speaker", "backbone", "backbone_tuned", "training_items"),
+    *("training_seed", "sentinel_reset", "checkpoint", "checkpoint_sha256", "listener", "listener_sha256"),
+    *("guide", "guide_sha256", "seed", "precision", "tokeniser", "code_version"),
 )
 
 
@@ -53,6 +49,7 @@ class Chapter:
 
     section: Section
     answer: list[str]
+    standings: list[Standing]
     warnings: list[str]
     pictures: list[Picture]
     results: list[Table]
@@ -62,22 +59,29 @@ class Chapter:
 
 
 def build_report(folders: Sequence[Path], output: Path) -> Path:
-    """Writes `report.html`, `paper/` and `thumbnails/` under `output`, and returns the first."""
+    """Writes `report.html`, `paper/` and `thumbnails.json` under `output`, and returns the first."""
     entries = list({e.folder.resolve(): e for folder in folders for e in read_entries(Path(folder))}.values())
     cells = [entry.cell for entry in entries if entry.cell]
     sections, tester = build_sections(cells), Tester()
     analyses = [analyse(section, tester) for section in progress("Testing differences", items=sections)]
-    shared, styles = _shared(sections), decoder_styles(sections)
-    chapters = [_chapter(findings, shared[findings.section], styles) for findings in analyses]
+    shared = _shared(analyses)
+    chapters = [_chapter(own, shared[own.section]) for own in progress("Drawing figures", items=analyses)]
     _write_paper(output / "paper", _paper_files(chapters) | csv_files(analyses, cells))
-    thumbnails = Thumbnails([Path(folder) / "thumbnails" for folder in (output, *folders)])
-    galleries = {section.slug: section_gallery(section, thumbnails) for section in sections}
-    content = {"chapters": chapters, "unfinished": _unfinished(entries), "cells": len(entries)}
+    thumbnails = Thumbnails([*map(Path, folders), output])
+    galleries = {findings.section.slug: section_gallery(findings, thumbnails) for findings in analyses}
+    thumbnails.keep(output)
+    content = {
+        "chapters": chapters,
+        "unfinished": _unfinished(entries),
+        "cells": len(entries),
+        "share": HEADLINE_SHARE,
+    }
     return write_page(output / "report.html", "report.html", galleries, thumbnails, **content)
 
 
-def _shared(sections: Sequence[Section]) -> dict[Section, Shared]:
-    shared, groups = {}, families(sections)
+def _shared(analyses: Sequence[Findings]) -> dict[Section, Shared]:
+    findings_of = {findings.section: findings for findings in analyses}
+    shared, groups = {}, families(list(findings_of))
     subjects = [
         ", ".join(dict.fromkeys(str(s.context["dataset"]) for s in family))
         + ("" if is_reg(family[0]) else f" {family[0].context['split']}")
@@ -86,14 +90,14 @@ def _shared(sections: Sequence[Section]) -> dict[Section, Shared]:
     for family, subject in zip(groups, subjects, strict=True):
         alone = [slug(other) for other in subjects].count(slug(subject)) == 1
         name = slug(subject) if alone else family[0].slug
-        figure = lambda_by_split(family, name) if is_reg(family[0]) else None
+        figure = lambda_by_split([findings_of[s] for s in family], name) if is_reg(family[0]) else None
         shared |= dict.fromkeys(
             family, Shared(subject, family_tables(family, name), [figure] if figure else [])
         )
     return shared
 
 
-def _chapter(findings: Findings, shared: Shared, styles: dict[str, Style]) -> Chapter:
+def _chapter(findings: Findings, shared: Shared) -> Chapter:
     section = findings.section
     known = {
         key: [run.metrics[key] for run in section.runs if run.metrics.get(key) is not None]
@@ -102,11 +106,10 @@ def _chapter(findings: Findings, shared: Shared, styles: dict[str, Style]) -> Ch
     return Chapter(
         section=section,
         answer=answer(findings),
+        standings=standings(findings),
         warnings=warnings(section),
-        pictures=section_figures(findings, styles),
-        results=[
-            table for table in (matched_table(findings), main_table(section), tests_table(findings)) if table
-        ],
+        pictures=trade_off_figures(findings) + strength_figures(findings),
+        results=[*matched_tables(findings), *filter(None, [main_table(section), tests_table(findings)])],
         tables=[table for table in paper_tables(findings) if table],
         shared=shared,
         provenance={

@@ -2,20 +2,23 @@
 
 import base64
 import io
+import json
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
 
 from pragdiv.errors import UserError
-from pragdiv.storage.files import fingerprint, write_bytes
+from pragdiv.storage.files import fingerprint, write_json
 from pragdiv.storage.results import GalleryReferent, Record
 from pragdiv.vision.images import open_image
 
 log = logging.getLogger(__name__)
 
 QUALITY = 70
+FILE = "thumbnails.json"
 
 
 def data_uri(content: bytes, kind: str) -> str:
@@ -23,7 +26,7 @@ def data_uri(content: bytes, kind: str) -> str:
 
 
 class Thumbnails:
-    """Writes to the first of `folders`, and looks in all of them for images that are gone."""
+    """Looks in `folders` for the copies of images that are gone."""
 
     def __init__(self, folders: Sequence[Path] = ()) -> None:
         self.folders = folders
@@ -34,10 +37,12 @@ class Thumbnails:
         key = referent["image"], side
         if key not in self._numbers:
             self._numbers[key] = len(self.pictures)
-            content = self._content(referent, side)
-            size = referent["size"] or (Image.open(io.BytesIO(content)).size if content else (4, 3))
-            self.pictures.append({"source": content and data_uri(content, "jpeg"), "size": size})
+            self.pictures.append(self._picture(referent, side))
         return self._numbers[key]
+
+    def keep(self, folder: Path) -> None:
+        pictures = {fingerprint(*key): self.pictures[n] for key, n in self._numbers.items()}
+        write_json(folder / FILE, {key: own for key, own in pictures.items() if own["source"]}, indent=None)
 
     def warn_of_missing(self) -> None:
         missing = {image for (image, _), n in self._numbers.items() if not self.pictures[n]["source"]}
@@ -46,18 +51,23 @@ class Thumbnails:
                 "The gallery lacks %d images that cannot be read, such as %s.", len(missing), min(missing)
             )
 
-    def _content(self, referent: GalleryReferent, side: int) -> bytes | None:
-        kept = [folder / f"{fingerprint(referent['image'], side)[:20]}.jpg" for folder in self.folders]
+    def _picture(self, referent: GalleryReferent, side: int) -> Record:
         try:
-            content = _shrunk(open_image(referent["image"], referent["size"]), side)
+            image = open_image(referent["image"], referent["size"])
         except UserError:
-            found = [path for path in kept if path.exists()]
-            if not found:
-                return None
-            content = found[0].read_bytes()
-        if kept and not (kept[0].exists() and kept[0].read_bytes() == content):
-            write_bytes(kept[0], content)
-        return content
+            missing = {"source": None, "size": referent["size"] or (4, 3)}
+            return self._kept.get(fingerprint(referent["image"], side), missing)
+        return {"size": referent["size"] or image.size, "source": data_uri(_shrunk(image, side), "jpeg")}
+
+    @cached_property
+    def _kept(self) -> Record:
+        kept: Record = {}
+        for path in (folder / FILE for folder in self.folders if (folder / FILE).exists()):
+            try:
+                kept |= json.loads(path.read_bytes())
+            except (OSError, ValueError, TypeError) as error:
+                log.warning("Cannot read %s (%s), so it is passed over.", path, error)
+        return kept
 
 
 def _shrunk(image: Image.Image, side: int) -> bytes:

@@ -34,6 +34,11 @@ class Contrast:
     def significant(self) -> bool:
         return self.p_holm < LEVEL
 
+    @property
+    def at_floor(self) -> bool:
+        """No draw was as extreme, so more draws might give a smaller p."""
+        return self.p * (self.draws + 1) < 1.5
+
 
 Contrasts = dict[str, dict[Row, Contrast]]  # by score
 

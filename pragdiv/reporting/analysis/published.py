@@ -4,7 +4,6 @@ import csv
 from functools import cache
 from importlib.resources import files
 
-from pragdiv.reporting import names
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
 
@@ -18,6 +17,7 @@ TEST_ITEMS = {
     ("refcoco+", "testB"): 1737,
     ("refcocog", "test"): 4003,
 }
+PARAMETERS = ("alpha", "lambda", "k", "p", "temperature")
 # A row with any other value of these is not the papers' decoder.
 PAPER_OPTIONS = {
     "beam_width": (1, 5),
@@ -30,20 +30,20 @@ ACCURACY_CAVEAT = (
 )
 
 
-def published_values(section: Section, row: Row, score: str) -> list[float]:
-    """One value for each of the papers' splits that the section covers."""
+def published_values(section: Section, row: Row, score: str) -> list[str]:
+    """One figure for each of the papers' splits that the section covers."""
     if any(row.parameters.get(key, usual[0]) not in usual for key, usual in PAPER_OPTIONS.items()):
         return []
     if row.parameters.get("beam_width") == 1 and row.decoder != "greedy":
         return []
     context = section.context
     return [
-        float(line[score])
+        line[score]
         for line in _lines(context["dataset"], row.decoder)
         if line.get(score)
         and line["split"] in _splits(section)
         and line["distractors"] in ("", str(context["distractors"]))
-        and all(float(line[key]) == row.parameters.get(key) for key in names.SYMBOLS if line[key])
+        and all(float(line[key]) == row.parameters.get(key) for key in PARAMETERS if line[key])
     ]
 
 
@@ -54,7 +54,7 @@ def published_note(*sections: Section) -> str:
     )
     order = "; pairs are testA / testB" if any(len(splits) > 1 for splits in covered.values()) else ""
     reasons = dict.fromkeys(reason for pair in covered.items() for reason in _differences(*pair))
-    verdict = f" They are not comparable with ours: {'; '.join(reasons)}." if reasons else ""
+    verdict = f" Not comparable with ours: {'; '.join(reasons)}." if reasons else ""
     return f"In parentheses: published figures ({source}{order}).{verdict} {ACCURACY_CAVEAT}"
 
 

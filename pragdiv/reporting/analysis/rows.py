@@ -104,7 +104,8 @@ class Row:
         if (values := self.per_item(score)) is None:
             return None
         if score != "accuracy":
-            return mean_interval(values, self.runs[0].clusters)
+            ends = mean_interval(values, self.runs[0].clusters)
+            return (max(ends[0], 0), ends[1]) if ends else None
         shares = share_interval(values / 100, self.runs[0].clusters)
         return (100 * shares[0], 100 * shares[1]) if shares else None
 
@@ -138,7 +139,7 @@ def in_table_order(rows: Sequence[Row]) -> list[Row]:
     known = list(names.DECODERS)
 
     def place(row: Row) -> tuple[object, ...]:
-        keys = dict.fromkeys([*names.SYMBOLS, *sorted(row.parameters)])
+        keys = dict.fromkeys([*names.VARIANTS, "guide", *names.SYMBOLS, *sorted(row.parameters)])
         values = [(key, row.parameters.get(key)) for key in keys]
         settings = [
             ("", -value if key == "lambda" else value) if isinstance(value, int | float) else (str(value), 0)

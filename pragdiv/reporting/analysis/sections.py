@@ -16,11 +16,15 @@ T = TypeVar("T")
 
 GAMES = ("dataset", "task", "split", "distractors", "distractor_source", "items", "data_sha256")
 LISTENER = ("listener", "listener_sha256")
-RECIPE = ("speaker", "backbone", "backbone_tuned", "training_items", "training_sha256", "precision")
+RECIPE = (
+    *("speaker", "backbone", "backbone_tuned", "training_items", "training_sha256"),
+    *("sentinel_reset", "precision"),
+)
 # What tells apart sections with the same data set, split and distractors, the most telling first.
 DISTINCTIONS = (
     *("speaker", "backbone", "listener", "distractor_source", "items", "backbone_tuned", "training_items"),
-    *("precision", "tokeniser", "checkpoint_sha256", "listener_sha256", "data_sha256", "games_sha256"),
+    *("sentinel_reset", "precision", "tokeniser", "checkpoint_sha256", "training_sha256"),
+    *("listener_sha256", "data_sha256", "games_sha256"),
 )
 
 
@@ -43,11 +47,15 @@ class Section:
         return [key for key in dict.fromkeys([*names.SCORES, *found]) if key in found]
 
     def baseline(self, decoder: str) -> Row | None:
-        """Of several such rows, the one whose options most of the other rows share."""
+        """Of several such rows, an unmasked one whose options most of the other rows share."""
         others = [row for row in self.rows if row.decoder != decoder]
         options = Counter(setting for row in others for setting in row.key[1])
         own = [row for row in self.rows if row.decoder == decoder]
-        return max(own, key=lambda row: sum(options[setting] for setting in row.key[1]), default=None)
+
+        def fit(row: Row) -> tuple[bool, int]:
+            return not row.parameters.get("plausibility"), sum(options[setting] for setting in row.key[1])
+
+        return max(own, key=fit, default=None)
 
 
 def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -54,8 +54,9 @@ function drawGallery(holder, { rows, items }) {
   const ofKind = (...kinds) => rows.flatMap((row, n) => (kinds.includes(row.kind) ? [n] : []));
   const [beam] = ofKind("beam");
   const choices = [
+    ["Leading settings", rows.flatMap((row, n) => (row.leading ? [n] : []))],
     ["Pragmatic decoders", ofKind("pragmatic")],
-    ["All decoders", ofKind("pragmatic", "other")],
+    ["All decoders", ofKind("other").length ? ofKind("pragmatic", "other") : []],
     ...ofKind("pragmatic", "other").map((n) => [rows[n].label, [n]]),
   ].filter(([, numbers]) => numbers.length > 0);
   const decoders = html("select", { name: "decoder" }, choices.map(([label]) => html("option", {}, label)));

@@ -18,7 +18,10 @@ SAME_BUT_DISTRACTORS = (
     "checkpoint_sha256",
 )
 # Each REG data set has a speaker and a listener of its own.
-SAME_BUT_SPLIT = ("speaker", "backbone", "backbone_tuned", "precision", "listener", "distractor_source")
+SAME_BUT_SPLIT = (
+    *("speaker", "backbone", "backbone_tuned", "sentinel_reset", "precision"),
+    *("listener", "distractor_source"),
+)
 REG_TABLES = {
     "likelihood": ("Likelihood and accuracy by split", ("bleu1", "cider", "accuracy")),
     "diversity": ("Diversity by split", ("ttr1", "ttr2", "coverage")),

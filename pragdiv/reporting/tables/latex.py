@@ -1,6 +1,7 @@
 """Tables as LaTeX. They need the packages booktabs and graphicx."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -23,6 +24,9 @@ ESCAPES = str.maketrans(
         "Δ": r"$\Delta$",
         "±": r"$\pm$",
         "−": "$-$",
+        "≥": r"$\geq$",
+        "≤": r"$\leq$",
+        "…": r"\dots{}",
         "–": "--",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
@@ -31,9 +35,23 @@ ESCAPES = str.maketrans(
 )
 
 
+# What pdflatex sets with no font package.
+ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+LETTERS = "ßæÆœŒøØłŁı"
+LAST_LATIN = "\u017e"
+
+
 def escape(text: str) -> str:
-    printable = " ".join("".join(c if c.isprintable() else " " for c in text).split())
-    return re.sub(r"-(?=-)", "-\0", printable).translate(ESCAPES).replace("\0", "{}")
+    printable = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
+    known = "".join(c if _can_be_set(c) else f"[U+{ord(c):04X}]" for c in " ".join(printable.split()))
+    return re.sub(r"-(?=-)", "-\0", known).translate(ESCAPES).replace("\0", "{}")
+
+
+def _can_be_set(character: str) -> bool:
+    if character.isascii() or character in LETTERS or ord(character) in ESCAPES:
+        return True
+    parts = unicodedata.normalize("NFD", character)
+    return character <= LAST_LATIN and len(parts) == 2 and parts[1] in ACCENTS
 
 
 def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
@@ -47,6 +65,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table*}[tp]",
         r"\centering\small",
+        r"\resizebox*{!}{\ifdim\totalheight>.8\textheight.8\textheight\else\totalheight\fi}{%",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
         r"\toprule",
@@ -55,7 +74,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         r"\midrule",
         *body,
         r"\bottomrule",
-        r"\end{tabular}}",
+        r"\end{tabular}}}",
         r"\caption{" + caption + "}",
         r"\label{tab:" + name + "}",
         r"\end{table*}",
@@ -87,10 +106,11 @@ def _groups(groups: Sequence[tuple[str, int]]) -> list[str]:
 
 
 def _value(value: Value, published: bool) -> str:
-    text = rf"\textbf{{{escape(value.text)}}}" if value.strong else escape(value.text)
+    number = escape(value.text.replace("-", "−"))
+    text = rf"\textbf{{{number}}}" if value.strong else number
     beside = f"({value.published})" if published and value.published else ""
     small = " ".join(filter(None, [value.spread and f"±{value.spread}", value.detail, beside]))
-    return rf"{text} {{\scriptsize {escape(small)}}}" if small else text
+    return rf"{text} {{\scriptsize {escape(small.replace('-', '−'))}}}" if small else text
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
 
 SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
-INTERVAL_NOTE = "Brackets hold 95% intervals over the test images."
+INTERVAL_NOTE = "Brackets hold 95% intervals over the evaluated images."
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def score_value(section: Section, row: Row | None, score: str, interval: bool = 
         text=names.score_text(score, row.mean(score)),
         spread="" if spread is None else names.score_text(score, spread),
         detail=names.interval_text(score, row.interval(score)) if interval else "",
-        published=" / ".join(f"{value:g}" for value in published_values(section, row, score)),
+        published=" / ".join(published_values(section, row, score)),
     )
 
 

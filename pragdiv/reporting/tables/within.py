@@ -1,11 +1,12 @@
 """The tables of one section."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.contrasts import LEVEL, Contrast
-from pragdiv.reporting.analysis.curves import SHARES, Estimate
 from pragdiv.reporting.analysis.findings import Findings, WordChange
+from pragdiv.reporting.analysis.matched import SHARES, Estimate, Estimates
 from pragdiv.reporting.analysis.published import published_note
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.tables.model import INTERVAL_NOTE, Line, Table, Value, line, notes, score_value
@@ -18,7 +19,11 @@ EXAMPLE_WORDS = 5
 
 
 def main_table(section: Section) -> Table | None:
-    return _scores(section, "main", "Main results", MAIN, interval=True)
+    """Ours alone: the published figures stand in the papers' tables."""
+    table = _scores(section, "main", "Main results", MAIN, interval=True)
+    for own in table.lines if table else []:
+        own.values[:] = [replace(value, published="") for value in own.values]
+    return table
 
 
 def paper_tables(findings: Findings) -> list[Table | None]:
@@ -39,7 +44,7 @@ def tests_table(findings: Findings) -> Table | None:
         return None
     note = (
         f"Each row less {beam.label}. Two-sided paired randomisation tests that exchange whole images, with "
-        f"Holm's correction within each column. Bold: p < {LEVEL}."
+        f"Holm's correction within each column. Bold: p < {LEVEL}. ≤: no draw was as extreme."
     )
     lines = [line(row, [_contrast(score, own.get(row)) for score, own in contrasts.items()]) for row in rows]
     columns = [f"Δ {names.score_title(score)}" for score in contrasts]
@@ -48,33 +53,41 @@ def tests_table(findings: Findings) -> Table | None:
     )
 
 
-def matched_table(findings: Findings) -> Table | None:
-    matched = findings.matched
-    if not matched or not matched.accuracy:
-        return None
+def matched_tables(findings: Findings) -> list[Table]:
+    if (matched := findings.matched) is None:
+        return []
+
+    def table(name: str, title: str, lines: list[Line], note: str) -> Table:
+        intervals = "Brackets hold 95% bootstrap intervals, not corrected for the number of curves."
+        return Table(
+            f"{findings.section.slug}-{name}",
+            title,
+            [f"{share}% ({matched.beam_cider * share / 100:.3f})" for share in SHARES],
+            lines,
+            notes([findings.section], note, intervals),
+            groups=[("Share of beam's CIDEr", len(SHARES))],
+        )
+
     lines = [Line(curve.title, _estimates(at), "accuracy") for curve, at in matched.accuracy.items()]
-    # Every pair is in matched-cider.csv. With many decoders the table keeps those with ES or RSA.
+    # Every pair is in matched-cider.csv.
     lines += [
         Line(f"{a.title} − {b.title}", _estimates(at, "+"), "difference")
         for (a, b), at in matched.differences.items()
-        if len(matched.differences) <= 3 or a.decoder in ("es", "rsa")
+        if len(matched.differences) == 1 or [a, b] == matched.papers
     ]
     note = (
-        "Accuracy where each decoder's curve first falls to a share of beam's CIDEr, by linear interpolation. "
-        "A dash: the settings tried do not reach that far. Brackets hold 95% bootstrap intervals, "
-        "uncorrected, and are left out where the curve ends too near."
+        "Accuracy where each curve, starting at beam search, first falls to a share of beam's CIDEr, by linear "
+        "interpolation. ≥ and ≤: a curve ends above that CIDEr, and its last setting stands in."
     )
-    if frontiers := [curve.title for curve in matched.accuracy if curve.is_frontier]:
-        note += f" Read on a frontier that these same items chose, and so optimistic: {', '.join(frontiers)}."
-    columns = [f"{share}% ({matched.beam_cider * share / 100:.3f})" for share in SHARES]
-    return Table(
-        f"{findings.section.slug}-matched-cider",
-        "Accuracy at matched CIDEr",
-        columns,
-        lines,
-        notes([findings.section], note),
-        groups=[("Share of beam's CIDEr", len(SHARES))],
-    )
+    tables = [table("matched-cider", "Accuracy at matched CIDEr", lines, note)]
+    if matched.over_papers and len(matched.differences) > 1:
+        lines = [Line(curve.title, _estimates(at, "+")) for curve, at in matched.over_papers.items()]
+        note = (
+            "Points of accuracy at matched CIDEr. ≥: this curve ends above that CIDEr. ≤: its rival does. "
+            "A dash: both do."
+        )
+        tables.append(table("matched-cider-gain", f"Gain over {matched.papers_title}", lines, note))
+    return tables
 
 
 def _scores(
@@ -126,17 +139,14 @@ def _contrast(score: str, contrast: Contrast | None) -> Value:
     if contrast is None:
         return Value()
     text = names.score_text(score, contrast.difference, "+")
-    p = "p < 0.001" if contrast.p_holm < 0.001 else f"p = {contrast.p_holm:.3f}"
+    sign = "≤" if contrast.at_floor else "="
+    p = "p < 0.001" if contrast.p_holm < 0.001 else f"p {sign} {contrast.p_holm:.3f}"
     return Value(text, detail=p, strong=contrast.significant)
 
 
-def _estimates(at: dict[int, Estimate], sign: str = "") -> list[Value]:
-    return [
-        Value(
-            names.score_text("accuracy", at[share].value, sign),
-            detail=names.interval_text("accuracy", at[share].interval),
-        )
-        if share in at
-        else Value()
-        for share in SHARES
-    ]
+def _estimates(at: Estimates, sign: str = "") -> list[Value]:
+    def value(own: Estimate) -> Value:
+        text = f"{own.bound} {names.score_text('accuracy', own.value, sign)}".strip()
+        return Value(text, detail=names.interval_text("accuracy", own.interval))
+
+    return [value(at[share]) if share in at else Value() for share in SHARES]

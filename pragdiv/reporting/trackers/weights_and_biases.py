@@ -2,11 +2,14 @@
 
 import logging
 import os
+import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from PIL import Image, ImageOps
 
 from pragdiv.errors import UserError
 from pragdiv.reporting import names
@@ -99,7 +102,7 @@ class WandbTracker(Tracker):
     def log_summary(self, sweep_folder: Path, group: str) -> None:
         figures = sorted((sweep_folder / "paper").glob("*.png"))
         with self._run("summary", {"folder": str(sweep_folder)}, group=group, job_type="summary") as run:
-            images = [import_wandb().Image(str(path), caption=path.stem) for path in figures]
+            images = _images(figures)
             run.log({"results": _table(result_rows(sweep_folder))} | ({"figures": images} if images else {}))
 
     @contextmanager
@@ -121,7 +124,8 @@ class WandbTracker(Tracker):
         self.output_root.mkdir(parents=True, exist_ok=True)
         # Tables wait here until they are synced, not in the home folder, which a cluster's nodes may not share.
         os.environ.setdefault("WANDB_DATA_DIR", str(self.output_root / "wandb"))
-        with self._start(name=name, config=_flat(config), **options) as run:
+        # An id of its own, or a WANDB_RUN_ID left in the shell would merge all cells into one run.
+        with self._start(name=name, config=_flat(config), **{"id": secrets.token_hex(4)} | options) as run:
             yield run
 
     def _start(self, **options: Any) -> Any:
@@ -175,6 +179,16 @@ def _samples(cell: Cell) -> list[Record]:
         for said, item in pairs
         if said["id"] in references or not references
     ][:SAMPLES]
+
+
+def _images(paths: Sequence[Path]) -> list[Any]:
+    """W&B shows a list of images properly only if they are of one size."""
+    pictures = [Image.open(path).convert("RGB") for path in paths]
+    size = max((p.width for p in pictures), default=0), max((p.height for p in pictures), default=0)
+    return [
+        import_wandb().Image(ImageOps.pad(picture, size, color="white"), caption=path.stem)
+        for picture, path in zip(pictures, paths, strict=True)
+    ]
 
 
 def _table(rows: Sequence[Record]) -> Any:

@@ -1,0 +1,151 @@
+"""What a section found, in a few sentences and one ranking."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.matched import HEADLINE_SHARE, Estimate, Matched
+from pragdiv.reporting.analysis.sections import Section, grouped
+
+
+@dataclass(frozen=True)
+class Standing:
+    label: str
+    estimate: Estimate
+    kind: str  # pragmatic, steered, sampler or baseline
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.estimate.interval or (self.estimate.value, self.estimate.value)
+
+
+def answer(findings: Findings) -> list[str]:
+    matched = findings.matched
+    at_equal_cost = [_at_equal_cost(matched), _lead(matched)] if matched else []
+    diversity = "ttr2" if findings.contrasts.get("ttr2") else "types"
+    tallies = [
+        _tally(findings, "accuracy", "more accurate than beam"),
+        _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}"),
+    ]
+    sentences = [*at_equal_cost, _best(findings), _baselines(findings.section), " ".join(tallies).strip()]
+    return [sentence for sentence in sentences if sentence]
+
+
+def standings(findings: Findings) -> list[Standing]:
+    """Every curve at the headline's cost, among beam search and human text."""
+    if (matched := findings.matched) is None:
+        return []
+    found = [
+        Standing(
+            curve.title,
+            at[HEADLINE_SHARE],
+            "steered" if curve.steered else "pragmatic" if curve.pragmatic else "sampler",
+        )
+        for curve, at in matched.accuracy.items()
+    ]
+    for row in filter(None, map(findings.section.baseline, ("beam", "human"))):
+        if (accuracy := row.mean("accuracy")) is not None:
+            found.append(Standing(row.title, Estimate(accuracy, row.interval("accuracy")), "baseline"))
+    return sorted(found, key=lambda standing: -standing.estimate.value)
+
+
+def warnings(section: Section) -> list[str]:
+    notes = names.flag_notes([run.metrics for run in section.runs])
+    checkpoints = {frozenset(run.checkpoint for run in row.runs) for row in section.rows}
+    if len(checkpoints - {frozenset([None])}) > 1:
+        notes.append(
+            "Not every row was run with every training seed, so their means are of different speakers."
+        )
+    return notes
+
+
+def _at_equal_cost(matched: Matched) -> str:
+    leaders = [curve for curve in matched.ranking if curve.pragmatic][:2] or matched.ranking[:2]
+    parts = []
+    for curve in leaders:
+        own, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
+        at_least = "at least " if own.bound else ""
+        parts.append(f"{curve.title} reaches {at_least}{own.value:.1f}% ({gain.value:+z.1f} over beam)")
+    return f"At {HEADLINE_SHARE}% of beam's CIDEr, {_listed(parts)}."
+
+
+def _lead(matched: Matched) -> str | None:
+    ranking = [curve for curve in matched.ranking if curve.pragmatic]
+    if challenger := next((curve for curve in ranking if curve in matched.over_papers), None):
+        first, second, at = challenger.title, matched.papers_title, matched.over_papers[challenger]
+        chosen = len(matched.over_papers)
+    elif len(ranking) > 1:
+        pair = next(pair for pair in matched.differences if set(pair) == set(ranking[:2]))
+        first, second, at = pair[0].title, pair[1].title, matched.differences[pair]
+        chosen = len(ranking) - 1
+    else:
+        return None
+    gap = at.get(HEADLINE_SHARE)
+    if gap is None or gap.interval is None:
+        return None
+    verdict = "within chance" if gap.interval[0] <= 0 <= gap.interval[1] else "beyond chance"
+    caveat = " These same items picked the leader, which flatters it." if chosen > 1 else ""
+    return (
+        f"At that cost, {first} less {second} is {_points(gap)}{'' if gap.bound else ', ' + verdict}.{caveat}"
+    )
+
+
+def _best(findings: Findings) -> str | None:
+    contrasts = findings.contrasts.get("accuracy", {})
+    rows = [row for row in contrasts if row.decoder not in names.BASELINES]
+    if not rows:
+        return None
+    best = max(rows, key=lambda row: (not row.steered, row.mean("accuracy")))
+    gain = contrasts[best]
+    passed_over = any(row.steered for row in rows) and not best.steered
+    changes = [
+        f"{names.score_title(score)} {names.score_text(score, findings.contrasts[score][best].difference, '+')}"
+        for score in ("cider", "ttr2", "types")
+        if best in findings.contrasts.get(score, {})
+    ]
+    return (
+        f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
+        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against beam that is "
+        f"{_points(Estimate(gain.difference, gain.interval))}{'' if gain.significant else ', not significant'}"
+        f"{', with ' + _listed(changes) if changes else ''}."
+    )
+
+
+def _baselines(section: Section) -> str:
+    parts = []
+    for decoder, name in (("beam", "Beam search"), ("human", "Human text")):
+        row = section.baseline(decoder)
+        accuracy, cider = (row.mean(score) if row else None for score in ("accuracy", "cider"))
+        scores = [f"{accuracy:.1f}% accuracy"] if accuracy is not None else []
+        scores += [f"CIDEr {cider:.3f}"] if cider is not None else []
+        parts += [f"{name} has {_listed(scores)}."] if scores else []
+    cell = section.runs[0].cell
+    sizes = [len(said["distractors"]) + 1 for said in cell.predictions if said["distractors"]]
+    ranks = any(item.get("choice") is not None for item in cell.items)
+    if sizes and "accuracy" in section.scores and ranks and not any(item.get("box") for item in cell.items):
+        parts.append(f"Guessing would give {fmean(100 / size for size in sizes):.1f}%.")
+    return " ".join(parts)
+
+
+def _tally(findings: Findings, score: str, claim: str) -> str:
+    tested = findings.contrasts.get(score, {})
+    rows = [row for curve in findings.curves for row in curve.rows if row in tested]
+    counts = [
+        f"{names.decoder_title(own[0].decoder)}{names.flag_marks({'listener_steered': own[0].steered})} "
+        f"({above} of {len(own)})"
+        for own in grouped(rows, lambda row: (row.decoder, row.steered))
+        if (above := sum(tested[row].significant and tested[row].difference > 0 for row in own))
+    ]
+    return f"Settings significantly {claim}: {_listed(counts) if counts else 'none'}." if rows else ""
+
+
+def _points(estimate: Estimate) -> str:
+    bound = {"≥": "at least ", "≤": "at most ", "": ""}[estimate.bound]
+    return (
+        f"{bound}{estimate.value:+z.1f} points {names.interval_text('accuracy', estimate.interval)}".strip()
+    )
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -1,0 +1,120 @@
+"""Axes, the marks on them, and their files. Margins are fixed, as a layout engine doubles the time."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.curves import STRENGTHS
+from pragdiv.reporting.analysis.rows import Row
+from pragdiv.reporting.figures.styles import Style
+
+SETTINGS: Any = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.xmargin": 0.07,
+    "axes.ymargin": 0.07,
+    "font.size": 8,
+    "grid.color": "#ececec",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+# In inches.
+WIDTH, PLOT_HEIGHT, LEFT, RIGHT, TOP, AXIS, LEGEND_LINE = 4.2, 2.6, 0.55, 0.12, 0.08, 0.48, 0.17
+DPI = 250
+LONGEST_TITLE = 50
+BARS = "Bars are 95% intervals."
+Legend = dict[str, Artist]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+    wide: bool = False
+
+
+def plotting() -> Any:
+    return mpl.rc_context(SETTINGS)
+
+
+def axis_title(score: str) -> str:
+    return "Listener accuracy (%)" if score == "accuracy" else names.score_title(score)
+
+
+def new_axes(x_title: str, y: str) -> Axes:
+    axes = Figure().add_subplot(xlabel=x_title, ylabel=axis_title(y))
+    axes.locator_params(nbins=6)
+    return axes
+
+
+def points(rows: Sequence[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:
+    across = [row.parameters[x] if x in STRENGTHS else row.mean(x) for row in rows]
+    return across, [row.mean(y) for row in rows]
+
+
+def draw(axes: Axes, rows: Sequence[Row], path: Sequence[Row], x: str, y: str, style: Style) -> Artist:
+    """Markers and intervals for `rows`, and a line through `path`. Returns the legend's sample."""
+    bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
+    for lines, at, score in zip((axes.vlines, axes.hlines), points(rows, x, y), (y, x), strict=True):
+        known = [(place, *span) for place, row in zip(at, rows, strict=True) if (span := row.interval(score))]
+        if known:
+            lines(*zip(*known, strict=True), **bars)
+    axes.plot(*points(path, x, y), **style | {"marker": ""})
+    axes.plot(*points(rows, x, y), **style | {"linestyle": "", "zorder": 3})
+    return Line2D([], [], **style)
+
+
+def level(axes: Axes, row: Row, score: str, dash: str) -> Artist:
+    axes.use_sticky_edges = False
+    if interval := row.interval(score):
+        axes.axhspan(*interval, color="black", alpha=0.05, linewidth=0)
+    return axes.axhline(row.mean(score) or 0, color="black", linestyle=dash, linewidth=1)
+
+
+def shortened(title: str, most: int = LONGEST_TITLE) -> str:
+    return title if len(title) <= most else f"{title[: most // 2 - 1]}…{title[-(most // 2) :]}"
+
+
+def finish(axes: Axes, legend: Legend, name: str, caption: str) -> Picture:
+    """Sets the legend below a single plot."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    titles = [shortened(title) for title in legend]
+    columns = max(1, min(4, 66 // (max(map(len, titles), default=0) + 8)))
+    below = AXIS + 0.05 + LEGEND_LINE * -(-len(titles) // columns)
+    height = below + PLOT_HEIGHT + TOP
+    figure.set_size_inches(WIDTH, height)
+    figure.subplots_adjust(LEFT / WIDTH, below / height, 1 - RIGHT / WIDTH, 1 - TOP / height)
+    figure.legend(
+        legend.values(), titles, loc="lower center", ncols=columns, handlelength=2.8, borderaxespad=0.1
+    )
+    return save(figure, name, caption, titles)
+
+
+def save(figure: Figure, name: str, caption: str, titles: Sequence[str]) -> Picture:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(png, format="png", dpi=DPI)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    mark, note = names.FLAGS["listener_steered"]
+    flag = f" {mark} {note}" if any(mark in title for title in titles) else ""
+    return Picture(name, caption + flag, png.getvalue(), pdf.getvalue(), wide=figure.get_figwidth() > WIDTH)
