@@ -14,7 +14,12 @@ from pragdiv.games import Id
 WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,30})([.,]00?)?")
 SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
 THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
+SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
 INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\ufeff]")  # colour codes and padding
+# Editors put these in. Normalisation deletes ASCII punctuation only, so they would make new words.
+TYPOGRAPHIC = str.maketrans(
+    {"‘": "'", "’": "'", "“": '"', "”": '"', "„": '"', "–": "-", "—": "--", "…": "..."}
+)
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 
 
@@ -47,7 +52,7 @@ class Row:
         return text
 
     def as_utterance(self, value: object, column: str) -> str:
-        text = " ".join(INVISIBLE.sub("", self.as_text(value, column)).split())
+        text = plain_text(self.as_text(value, column))
         if text in FORMULA_ERRORS:
             raise self.error(f"a spreadsheet has replaced the text by {text}. Format the column as text.")
         return text
@@ -65,7 +70,9 @@ class Row:
         return as_id(self.as_text(value, column))
 
     def as_number(self, value: object, column: str) -> float:
-        text = str(value).strip()
+        text = unicodedata.normalize("NFKC", str(value)).strip()
+        if SPACED_THOUSANDS.fullmatch(text):
+            text = text.replace(" ", "")
         if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.semicolons):
             whole, decimal = text[0] + text[2:], f"{text[0]}.{text[2:]}0"
             raise self.error(f"{text} may have decimals or thousands. Write {decimal} or {whole}.")
@@ -75,6 +82,11 @@ class Row:
         except ValueError:
             pass
         raise self.error(f"'{column}' must be a number, not {'empty' if value is None else repr(value):.60}.")
+
+
+def plain_text(text: str) -> str:
+    """The text as it was typed, without what an editor or a terminal added."""
+    return " ".join(INVISIBLE.sub("", text).translate(TYPOGRAPHIC).split())
 
 
 def as_id(value: object) -> Id:

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from string import ascii_uppercase
 
+from pragdiv.data.rows import plain_text
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.storage.files import fingerprint
 
@@ -14,7 +15,7 @@ CODE = re.compile(r"item-[0-9a-f]{16}", re.IGNORECASE)
 def blind_code(game: Game, text: str, boxes: bool) -> str:
     """Whoever draws a box is shown no distractors, so that code leaves them out."""
     others = [] if boxes else sorted(map(_identity, game.distractors))
-    return "item-" + fingerprint(_identity(game.target), others, " ".join(text.split()))[:16]
+    return "item-" + fingerprint(_identity(game.target), others, plain_text(text))[:16]
 
 
 def options(game: Game, code: str) -> dict[str, Referent]:

@@ -9,7 +9,7 @@ from pragdiv.data.boxes import BOX_NAMES, box_columns, refuse_fractions
 from pragdiv.data.locations import absolute
 from pragdiv.data.notices import examples, say_once
 from pragdiv.data.predictions import ID_NAMES, TEXT_NAMES, id_column
-from pragdiv.data.rows import Row, as_id
+from pragdiv.data.rows import Row, as_id, plain_text
 from pragdiv.data.tables import read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
@@ -81,7 +81,8 @@ class FileListener(Listener):
             return []
         plain = by_key.get(as_id(game.id), [])
         if self._text:
-            plain = [row for row in plain if words(row.text(self._text)) == words(text)]
+            said = words(plain_text(text))
+            plain = [row for row in plain if words(plain_text(row.text(self._text))) == said]
         elif plain and self._heard.setdefault(game.id, words(text)) != words(text):
             raise UserError(
                 f"{self.path} does not say which text each answer is to, so it can serve only one cell. "

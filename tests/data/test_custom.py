@@ -56,6 +56,13 @@ def test_every_form_gives_the_same_box_in_the_upright_image(write, tmp_path, con
     assert item.referent == Referent(1, str(tmp_path / "a.jpg"), "a.jpg", (1.5, 2, 30, 40), (48, 64))
 
 
+@pytest.mark.parametrize("x", ["1100.5", "1100,5", "1 100,5", "1\xa0100.5", "1\u202f100,50", "１１００．５"])
+def test_spellings_of_a_number(write, x):
+    path = write("a.csv", BOX_HEADER.replace(",", ";") + f"a.jpg;the man’s;{x};1;5;5;2000;99")
+    (item,) = read_custom(path).items("test")
+    assert (item.referent.box, item.references) == ((1100.5, 1, 5, 5), ("the man's",))
+
+
 def test_the_division_is_by_image_announced_and_blind_to_row_order(write, caplog):
     rows = [f"{image}.jpg,it,{left},0,5,5,99,99" for image in range(50) for left in (0, 9)]
     corpus, reverse = (read_custom(write("a.csv", BOX_HEADER + "\n".join(r))) for r in (rows, rows[::-1]))

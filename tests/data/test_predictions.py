@@ -46,6 +46,11 @@ def test_what_a_csv_writer_saves_comes_back(write, texts, separator):
     assert read_predictions(write("a.csv", saved.getvalue()), GAMES) == [" ".join(t.split()) for t in texts]
 
 
+def test_an_editors_punctuation_gives_the_typed_text(write):
+    path = write("a.csv", "id,text\n7,the man’s “big” ‘toy’…\n42,red – or blue—bus")
+    assert read_predictions(path, GAMES) == ["the man's \"big\" 'toy'...", "red - or blue--bus"]
+
+
 def test_repeats_strangers_and_empty_texts_are_reported(write, caplog):
     rows = [(7, "old"), (7, "new"), (42, None), (42, ""), (1, "other")]
     path = write("a.json", {"predictions": [{"ref_id": item, "sent": text} for item, text in rows]})

@@ -128,6 +128,13 @@ def test_answers_by_plain_id_vote(objects, listener, answers, expected):
     assert listener(answers).judge(objects[:1], ["green"]) == [expected]
 
 
+@pytest.mark.parametrize("saved", ["the man's", "The man’s", "\x1b[32mthe man's\x1b[0m\x00"])
+@pytest.mark.parametrize("spoken", ["the man's", "the man’s"])
+def test_an_answer_finds_its_text_after_an_editor_or_a_terminal(objects, listener, saved, spoken):
+    assert listener(f"id,text,choice\n1,{saved},1").judge(objects[:1], [spoken]) == [Verdict(True, 1)]
+    assert blind_code(objects[0], spoken, boxes=False) == blind_code(objects[0], "the man's", boxes=False)
+
+
 def test_answers_without_texts_serve_one_cell_only(objects, listener):
     judge = listener("id,choice\n1,1").judge
     judge(objects[:1], ["green"])
