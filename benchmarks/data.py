@@ -1,4 +1,4 @@
-"""Seconds and peak memory of loading COCO's annotations and of finding distractors."""
+"""Wall time, CPU time and peak memory of loading COCO's annotations and of finding distractors."""
 
 import argparse
 import json
@@ -20,21 +20,31 @@ STEPS = {
     "distractors, 5,000": 5_000,
     "distractors, 40,000": 40_000,
 }
+ROW = (
+    "{step:<20}{images:>9,} images{captions:>9,} captions"
+    "{seconds:>8.2f} s{cpu_seconds:>8.2f} s of CPU{peak_gb:>7.2f} GB"
+)
 
 
 def measure(root: Path, cache_root: str, images: int) -> dict[str, float]:
     from pragdiv.data.karpathy import KarpathyDataModule
 
     cache = Cache(cache_root)
-    start = time.perf_counter()
+    wall, cpu = time.perf_counter(), time.process_time()
     corpus = KarpathyDataModule("coco", cache, root=root, download=False).corpus
     items = [item for split in corpus.splits.values() for item in split][: images or None]
     if images:
-        start = time.perf_counter()
+        wall, cpu = time.perf_counter(), time.process_time()
         build_games(Corpus("captioning", {"test": items}, f"first {images}"), cache, distractors=9)
-    seconds = time.perf_counter() - start
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"images": len(items), "seconds": round(seconds, 2), "peak_gb": round(peak / 1e9, 2)}
+    return {
+        "images": len(items),
+        "captions": sum(len(item.references) for item in items),
+        "seconds": round(wall, 2),
+        "cpu_seconds": round(cpu, 2),
+        "peak_gb": round(peak / 1e9, 2),
+    }
 
 
 def main() -> None:
@@ -54,9 +64,7 @@ def main() -> None:
         print(json.dumps([{"step": step, **result} for step, result in results.items()], indent=2))
         return
     for step, result in results.items():
-        print(
-            f"{step:<22}{result['images']:>9,} images{result['seconds']:>8.2f} s{result['peak_gb']:>7.2f} GB"
-        )
+        print(ROW.format(step=step, **result))
 
 
 if __name__ == "__main__":
