@@ -43,6 +43,8 @@ class Archive:
 class PublishedDataModule(GameDataModule):
     """`image_archives` is keyed by the publisher's folder, which also follows `image_url` in addresses."""
 
+    name: str  # Lightning declares it optional
+
     def __init__(
         self,
         name: str,
@@ -91,7 +93,7 @@ class PublishedDataModule(GameDataModule):
             return
         assert self.archive is not None
         needs = [f"{file.path}, from {self.archive}" for file in missing] + [
-            f"once a step needs pixels, the images that it uses in {path}: at most {self.image_archives[name]}"
+            f"once a step needs pixels, its images in {path}: at most {self.image_archives[name]}"
             for name, path in self.image_folders().items()
             if name in self.image_archives and not path.exists()
         ]
@@ -182,8 +184,8 @@ class PublishedDataModule(GameDataModule):
         except DownloadError as error:
             raise DownloadError(
                 f"{error}\n{listing}\n"
-                "Put the files there, or the unopened zip file in their folder, or set data_root=. For a mirror, "
-                "set dataset.archive.url= (and dataset.archive.sha256=), or dataset.image_url=."
+                "Put the files there, or the unopened zip file in their folder, or set data_root=. "
+                "For a mirror, set dataset.archive.url= (and dataset.archive.sha256=) or dataset.image_url=."
             ) from error
 
 

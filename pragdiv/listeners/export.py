@@ -113,7 +113,7 @@ class _Pictures:
 def _key_entry(game: Game, text: str, task: str, pictures: _Pictures) -> Record:
     code = blind_code(game, text, boxes=task == "box")
     blind: Record = {"item": code, "text": " ".join(text.split())}
-    entry = {"id": game.id, "settings": [], "blind": blind}
+    entry: Record = {"id": game.id, "settings": [], "blind": blind}
     if task == "box":
         blind["image"] = pictures.name(game.target)
         return entry | {"target": game.target.box}

@@ -61,7 +61,8 @@ class _Cider:
         self.weights, self.norms, self.lengths = self._weigh([one for group in scorer.crefs for one in group])
 
     def scores(self, texts: Sequence[str]) -> np.ndarray:
-        weights, norms, lengths = (part[self.item] for part in self._weigh([cook_test(t) for t in texts]))
+        weights, norms, lengths = self._weigh([cook_test(text) for text in texts])
+        weights, norms, lengths = weights[self.item], norms[self.item], lengths[self.item]
         clipped = weights.minimum(self.weights).multiply(self.weights).tocoo()  # [references, n-grams]
         products = _sum_by_order(clipped.row, self.order[clipped.col], clipped.data, len(self.item))
         scale = norms * self.norms

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pragdiv.data import jaccard
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.shapes import ShapesRegDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 
@@ -92,6 +93,21 @@ def test_reg_contexts(cache, settings, expected):
     assert contexts(OBJECTS, cache, **settings) == expected
 
 
+def test_the_controls_differ_on_the_built_in_scenes(cache):
+    data = ShapesRegDataModule("shapes_reg", cache, train=1, val=1, test=40)
+    referred, annotated, category = (
+        {game.id: game for game in build_games(data.corpus, cache, source=source)}
+        for source in ("referred", "annotated", "category")
+    )
+    assert referred.keys() == annotated.keys() and 0 < len(category) < len(referred)
+    for item, game in annotated.items():
+        drawn = {tuple(figure.box) for figure in data.drawings.scene(game.target.image_id).figures}
+        assert {referent.box for referent in game.referents} == drawn
+        assert set(referred[item].distractors) < set(game.distractors)
+        alike = tuple(other for other in game.distractors if other.category == game.target.category)
+        assert (category[item].distractors if item in category else ()) == alike
+
+
 def test_left_out_targets_are_counted_once(cache, caplog):
     for _ in range(2):
         build_games(OBJECTS, cache, source="category")
@@ -112,6 +128,8 @@ def test_recorded_settings(cache):
         *((CAPTIONS, {"distractors": bad}, "whole number") for bad in (-1, 2.5, True, "two")),
         (CAPTIONS, {"source": "category"}, "jaccard, random"),
         (CAPTIONS, {"source": "given"}, "lists no distractors"),
+        (CAPTIONS, {"split": "tset"}, "no split 'tset'. Choose from: test"),
+        (CAPTIONS, {"split": []}, "empty list"),
         (CAPTIONS, {"limit": 0}, "limit must"),
         (OBJECTS, {"distractors": 2}, "distractors=all"),
         (OBJECTS, {"split": "train", "source": "category"}, "No item"),

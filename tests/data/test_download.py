@@ -20,9 +20,7 @@ def url(mirror):
     return f"{mirror.url}/file"
 
 
-@pytest.mark.parametrize(
-    "faults", [[], ["503"], ["html"], ["disguised html"], ["half"], ["cut", "html"], ["cut", "no ranges"]]
-)
+@pytest.mark.parametrize("faults", [[], ["503"], ["html"], ["disguised html"], ["half"], ["cut", "html"]])
 def test_a_passing_fault_is_retried(mirror, url, tmp_path, faults):
     mirror.faults["/file"] = list(faults)
     fetch(url, tmp_path / "new" / "file", SHA256.upper(), len(CONTENT))
@@ -57,6 +55,13 @@ def test_a_later_run_goes_on_where_the_last_stopped(mirror, url, tmp_path):
     kept = partial.stat().st_size
     fetch(url, tmp_path / "file", SHA256)
     assert kept > 400_000 and mirror.requests[-1][1] == f"bytes={kept}-"
+    assert (tmp_path / "file").read_bytes() == CONTENT
+
+
+def test_a_server_that_cannot_resume_starts_the_file_again(mirror, url, tmp_path):
+    mirror.faults["/file"] = ["cut", "no ranges"]
+    fetch(url, tmp_path / "file")
+    assert [bool(asked_range) for _, asked_range in mirror.requests] == [False, True]
     assert (tmp_path / "file").read_bytes() == CONTENT
 
 

@@ -20,6 +20,20 @@ def test_vocabulary_sizes(full, name, count_restval, size):
 
 
 @pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("coco", {"train": 82_783 + 30_504, "val": 5000, "test": 5000}),
+        ("refcoco", {"train": 42_404, "val": 3811, "testA": 1975, "testB": 1810}),
+        ("refcoco+", {"train": 42_278, "val": 3805, "testA": 1975, "testB": 1798}),
+        ("refcocog", {"val": 2573, "test": 5023}),
+    ],
+)
+def test_split_sizes(full, name, sizes):
+    corpus = full(name).corpus
+    assert {split: len(corpus.items(split)) for split in sizes} == sizes
+
+
+@pytest.mark.parametrize(
     ("name", "counts"),
     [
         ("refcoco", {"testA": 1940, "testB": 1751, "test": 3691}),

@@ -49,7 +49,8 @@ def test_a_repeated_run_loads_no_spacy(with_both, submit, cache):
     script = """
 import sys
 from pragdiv.metrics.linguistic import Cache, Linguistic, Submission
-print(Linguistic().score(Submission([], ["red dogs"], Cache(sys.argv[1]), None)).values, "spacy" in sys.modules)
+scores = Linguistic().score(Submission([], ["red dogs"], Cache(sys.argv[1]), None))
+print(scores.values, "spacy" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script, cache.root], text=True)
     assert output == f"{expected} False\n"

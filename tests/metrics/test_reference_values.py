@@ -4,6 +4,9 @@ import gzip
 import json
 
 import pytest
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
 
 from pragdiv.data.distractors import build_games
 from pragdiv.data.karpathy import KarpathyDataModule
@@ -16,6 +19,7 @@ from pragdiv.metrics.diversity import Diversity, ttr
 from pragdiv.metrics.linguistic import Linguistic
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
+from pragdiv.metrics.tokenisers import NltkTokeniser
 from pragdiv.text import words
 
 pytestmark = pytest.mark.external
@@ -74,6 +78,21 @@ def test_published_captions(
     submission = Submission(games, texts, coco.cache, lambda: coco.training_text)
     assert_near(Overlap().score(submission).values, 1e-4, bleu4=bleu4, cider=cider, rouge_l=rouge_l)
     assert_near(Diversity().score(submission).values, 5e-5, ttr1=ttr1, ttr2=ttr2, types=types, novel=novel)
+
+
+def test_real_captions_score_as_in_pycocoevalcap(coco, games, reference_data):
+    texts = read_predictions(reference_data / "published/shetty2017_val2014.json.gz", games)
+    tokenise = NltkTokeniser()
+    truth = {game.id: tokenise(game.references) for game in games}
+    results = {game.id: tokenise([text]) for game, text in zip(games, texts, strict=True)}
+    bleu = Bleu().compute_score(truth, results, verbose=0)[0]
+    assert_near(
+        Overlap().score(Submission(games, texts, coco.cache, None)).values,
+        1e-6,
+        cider=Cider().compute_score(truth, results)[0],
+        rouge_l=Rouge().compute_score(truth, results)[0],
+        **{f"bleu{n}": value for n, value in enumerate(bleu, 1)},
+    )
 
 
 def test_ttr_of_all_of_muns_captions_in_file_order(reference_data):
