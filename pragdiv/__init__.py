@@ -1,1 +1,3 @@
 """Pragmatic decoding for image captioning and referring expression generation."""
+
+__version__ = "0.1.0"

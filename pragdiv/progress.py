@@ -2,15 +2,22 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tqdm import tqdm
+
+IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
+IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{l_bar}{r_bar}\n", "leave": False}
 
 
 def progress(
     description: str, total: float | None = None, items: Iterable[Any] | None = None, **options: Any
 ) -> "tqdm[Any]":
-    terminal = sys.stderr.isatty()
-    interval = 0.2 if terminal else 30
-    defaults = {"delay": 1 if terminal else 5, "mininterval": interval, "maxinterval": 60, "smoothing": 0.05}
-    return tqdm(items, desc=description, total=total, dynamic_ncols=True, **(defaults | options))
+    style: dict[str, Any] = IN_TERMINAL | options if sys.stderr.isatty() else options | IN_FILE
+    return tqdm(items, desc=description, total=total, maxinterval=60, smoothing=0.05, **style)
+
+
+def above_bars() -> AbstractContextManager[Any]:
+    """For messages while a bar is showing."""
+    return tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()

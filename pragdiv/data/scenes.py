@@ -17,9 +17,17 @@ COLOURS = {
     "yellow": (245, 210, 20),
     "purple": (150, 50, 190),
     "orange": (250, 130, 10),
+    "pink": (255, 120, 190),
+    "teal": (0, 175, 175),
+    "brown": (120, 70, 30),
 }
 GROUNDS = {"sand": (226, 208, 170), "snow": (244, 246, 250), "stone": (135, 135, 140), "ice": (180, 222, 236)}
-SHAPES = {"circle": ("circle", "disc"), "square": ("square", "block"), "triangle": ("triangle", "wedge")}
+SHAPES = {
+    "circle": ("circle", "disc"),
+    "square": ("square", "block"),
+    "triangle": ("triangle", "wedge"),
+    "cross": ("cross", "plus"),
+}
 SIZES = {"small": ("small", "little"), "big": ("big", "large")}
 PATTERNS = ("plain", "striped", "dotted")
 OPENINGS = ("a",) * 6 + ("there is a", "a picture of a")
@@ -43,13 +51,14 @@ class Figure:
 class Scene:
     ground: str
     figures: tuple[Figure, ...]
+    tint: tuple[int, ...]  # of the ground, so that no two scenes are the same picture
 
 
 def single_scene(rng: random.Random) -> Scene:
     figure = _figure(rng)
     width = rng.randint(44, 52) if figure.size == "small" else rng.randint(80, 92)
     box = (rng.randint(4, SIDE - 4 - width), rng.randint(4, SIDE - 4 - width), width, width)
-    return Scene(rng.choice(list(GROUNDS)), (replace(figure, box=box),))
+    return Scene(rng.choice(list(GROUNDS)), (replace(figure, box=box),), _tint(rng))
 
 
 def crowded_scene(rng: random.Random) -> Scene:
@@ -64,7 +73,7 @@ def crowded_scene(rng: random.Random) -> Scene:
         width = rng.randint(21, 24) if figure.size == "small" else rng.randint(32, 35)
         x, y = (start * cell + rng.randint(1, cell - width) for start in divmod(place, 3))
         placed.append(replace(figure, box=(x, y, width, width)))
-    return Scene(rng.choice(list(GROUNDS)), tuple(placed))
+    return Scene(rng.choice(list(GROUNDS)), tuple(placed), _tint(rng))
 
 
 def caption(scene: Scene, rng: random.Random) -> str:
@@ -83,7 +92,8 @@ def full_expression(figure: Figure) -> str:
 
 
 def draw(scene: Scene) -> Image.Image:
-    image = Image.new("RGB", (SIDE * OVERSAMPLING,) * 2, GROUNDS[scene.ground])
+    ground = tuple(map(sum, zip(GROUNDS[scene.ground], scene.tint, strict=True)))
+    image = Image.new("RGB", (SIDE * OVERSAMPLING,) * 2, ground)
     for figure in scene.figures:
         x, y, width, _ = (int(value) * OVERSAMPLING for value in figure.box)
         image.paste(_fabric(figure, width), (x, y), _outline(figure.shape, width))
@@ -94,12 +104,16 @@ def _figure(rng: random.Random) -> Figure:
     return Figure(*(rng.choice(values) for values in TRAITS.values()))  # type: ignore[arg-type]
 
 
+def _tint(rng: random.Random) -> tuple[int, ...]:
+    return tuple(rng.randint(-5, 5) for _ in range(3))
+
+
 def _noun_phrase(figure: Figure, rng: random.Random) -> str:
     mentions = [
         (0.2, rng.choices(SIZES[figure.size], (3, 1))[0]),
         (0.2, figure.pattern),
-        (0.7, figure.colour),
-        (1.0, rng.choices([*SHAPES[figure.shape], "shape"], (6, 1, 2))[0]),
+        (0.6, figure.colour),
+        (1.0, rng.choices([*SHAPES[figure.shape], "shape"], (6, 1, 3))[0]),
     ]
     return " ".join(word for chance, word in mentions if rng.random() < chance)
 
@@ -110,6 +124,9 @@ def _outline(shape: str, width: int) -> Image.Image:
         ImageDraw.Draw(mask).ellipse((0, 0, width - 1, width - 1), fill=255)
     if shape == "triangle":
         ImageDraw.Draw(mask).polygon([(0, width), (width / 2, 0), (width, width)], fill=255)
+    if shape == "cross":
+        ImageDraw.Draw(mask).rectangle((width / 3, 0, 2 * width / 3, width), fill=255)
+        ImageDraw.Draw(mask).rectangle((0, width / 3, width, 2 * width / 3), fill=255)
     return mask
 
 

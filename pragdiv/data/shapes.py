@@ -104,13 +104,20 @@ def _write_refcoco(drawings: Drawings, refs_file: Path, instances_file: Path) ->
     objects: list[dict[str, Any]] = []
     shapes = list(scenes.SHAPES)
     for image_id, split, scene, rng in drawings:
-        images.append({"id": image_id, "file_name": f"{image_id}.png", "width": scenes.SIDE, "height": scenes.SIDE})
+        images.append(
+            {"id": image_id, "file_name": f"{image_id}.png", "width": scenes.SIDE, "height": scenes.SIDE}
+        )
         for figure in scene.figures:
             place = {"image_id": image_id, "category_id": shapes.index(figure.shape)}
             if figure is not scene.figures[-1]:
                 said = [{"sent": scenes.expression(figure, rng)} for _ in range(EXPRESSIONS)]
-                refs.append(place | {"ref_id": len(objects), "ann_id": len(objects), "split": split, "sentences": said})
+                refs.append(
+                    place
+                    | {"ref_id": len(objects), "ann_id": len(objects), "split": split, "sentences": said}
+                )
             objects.append(place | {"id": len(objects), "bbox": figure.box, "iscrowd": 0})
     categories = [{"id": index, "name": shape} for index, shape in enumerate(shapes)]
     write_bytes(refs_file, pickle.dumps(refs, protocol=2))
-    write_json(instances_file, {"images": images, "annotations": objects, "categories": categories}, indent=None)
+    write_json(
+        instances_file, {"images": images, "annotations": objects, "categories": categories}, indent=None
+    )

@@ -60,8 +60,12 @@ class McnListener(Listener):
         self.features.prepare(images)
         pairs = list(zip(images, texts, strict=True))
         if self._found is None:
-            return np.concatenate([self._find(pairs[at : at + BATCH_SIZE]) for at in range(0, len(pairs), BATCH_SIZE)])
-        keys = [fingerprint(pair)[:32] for pair in zip(pixel_keys(images, self.runtime.cache), texts, strict=True)]
+            return np.concatenate(
+                [self._find(pairs[at : at + BATCH_SIZE]) for at in range(0, len(pairs), BATCH_SIZE)]
+            )
+        keys = [
+            fingerprint(pair)[:32] for pair in zip(pixel_keys(images, self.runtime.cache), texts, strict=True)
+        ]
         self._found.fill(keys, pairs, self._find, BATCH_SIZE, "Reading texts to mcn")
         return self._found.read(keys)
 

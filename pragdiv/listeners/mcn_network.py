@@ -41,7 +41,9 @@ class McnNetwork(nn.Module):
         self.from_text = nn.Linear(2 * width, 4 * width)
         self.from_scales = nn.ModuleList(_block(channels, width, 1) for channels in sizes.channels)
         self.from_place = nn.Conv2d(4, width, 1)
-        self.merge = nn.Sequential(nn.Dropout2d(dropout), _block(3 * width, width, 1), _block(width, width, 3))
+        self.merge = nn.Sequential(
+            nn.Dropout2d(dropout), _block(3 * width, width, 1), _block(width, width, 3)
+        )
         self.fuse = _block(width, width, 1)
         self.spread = _block(width, width, 3, dilation=2)
         self.refine = _block(width, width, 1)
@@ -50,7 +52,9 @@ class McnNetwork(nn.Module):
     def see(self, scales: list[Tensor]) -> Tensor:
         """[N, width, height, width]: all that does not depend on the expression."""
         size = scales[0].shape[-2:]
-        levels = [F.interpolate(block(scale), size) for block, scale in zip(self.from_scales, scales, strict=True)]
+        levels = [
+            F.interpolate(block(scale), size) for block, scale in zip(self.from_scales, scales, strict=True)
+        ]
         places = 2 * cell_centres(size[0], scales[0].device).T.reshape(1, 2, *size) - 1
         return self.merge(torch.cat(levels, dim=1)) + self.from_place(torch.cat([places, places**2], dim=1))
 
@@ -65,7 +69,10 @@ class McnNetwork(nn.Module):
         summary = fused.flatten(2) @ gathered[:, :, None]
         fused = fused + summary[..., None] * (scale * (fused * diffuse).sum(dim=1, keepdim=True)).sigmoid()
         output = self.head(self.refine(fused)).flatten(2).transpose(1, 2).float()
-        centres, reach = cell_centres(seen.shape[-1], seen.device), 2 * TYPICAL_REACH * F.softplus(output[..., 1:] - 1)
+        centres, reach = (
+            cell_centres(seen.shape[-1], seen.device),
+            2 * TYPICAL_REACH * F.softplus(output[..., 1:] - 1),
+        )
         return output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
 
     def _hear(self, tokens: Tensor) -> Tensor:

@@ -58,7 +58,9 @@ class VseNetwork(nn.Module):
             self.scale[self.sizes.channels :] = boost / (deviation[self.sizes.channels :] + 0.02)
 
     def see(self, inputs: Tensor) -> Tensor:
-        pixels, places = ((inputs - self.centre) * self.scale).split([self.sizes.channels, self.sizes.location], 1)
+        pixels, places = ((inputs - self.centre) * self.scale).split(
+            [self.sizes.channels, self.sizes.location], 1
+        )
         return F.normalize(self.to_joint(torch.cat([self.dropout(pixels), places], dim=1)).float(), dim=1)
 
     def hear(self, tokens: Tensor) -> Tensor:
@@ -123,4 +125,6 @@ class VseListener(RankingListener):
     @torch.no_grad()
     def _hear(self, texts: list[str]) -> np.ndarray:
         with self.runtime.autocast():
-            return self.network.hear(padded_tokens(texts, self.vocabulary).to(self.runtime.device)).cpu().numpy()
+            return (
+                self.network.hear(padded_tokens(texts, self.vocabulary).to(self.runtime.device)).cpu().numpy()
+            )

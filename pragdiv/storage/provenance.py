@@ -19,7 +19,9 @@ def code_version() -> str:
     if (PACKAGE.parent / ".git").exists():
         try:
             command = ["git", "-C", str(PACKAGE), "rev-parse", "--short=10", "HEAD"]
-            parts.append("g" + subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip())
+            parts.append(
+                "g" + subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+            )
         except (OSError, subprocess.CalledProcessError):
             pass  # the hash below identifies the code without git
     return "+".join([parts[0], ".".join([*parts[1:], "s" + source_digest(["pragdiv"])[:10]])])

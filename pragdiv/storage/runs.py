@@ -24,7 +24,12 @@ class FinishedModel:
 
 
 def announce(path: Path, model: str, dataset: str, output_root: Path) -> None:
-    card = {"format_version": VERSIONS["checkpoint"], "model": model, "dataset": dataset, "finished": time.time()}
+    card = {
+        "format_version": VERSIONS["checkpoint"],
+        "model": model,
+        "dataset": dataset,
+        "finished": time.time(),
+    }
     write_json(path.with_suffix(CARD_SUFFIX), card | {"file": path.name})
     if not path.resolve().is_relative_to(output_root.resolve()):
         elsewhere = output_root / "train" / f"{fingerprint(str(path.resolve()))[:16]}{CARD_SUFFIX}"
@@ -45,7 +50,9 @@ def model_file(given: str | Path, model: str, key: str) -> Path:
     path = Path(given).expanduser().absolute()
     file = path / f"{model}.ckpt" if path.is_dir() else path
     if not file.is_file():
-        raise UserError(f"{key}={given}: there is no file {file}. Give a finished run's folder or its .ckpt file.")
+        raise UserError(
+            f"{key}={given}: there is no file {file}. Give a finished run's folder or its .ckpt file."
+        )
     return file
 
 
@@ -58,4 +65,6 @@ def _cards(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
                 yield path.parent, {key: card[key] for key in ("model", "dataset", "finished", "file")}
             except (ValueError, KeyError, TypeError) as error:
                 # Passing it over could silently pick an older model.
-                raise UserError(f"{path} is damaged. Delete it, and name that run with checkpoint=.") from error
+                raise UserError(
+                    f"{path} is damaged. Delete it, and name that run with checkpoint=."
+                ) from error

@@ -39,7 +39,9 @@ def check_trainer_options(options: Mapping[str, Any]) -> None:
             raise UserError(f"trainer.{key} is set by pragdiv, which saves and logs by itself. Leave it out.")
     if "precision" in options:
         raise UserError("Set precision=fp32 or precision=bf16 instead of trainer.precision.")
-    if any(word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")):
+    if any(
+        word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")
+    ):
         raise UserError(f"trainer.strategy={options['strategy']} is not supported. Use trainer.strategy=ddp.")
 
 
@@ -59,7 +61,8 @@ def fit(learner: Learner, journal: Journal, options: Mapping[str, Any], tracker:
         updates = position.step // options.get("accumulate_grad_batches", 1)
         with _lightning():
             trainer = Trainer(
-                **options | {"max_epochs": end, "max_steps": max(max_steps - updates, 1) if max_steps > 0 else -1},
+                **options
+                | {"max_epochs": end, "max_steps": max(max_steps - updates, 1) if max_steps > 0 else -1},
                 precision=PRECISIONS[learner.setting.runtime.precision],  # type: ignore[arg-type]
                 callbacks=[*own_callbacks, Monitor(learner, position, tracker, show_bar), journal],
                 enable_progress_bar=False,
@@ -81,7 +84,12 @@ def _lightning() -> Iterator[None]:
     terminate = signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or Lightning would call it mid-batch
     try:
         with warnings.catch_warnings():
-            for advice in (".*does not have many workers", ".*in eval mode at the start", ".*LeafSpec", ".*`srun` command"):
+            for advice in (
+                ".*does not have many workers",
+                ".*in eval mode at the start",
+                ".*LeafSpec",
+                ".*`srun` command",
+            ):
                 warnings.filterwarnings("ignore", advice)
             yield
     except SIGTERMException:  # a SystemExit with status 0

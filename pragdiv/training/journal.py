@@ -5,6 +5,7 @@ Lightning's own checkpoints repeat batches after a mid-epoch resume and are not 
 
 import logging
 import time
+import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from pragdiv.errors import UserError
-from pragdiv.storage.files import PARTIAL_SUFFIX
+from pragdiv.storage.files import PARTIAL_SUFFIX, write_text
 from pragdiv.storage.results import Record
 from pragdiv.training.learner import Learner
 from pragdiv.vision.weights import read_checkpoint, write_checkpoint
@@ -44,6 +45,14 @@ class Journal(Callback):
     def best_file(self) -> Path:
         return self.folder / f"best-{self.position.best_epoch}.ckpt"
 
+    @property
+    def run_id(self) -> str:
+        """The same after every interruption, and new once a run has finished."""
+        path = self.folder / "run_id"
+        if not path.exists():
+            write_text(path, uuid.uuid4().hex[:12])
+        return path.read_text(encoding="utf-8")
+
     def restore(self) -> None:
         path = self.folder / "last.ckpt"
         if not path.exists():
@@ -58,7 +67,17 @@ class Journal(Callback):
         self.learner.optimiser_state = state["optimiser"]
         self.position = Position(**state["position"])
         self.learner.batches_done = self.position.batches
-        log.info("Resuming %s in epoch %d, after batch %d.", self.learner.name, self.position.epoch + 1, self.position.batches)
+        if self.position.epoch + (self.position.batches > 0) > self.learner.recipe.epochs:
+            raise UserError(
+                f"An interrupted run of these settings is past epoch {self.learner.recipe.epochs} already. "
+                "Raise trainer.max_epochs to go on with it, or add resume=false to start anew."
+            )
+        log.info(
+            "Resuming %s in epoch %d, after batch %d.",
+            self.learner.name,
+            self.position.epoch + 1,
+            self.position.batches,
+        )
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         self.position.step += 1
@@ -77,7 +96,8 @@ class Journal(Callback):
             if trainer.is_global_zero:
                 outcome = {"epoch": position.epoch, self.learner.monitor: score}
                 self.learner.checkpoint(self.provenance | outcome).save(self.best_file)
-        if patience is not None and position.epoch - position.best_epoch >= patience:
+        last = position.epoch == self.learner.recipe.epochs
+        if patience is not None and position.epoch - position.best_epoch >= patience and not last:
             log.info("Stopping early: no gain in %d epochs.", patience)
             trainer.should_stop = True
         position.stopped = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step

@@ -54,7 +54,9 @@ class Learner(LightningModule):
         self.setting, self.recipe, corpus = setting, recipe, setting.data.corpus
         self.task = corpus.task
         if self.task not in self.tasks:
-            raise UserError(f"model={self.name} finds boxes, and {setting.data.name} has none. Try model=vse.")
+            raise UserError(
+                f"model={self.name} finds boxes, and {setting.data.name} has none. Try model=vse."
+            )
         self.items = self.described("train")
         self.vocabulary = Vocabulary(setting.data.training_text.vocabulary)
         if not self.vocabulary.words:
@@ -167,7 +169,9 @@ class Learner(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         own = {"params": list(self.network.parameters())}
-        backbone = [p for name, p in self.named_parameters() if p.requires_grad and not name.startswith("network.")]
+        backbone = [
+            p for name, p in self.named_parameters() if p.requires_grad and not name.startswith("network.")
+        ]
         groups = [own, {"params": backbone, "lr": self.recipe.backbone_lr}] if backbone else [own]
         fused = self.device.type in ("cpu", "cuda")
         optimiser = torch.optim.Adam(groups, self.recipe.lr, (self.recipe.beta1, 0.999), fused=fused)

@@ -28,7 +28,9 @@ class McnLearner(ListenerLearner):
     name, tasks = "mcn", ("reg",)
     features: Pyramids
 
-    def __init__(self, setting: Setting, recipe: Recipe, image_size: int = 256, dropout: float = 0.1, **sizes: int) -> None:
+    def __init__(
+        self, setting: Setting, recipe: Recipe, image_size: int = 256, dropout: float = 0.1, **sizes: int
+    ) -> None:
         super().__init__(setting, recipe)
         self.features = Pyramids(setting.backbone, setting.runtime, image_size)
         by_image: dict[Id, list[Item]] = defaultdict(list)
@@ -62,7 +64,10 @@ class McnLearner(ListenerLearner):
         seen = self.network.see(self.features.unpack(pyramids.float()))
         confidences, boxes = self.network(seen.index_select(0, owners), tokens)
         side = math.isqrt(confidences.shape[1])
-        centre, extent = (wanted[:, :2] + wanted[:, 2:]) / 2, (wanted[:, 2:] - wanted[:, :2]).clamp(min=1 / side)
+        centre, extent = (
+            (wanted[:, :2] + wanted[:, 2:]) / 2,
+            (wanted[:, 2:] - wanted[:, :2]).clamp(min=1 / side),
+        )
         offsets = (cell_centres(side, self.device) - centre[:, None]) / (CENTRE_SPREAD * extent[:, None])
         nearness = (-0.5 * offsets.square().sum(dim=2)).softmax(dim=1)
         misfit = generalized_box_iou_loss(boxes, wanted[:, None].expand_as(boxes))

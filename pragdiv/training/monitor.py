@@ -5,10 +5,9 @@ import math
 from typing import Any, Protocol
 
 from pytorch_lightning import Callback, Trainer
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from pragdiv.errors import UserError
-from pragdiv.progress import progress
+from pragdiv.progress import above_bars, progress
 from pragdiv.storage.results import Record
 from pragdiv.training.journal import Position
 from pragdiv.training.learner import Learner
@@ -34,7 +33,9 @@ class Monitor(Callback):
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         total = self.learner.recipe.epochs * self.learner.batches_per_epoch
         hidden = not (self.show_bar and trainer.is_global_zero)
-        self._bar = progress(f"Training {self.learner.name}", total, initial=self.position.step, disable=hidden, leave=False)
+        self._bar = progress(
+            f"Training {self.learner.name}", total, initial=self.position.step, disable=hidden, leave=False
+        )
 
     def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
         self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
@@ -48,14 +49,16 @@ class Monitor(Callback):
         self._bar.set_postfix(epoch=self.position.epoch + 1, loss=f"{self._loss:.3f}", refresh=False)
         if self.tracker:
             rate = self.learner.recipe.rate(self.position.epoch)
-            self.tracker.log({"loss": self._loss, "epoch": self.position.epoch + 1, "lr": rate}, self.position.step + 1)
+            self.tracker.log(
+                {"loss": self._loss, "epoch": self.position.epoch + 1, "lr": rate}, self.position.step + 1
+            )
 
     def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
         if self.learner.validation is None or trainer.sanity_checking or not self.tracker:
             return
         score, samples = self.learner.validation
         epoch = self.position.epoch + 1
-        with logging_redirect_tqdm():
+        with above_bars():
             log.info("Epoch %d: loss %.3f, %s %.3f", epoch, self._loss, self.learner.monitor, score)
         self.tracker.log({self.learner.monitor: score, "epoch": epoch}, self.position.step)
         if samples:

@@ -28,6 +28,21 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID") if _under_srun() else 0) or 0)
 
 
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE") or (os.environ["SLURM_STEP_NUM_TASKS"] if _under_srun() else 1))
+
+
+def own_device(device: str, trainer: Mapping[str, Any]) -> str:
+    """This rank's device, from `device=` and Lightning's `accelerator` and `devices`."""
+    if device == "auto":
+        accelerator = str(trainer.get("accelerator", "auto")).replace("gpu", "cuda")
+        device = "cuda" if accelerator == "auto" and torch.cuda.is_available() else accelerator
+    devices = trainer.get("devices")
+    if device == "cuda":
+        return f"cuda:{devices[local_rank()] if isinstance(devices, list) else local_rank()}"
+    return device
+
+
 def ranks_to_start(trainer: Mapping[str, Any], device: torch.device) -> int:
     """0 if this process is the only one, or is already a rank."""
     if "LOCAL_RANK" in os.environ or _under_srun():
@@ -48,7 +63,10 @@ def start_ranks(count: int, function: Callable[..., None], *arguments: Any) -> N
         port = probe.getsockname()[1]
     context = multiprocessing.get_context("spawn")
     threads = max(torch.get_num_threads() // count, 1)
-    ranks = [context.Process(target=_run, args=(index, count, port, threads, function, arguments)) for index in range(count)]
+    ranks = [
+        context.Process(target=_run, args=(index, count, port, threads, function, arguments))
+        for index in range(count)
+    ]
     try:
         for process in ranks:
             process.start()
@@ -76,7 +94,9 @@ def _under_srun() -> bool:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
 
 
-def _run(index: int, count: int, port: int, threads: int, function: Callable[..., None], arguments: tuple) -> None:
+def _run(
+    index: int, count: int, port: int, threads: int, function: Callable[..., None], arguments: tuple
+) -> None:
     for key in [key for key in os.environ if key.startswith("SLURM_")]:
         del os.environ[key]
     os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))

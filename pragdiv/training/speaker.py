@@ -39,7 +39,12 @@ class SpeakerLearner(Learner):
     name, monitor = "adaptive", "val_cider"
 
     def __init__(
-        self, setting: Setting, recipe: Recipe, dropout: float = 0.5, allow_unknown: bool = False, **sizes: int
+        self,
+        setting: Setting,
+        recipe: Recipe,
+        dropout: float = 0.5,
+        allow_unknown: bool = False,
+        **sizes: int,
     ) -> None:
         super().__init__(setting, recipe)
         self.located = self.task == "reg"
@@ -135,4 +140,6 @@ class _LiveGrids:
     def read(self, referents: Sequence[Referent]) -> Tensor:
         pixels = torch.stack([self.setting.backbone.pixels(referent_image(r)) for r in referents])
         with self.setting.runtime.autocast():
-            return torch.cat([self.network(part.to(self.setting.runtime.device)) for part in pixels.split(16)]).half()
+            return torch.cat(
+                [self.network(part.to(self.setting.runtime.device)) for part in pixels.split(16)]
+            ).half()

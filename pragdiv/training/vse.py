@@ -24,7 +24,13 @@ class VseLearner(ListenerLearner):
     name = "vse"
 
     def __init__(
-        self, setting: Setting, recipe: Recipe, margin: float = 0.2, warmup: int = 2, dropout: float = 0.0, **sizes: int
+        self,
+        setting: Setting,
+        recipe: Recipe,
+        margin: float = 0.2,
+        warmup: int = 2,
+        dropout: float = 0.0,
+        **sizes: int,
     ) -> None:
         super().__init__(setting, recipe)
         self.margin, self.warmup, self.located = margin, warmup, self.task == "reg"

@@ -26,7 +26,14 @@ def load_backbone(source: str) -> Backbone:
         return backbone_from_weights(read_weights(path), path)
     if "/" in source and not source.startswith(("timm/", "hf-hub:")):
         return _from_transformers(source)
-    return _from_timm(ALIASES.get(source, source.removeprefix("timm/")))
+    return _from_timm(backbone_name(source))
+
+
+def backbone_name(source: str) -> str:
+    """As `load_backbone` would name it."""
+    if source.endswith(WEIGHT_SUFFIXES):
+        return Path(source).name
+    return ALIASES.get(source, source.removeprefix("timm/"))
 
 
 def backbone_from_weights(weights: dict[str, Tensor], path: Path) -> Backbone:

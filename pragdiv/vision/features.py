@@ -32,6 +32,7 @@ class Features:
         self.image_size = image_size or backbone.image_size
         key = [1, type(self).__name__, backbone.digest, self.image_size, runtime.key]
         self._store = RowStore(runtime.cache, "features", key)
+        self.folder = self._store.folder
         self._keys: dict[Referent, str] = {}
 
     @property

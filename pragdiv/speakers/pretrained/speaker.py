@@ -29,6 +29,7 @@ MOST_ROWS = {"cpu": 240, "accelerator": 960}
 class PretrainedSpeaker:
     task: Task | None = None
     training_images: frozenset[str] = frozenset()
+    games_per_part = 50
 
     def __init__(
         self,

@@ -1,0 +1,22 @@
+# @package _global_
+dataset:
+  _target_: pragdiv.data.shapes.ShapesDataModule
+  name: shapes
+  train: 1500
+  val: 200
+  test: 500
+  seed: 0
+  min_count: 5
+
+# Thirty words need no large model.
+models:
+  adaptive:
+    embedding: 64
+    hidden: 128
+    dropout: 0.1
+    recipe: {epochs: 8, lr: 3e-3}
+  vse:
+    embedding: 64
+    joint: 128
+    dropout: 0
+    recipe: {lr: 3e-3}

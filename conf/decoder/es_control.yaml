@@ -1,0 +1,10 @@
+_target_: pragdiv.decoding.decoder.Decoder
+rule:
+  _target_: pragdiv.decoding.control.ContextFreeSuppressor
+  lam: ${lambda}
+search:
+  _target_: pragdiv.decoding.beam.Beam
+  width: ${beam_width}
+  max_length: ${max_length}
+plausibility: ${plausibility}
+allow_unknown: ${allow_unknown}

@@ -1,0 +1,8 @@
+_target_: pragdiv.decoding.decoder.Decoder
+rule:
+  _target_: pragdiv.decoding.rules.Literal
+search:
+  _target_: pragdiv.decoding.beam.Beam
+  width: 1
+  max_length: ${max_length}
+allow_unknown: ${allow_unknown}

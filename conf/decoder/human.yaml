@@ -1,0 +1,2 @@
+_target_: pragdiv.decoding.human.Human
+seed: ${seed}

@@ -1,0 +1,6 @@
+# The REG paper's tables.
+cells:
+  - decoder=greedy,beam
+  - decoder=es lambda=0.7,0.5,0.3
+  - decoder=rsa alpha=0.5,1,5
+  - decoder=human

@@ -1,0 +1,2 @@
+_target_: pragdiv.listeners.vse.VseListener.load
+trained: vse # the entry of `models` that trains it

@@ -1,0 +1,19 @@
+adaptive:
+  _target_: pragdiv.training.speaker.SpeakerLearner
+  embedding: 256
+  hidden: 512
+  attention: 49
+  dropout: 0.5
+  allow_unknown: ${allow_unknown}
+  recipe:
+    _target_: pragdiv.training.recipe.Recipe
+    epochs: 10
+    batch_size: 60
+    lr: 8e-4
+    beta1: 0.8
+    decay_after: 3
+    half_life: 2
+    patience: 4
+    clip: 5
+    finetune_after: null
+    backbone_lr: 1e-4

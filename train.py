@@ -1,0 +1,4 @@
+from pragdiv.commands.train import main
+
+if __name__ == "__main__":
+    main()
