@@ -31,12 +31,16 @@ class GuidedBeam(Beam):
 
     def step(self, beam: Slots, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> Slots:
         pool = best_continuations(beam, hypotheses, self.candidates)
-        totals, is_empty = pool.totals.cpu(), pool.totals.isneginf().cpu()
-        texts = [
-            [text([token for token in tokens if token != NO_TOKEN]) for tokens in own]
-            for own in pool.tokens.tolist()
-        ]
-        beliefs = torch.from_numpy(np.stack(target_log_beliefs(self.guide, games, texts)))
-        merit = ((1 - self.weight) * totals + self.weight * beliefs).masked_fill(is_empty, -torch.inf)
+        merit = pool.totals.to("cpu", copy=True)
+        # Listening costs more than speaking, so empty slots go unheard, as do games with nothing to choose.
+        is_filled = merit.isfinite()
+        is_heard = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)
+        if rows := is_heard.any(dim=1).nonzero().flatten().tolist():
+            tokens = pool.tokens.cpu()
+            texts = [
+                [text(own[own != NO_TOKEN].tolist()) for own in tokens[row, is_heard[row]]] for row in rows
+            ]
+            beliefs = np.concatenate(target_log_beliefs(self.guide, [games[row] for row in rows], texts))
+            merit[is_heard] = merit[is_heard].lerp(torch.from_numpy(beliefs).float(), self.weight)
         order = merit.sort(dim=1, descending=True, stable=True).indices
         return pool.take(order[:, : self.width].to(pool.totals.device))

@@ -3,6 +3,7 @@
 Shapes: H hypotheses, R referents with the target first, V tokens.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,7 @@ from pragdiv.games import Game, Referent, id_order
 from pragdiv.ranges import check_number, check_switch
 
 MAX_ALPHA = 1000
+LOG2_E = math.log2(math.e)
 
 
 class Rule:
@@ -38,7 +40,11 @@ class Literal(Rule):
 
 @dataclass
 class EmitterSuppressor(Rule):
-    """Σ_d [log p_t − (1 − λ) log p_d], not renormalised (Vedantam et al. 2017)."""
+    """The mean over distractors of log p_t − (1 − λ) log p_d, not renormalised (Vedantam et al. 2017).
+
+    A beam ranks as it would by the papers' sum. But sampling from the sum, or mixing it with a listener,
+    would depend on the number of distractors even at λ = 1.
+    """
 
     lam: float = 0.5
 
@@ -46,11 +52,14 @@ class EmitterSuppressor(Rule):
         check_number("lambda", self.lam, 0, 1)
 
     def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
-        distractors = log_probs.shape[1] - 1
-        if distractors == 0:
-            return log_probs[:, 0]
-        suppression = log_probs[:, 1:].sum(dim=1).mul_(self.lam - 1)
-        return suppression.add_(log_probs[:, 0], alpha=distractors)
+        target, *distractors = log_probs.unbind(dim=1)
+        if not distractors:
+            return target
+        weight = (1 - self.lam) / len(distractors)
+        scores = target.sub(distractors[0], alpha=weight)
+        for distractor in distractors[1:]:
+            scores.sub_(distractor, alpha=weight)
+        return scores
 
 
 @dataclass
@@ -73,6 +82,20 @@ class RationalSpeechActs(Rule):
             return log_probs[:, 0]
         if self.softmax_of_probabilities:
             log_probs = log_probs.exp().log_softmax(dim=2)
-        joint = log_probs + evidence[:, :, None] if self.carry_belief else log_probs
-        listener = joint.log_softmax(dim=1)[:, 0]
-        return torch.add(log_probs[:, 0], listener, alpha=self.alpha).log_softmax(dim=1)
+        if self.carry_belief:
+            surprisal = -(log_probs + evidence[:, :, None]).log_softmax(dim=1)[:, 0]
+        else:
+            surprisal = _uniform_surprisal(*log_probs.unbind(dim=1))
+        utility = torch.sub(log_probs[:, 0], surprisal, alpha=self.alpha, out=surprisal)
+        return torch.log_softmax(utility, dim=1, out=utility)
+
+
+def _uniform_surprisal(target: Tensor, first: Tensor, *others: Tensor) -> Tensor:
+    """−log L0 = log(1 + Σ_d p_d / p_t), in half the time of a log_softmax over the referents.
+
+    It saturates at 88, which takes a token with p_t < e^−88. torch's exp and log1p are several times slower.
+    """
+    odds = (first - target).mul_(LOG2_E).exp2_()
+    for other in others:
+        odds += (other - target).mul_(LOG2_E).exp2_()
+    return odds.clamp_(max=torch.finfo(odds.dtype).max / 2).add_(1).log_()

@@ -54,12 +54,13 @@ class Sampling:
 
     def _pick(self, scores: Tensor, slots: Slots, draws: Tensor) -> Tensor:
         """Inverts each open slot's cumulative distribution at its draw."""
-        probabilities = (scores / self.temperature).softmax(dim=1)
+        tempered = scores / self.temperature
+        probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
-            probabilities *= self.truncation(probabilities)
-        is_open = ~slots.ended
-        mass = probabilities.cumsum(dim=1)[slots.rows[is_open]]
+            probabilities.masked_fill_(~self.truncation(probabilities), 0)
+        is_open, mass = ~slots.ended, probabilities.cumsum_(dim=1)
+        # At the first step a game's slots share one row, and later each has its own.
         # A point in (0, total] never falls on a token of probability 0.
-        points = (1 - draws[is_open, None]) * mass[:, -1:]
-        picked = torch.searchsorted(mass, points).squeeze(1).clamp_(max=scores.shape[1] - 1)
+        points = (1 - draws[is_open].view(len(mass), -1)) * mass[:, -1:]
+        picked = torch.searchsorted(mass, points).clamp_(max=scores.shape[1] - 1)
         return torch.zeros_like(slots.rows).masked_scatter(is_open, picked)

@@ -8,22 +8,23 @@ from torch import Tensor
 from pragdiv.decoding.constraints import Constraints
 from pragdiv.decoding.decoder import equal_batches
 from pragdiv.decoding.hypotheses import Hypotheses
-from pragdiv.decoding.rules import Literal, Rule
+from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.results import TraceStep
 
 
-class _LiteralInContext(Literal):
-    uses_distractors = True
+class _LiteralInContext(Rule):
+    def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
+        return log_probs[:, 0].clone()  # so that bans leave the probabilities that a trace reports
 
 
 @torch.inference_mode()
 def trace(
     speaker: Speaker, games: Sequence[Game], tokens: Sequence[Sequence[int]], allow_unknown: bool = False
 ) -> list[list[TraceStep]]:
-    rule: Rule = _LiteralInContext()
+    rule = _LiteralInContext()
     speaker.prepare(list(dict.fromkeys(referent for game in games for referent in game.referents)))
     constraints = Constraints(speaker.lexicon, MAX_LENGTH, allow_unknown, speaker.device)
     traces: list[list[TraceStep]] = [[] for _ in games]

@@ -83,7 +83,7 @@ class AdaptiveSpeaker:
     def begin(self, referents: Sequence[Referent]) -> AdaptivePrefixes:
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
-        return AdaptivePrefixes(self.weights, encodings, places, torch.full_like(places, START))
+        return AdaptivePrefixes.begin(self.weights, encodings, places)
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.vocabulary.decode(tokens)
@@ -122,7 +122,7 @@ class AdaptiveSpeaker:
         each = 4 * (sizes.cells * (sizes.hidden + sizes.attention) + 5 * sizes.hidden)
         count = max(at_least, ENCODING_BYTES // each)
         return Encodings(
-            values=torch.empty(count, sizes.cells, sizes.hidden, device=self.device),
+            values=torch.empty(count, sizes.cells, sizes.hidden, dtype=dtype, device=self.device),
             keys=torch.empty(count, sizes.cells, sizes.attention, device=self.device),
             gates=torch.empty(count, 5 * sizes.hidden, dtype=dtype, device=self.device),
         )

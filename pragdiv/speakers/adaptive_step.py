@@ -1,4 +1,8 @@
-"""One decoding step of the adaptive speaker, with everything precomputed that can be."""
+"""One decoding step of the adaptive speaker, with everything precomputed that can be.
+
+Every tanh(x) is taken as 2σ(2x) − 1, since torch's sigmoid is five times as fast on AMD. The factors of 2 are
+folded into the weights, and the attention's softmax cancels its −1.
+"""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +12,7 @@ from torch import Tensor
 
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork
 from pragdiv.vision.linear import FrozenLinear
+from pragdiv.vocabulary import START
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,10 @@ class StepWeights:
         self.recurrent = FrozenLinear(_gates(lstm.weight_hh, sentinel_hidden), None, dtype)
         self.to_values = FrozenLinear(network.to_values.weight, network.to_values.bias, dtype)
         self.to_summary = FrozenLinear(network.to_summary.weight, network.to_summary.bias, torch.float32)
-        self.value_key = FrozenLinear(network.value_key.weight, None, dtype)
-        self.query = FrozenLinear(network.query.weight, None, dtype)
-        self.sentinel_key = FrozenLinear(network.sentinel_key.weight, None, dtype)
-        self.attention_weight = network.attention_weight.weight[0].detach()
+        self.value_key = FrozenLinear(2 * network.value_key.weight, None, dtype)
+        self.query = FrozenLinear(2 * network.query.weight, None, dtype)
+        self.sentinel_key = FrozenLinear(2 * network.sentinel_key.weight, None, dtype)
+        self.attention_weight = 2 * network.attention_weight.weight[0].detach()
         self.to_logits = FrozenLinear(network.to_logits.weight, network.to_logits.bias, dtype)
 
     def project(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,10 +55,14 @@ class AdaptivePrefixes:
     weights: StepWeights
     encodings: Encodings
     referents: Tensor  # [rows], into `encodings`
-    tokens: Tensor  # [rows], the last of each prefix
-    hidden: Tensor | None = None  # [rows, hidden], before that token; None at the start
-    cell: Tensor | None = None
+    gates: Tensor  # [rows, 5 · hidden], before their sigmoid
+    cell: Tensor | None = None  # [rows, hidden]; None at the start
+    _hidden: Tensor = field(init=False)
     _attention: Tensor | None = field(default=None, init=False)
+
+    @classmethod
+    def begin(cls, weights: StepWeights, encodings: Encodings, referents: Tensor) -> "AdaptivePrefixes":
+        return cls(weights, encodings, referents, encodings.gates[referents].add_(weights.word_gates[START]))
 
     def logits(self) -> Tensor:
         hidden, sentinel = self._recur()
@@ -65,37 +74,35 @@ class AdaptivePrefixes:
         return self.weights.to_logits(torch.addcmul(hidden, attention[:, -1:], sentinel).add_(context))
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "AdaptivePrefixes":
-        assert self.hidden is not None and self.cell is not None, "logits() comes before extend()"
-        state = (part.index_select(0, parents) for part in (self.hidden, self.cell))
-        return AdaptivePrefixes(self.weights, self.encodings, self.referents[parents], tokens, *state)
+        assert self.cell is not None, "logits() comes before extend()"
+        # Siblings differ only in their last word, so they share the recurrent product.
+        distinct, siblings = parents.unique(return_inverse=True)
+        inherited = self.weights.recurrent(self._hidden.index_select(0, distinct))
+        inherited += self.encodings.gates.index_select(0, self.referents[distinct])
+        gates = inherited.index_select(0, siblings).add_(self.weights.word_gates.index_select(0, tokens))
+        cell = self.cell.index_select(0, parents)
+        return AdaptivePrefixes(self.weights, self.encodings, self.referents[parents], gates, cell)
 
     def attention(self) -> Tensor | None:
         return self._attention
 
     def _recur(self) -> tuple[Tensor, Tensor]:
-        gates = self.weights.word_gates.index_select(0, self.tokens)
-        gates += self.encodings.gates.index_select(0, self.referents)
-        if self.hidden is not None:
-            gates += self.weights.recurrent(self.hidden)
-        gates, width = gates.float(), self.weights.sizes.hidden
-        write, keep, show, sentinel = gates[:, :-width].sigmoid_().chunk(4, dim=1)
-        cell = _tanh(gates[:, -width:]).mul_(write)
+        write, keep, show, sentinel, candidate = self.gates.float().sigmoid_().chunk(5, dim=1)
+        cell = torch.addcmul(-write, write, candidate, value=2)
         self.cell = cell if self.cell is None else cell.addcmul_(keep, self.cell)
-        squashed_cell = _tanh(self.cell)
-        self.hidden = show * squashed_cell
-        return self.hidden, squashed_cell.mul_(sentinel)
+        squashed_cell = (2 * self.cell).sigmoid_().mul_(2).sub_(1)
+        self._hidden = show * squashed_cell
+        return self._hidden, squashed_cell.mul_(sentinel)
 
     def _attend(self, hidden: Tensor, sentinel: Tensor) -> Tensor:
         query, weight = self.weights.query(hidden).float(), self.weights.attention_weight
-        on_cells = _tanh(self.encodings.keys.index_select(0, self.referents).add_(query[:, None])) @ weight
-        on_sentinel = _tanh(query + self.weights.sentinel_key(sentinel)) @ weight
+        on_cells = (
+            self.encodings.keys.index_select(0, self.referents).add_(query[:, None]).sigmoid_() @ weight
+        )
+        on_sentinel = (query + self.weights.sentinel_key(sentinel)).sigmoid_() @ weight
         return torch.cat([on_cells, on_sentinel[:, None]], dim=1).softmax(dim=1)
-
-
-def _tanh(values: Tensor) -> Tensor:
-    return values.tanh()
 
 
 def _gates(lstm: Tensor, sentinel: Tensor) -> Tensor:
     write, keep, candidate, show = lstm.chunk(4)
-    return torch.cat([write, keep, show, sentinel, candidate])
+    return torch.cat([write, keep, show, sentinel, 2 * candidate])
