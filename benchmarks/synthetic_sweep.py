@@ -92,7 +92,7 @@ def write_sweep(folder: Path, cells: Sequence[Cell], baselines: Sequence[str] = 
 
 
 def synthetic_cell(settings: Record, items: int, images: Path, size: int = 48) -> Cell:
-    """Its text depends on the seed only where the decoder samples. Pragmatic ones trade CIDEr for accuracy."""
+    """The seed matters only where the decoder samples. Pragmatic ones trade CIDEr for accuracy."""
     metrics = CONTEXT | settings | {"items": items, "accuracy_items": items}
     parameters = [key for key in settings if key not in CONTEXT and key != "decoder"]
     human, reg = settings["decoder"] == "human", metrics["task"] == "reg"

@@ -62,7 +62,7 @@ def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, see
     sums = _cluster_sums(differences, clusters)
     observed = np.abs(sums.sum(axis=0))
     as_extreme = sum(
-        (np.abs((1.0 - 2.0 * swaps) @ sums) >= observed - _TIE).sum(axis=0)
+        (np.abs((1.0 - 2.0 * swaps) @ sums) >= observed - _TIE * (1 + observed)).sum(axis=0)
         for swaps in _swaps(len(sums), draws, seed)
     )
     return (np.asarray(as_extreme) + 1) / (draws + 1)

@@ -28,7 +28,7 @@ def answer(findings: Findings) -> list[str]:
         _tally(findings, "accuracy", "more accurate than beam"),
         _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}"),
     ]
-    sentences = [*at_equal_cost, _best(findings), _baselines(findings.section), " ".join(tallies).strip()]
+    sentences = [*at_equal_cost, _best(findings), _baselines(findings.section), *tallies]
     return [sentence for sentence in sentences if sentence]
 
 
@@ -84,11 +84,10 @@ def _lead(matched: Matched) -> str | None:
     gap = at.get(HEADLINE_SHARE)
     if gap is None or gap.interval is None:
         return None
-    verdict = "within chance" if gap.interval[0] <= 0 <= gap.interval[1] else "beyond chance"
+    inside = gap.interval[0] <= 0 <= gap.interval[1]
+    verdict = "" if gap.bound else ", within chance" if inside else ", beyond chance"
     caveat = " These same items picked the leader, which flatters it." if chosen > 1 else ""
-    return (
-        f"At that cost, {first} less {second} is {_points(gap)}{'' if gap.bound else ', ' + verdict}.{caveat}"
-    )
+    return f"At that cost, {first} minus {second} is {_points(gap)}{verdict}.{caveat}"
 
 
 def _best(findings: Findings) -> str | None:
@@ -98,16 +97,17 @@ def _best(findings: Findings) -> str | None:
         return None
     best = max(rows, key=lambda row: (not row.steered, row.mean("accuracy")))
     gain = contrasts[best]
+    doubt = "" if gain.significant else ", not significant"
     passed_over = any(row.steered for row in rows) and not best.steered
     changes = [
-        f"{names.score_title(score)} {names.score_text(score, findings.contrasts[score][best].difference, '+')}"
+        f"{names.score_title(score)} {names.score_text(score, own[best].difference, '+')}"
         for score in ("cider", "ttr2", "types")
-        if best in findings.contrasts.get(score, {})
+        if best in (own := findings.contrasts.get(score, {}))
     ]
     return (
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
         f"{best.title}, at {best.mean('accuracy'):.1f}%. Against beam that is "
-        f"{_points(Estimate(gain.difference, gain.interval))}{'' if gain.significant else ', not significant'}"
+        f"{_points(Estimate(gain.difference, gain.interval))}{doubt}"
         f"{', with ' + _listed(changes) if changes else ''}."
     )
 

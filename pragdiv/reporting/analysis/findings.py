@@ -10,7 +10,7 @@ from pragdiv.reporting.analysis.matched import Matched, match_cider
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
 
-MOST_FEATURED = 6
+MOST_UNCROWDED, MOST_FEATURED = 6, 5
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Findings:
     @property
     def featured(self) -> list[Curve]:
         """As many curves as one figure can hold: the papers' two, then the leaders, one for each decoder."""
-        if len(self.curves) <= MOST_FEATURED:
+        if len(self.curves) <= MOST_UNCROWDED:
             return self.curves
         papers = papers_curves(self.curves)
         leaders: dict[str, Curve] = {}

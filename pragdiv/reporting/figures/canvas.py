@@ -61,7 +61,7 @@ def axis_title(score: str) -> str:
 
 def new_axes(x_title: str, y: str) -> Axes:
     axes = Figure().add_subplot(xlabel=x_title, ylabel=axis_title(y))
-    axes.locator_params(nbins=6)
+    axes.locator_params(nbins=7, steps=[1, 2, 5, 10])
     return axes
 
 
@@ -70,12 +70,14 @@ def points(rows: Sequence[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:
     return across, [row.mean(y) for row in rows]
 
 
-def draw(axes: Axes, rows: Sequence[Row], path: Sequence[Row], x: str, y: str, style: Style) -> Artist:
+def draw(
+    axes: Axes, rows: Sequence[Row], path: Sequence[Row], x: str, y: str, style: Style, x_bars: bool = True
+) -> Artist:
     """Markers and intervals for `rows`, and a line through `path`. Returns the legend's sample."""
     bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
     for lines, at, score in zip((axes.vlines, axes.hlines), points(rows, x, y), (y, x), strict=True):
         known = [(place, *span) for place, row in zip(at, rows, strict=True) if (span := row.interval(score))]
-        if known:
+        if known and (x_bars or score == y):
             lines(*zip(*known, strict=True), **bars)
     axes.plot(*points(path, x, y), **style | {"marker": ""})
     axes.plot(*points(rows, x, y), **style | {"linestyle": "", "zorder": 3})

@@ -14,7 +14,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#B07A00", "#3D9BD1", "#5
 MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">", "p", "h", "d")
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 BASELINE_MARKERS = {"greedy": ("D", "white", 5), "beam": ("D", "black", 5), "human": ("*", "black", 10)}
-BACKGROUND: Style = {"color": "#c4c4c4", "linewidth": 0.8, "zorder": 1.8}
+BACKGROUND: Style = {"color": "#cfcfcf", "linewidth": 0.7, "zorder": 1.8}
 PAPERS = ("es", "rsa")
 
 

@@ -37,8 +37,8 @@ def trade_off_figures(findings: Findings) -> list[Picture]:
 
 def _overview(findings: Findings, x: str, y: str) -> Picture:
     axes, featured = canvas.new_axes(names.score_title(x), y), findings.featured
-    legend = _draw_curves(axes, findings, featured, x, y)
     rest = [curve for curve in findings.curves if curve not in featured]
+    legend = _draw_curves(axes, findings, featured, x, y, x_bars=not rest)
     for curve in rest:
         axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)
     legend |= {"Other curves": Line2D([], [], **BACKGROUND)} if rest else {}
@@ -48,7 +48,8 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
         caption += f" {COST_LINE}"
     if rest:
         caption += " In colour: the papers' decoders and the leading others."
-    _label_settings(axes, findings, x, y)
+    else:
+        _label_settings(axes, findings, x, y)
     return canvas.finish(axes, legend, f"{findings.section.slug}-{y}-{x}", caption)
 
 
@@ -67,7 +68,7 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
         axes = figure.add_axes((left / width, bottom / height, *size), sharex=first, sharey=first)
         first = first or axes
         axes.set(xlabel=names.score_title(x), ylabel="" if column else canvas.axis_title(y))
-        axes.locator_params(nbins=5)
+        axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
         for curve in papers:
             axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)
         legend = _draw_curves(axes, findings, curves, x, y)
@@ -84,12 +85,14 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
     return canvas.save(figure, f"{findings.section.slug}-{y}-{x}-panels", caption, titles)
 
 
-def _draw_curves(axes: Axes, findings: Findings, curves: Sequence[Curve], x: str, y: str) -> Legend:
+def _draw_curves(
+    axes: Axes, findings: Findings, curves: Sequence[Curve], x: str, y: str, x_bars: bool = True
+) -> Legend:
     styles, legend = curve_styles(findings), {}
     for curve in curves:
         path = curve.path(x, y)
         if rows := [row for row in path if row is not curve.start]:
-            legend[curve.title] = canvas.draw(axes, rows, path, x, y, styles[curve])
+            legend[curve.title] = canvas.draw(axes, rows, path, x, y, styles[curve], x_bars)
     return legend
 
 

@@ -76,8 +76,8 @@ def matched_tables(findings: Findings) -> list[Table]:
         if len(matched.differences) == 1 or [a, b] == matched.papers
     ]
     note = (
-        "Accuracy where each curve, starting at beam search, first falls to a share of beam's CIDEr, by linear "
-        "interpolation. ≥ and ≤: a curve ends above that CIDEr, and its last setting stands in."
+        "Accuracy where each curve, starting at beam search, first falls to a share of beam's CIDEr, by "
+        "linear interpolation. ≥ and ≤: a curve ends above that CIDEr, and its last setting stands in."
     )
     tables = [table("matched-cider", "Accuracy at matched CIDEr", lines, note)]
     if matched.over_papers and len(matched.differences) > 1:

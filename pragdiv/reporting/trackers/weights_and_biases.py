@@ -122,7 +122,7 @@ class WandbTracker(Tracker):
     @contextmanager
     def _run(self, name: str, config: Record, **options: Any) -> Iterator[Any]:
         self.output_root.mkdir(parents=True, exist_ok=True)
-        # Tables wait here until they are synced, not in the home folder, which a cluster's nodes may not share.
+        # Tables wait here to be synced, not in the home folder, which a cluster's nodes may not share.
         os.environ.setdefault("WANDB_DATA_DIR", str(self.output_root / "wandb"))
         # An id of its own, or a WANDB_RUN_ID left in the shell would merge all cells into one run.
         with self._start(name=name, config=_flat(config), **{"id": secrets.token_hex(4)} | options) as run:

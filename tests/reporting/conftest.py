@@ -1,0 +1,56 @@
+import csv
+
+import pytest
+
+from benchmarks.synthetic_sweep import synthetic_cell, write_sweep
+from pragdiv.reporting.report import build_report
+
+SCRIPT = "</script><script>window.attacked = true</script><img src=x onerror=window.attacked=true>"
+NAME = "R&D_100% #1 {x} $y^~\\ <b>é中😀"
+FORMULA = "=1+1"
+
+
+@pytest.fixture(scope="session")
+def hostile():
+    return {"script": SCRIPT, "name": NAME, "formula": FORMULA}
+
+
+@pytest.fixture(scope="session")
+def make_cell(tmp_path_factory):
+    images = tmp_path_factory.mktemp("images")
+
+    def make(decoder, items=60, **settings):
+        own = {key.removesuffix("_"): value for key, value in settings.items()}
+        return synthetic_cell({"decoder": decoder} | own, items, images)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def read_csv():
+    def read(path):
+        with path.open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file))
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def sweep(make_cell, tmp_path_factory):
+    """A reported sweep of captions, and of boxes whose names and texts are hostile."""
+    grid = [("greedy", {}), ("beam", {}), ("human", {}), ("topk", {"k": 10, "temperature": 1})]
+    grid += [("es", {"lambda": value}) for value in (0.7, 0.3)] + [
+        ("rsa", {"alpha": value}) for value in (1, 5)
+    ]
+    cells = [make_cell(decoder, 120, **own) for decoder, own in grid]
+    boxes = {"task": "reg", "dataset": "z" + NAME, "distractors": "all", "listener": SCRIPT}
+    cells += [make_cell("beam", 12, **boxes), make_cell("predictions", 12, predictions=f"[{NAME}", **boxes)]
+    odd = cells[-1]
+    odd.predictions[0]["text"], odd.predictions[1]["text"] = SCRIPT, FORMULA
+    odd.gallery[0]["references"], odd.gallery[0]["trace"][0]["token"] = [SCRIPT], SCRIPT
+    odd.items[0]["box"] = [10, 10, 50, 50]
+    odd.metrics[FORMULA + NAME] = 0.5
+    odd.scores.append(FORMULA + NAME)
+    folder = write_sweep(tmp_path_factory.mktemp("sweep"), cells)
+    build_report([folder], folder)
+    return folder

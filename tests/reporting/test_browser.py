@@ -1,0 +1,102 @@
+import shutil
+
+import pytest
+
+from pragdiv.reporting.page import TraceRow, write_trace_page
+from pragdiv.storage.results import read_cell
+
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+pytestmark = [pytest.mark.external, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-background-networking"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """Fails the test on any console message, script error or request beyond the file itself."""
+    page, faults = browser.new_page(offline=True), []
+    page.set_default_timeout(60_000)
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url.startswith("data:") or faults.append(request.url))
+
+    def open_page(path, width=1280):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(path.as_uri())
+        faults.remove(path.as_uri())
+        return page
+
+    yield open_page
+    assert page.evaluate("window.attacked") is None
+    page.close()
+    assert faults == []
+
+
+def test_the_filter_finds_the_games_that_pragmatics_fixed_and_broke(visit, sweep):
+    page, beam, es = visit(sweep / "report.html"), read_cell(sweep / "1"), read_cell(sweep / "4")
+    ids = [item["id"] for item in beam.gallery]
+    assert page.locator(".game:visible").count() == len(ids)
+    page.select_option("select[name=decoder]", label="ES λ=0.7")
+    for outcome, turn in (("fixed", (False, True)), ("broken", (True, False))):
+        page.select_option("select[name=outcome]", outcome)
+        expected = [str(n) for n in ids if (beam.items[n]["correct"], es.items[n]["correct"]) == turn]
+        assert expected
+        assert page.locator(".game").evaluate_all("games => games.map(game => game.dataset.id)") == expected
+
+
+def test_a_trace_opens_and_new_words_are_marked(visit, sweep):
+    page, es = visit(sweep / "report.html"), read_cell(sweep / "5")
+    lines = page.locator(".said li", has_text="ES λ=0.3")
+    lines.first.get_by_role("button", name="Trace").click()
+    trace, steps = page.locator(".trace"), es.gallery[0]["trace"]
+    assert trace.locator("th[scope=col]").all_inner_texts() == [step["token"] for step in steps]
+    for title, key in (
+        ("Literal probability", "probability"),
+        ("Belief", "belief"),
+        ("Sentinel", "sentinel"),
+    ):
+        shown = trace.locator("tr", has_text=title).locator("td").all_inner_texts()
+        assert list(map(float, shown)) == pytest.approx([step[key] for step in steps], abs=0.006)
+    assert trace.locator("tr", has_text="Attention").locator("rect").count() == 49 * len(steps)
+    lines.first.get_by_role("button", name="Trace").click()
+    assert trace.count() == 0
+    greedy = {word for said in read_cell(sweep / "0").predictions for word in said["text"].split()}
+    used = [word for item in es.gallery for word in es.predictions[item["id"]]["text"].split()]
+    assert lines.locator("mark").all_inner_texts() == [word for word in used if word not in greedy] != []
+
+
+def test_boxes_are_drawn_and_hostile_text_is_shown_as_typed(visit, sweep, hostile):
+    page = visit(sweep / "report.html")
+    page.get_by_role("link", name=hostile["name"]).click()
+    game = page.locator(".chapter:has(.scene) .game").first
+    game.get_by_role("button", name="Box").click()
+    game.get_by_role("button", name="Trace").last.click()
+    assert (game.locator(".scene .box").count(), game.locator(".found .box").count()) == (3, 2)
+    assert game.locator(".text").last.inner_text().strip() == hostile["script"]
+    assert game.locator(".trace th[scope=col]").first.inner_text() == hostile["script"]
+
+
+def test_a_phone_needs_no_sideways_scrolling(visit, sweep):
+    page = visit(sweep / "report.html", width=360)
+    page.get_by_role("button", name="Trace").first.click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_the_trace_page_of_ones_own_pictures(visit, make_cell, tmp_path):
+    item = make_cell("beam").gallery[0]
+    rows = [TraceRow("literal", ["a dog"]), TraceRow("rsa", ["a brown dog"], [item["trace"]])]
+    page = visit(write_trace_page(tmp_path / "trace.html", [item], rows))
+    assert page.locator(".game mark").all_inner_texts() == ["brown"]
+    page.get_by_role("button", name="Trace").click()
+    assert page.locator(".trace").is_visible()

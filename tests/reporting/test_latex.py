@@ -1,0 +1,35 @@
+import shutil
+import subprocess
+
+import pytest
+
+from pragdiv.reporting.tables.latex import latex_document, latex_table
+from pragdiv.reporting.tables.model import Line, Table, Value
+
+pytestmark = [
+    pytest.mark.external,
+    pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX"),
+]
+
+
+def compiled(folder):
+    command = ["pdflatex", "-no-shell-escape", "-halt-on-error", "-interaction=nonstopmode", "tables.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert "Float too large" not in done.stdout and "multiply defined" not in done.stdout
+    return subprocess.check_output(["pdftotext", "-layout", "tables.pdf", "-"], cwd=folder, text=True)
+
+
+def test_a_sweeps_tables_compile(sweep, tmp_path):
+    text = compiled(shutil.copytree(sweep / "paper", tmp_path / "paper"))
+    assert "Accuracy at matched CIDEr" in text and "R&D" in text and "100% #1" in text
+
+
+def test_any_character_compiles_and_a_long_table_fits_its_page(tmp_path):
+    characters = "".join(map(chr, [*range(0x530), *range(0x2000, 0x2070), 0xD800, 0x1F600]))
+    labels = [r"\input{absent}", "[1]", "*", *(characters[n : n + 16] for n in range(0, len(characters), 16))]
+    table = Table("all", "%", ["&"], [Line(label, [Value("-1.5")]) for label in labels], groups=[("_", 1)])
+    (tmp_path / "all.tex").write_text(latex_table(table, "all", "#", published=False), encoding="utf-8")
+    (tmp_path / "tables.tex").write_text(latex_document(["all.tex"]))
+    text = compiled(tmp_path)
+    assert "input{absent}" in text and "[U+1F600]" in text and text.count("1.5") == len(labels)
