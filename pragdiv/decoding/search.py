@@ -62,7 +62,7 @@ class Slots:
     def advance(self, hypotheses: Hypotheses) -> Hypotheses | None:
         """Extend the open slots only, and renumber their rows. None if there are none."""
         is_open = ~self.ended.flatten()
-        positions = is_open.nonzero().squeeze(1)  # a step's only wait for the device
+        positions = is_open.nonzero().squeeze(1)  # waits for the device
         if not len(positions):
             return None
         parents, tokens = self.rows.flatten()[positions], self.tokens[:, :, -1].flatten()[positions]
