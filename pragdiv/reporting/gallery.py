@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Collection, Sequence
 
+from pragdiv.games import Id
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.matched import HEADLINE_SHARE
 from pragdiv.reporting.analysis.rows import Row, Run
@@ -61,7 +62,7 @@ def description(text: str, known: Collection[str] | None, trace: Sequence[TraceS
 
 
 def _descriptions(
-    run: Run, items: Sequence[GalleryItem], position: Record, known: set[str] | None
+    run: Run, items: Sequence[GalleryItem], position: dict[Id, int], known: set[str] | None
 ) -> list[Record]:
     traces = {item["id"]: item.get("trace") for item in run.cell.gallery}
     found = []

@@ -81,7 +81,8 @@ def build_report(folders: Sequence[Path], output: Path) -> Path:
 
 def _shared(analyses: Sequence[Findings]) -> dict[Section, Shared]:
     findings_of = {findings.section: findings for findings in analyses}
-    shared, groups = {}, families(list(findings_of))
+    groups = families(list(findings_of))
+    shared: dict[Section, Shared] = {}
     subjects = [
         ", ".join(dict.fromkeys(str(s.context["dataset"]) for s in family))
         + ("" if is_reg(family[0]) else f" {family[0].context['split']}")
@@ -127,7 +128,8 @@ def _unfinished(entries: Sequence[Entry]) -> list[tuple[str, Entry]]:
 
 
 def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
-    tables, files = {}, {}
+    tables: dict[str, str] = {}
+    files: dict[str, bytes] = {}
     for chapter in chapters:
         own = [(table, chapter.section.title) for table in (*chapter.results, *chapter.tables)]
         for table, subject in own + [(table, chapter.shared.subject) for table in chapter.shared.tables]:

@@ -18,6 +18,7 @@ from pragdiv.vision.images import open_image
 log = logging.getLogger(__name__)
 
 QUALITY = 70
+TINY_SIDE, TINY_QUALITY = 128, 95  # the page enlarges these, and their artefacts too
 FILE = "thumbnails.json"
 
 
@@ -71,7 +72,8 @@ class Thumbnails:
 
 
 def _shrunk(image: Image.Image, side: int) -> bytes:
+    quality = TINY_QUALITY if max(image.size) <= TINY_SIDE else QUALITY
     image.thumbnail((side, side))
     content = io.BytesIO()
-    image.save(content, "JPEG", quality=QUALITY, optimize=True, comment=b"")
+    image.save(content, "JPEG", quality=quality, optimize=True, comment=b"")
     return content.getvalue()

@@ -153,6 +153,13 @@ def test_a_crowded_sweep_features_a_few_curves_and_gives_all_in_panels(make_cell
     assert 2 < sum(row["leading"] for row in section_gallery(findings, Thumbnails())["rows"]) <= 5
 
 
+def test_types_stand_in_for_ttr_when_some_row_is_too_short(make_cell):
+    cells = [make_cell("beam", 120), make_cell("es", 120, lambda_=0.5)]
+    cells[0].metrics["ttr1"] = None
+    pictures = trade_off_figures(analyse(build_sections(cells)[0], Untested()))
+    assert pictures[1].name == f"{SLUG}-accuracy-types"
+
+
 def test_reg_splits_share_a_figure_of_lambda(make_cell):
     cells = [make_cell("es", lambda_=v, task="reg", split=s) for v in (0.3, 0.7) for s in ("testA", "testB")]
     family = [analyse(section, Untested()) for section in build_sections(cells)]

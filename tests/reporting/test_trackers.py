@@ -98,7 +98,7 @@ def test_the_summary_run_holds_the_results_and_figures(runs, sweep):
 @pytest.mark.slow
 def test_every_key_of_the_dashboard_is_logged_by_the_real_commands(tmp_path):
     common = [f"output_root={tmp_path}", "download=false"]
-    training = ["dataset.train=100", "dataset.val=10", "dataset.test=200", "trainer.max_epochs=1"]
+    training = ["dataset.train=100", "dataset.val=10", "dataset.test=400", "trainer.max_epochs=1"]
     sweeping = ["decoder=es,rsa,human", "metrics=[overlap,diversity,informativity]"]
     for script, arguments in (("train.py", training), ("sweep.py", sweeping)):
         command = [sys.executable, ROOT / script, *common, *arguments]

@@ -23,7 +23,7 @@ class Standing:
 def answer(findings: Findings) -> list[str]:
     matched = findings.matched
     at_equal_cost = [_at_equal_cost(matched), _lead(matched)] if matched else []
-    diversity = "ttr2" if findings.contrasts.get("ttr2") else "types"
+    diversity = findings.section.diversity("ttr2")
     tallies = [
         _tally(findings, "accuracy", "more accurate than beam"),
         _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}"),

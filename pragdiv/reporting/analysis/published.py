@@ -54,7 +54,7 @@ def published_note(*sections: Section) -> str:
     )
     order = "; pairs are testA / testB" if any(len(splits) > 1 for splits in covered.values()) else ""
     reasons = dict.fromkeys(reason for pair in covered.items() for reason in _differences(*pair))
-    verdict = f" Not comparable with ours: {'; '.join(reasons)}." if reasons else ""
+    verdict = f" Not comparable: {'; '.join(reasons)}." if reasons else ""
     return f"In parentheses: published figures ({source}{order}).{verdict} {ACCURACY_CAVEAT}"
 
 

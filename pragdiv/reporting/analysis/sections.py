@@ -46,6 +46,11 @@ class Section:
         )
         return [key for key in dict.fromkeys([*names.SCORES, *found]) if key in found]
 
+    def diversity(self, ratio: str) -> str:
+        """`ratio`, unless some row's text is too short to have one."""
+        rows = [row for row in self.rows if row.mean("types") is not None]
+        return ratio if all(row.mean(ratio) is not None for row in rows) else "types"
+
     def baseline(self, decoder: str) -> Row | None:
         """Of several such rows, an unmasked one whose options most of the other rows share."""
         others = [row for row in self.rows if row.decoder != decoder]

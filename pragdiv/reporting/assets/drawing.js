@@ -75,7 +75,7 @@ function attentionMap(target, encoded, token) {
 
 function meter(value) {
   if (value === null) return "–";
-  const text = value > 0 && value < 0.01 ? value.toExponential(0) : value.toFixed(2);
+  const text = value > 0 && value < 0.001 ? value.toExponential(0) : value.toFixed(value < 0.01 ? 3 : 2);
   return html("span", { class: "meter", style: `--value:${100 * value}%` }, text);
 }
 

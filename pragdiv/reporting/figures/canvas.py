@@ -75,12 +75,13 @@ def draw(
 ) -> Artist:
     """Markers and intervals for `rows`, and a line through `path`. Returns the legend's sample."""
     bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
-    for lines, at, score in zip((axes.vlines, axes.hlines), points(rows, x, y), (y, x), strict=True):
+    directions: list[Any] = [axes.vlines, axes.hlines]
+    for lines, at, score in zip(directions, points(rows, x, y), (y, x), strict=True):
         known = [(place, *span) for place, row in zip(at, rows, strict=True) if (span := row.interval(score))]
         if known and (x_bars or score == y):
             lines(*zip(*known, strict=True), **bars)
-    axes.plot(*points(path, x, y), **style | {"marker": ""})
-    axes.plot(*points(rows, x, y), **style | {"linestyle": "", "zorder": 3})
+    axes.plot(*points(path, x, y), **style)[0].set(marker="")
+    axes.plot(*points(rows, x, y), **style)[0].set(linestyle="", zorder=3)
     return Line2D([], [], **style)
 
 

@@ -6,6 +6,8 @@ from itertools import pairwise
 import numpy as np
 from matplotlib.axes import Axes
 
+from pragdiv.reporting.figures.styles import Style
+
 SIDES = ((1, 1), (-1, -1), (1, -1), (-1, 1), (1, 0), (-1, 0), (0, 1), (0, -1))
 FONT_SIZE, GAP = 6, 3  # in points, like all lengths here
 Label = tuple[str, tuple[float, float], str]  # text, place and colour
@@ -33,7 +35,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], size: tuple[float, float])
         outside = ((centres < half) | (centres + half > size)).any(axis=1)
         best = int(np.argmin(covered + 1000 * outside))
         taken.append(_filled(centres[best], half))
-        style = {"fontsize": FONT_SIZE, "ha": "center", "va": "center", "color": colour}
+        style: Style = {"fontsize": FONT_SIZE, "ha": "center", "va": "center", "color": colour}
         axes.annotate(text, place, tuple(offsets[best]), textcoords="offset points", **style)
 
 

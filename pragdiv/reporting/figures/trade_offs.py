@@ -14,7 +14,7 @@ from pragdiv.reporting.analysis.sections import grouped
 from pragdiv.reporting.figures import canvas
 from pragdiv.reporting.figures.canvas import Legend, Picture
 from pragdiv.reporting.figures.labels import place_labels
-from pragdiv.reporting.figures.styles import BACKGROUND, curve_styles, point_style
+from pragdiv.reporting.figures.styles import BACKGROUND, Style, curve_styles, point_style
 
 MOST_LABELS = 12
 PANEL_COLUMNS, CURVES_A_PANEL = 3, 4
@@ -24,7 +24,7 @@ COST_LINE = f"The upright line marks {HEADLINE_SHARE}% of beam's CIDEr."
 
 def trade_off_figures(findings: Findings) -> list[Picture]:
     scores = findings.section.scores
-    diversity = "ttr1" if "ttr1" in scores else "types"
+    diversity = findings.section.diversity("ttr1")
     judged = "accuracy" in scores
     pairs = [("cider", "accuracy"), (diversity, "accuracy")] if judged else [(diversity, "cider")]
     pairs = [(x, y) for x, y in pairs if x in scores and y in scores]
@@ -75,7 +75,7 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
         _draw_points(axes, findings, x, y)
         _draw_cost(axes, findings, x)
         titles = [canvas.shortened(title, 38) for title in legend]
-        place = {"loc": "lower left", "bbox_to_anchor": (-0.1, 1), "borderaxespad": 0}
+        place: Style = {"loc": "lower left", "bbox_to_anchor": (-0.1, 1), "borderaxespad": 0}
         axes.legend(legend.values(), titles, fontsize=7, handlelength=2.8, **place)
     caption = (
         f"{names.score_title(y)} against {names.score_title(x)} for every curve, with baselines as in the "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pragdiv.metrics.diversity import WINDOW
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.contrasts import LEVEL, Contrast
 from pragdiv.reporting.analysis.findings import Findings, WordChange
@@ -16,6 +17,7 @@ LIKELIHOOD = ("bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
 DIVERSITY = ("ttr1", "ttr2", "novel", "types", "coverage", "type_rank", "token_rank")
 LINGUISTIC = ("adj", "noun", "verb", "wordnet_depth")
 EXAMPLE_WORDS = 5
+SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
 
 
 def main_table(section: Section) -> Table | None:
@@ -104,7 +106,8 @@ def _scores(
         columns.append("Runs")
         for own, row in zip(lines, section.rows, strict=True):
             own.values.append(Value(str(len(row.runs))))
-    note = notes([section], *([INTERVAL_NOTE] if interval else []))
+    short = "ttr1" in wanted and section.diversity("ttr1") != "ttr1"
+    note = notes([section], *[INTERVAL_NOTE] * interval, *[SHORT_NOTE] * short)
     return Table(f"{section.slug}-{name}", title, columns, lines, note, published_note(section))
 
 

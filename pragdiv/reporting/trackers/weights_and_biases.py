@@ -164,7 +164,7 @@ def _run_name(label: str, settings: Record) -> str:
 
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> Record:
-    flat = {}
+    flat: Record = {}
     for key, value in config.items():
         flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
