@@ -8,14 +8,22 @@ from typing import Any
 from tqdm import tqdm
 
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
-IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{l_bar}{r_bar}\n", "leave": False}
+IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
+
+
+class _Lines(tqdm):
+    """A line per update, where a terminal's bar would redraw itself."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:
+            print(str(self).replace(": |", ":"), file=sys.stderr, flush=True)
 
 
 def progress(
     description: str, total: float | None = None, items: Iterable[Any] | None = None, **options: Any
 ) -> "tqdm[Any]":
-    style: dict[str, Any] = IN_TERMINAL | options if sys.stderr.isatty() else options | IN_FILE
-    return tqdm(items, desc=description, total=total, maxinterval=60, smoothing=0.05, **style)
+    bar, style = (tqdm, IN_TERMINAL | options) if sys.stderr.isatty() else (_Lines, options | IN_FILE)
+    return bar(items, desc=description, total=total, maxinterval=60, smoothing=0.05, **style)
 
 
 def above_bars() -> AbstractContextManager[Any]:

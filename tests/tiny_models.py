@@ -176,8 +176,14 @@ def grounding_dino():
     config = hf.GroundingDinoConfig(
         backbone_config=backbone,
         text_config=text_config(tokenizer, model_type="bert"),
-        d_model=32, num_queries=8, num_feature_levels=2, max_text_len=16,
-        encoder_layers=1, decoder_layers=2, encoder_ffn_dim=32, decoder_ffn_dim=32,
+        d_model=32,
+        num_queries=8,
+        num_feature_levels=2,
+        max_text_len=16,
+        encoder_layers=1,
+        decoder_layers=2,
+        encoder_ffn_dim=32,
+        decoder_ffn_dim=32,
     )
     images = hf.GroundingDinoImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
     return hf.GroundingDinoForObjectDetection(config), hf.GroundingDinoProcessor(images, tokenizer)

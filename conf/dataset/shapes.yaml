@@ -3,7 +3,7 @@ dataset:
   _target_: pragdiv.data.shapes.ShapesDataModule
   name: shapes
   train: 1500
-  val: 200
+  val: 300
   test: 500
   seed: 0
   min_count: 5
@@ -18,5 +18,6 @@ models:
   vse:
     embedding: 64
     joint: 128
+    warmup: 100 # a vague text fits many scenes, so its hardest negative is seldom a wrong one
     dropout: 0
     recipe: {lr: 3e-3}

@@ -18,6 +18,7 @@ models:
   vse:
     embedding: 64
     joint: 128
+    warmup: 100 # a vague text fits many scenes, so its hardest negative is seldom a wrong one
     dropout: 0
     recipe: {lr: 3e-3}
   mcn:

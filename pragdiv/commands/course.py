@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from hydra.utils import instantiate
 
 from pragdiv.commands.building import Node, build, is_node
@@ -25,7 +24,7 @@ from pragdiv.commands.resources import (
 )
 from pragdiv.errors import UserError
 from pragdiv.ranges import check_count, check_number, check_switch
-from pragdiv.storage.files import fingerprint
+from pragdiv.storage.files import fingerprint, holding
 from pragdiv.storage.provenance import code_version
 from pragdiv.training import ranks
 from pragdiv.training.fit import check_trainer_options, fit
@@ -34,8 +33,6 @@ from pragdiv.training.learner import Learner, Setting
 from pragdiv.training.preparation import prepare, publish
 from pragdiv.vision.backbone_sources import load_backbone
 from pragdiv.vision.images import pixel_keys
-
-log = logging.getLogger(__name__)
 
 # A run may go on with other values of these.
 RESUMABLE = ("max_epochs", "max_time", "max_steps", "enable_progress_bar", "log_every_n_steps", "profiler")
@@ -76,7 +73,9 @@ class Course:
         with ExitStack() as locks:
             if ranks.rank() == 0:
                 for journal in self.journals:
-                    locks.enter_context(_lock(journal.folder))
+                    locks.enter_context(
+                        holding(journal.folder.with_suffix(".lock"), "with the same settings")
+                    )
                     if not self.request["resume"]:
                         shutil.rmtree(journal.folder, ignore_errors=True)
             if count:
@@ -92,18 +91,19 @@ class Course:
             print(notice)
 
     def train(self) -> None:
+        options = self._trainer_options()  # once, since Lightning deletes WORLD_SIZE after a fit
         for journal in self.journals if self.request["resume"] else ():
             journal.restore()
         for journal in self.journals:
             if ranks.rank() > 0:
-                fit(journal.learner, journal, self._trainer_options())
+                fit(journal.learner, journal, options)
                 continue
             dataset, model = self.request.choices["dataset"], journal.learner.name
             config = journal.provenance["config"] | {"model": model}
             with open_tracker(self.request).training_run(
                 f"{model} {dataset}", config, self.folder / model, journal.run_id
             ) as run:
-                fit(journal.learner, journal, self._trainer_options(), run)
+                fit(journal.learner, journal, options, run)
             publish(journal, self.folder, dataset, self.request.path("output_root"))
 
     @cached_property
@@ -167,17 +167,6 @@ def _built(value: Any) -> Any:
     if isinstance(value, list):
         return [_built(member) for member in value]
     return instantiate(value) if is_node(value) else value
-
-
-def _lock(state: Path) -> FileLock:
-    state.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(state.with_suffix(".lock"))
-    try:
-        with lock.acquire(timeout=0):
-            pass
-    except TimeoutError:
-        log.info("Waiting for another job that is training the same model with the same settings.")
-    return lock
 
 
 def _train_as_rank(*arguments: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import OverrideParseException
+from hydra.errors import HydraException
 from omegaconf import DictConfig
 
 from pragdiv.commands import building
@@ -36,7 +36,7 @@ def as_override(argument: str) -> str:
         key = f"++{key}"
     try:
         OverridesParser.create().parse_override(f"{key}={value}")
-    except OverrideParseException:
+    except HydraException:
         if value.startswith("[") and value.endswith("]"):
             value = f"[{','.join(quoted(part.strip()) for part in value[1:-1].split(','))}]"
         else:

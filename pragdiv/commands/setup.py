@@ -134,6 +134,8 @@ class Setup:
     def listener(self) -> Listener | None:
         if not any(metric.needs_listener for metric in self.metrics):
             return None
+        if self.request["baseline"] and "answers" in self.listener_node:  # nobody was asked about these texts
+            return None
         listener = self._listener(self.listener_node, "listener")
         if listener is None:
             command = self._training_command(self.listener_node["trained"])

@@ -16,6 +16,7 @@ from pragdiv.storage.cache import Cache
 class GameDataModule(LightningDataModule):
     """A subclass implements `read`. Constructing one is quick and touches no file."""
 
+    name: str
     default_backbone = "resnet152"
     default_listener: str | None = None  # None leaves it to the task
 

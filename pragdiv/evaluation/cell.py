@@ -1,7 +1,7 @@
 """One cell: one source of texts on one set of games, decoded, scored and written."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pragdiv.evaluation.sources import HumanSource, Source
 from pragdiv.games import Game, Task, Utterance
 from pragdiv.listeners.base import Listener
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.speakers.base import Speaker
 from pragdiv.storage.provenance import code_version
 from pragdiv.storage.results import Cell, Record, write_cell, write_predictions
 from pragdiv.vision.images import image_identities
@@ -37,18 +38,8 @@ class Evaluation:
 
     def check(self) -> None:
         """Everything that can be refused before any long work."""
-        task, generator = self.data.corpus.task, self.source.generator
-        roles = {
-            "speaker": generator and generator.speaker,
-            "listener": self.listener,
-            "guide": self.source.guide,
-        }
-        for role, model in roles.items():
-            if model and model.task not in (None, task):
-                raise UserError(
-                    f"The {role} ({model.name}) is for {TASK_NAMES[model.task]}, and dataset={self.data.name} "
-                    f"has {TASK_NAMES[task]}. Choose another data set, or train a {role} on this one."
-                )
+        speaker = self.source.generator and self.source.generator.speaker
+        check_task({"speaker": speaker, "listener": self.listener, "guide": self.source.guide}, self.games)
         for metric in self.metrics:
             metric.check()
         self.source.check(self.games)
@@ -136,3 +127,13 @@ class Evaluation:
             warning = f"The {role} was trained on {seen:,} of the {len(images):,} images being evaluated"
             say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
         return seen > 0
+
+
+def check_task(models: Mapping[str, Speaker | Listener | None], games: Sequence[Game]) -> None:
+    task: Task = "captioning" if all(game.target.box is None for game in games) else "reg"
+    for role, model in models.items():
+        if model and model.task and model.task != task:
+            raise UserError(
+                f"The {role} ({model.name}) is for {TASK_NAMES[model.task]}, and this data set has "
+                f"{TASK_NAMES[task]}. Choose another dataset=, or train a {role} on this one."
+            )

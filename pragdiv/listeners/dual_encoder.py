@@ -14,6 +14,7 @@ from pragdiv.listeners.base import RankingListener
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.rows import RowStore
 from pragdiv.vision.images import pixel_keys, referent_image
+from pragdiv.vision.linear import FrozenLinear
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
 
@@ -60,6 +61,9 @@ class DualEncoder(RankingListener):
     @cached_property
     def _network(self) -> Any:
         network = self._model.network
+        for layer in network.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.forward = FrozenLinear(layer.weight, layer.bias, layer.weight.dtype)  # type: ignore[assignment]
         if self._model.kind in FULLY_PADDED:
             # Only the last position is read, so the last feed-forward block can skip the others.
             last_block = network.text_model.encoder.layers[-1].mlp

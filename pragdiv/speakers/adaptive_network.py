@@ -61,7 +61,9 @@ class AdaptiveNetwork(nn.Module):
         steps, utterances = real.T.nonzero(as_tuple=True)
         # index_select, since the gradient of plain indexing with repeats is not deterministic on a CPU.
         referents = owners[utterances]
-        x = torch.cat([self.embedding(inputs[utterances, steps]), summaries.index_select(0, referents)], dim=1)
+        x = torch.cat(
+            [self.embedding(inputs[utterances, steps]), summaries.index_select(0, referents)], dim=1
+        )
         hidden, previous, squashed_cell = self._unroll(x, real.sum(dim=0).tolist())
         gate = self.sentinel_input(self.dropout(x)) + self.sentinel_hidden(self.dropout(previous))
         sentinel = gate.sigmoid() * squashed_cell

@@ -4,15 +4,14 @@ import json
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
-from pragdiv.storage.files import file_digest, fingerprint, write_bytes
+from pragdiv.storage.files import file_digest, fingerprint, holding, write_bytes
 
 # File systems round their times, so a file this young could change again without a new time.
 SETTLED_AFTER_NS = 2 * 10**9
@@ -25,7 +24,8 @@ class Cache:
         self.root = Path(root)
         self._digests: dict[Path, dict[str, list[Any]]] = {}
 
-    def lock(self, name: str) -> FileLock:
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
         folder = self.root / "locks"
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,8 @@ class Cache:
                 f"Cannot write the cache {self.root}: {error.strerror}. "
                 "Set output_root= or cache_root= to a writable folder."
             ) from error
-        return FileLock(folder / f"{name}.lock")
+        with holding(folder / f"{name}.lock", f"that is filling the cache {self.root}"):
+            yield
 
     def read(self, kind: str, key: Any) -> Any:
         """The stored value, or None if it is absent or damaged."""

@@ -1,8 +1,9 @@
-"""Atomic writes and content hashes."""
+"""Atomic writes, locks and content hashes."""
 
 import errno
 import hashlib
 import json
+import logging
 import os
 import uuid
 from collections.abc import Iterator
@@ -10,9 +11,29 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from filelock import FileLock
+
 from pragdiv.errors import UserError
 
+log = logging.getLogger(__name__)
+
 PARTIAL_SUFFIX = ".partial"
+QUIET_SECONDS = 5
+
+
+@contextmanager
+def holding(path: Path, rival: str) -> Iterator[None]:
+    """A lock that the system releases when its holder dies. `rival` completes "another job …"."""
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=QUIET_SECONDS)
+    except TimeoutError:
+        log.info("Waiting for another job %s.", rival)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

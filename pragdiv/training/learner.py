@@ -142,6 +142,7 @@ class Learner(LightningModule):
             batch_sampler=batches,
             collate_fn=self.collate,
             num_workers=self.setting.workers,
+            multiprocessing_context="fork" if self.setting.workers else None,  # a learner cannot be pickled
             pin_memory=self.setting.runtime.device.type == "cuda",
         )
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pragdiv.data.rows import plain_text
 from pragdiv.errors import UserError
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.base import Lexicon, Prefixes
@@ -91,7 +92,7 @@ class PretrainedSpeaker:
 
     def text(self, tokens: Sequence[int]) -> str:
         spoken = [token for token in tokens if token not in self._silent]
-        return " ".join(self._model.processor.tokenizer.decode(spoken).split())
+        return plain_text(self._model.processor.tokenizer.decode(spoken))
 
     def token_text(self, token: int) -> str:
         tokenizer = self._model.processor.tokenizer

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# CI sets this to nothing, to run the tests that need downloads, Java or many processes as well.
+TESTS ?= not external and not slow
+
+.PHONY: setup demo test bench
+
+setup: .venv/installed
+	$(BIN)/pragdiv setup
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python train.py dataset=shapes
+	$(BIN)/python sweep.py dataset=shapes distractors=2
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m '$(TESTS)'
+
+bench: setup
+	$(BIN)/python benchmarks/decode.py
+	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/report.py

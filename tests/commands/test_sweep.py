@@ -1,0 +1,132 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from pragdiv.storage.results import read_cell, read_plan
+from tests.offline_runs import offline_runs
+from tests.running import Running, attempt, run
+
+QUICK = ("logger=csv", "metrics=[overlap,diversity,informativity]")
+DECODERS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/decoder").glob("*.yaml"))
+
+
+def scores(result):
+    return [{key: row[key] for key in ("decoder", "accuracy", "cider", "types")} for row in result.rows]
+
+
+def decodings(home):
+    return [path for path in (home / "outputs/cache/predictions").glob("[!.]*")]
+
+
+def test_each_cell_is_one_wandb_run_and_the_report_has_its_baselines(home):
+    result = run(home, "sweep", "-m", "decoder=rsa", "alpha=0.5,1,5")
+    folder = result.path_after("Report:").parent
+    assert [(row["alpha"], row["folder"]) for row in result.rows] == [("0.5", "0"), ("1", "1"), ("5", "2")]
+    assert [cell["settings"]["decoder"] for cell in read_plan(folder) if cell["baseline"]] == [
+        "greedy",
+        "beam",
+        "human",
+    ]
+    assert "wandb sync" in result.output and (folder / "0/.hydra/config.yaml").exists()
+    runs = offline_runs(home / "outputs")
+    assert len(runs) == 4 and {own.group for own in runs} == {folder.name}
+    logged = {own.config["alpha"]: own.logged for own in runs if "alpha" in own.config}
+    for row in result.rows:
+        assert logged[float(row["alpha"])]["cider"] == pytest.approx(float(row["cider"]))
+        assert logged[float(row["alpha"])]["accuracy"] == pytest.approx(float(row["accuracy"]))
+
+
+def test_a_bare_sweep_runs_the_papers_grid_and_decodes_nothing_twice(home):
+    rows = run(home, "sweep", *QUICK).rows
+    assert len(rows) == 51 and {row["status"] for row in rows} == {"finished"}
+    assert {(row["decoder"], row["distractors"]) for row in rows} == {
+        (decoder, count)
+        for decoder in ("greedy", "beam", "topk", "nucleus", "es", "rsa", "human")
+        for count in "249"
+    }
+    assert len(decodings(home)) == 2 + 8 + 3 * 6
+
+
+def test_the_reg_grid_has_no_sampling_and_no_count(home):
+    rows = run(home, "sweep", "dataset=shapes_reg", "separate_splits=true", "split=[val,test]", *QUICK).rows
+    assert [row["decoder"] for row in rows] == ["greedy", "beam", *["es"] * 3, *["rsa"] * 3, "human"] * 2
+    assert {(row["split"], row["distractors"]) for row in rows} == {("val", "all"), ("test", "all")}
+
+
+def test_every_decoder_runs_and_a_cell_equals_its_own_evaluation(home):
+    result = run(home, "sweep", f"decoder={','.join(DECODERS)}", "limit=8", *QUICK)
+    assert [row["decoder"] for row in result.rows] == DECODERS
+    assert {row["decoder"] for row in result.rows if row["listener_steered"].lower() == "true"} == {
+        "frontier",
+        "guided",
+        "rerank",
+    }
+    alone = run(home, "evaluate", "decoder=rsa_sample", "limit=8", "cache_root=fresh", *QUICK)
+    cell = read_cell(result.path_after("Report:").parent / str(DECODERS.index("rsa_sample")))
+    assert cell.metrics == alone.metrics and cell.predictions == alone.predictions
+
+
+def test_files_of_predictions_are_swept(home):
+    for decoder in ("greedy", "es"):
+        run(home, "evaluate", f"decoder={decoder}", f"hydra.run.dir={decoder}", *QUICK)
+    rows = run(home, "sweep", "predictions=greedy/predictions.jsonl,es/predictions.jsonl", *QUICK).rows
+    assert [float(row["cider"]) for row in rows] == pytest.approx(
+        [read_cell(home / d).metrics["cider"] for d in ("greedy", "es")]
+    )
+
+
+def exit_at_alpha_two():
+    from pragdiv.decoding.rules import RationalSpeechActs
+
+    score = RationalSpeechActs.score
+
+    def failing(self, *arguments):
+        if self.alpha == 2:
+            raise SystemExit(0)
+        return score(self, *arguments)
+
+    RationalSpeechActs.score = failing
+
+
+def test_when_job_two_of_three_fails_the_others_are_reported(home):
+    result = attempt(home, "sweep", "decoder=rsa", "alpha=1,2,3", *QUICK, before=exit_at_alpha_two)
+    assert result.status == 1 and "FAILED" in result.output
+    assert [(row["status"], bool(row["cider"])) for row in result.rows] == [
+        ("finished", True),
+        ("failed", False),
+        ("finished", True),
+    ]
+    assert result.path_after("Report:").exists()
+
+
+def announce_decoding():
+    from pragdiv.decoding.decoder import Decoder
+
+    decode = Decoder.decode
+    Decoder.decode = lambda *arguments: print("DECODING") or decode(*arguments)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
+    arguments = ("sweep", "decoder=greedy,beam,human,es", "lambda=0.2,0.4,0.6,0.8", *QUICK)
+    killed = Running(home, *arguments, "hydra.sweep.dir=killed")
+    assert killed.wait_until((home / "killed/3/metrics.json").exists)
+    os.kill(killed.process.pid, how)
+    assert killed.result().status != 0
+    done = len(decodings(home))
+    assert 3 <= done < 6
+    assert run(home, "tools", "report", "killed").path_after("Report:").exists()
+    resumed = run(home, *arguments, before=announce_decoding)
+    assert resumed.output.count("DECODING") == 6 - done
+    assert scores(resumed) == scores(run(home, *arguments, "cache_root=fresh"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["parallel", "slurm_local"])
+def test_launchers_give_the_scores_of_one_process(home, launcher):
+    arguments = ("sweep", "decoder=rsa", "alpha=1,5", "metrics=[overlap,diversity,informativity]")
+    spread = run(home, *arguments, f"hydra/launcher={launcher}", "cache_root=spread")
+    assert len(offline_runs(home / "outputs")) == 3
+    assert scores(spread) == scores(run(home, *arguments, "logger=csv"))

@@ -1,0 +1,114 @@
+"""Runs the commands as real processes, forked from one that has done the slow imports already."""
+
+import atexit
+import csv
+import importlib
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    ["pragdiv.commands.course", "pragdiv.commands.planning", "pragdiv.reporting.report", "timm", "nltk"]
+)
+PATIENCE = 900
+
+
+@dataclass
+class Result:
+    status: int
+    output: str
+
+    def path_after(self, label):
+        return Path(
+            [line for line in self.output.splitlines() if line.startswith(label)][-1][len(label) :].strip()
+        )
+
+    @property
+    def metrics(self):
+        return json.loads((self.path_after("Results:") / "metrics.json").read_text())
+
+    @property
+    def predictions(self):
+        return read_lines(self.path_after("Results:") / "predictions.jsonl")
+
+    @property
+    def rows(self):
+        with self.path_after("Results:").open(encoding="utf-8-sig") as file:
+            return list(csv.DictReader(file))
+
+
+class Running:
+    """`before` is a module-level function that the process calls first, to plant a fault."""
+
+    def __init__(self, folder, command, *arguments, env=None, before=None):
+        descriptor, self.log = tempfile.mkstemp(suffix=".log", dir=folder)
+        os.close(descriptor)
+        settings = (
+            str(folder),
+            command,
+            list(map(str, arguments)),
+            os.environ | (env or {}),
+            self.log,
+            before,
+        )
+        self.process = CONTEXT.Process(target=_main, args=settings)
+        self.process.start()
+
+    def wait_until(self, condition):
+        """False if the command ended first."""
+        deadline = time.monotonic() + PATIENCE
+        while self.process.is_alive() and time.monotonic() < deadline:
+            if condition():
+                return True
+            time.sleep(0.005)
+        return False
+
+    def result(self):
+        self.process.join(PATIENCE)
+        self.process.kill()
+        return Result(self.process.exitcode, Path(self.log).read_text())
+
+
+def attempt(folder, command, *arguments, **options):
+    return Running(folder, command, *arguments, **options).result()
+
+
+def run(folder, command, *arguments, **options):
+    result = attempt(folder, command, *arguments, **options)
+    assert result.status == 0, result.output
+    return result
+
+
+def refusal(folder, command, *arguments, **options):
+    result = attempt(folder, command, *arguments, **options)
+    assert result.status == 1, result.output
+    assert "Traceback" not in result.output, result.output
+    return result.output
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def _main(folder, command, arguments, env, log, before):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(env)
+    sys.path += env.get("PYTHONPATH", "").split(os.pathsep)
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.argv = [command, *arguments]
+    if before:
+        before()
+    try:
+        importlib.import_module(f"pragdiv.commands.{command}").main()
+    finally:
+        atexit._run_exitfuncs()
