@@ -7,7 +7,7 @@ adaptive:
   allow_unknown: ${allow_unknown}
   recipe:
     _target_: pragdiv.training.recipe.Recipe
-    epochs: 10
+    epochs: 7
     batch_size: 60
     lr: 8e-4
     beta1: 0.8

@@ -24,6 +24,7 @@ from pragdiv.listeners.base import Listener, RankingListener
 from pragdiv.metrics.base import Metric
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.base import Speaker
+from pragdiv.storage.files import fingerprint
 from pragdiv.storage.provenance import source_digest
 from pragdiv.storage.results import Record
 from pragdiv.storage.runs import model_file, newest_model
@@ -234,7 +235,10 @@ class Setup:
         if isinstance(source, FileSource) and source.path.is_file():
             settings["predictions_sha256"] = self.runtime.cache.digest(source.path)
         if source.generator:
-            settings |= self.speaker.settings | {"checkpoint_sha256": self.speaker.digest}
+            # One hash lets the report keep apart speakers whose settings it has never heard of.
+            shared = fingerprint(self.speaker.settings | {"training_seed": None})
+            settings |= self.speaker.settings
+            settings |= {"checkpoint_sha256": self.speaker.digest, "speaker_settings_sha256": shared}
         if source.generator and not request["speaker"]:
             settings |= {"checkpoint": str(self.checkpoint), "training_sha256": self.run.get("recipe_sha256")}
         return settings

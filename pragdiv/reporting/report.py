@@ -29,7 +29,8 @@ from pragdiv.storage.files import write_bytes, write_text
 PROVENANCE = (
     *("dataset", "split", "items", "accuracy_items", "limit", "keep_single", "distractors"),
     *("distractor_source", "data_sha256", "speaker", "backbone", "backbone_tuned", "training_items"),
-    *("training_seed", "sentinel_reset", "checkpoint", "checkpoint_sha256", "listener", "listener_sha256"),
+    *("training_seed", "sentinel_reset", "prompt", "reg_prompt", "region", "processor"),
+    *("checkpoint", "checkpoint_sha256", "listener", "listener_sha256"),
     *("guide", "guide_sha256", "seed", "precision", "tokeniser", "code_version"),
 )
 

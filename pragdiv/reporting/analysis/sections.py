@@ -15,16 +15,18 @@ from pragdiv.storage.results import Cell, Record
 T = TypeVar("T")
 
 GAMES = ("dataset", "task", "split", "distractors", "distractor_source", "items", "data_sha256")
-LISTENER = ("listener", "listener_sha256")
+SCORING = ("listener", "listener_sha256", "precision", "count_restval")
+TEXT_TOOLS = ("tokeniser", "tagger")
 RECIPE = (
     *("speaker", "backbone", "backbone_tuned", "training_items", "training_sha256"),
-    *("sentinel_reset", "precision"),
+    *("sentinel_reset", "prompt", "reg_prompt", "region", "speaker_settings_sha256"),
 )
 # What tells apart sections with the same data set, split and distractors, the most telling first.
 DISTINCTIONS = (
     *("speaker", "backbone", "listener", "distractor_source", "items", "backbone_tuned", "training_items"),
-    *("sentinel_reset", "precision", "tokeniser", "checkpoint_sha256", "training_sha256"),
-    *("listener_sha256", "data_sha256", "games_sha256"),
+    *("sentinel_reset", "region", "prompt", "reg_prompt", "precision", "count_restval", *TEXT_TOOLS),
+    *("checkpoint_sha256", "training_sha256", "speaker_settings_sha256", "listener_sha256", "data_sha256"),
+    "games_sha256",
 )
 
 
@@ -88,7 +90,7 @@ def build_sections(cells: Sequence[Cell]) -> list[Section]:
 def _partition(runs: Sequence[Run]) -> list[tuple[Record, list[Run]]]:
     """A run without a speaker or a tokeniser, like the human row, joins every section that fits the rest."""
     speakers = _speakers(runs)
-    contexts = [_games(run) | speakers.get(run, {}) | _tokeniser(run) for run in runs]
+    contexts = [_games(run) | speakers.get(run, {}) | _text_tools(run) for run in runs]
     widest: list[Record] = []
     for context in sorted(contexts, key=len, reverse=True):
         if not any(context.items() <= other.items() for other in widest):
@@ -99,11 +101,11 @@ def _partition(runs: Sequence[Run]) -> list[tuple[Record, list[Run]]]:
 
 def _games(run: Run) -> Record:
     games = [(said["id"], sorted(said["distractors"], key=str)) for said in run.cell.predictions]
-    return {key: run.metrics.get(key) for key in (*GAMES, *LISTENER)} | {"games_sha256": fingerprint(games)}
+    return {key: run.metrics.get(key) for key in (*GAMES, *SCORING)} | {"games_sha256": fingerprint(games)}
 
 
-def _tokeniser(run: Run) -> Record:
-    return {"tokeniser": run.metrics["tokeniser"]} if run.metrics.get("tokeniser") else {}
+def _text_tools(run: Run) -> Record:
+    return {key: run.metrics[key] for key in TEXT_TOOLS if run.metrics.get(key)}
 
 
 def _speakers(runs: Sequence[Run]) -> dict[Run, Record]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.published import published_note
 from pragdiv.reporting.analysis.rows import in_table_order
-from pragdiv.reporting.analysis.sections import LISTENER, RECIPE, Section, grouped
+from pragdiv.reporting.analysis.sections import RECIPE, SCORING, Section, grouped
 from pragdiv.reporting.tables.model import INTERVAL_NOTE, Line, Table, line, notes, score_value
 
 SAME_BUT_DISTRACTORS = (
     *RECIPE,
-    *LISTENER,
+    *SCORING,
     "dataset",
     "split",
     "items",
@@ -20,7 +20,7 @@ SAME_BUT_DISTRACTORS = (
 # Each REG data set has a speaker and a listener of its own.
 SAME_BUT_SPLIT = (
     *("speaker", "backbone", "backbone_tuned", "sentinel_reset", "precision"),
-    *("listener", "distractor_source"),
+    *("reg_prompt", "region", "listener", "distractor_source"),
 )
 REG_TABLES = {
     "likelihood": ("Likelihood and accuracy by split", ("bleu1", "cider", "accuracy")),
