@@ -29,7 +29,10 @@ WORK = {
         "pragdiv.listeners.mcn:McnListener._find",
     ],
     # A listener loads on its first use, inside the calls above.
-    "loading": ["pragdiv.vision.pretrained:Pretrained.network", "pragdiv.vision.pretrained:Pretrained.processor"],
+    "loading": [
+        "pragdiv.vision.pretrained:Pretrained.network",
+        "pragdiv.vision.pretrained:Pretrained.processor",
+    ],
 }
 
 
@@ -91,7 +94,8 @@ def show(rows: dict[str, dict[str, float]]) -> None:
         print(f"{step:<12}{row['seconds']:9.1f} s{row['peak_gb']:7.2f} GB")
     first = rows["sweep"]
     decoding, forward = (first[f"{kind}_seconds"] / first["seconds"] for kind in ("decoding", "forward"))
-    print(f"Of the sweep: decoding {decoding:.1%}, forward passes {forward:.1%}, rest {1 - decoding - forward:.1%}")
+    rest = 1 - decoding - forward
+    print(f"Of the sweep: decoding {decoding:.1%}, forward passes {forward:.1%}, the rest {rest:.1%}")
     print(f"Repeating it takes {rows['sweep again']['seconds'] / first['seconds']:.1%} of the first time")
 
 

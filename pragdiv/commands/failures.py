@@ -37,7 +37,8 @@ def explanation(error: BaseException, config_name: str | None = None) -> str | N
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        return f"Cannot use {error.filename or 'the disk'}: {error.strerror}. Free some space, or choose a writable folder."
+        place = error.filename or "the disk"
+        return f"Cannot use {place}: {error.strerror}. Free some space, or choose a writable folder."
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return f"{group}={name} is unknown. Choose from: {', '.join(error.options)}."
@@ -46,7 +47,8 @@ def explanation(error: BaseException, config_name: str | None = None) -> str | N
     if unknown := re.search(r"Could not override '([^']+)'", str(error)):
         return _unknown_key(unknown[1], config_name)
     if "Ambiguous value for argument" in str(error):
-        return f"{str(error).splitlines()[0]}. To try several values, use sweep.py or add -m. For a list, write '[a,b]'."
+        cause = str(error).splitlines()[0]
+        return f"{cause}. To try several values, use sweep.py or add -m. For a list, write '[a,b]'."
     return str(error).partition("\nConfig search path")[0].strip()
 
 

@@ -97,5 +97,6 @@ def refuse_unused(given: frozenset[str], decoders: dict[str, Node]) -> None:
         takes = f"It takes: {', '.join(sorted(used))}." if used else "It takes no parameters."
         subject = f"decoder={','.join(decoders)}" if decoders else "predictions="
         raise UserError(
-            f"{subject} does not use {unused[0]}. {takes} Remove {unused[0]}, or choose a decoder that uses it."
+            f"{subject} does not use {unused[0]}. {takes} "
+            f"Remove {unused[0]}, or choose a decoder that uses it."
         )

@@ -40,8 +40,8 @@ def dataset_node(request: Request, name: str, run: Mapping[str, Any] | None = No
     stated = "data_root" in given or ("root" in node and "PRAGDIV_DATA" in os.environ)
     if stated and not request.path("data_root").is_dir() and request["download"] is not True:
         raise UserError(
-            f"data_root={request['data_root']} is not a folder. Correct it, or add download=true to create it "
-            "and fetch the data."
+            f"data_root={request['data_root']} is not a folder. Correct it, or add download=true to create "
+            "it and fetch the data."
         )
     fixed = {*NOT_INHERITED, "root", *(key.removeprefix("dataset.") for key in given if "." in key)}
     if request["as_authors"] or given & {"as_authors", "count_restval"}:
@@ -49,13 +49,9 @@ def dataset_node(request: Request, name: str, run: Mapping[str, Any] | None = No
     options = run.get("data", {})
     if run.get("dataset") == name:
         node |= {k: v for k, v in options.items() if k in node and k not in fixed and _is_plain(v)}
-    if (
-        "root" in node
-        and not stated
-        and "dataset.root" not in given
-        and os.path.isdir(str(options.get("root")))
-    ):  # noqa: PTH112
-        node["root"] = str(options["root"])
+    inherits_root = "root" in node and not stated and "dataset.root" not in given
+    if inherits_root and os.path.isdir(root := str(options.get("root"))):  # noqa: PTH112
+        node["root"] = root
     if node.get("count_restval", True) is None:
         node["count_restval"] = not request["as_authors"]
     return node

@@ -122,5 +122,5 @@ def _conclude(folder: Path, tracker: Any) -> None:
     plan = read_plan(folder)
     if unfinished := sum(not is_finished(folder / cell["folder"]) for cell in plan):
         raise UserError(
-            f"{unfinished} of {len(plan)} cells did not finish. Run the same command again to redo only those."
+            f"{unfinished} of {len(plan)} cells did not finish. Repeat the command to redo only those."
         )

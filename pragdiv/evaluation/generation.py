@@ -1,4 +1,4 @@
-"""Decoding that is done once. Predictions are cached in parts, so that a killed job loses one part at most."""
+"""Decoding that is done once. Predictions are cached in parts, so a killed job loses one part at most."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

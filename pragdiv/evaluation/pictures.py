@@ -37,7 +37,7 @@ def picture_games(files: Sequence[str]) -> list[Game]:
 def describe_pictures(
     games: Sequence[Game], sources: Mapping[str, SpeakerSource], folder: Path
 ) -> list[TraceRow]:
-    """Writes trace.html, and predictions.jsonl with the last source's texts. The literal source comes first."""
+    """Writes trace.html, and predictions.jsonl with the last source's texts. The literal one comes first."""
     rows = []
     for label, source in sources.items():
         utterances = source.utterances(games)

@@ -41,7 +41,7 @@ class Grounding(Listener):
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if any(game.target.box is None for game in games):
             raise UserError(
-                f"listener={self.name} finds boxes, so it cannot judge captions. Choose listener=siglip or vse."
+                f"listener={self.name} finds boxes, so it cannot judge captions. Choose siglip or vse."
             )
         questions = [(_whole_image(game.target), text) for game, text in zip(games, texts, strict=True)]
         boxes = self._answers([question for question in questions if words(question[1])])

@@ -44,9 +44,9 @@ def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> 
         weights["embedding.weight"].shape,
         weights["to_values.weight"].shape,
     )
-    if size != len(SPECIAL_TOKENS) + len(words):
+    if size != (listed := len(SPECIAL_TOKENS) + len(words)):
         raise UserError(
-            f"{weights_file} has {size:,} words, and {vocabulary_file} has {len(SPECIAL_TOKENS) + len(words):,}. "
+            f"{weights_file} has {size:,} words, and {vocabulary_file} has {listed:,}. "
             "Give the vocabulary that the weights were trained with."
         )
     location = LOCATION_FEATURES * (weights["to_summary.weight"].shape[1] > channels)

@@ -1,4 +1,4 @@
-"""What the three LightningModules share. All randomness is a function of the seed, the epoch and the batch."""
+"""What the three LightningModules share. All randomness follows from the seed, the epoch and the batch."""
 
 import math
 import random
@@ -61,7 +61,8 @@ class Learner(LightningModule):
         self.vocabulary = Vocabulary(setting.data.training_text.vocabulary)
         if not self.vocabulary.words:
             raise UserError(
-                f"No training word occurs {setting.data.min_count} times. Add data, or set dataset.min_count=1."
+                f"No training word occurs {setting.data.min_count} times. "
+                "Add data, or set dataset.min_count=1."
             )
         self._texts = sum(len(item.references) for item in self.items)
         self.batches_done = 0  # of this epoch

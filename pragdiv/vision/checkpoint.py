@@ -36,5 +36,5 @@ class Checkpoint:
             return cls(**{field.name: content[field.name] for field in fields(cls)})
         except (KeyError, TypeError) as error:
             raise UserError(
-                f"{path} is not a finished model: it lacks {error}. Give a run's folder, or a .ckpt file in it."
+                f"{path} is not a finished model: it lacks {error}. Give a run's folder or its .ckpt file."
             ) from error

@@ -76,7 +76,7 @@ def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
 
 
 def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:
-    """Names that are equal when the photograph is. COCO's file names survive downsizing; elsewhere, content."""
+    """Equal when the photograph is: COCO's file names, which survive downsizing, or else the content."""
     names = [Path(referent.image).name for referent in referents]
     others = [r.image for r, name in zip(referents, names, strict=True) if not name.startswith("COCO_")]
     digests = cache.digests(others)

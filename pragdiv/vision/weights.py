@@ -49,7 +49,7 @@ def read_checkpoint(path: Path, model: str | None = None) -> dict[str, Any]:
     content = read_tensors(path)
     if not isinstance(content, dict) or "format_version" not in content:
         raise UserError(
-            f"{path} is not a pragdiv checkpoint. For the papers' released weights, run: pragdiv import-weights"
+            f"{path} is not a pragdiv checkpoint. For the papers' weights, run: pragdiv import-weights"
         )
     check_version(content, "checkpoint", path)
     if model is not None and content.get("model") != model:

@@ -16,7 +16,9 @@ def lab(home):
 
 
 def test_the_api_gives_the_commands_texts_and_scores_in_any_order(home, lab):
-    result = run(home, "evaluate", "decoder=es", "lambda=0.3", "distractors=4", "logger=csv", "cache_root=own")
+    result = run(
+        home, "evaluate", "decoder=es", "lambda=0.3", "distractors=4", "logger=csv", "cache_root=own"
+    )
     games = lab.games(distractors=4)[::-1]
     said = lab.decode(games, "es", lambda_=0.3)
     assert [utterance.text for utterance in said] == [line["text"] for line in result.predictions][::-1]
@@ -47,7 +49,9 @@ def test_the_manuals_example_runs(home, monkeypatch):
 def test_the_example_decoder_and_metric_are_chosen_by_config_alone(home):
     example = DOCS / "example"
     arguments = ("decoder=beam,rival", "+rivalry=0,0.8", "metrics=[informativity,colours]", "logger=csv")
-    result = run(home, "sweep", *arguments, "--config-dir", example / "conf", env={"PYTHONPATH": str(example)})
+    result = run(
+        home, "sweep", *arguments, "--config-dir", example / "conf", env={"PYTHONPATH": str(example)}
+    )
     beam, mild, strong = result.rows
     assert (mild["rivalry"], strong["rivalry"]) == ("0", "0.8")
     assert (mild["accuracy"], mild["colour_words"]) == (beam["accuracy"], beam["colour_words"])
@@ -59,7 +63,9 @@ def test_status_says_what_is_present_and_what_is_missing(home):
     (home / "data/coco").mkdir(parents=True)
     (home / "data/coco/dataset_coco.json").write_text("{}")
     output = run(home, "tools", "status", env={"PATH": str(home), "HF_HOME": str(home)}).output
-    found = {name: state for state, name in re.findall(r"^  (present|missing) +(.{22})", output, re.MULTILINE)}
+    found = {
+        name: state for state, name in re.findall(r"^  (present|missing) +(.{22})", output, re.MULTILINE)
+    }
     states = {name.strip(): state for name, state in found.items()}
     assert [states[name] for name in ("coco annotations", "adaptive shapes")] == ["present"] * 2
     assert [states[name] for name in ("refcocog refs", "mcn", "Java")] == ["missing"] * 3

@@ -33,7 +33,11 @@ def accuracy_on_full_descriptions(home, listener):
     lab = Lab(dataset="shapes_reg", output_root=home / "outputs", listener=listener)
     games, drawings = lab.games(), Drawings(Cache(home), scenes.crowded_scene, seed=0)
     figures = [
-        next(own for own in drawings.scene(int(Path(game.target.image).stem)).figures if own.box == game.target.box)
+        next(
+            own
+            for own in drawings.scene(int(Path(game.target.image).stem)).figures
+            if own.box == game.target.box
+        )
         for game in games
     ]
     return lab.score(games, list(map(scenes.full_expression, figures)), metrics=["informativity"])["accuracy"]

@@ -24,7 +24,9 @@ def test_training_and_then_a_sweep_need_no_more_arguments(tmp_path, sample_root)
     ("experiment", "listener", "cells", "splits"),
     [("paper_coco", "vse", 51, {"test"}), ("paper_reg", "mcn", 2 * 15, {"testA", "testB"})],
 )
-def test_the_papers_experiments_run_through_fine_tuning(tmp_path, sample_root, experiment, listener, cells, splits):
+def test_the_papers_experiments_run_through_fine_tuning(
+    tmp_path, sample_root, experiment, listener, cells, splits
+):
     common = (f"experiment={experiment}", f"data_root={sample_root}", "backbone=resnet18", "logger=csv")
     stages = ("trainer.max_epochs=2", "models.adaptive.recipe.finetune_after=1")
     output = run(tmp_path, "train", *common, *stages, "limit=12").output

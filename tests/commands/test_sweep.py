@@ -17,7 +17,7 @@ def scores(result):
 
 
 def decodings(home):
-    return [path for path in (home / "outputs/cache/predictions").glob("[!.]*")]
+    return list((home / "outputs/cache/predictions").glob("[!.]*"))
 
 
 def test_each_cell_is_one_wandb_run_and_the_report_has_its_baselines(home):

@@ -90,10 +90,15 @@ def import_weights(folder, model, dataset, vocabulary=None, protocol=2):
 
 @pytest.mark.parametrize(("dataset", "as_authors", "protocol"), [("coco", False, 0), ("refcoco", True, 3)])
 def test_imported_weights_decode_as_their_own_forward_pass(tmp_path, dataset, as_authors, protocol):
-    scenes.draw(scenes.crowded_scene(random.Random(0))).resize((200, 100)).save(path := tmp_path / "scene.png")
+    scenes.draw(scenes.crowded_scene(random.Random(0))).resize((200, 100)).save(
+        path := tmp_path / "scene.png"
+    )
     image, referent, location = Image.open(path), Referent(1, str(path), 1), []
     if dataset == "refcoco":
-        image, referent = image.crop((20, 10, 100, 60)), Referent(1, str(path), 1, (20, 10, 80, 50), (200, 100))
+        image, referent = (
+            image.crop((20, 10, 100, 60)),
+            Referent(1, str(path), 1, (20, 10, 80, 50), (200, 100)),
+        )
         location = [0.1, 0.1, 0.5, 0.6, 0.2, 2.0, (40**2 + 15**2) ** 0.5 / (100**2 + 50**2) ** 0.5]
     model = released_model(len(location))
     import_weights(tmp_path, model, dataset, protocol=protocol)

@@ -62,7 +62,8 @@ def test_a_digest_follows_a_change_that_keeps_the_size_and_the_date(cache, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("failure", "raised"), [(OSError(errno.ENOSPC, "No space"), UserError), (KeyboardInterrupt(), KeyboardInterrupt)]
+    ("failure", "raised"),
+    [(OSError(errno.ENOSPC, "No space"), UserError), (KeyboardInterrupt(), KeyboardInterrupt)],
 )
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure, raised):
     (path := tmp_path / "file").write_bytes(b"old")

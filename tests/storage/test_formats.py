@@ -122,10 +122,19 @@ def test_version_1_checkpoints_are_found_and_speak_and_listen(run_1):
 
 @pytest.fixture
 def sweep_1(tmp_path):
-    settings = {"dataset": "shapes", "split": "test", "decoder": "es", "lambda": 0.5, "distractors": 1, "seed": 0}
+    settings = {
+        "dataset": "shapes",
+        "split": "test",
+        "decoder": "es",
+        "lambda": 0.5,
+        "distractors": 1,
+        "seed": 0,
+    }
     write_json(tmp_path / "sweep.json", {"cells": [{"folder": "0", "settings": settings, "baseline": False}]})
     scores = {"accuracy": 50.0, "cider": 1.25, "ttr1": None}
-    write_json(tmp_path / "0/metrics.json", settings | {"task": "captioning", "items": 2, "listener": "vse"} | scores)
+    write_json(
+        tmp_path / "0/metrics.json", settings | {"task": "captioning", "items": 2, "listener": "vse"} | scores
+    )
     write_json(
         tmp_path / "0/predictions.jsonl",
         {"id": 1, "text": "a red circle", "distractors": [2]},
@@ -136,10 +145,22 @@ def sweep_1(tmp_path):
         {"id": 1, "image_id": 1, "cider": 2.0, "correct": True, "choice": 1},
         {"id": 2, "image_id": 2, "cider": 0.5, "correct": False, "choice": 1},
     )
-    step = {"token": "a", "probability": 0.5, "belief": 0.5, "preferred": "a", "sentinel": 0.1, "attention": [255]}
+    step = {
+        "token": "a",
+        "probability": 0.5,
+        "belief": 0.5,
+        "preferred": "a",
+        "sentinel": 0.1,
+        "attention": [255],
+    }
     referents = [{"id": n, "image": f"{n}.png", "box": None, "size": None} for n in (1, 2)]
     gallery = [{"id": 1, "referents": referents, "references": ["a disc"], "trace": [step]}]
-    details = {"parameters": ["lambda"], "scores": list(scores), "config": {"lambda": 0.5}, "gallery": gallery}
+    details = {
+        "parameters": ["lambda"],
+        "scores": list(scores),
+        "config": {"lambda": 0.5},
+        "gallery": gallery,
+    }
     write_json(tmp_path / "0/details.json", details)
     return tmp_path
 

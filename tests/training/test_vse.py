@@ -18,7 +18,9 @@ def test_the_hardest_negatives_loss_is_that_of_the_paper():
 
 def test_no_true_pair_is_a_negative_when_a_batch_meets_a_referent_twice(runtime):
     data = ShapesRegDataModule("shapes_reg", runtime.cache, train=6, val=2, test=1)
-    learner = VseLearner(Setting(data, load_backbone("tiny"), runtime), Recipe(1, 8, 1e-3), embedding=8, joint=8)
+    learner = VseLearner(
+        Setting(data, load_backbone("tiny"), runtime), Recipe(1, 8, 1e-3), embedding=8, joint=8
+    )
     data.fetch_images(learner.referents())
     learner.prepare()
     _, _, targets, true, beside = learner.collate(learner.examples)

@@ -22,7 +22,7 @@ def admitted_family(model: Pretrained, prompts: Sequence[str]) -> Family:
         if held := [t for t in model.processor.tokenizer.all_special_tokens if t in prompt]:
             raise UserError(
                 f"The prompt '{prompt}' holds the special token {held[0]}. Give only the words in "
-                "pretrained.prompt and pretrained.reg_prompt: the image and the chat's markup are added for you."
+                "pretrained.prompt and pretrained.reg_prompt: the image and the chat's markup are added."
             )
     if isinstance(family, Chat) and not model.processor.chat_template:
         raise _refusal(model, "it has no chat template")

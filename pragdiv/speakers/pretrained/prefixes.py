@@ -69,7 +69,7 @@ class GrowingLayer(DynamicLayer):
         self.keys, self.values = (buffer[:, :, :columns] for buffer in buffers)
 
 
-# Tokens [sequences, slots], positions, an additive mask, and the two caches, to [sequences, slots, vocabulary]
+# Tokens [sequences, slots], positions, an additive mask and two caches, to [sequences, slots, vocabulary]
 Step = Callable[[Tensor, Tensor, Tensor, Cache, Cache], Tensor]
 
 

@@ -52,8 +52,8 @@ class PretrainedSpeaker:
         )
         if "vision_config" not in self._model.config and "auto_map" not in self._model.config:
             raise UserError(
-                f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees images "
-                "nor BLIP. Choose one like HuggingFaceTB/SmolVLM-256M-Instruct."
+                f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees "
+                "images nor BLIP. Choose one like HuggingFaceTB/SmolVLM-256M-Instruct."
             )
         self.name, self.device, self._region = str(model), runtime.device, region
         chats = self._model.kind != "blip"
