@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +98,7 @@ def read_lines(path):
 
 
 def _main(folder, command, arguments, env, log, before):
+    atexit._clear()  # the server's, which would delete temporary folders that later processes need
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)
@@ -111,4 +113,6 @@ def _main(folder, command, arguments, env, log, before):
     try:
         importlib.import_module(f"pragdiv.commands.{command}").main()
     finally:
+        # As a real interpreter ends. Otherwise joblib's idle workers would be awaited for minutes.
+        threading._shutdown()
         atexit._run_exitfuncs()
