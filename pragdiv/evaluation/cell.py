@@ -38,7 +38,7 @@ class Evaluation:
 
     def check(self) -> None:
         """Everything that can be refused before any long work."""
-        speaker = self.source.generator and self.source.generator.speaker
+        speaker = self.source.generator.speaker if self.source.generator else None
         check_task({"speaker": speaker, "listener": self.listener, "guide": self.source.guide}, self.games)
         for metric in self.metrics:
             metric.check()
@@ -114,16 +114,16 @@ class Evaluation:
             say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
         return {
             "listener_steered": steered,
-            "speaker_saw_split": self._saw_split("speaker", generator and generator.speaker.training_images),
-            "listener_saw_split": self._saw_split("listener", listener and listener.training_images),
+            "speaker_saw_split": self._saw_split("speaker", generator.speaker if generator else None),
+            "listener_saw_split": self._saw_split("listener", listener),
         }
 
-    def _saw_split(self, role: str, training_images: frozenset[str] | None) -> bool | None:
+    def _saw_split(self, role: str, model: Speaker | Listener | None) -> bool | None:
         """None if the model's training images are unknown."""
-        if not training_images:
+        if model is None or not model.training_images:
             return None
         images = set(image_identities([game.target for game in self.games], self.data.cache))
-        if seen := len(images & training_images):
+        if seen := len(images & model.training_images):
             warning = f"The {role} was trained on {seen:,} of the {len(images):,} images being evaluated"
             say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
         return seen > 0

@@ -46,8 +46,11 @@ class Speaker(Protocol):
     name: str
     task: Task | None  # None if it can do both
     device: torch.device
-    rows_per_batch: int  # the budget of hypotheses × referents
     training_images: frozenset[str]  # `image_identities`, as far as they are known
+
+    @property
+    def rows_per_batch(self) -> int:
+        """The budget of hypotheses × referents."""
 
     @property
     def digest(self) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError
+from pragdiv.games import Task
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.storage.files import file_digest
 from pragdiv.vision.backbone import Backbone
@@ -59,10 +60,10 @@ def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> 
             f"{weights_file} is not the papers' speaker: {str(error).splitlines()[1].strip()}"
         ) from error
     training = {"dataset": dataset, "imported_sha256": file_digest(weights_file)}
-    task = "reg" if location else "captioning"
+    task: Task = "reg" if location else "captioning"
     return Checkpoint(
         "adaptive", task, vars(sizes), dict(network.state_dict()), words, backbone, [], training
-    )  # type: ignore[arg-type]
+    )
 
 
 def read_vocabulary(path: Path) -> list[str]:

@@ -45,9 +45,9 @@ def check_trainer_options(options: Mapping[str, Any]) -> None:
         raise UserError(f"trainer.strategy={options['strategy']} is not supported. Use trainer.strategy=ddp.")
 
 
-def fit(learner: Learner, journal: Journal, options: Mapping[str, Any], tracker: Log | None = None) -> None:
+def fit(learner: Learner, journal: Journal, given: Mapping[str, Any], tracker: Log | None = None) -> None:
     """A second fit for the second stage lets DDP wrap the model anew, or the ranks would silently diverge."""
-    options = DEFAULTS | dict(options) | FIXED
+    options: dict[str, Any] = {**DEFAULTS, **given, **FIXED}
     learner.batch_limit = options.pop("limit_train_batches", None) or 1.0
     show_bar, max_steps = options.pop("enable_progress_bar", True), options.pop("max_steps", -1)
     own_callbacks = options.pop("callbacks", None) or []
@@ -59,17 +59,17 @@ def fit(learner: Learner, journal: Journal, options: Mapping[str, Any], tracker:
             log.info("Fine-tuning the backbone's last stages, on images.")
             learner.begin_tuning()
         updates = position.step // options.get("accumulate_grad_batches", 1)
+        options |= {"max_epochs": end, "max_steps": max(max_steps - updates, 1) if max_steps > 0 else -1}
         with _lightning():
             trainer = Trainer(
-                **options
-                | {"max_epochs": end, "max_steps": max(max_steps - updates, 1) if max_steps > 0 else -1},
+                **options,
                 precision=PRECISIONS[learner.setting.runtime.precision],  # type: ignore[arg-type]
                 callbacks=[*own_callbacks, Monitor(learner, position, tracker, show_bar), journal],
                 enable_progress_bar=False,
                 # Slurm's own requeueing resumes through the journal, like any restart.
                 plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
             )
-            epochs = trainer.fit_loop.epoch_progress.current
+            epochs: Any = trainer.fit_loop.epoch_progress.current
             epochs.ready = epochs.started = epochs.processed = epochs.completed = position.epoch
             learner.train()
             trainer.fit(learner, datamodule=learner.setting.data)

@@ -170,7 +170,7 @@ class Learner(LightningModule):
         self.validation = self.summarise([self.games[place] for place in outcomes], list(outcomes.values()))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        own = {"params": list(self.network.parameters())}
+        own: dict[str, Any] = {"params": list(self.network.parameters())}
         backbone = [
             p for name, p in self.named_parameters() if p.requires_grad and not name.startswith("network.")
         ]

@@ -41,7 +41,7 @@ class Monitor(Callback):
         self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
         self._bar.update()
         last = self.learner.batches_done + 1 == self.learner.batches_per_epoch
-        if len(self._losses) < trainer.log_every_n_steps and not last:
+        if len(self._losses) < trainer.log_every_n_steps and not last:  # type: ignore[attr-defined]
             return
         self._loss, self._losses = float(sum(self._losses) / len(self._losses)), []
         if not math.isfinite(self._loss):

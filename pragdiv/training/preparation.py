@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from pragdiv.games import Referent
 from pragdiv.storage.files import write_bytes
 from pragdiv.storage.runs import announce
 from pragdiv.storage.space import readable_size, require_free_space
@@ -14,16 +15,15 @@ from pragdiv.training.listener import ListenerLearner
 
 log = logging.getLogger(__name__)
 
-COPIES_OF_WEIGHTS = (
-    9  # the state with Adam's two moments, twice while it is replaced, and three finished models
-)
+# The state with Adam's two moments, twice while it is replaced, and three finished models.
+COPIES_OF_WEIGHTS = 9
 
 
 def prepare(learners: Sequence[Learner], output_root: Path) -> None:
     """Says what the cache will take, checks the disk, fetches the images and computes their features."""
     setting = learners[0].setting
     # The speaker and a ranking listener read the same rows.
-    wanted = {learner.features.folder: (learner.features, dict[object, None]()) for learner in learners}
+    wanted = {learner.features.folder: (learner.features, dict[Referent, None]()) for learner in learners}
     for learner in learners:
         wanted[learner.features.folder][1].update(dict.fromkeys(learner.referents()))
     total = sum(features.row_bytes * len(referents) for features, referents in wanted.values())
@@ -34,7 +34,7 @@ def prepare(learners: Sequence[Learner], output_root: Path) -> None:
     require_free_space(cache, total - stored, "the feature cache")
     for learner in learners:
         setting.data.fetch_images(learner.referents())
-    missing = sum(f.row_bytes * f.count_missing(list(referents)) for f, referents in wanted.values())  # type: ignore[arg-type]
+    missing = sum(f.row_bytes * f.count_missing(list(referents)) for f, referents in wanted.values())
     require_free_space(cache, missing, "the feature cache")
     weights = [*setting.backbone.weights.values(), *(p for own in learners for p in own.network.parameters())]
     require_free_space(output_root, COPIES_OF_WEIGHTS * sum(w.nbytes for w in weights), "the checkpoints")
