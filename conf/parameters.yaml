@@ -15,3 +15,4 @@ candidates: 20
 guide: vse # the listener that steers: vse, siglip or clip
 guide_checkpoint: null
 guide_weight: 0.9
+guide_fit: 0

@@ -1,6 +1,7 @@
 _target_: pragdiv.decoding.rerank.Reranker
 guide: ${guide}
 weight: ${guide_weight}
+fit: ${guide_fit}
 proposer:
   _target_: pragdiv.decoding.decoder.Decoder
   rule:

@@ -9,7 +9,7 @@ import torch
 from pragdiv.decoding.beam import Beam, best_continuations
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_SLOTS, NO_TOKEN, Slots, ToText
-from pragdiv.decoding.steering import target_log_beliefs
+from pragdiv.decoding.steering import guide_scores
 from pragdiv.games import Game
 from pragdiv.listeners.base import RankingListener
 from pragdiv.ranges import check_count, check_number
@@ -40,7 +40,7 @@ class GuidedBeam(Beam):
             texts = [
                 [text(own[own != NO_TOKEN].tolist()) for own in tokens[row, is_heard[row]]] for row in rows
             ]
-            beliefs = np.concatenate(target_log_beliefs(self.guide, [games[row] for row in rows], texts))
+            beliefs = np.concatenate(guide_scores(self.guide, [games[row] for row in rows], texts))
             merit[is_heard] = merit[is_heard].lerp(torch.from_numpy(beliefs).float(), self.weight)
         order = merit.sort(dim=1, descending=True, stable=True).indices
         return pool.take(order[:, : self.width].to(pool.totals.device))

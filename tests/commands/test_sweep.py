@@ -55,16 +55,17 @@ def test_the_reg_grid_has_no_sampling_and_no_count(home):
     assert {(row["split"], row["distractors"]) for row in rows} == {("val", "all"), ("test", "all")}
 
 
-def test_every_decoder_runs_and_a_cell_equals_its_own_evaluation(home):
-    result = run(home, "sweep", f"decoder={','.join(DECODERS)}", "limit=8", *QUICK)
-    assert [row["decoder"] for row in result.rows] == DECODERS
+def test_the_frontier_runs_every_decoder_and_a_cell_equals_its_own_evaluation(home):
+    result = run(home, "sweep", "experiment=frontier", "limit=8", *QUICK)
+    assert sorted({row["decoder"] for row in result.rows}) == DECODERS
     assert {row["decoder"] for row in result.rows if row["listener_steered"].lower() == "true"} == {
         "frontier",
         "guided",
         "rerank",
     }
-    alone = run(home, "evaluate", "decoder=rsa_sample", "limit=8", "cache_root=fresh", *QUICK)
-    cell = read_cell(result.path_after("Report:").parent / str(DECODERS.index("rsa_sample")))
+    alone = run(home, "evaluate", "decoder=frontier", "limit=8", "cache_root=fresh", *QUICK)
+    [preset] = [row for row in result.rows if (row["decoder"], row["lambda"]) == ("frontier", "0.7")]
+    cell = read_cell(result.path_after("Report:").parent / preset["folder"])
     assert cell.metrics == alone.metrics and cell.predictions == alone.predictions
 
 

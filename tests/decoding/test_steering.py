@@ -34,24 +34,24 @@ class RandomListener(RankingListener):
         return np.array([vector(text) for text in texts], dtype=np.float32)
 
 
-def merit_in(game, speaker, weight):
+def merit_in(game, speaker, weight, fit=0):
     def merit(tokens, total):
         logits = [0.7 * vector(speaker.text(tokens)) @ vector(referent.id) for referent in game.referents]
-        return (1 - weight) * total + weight * log_softmax(logits)[0]
+        return (1 - weight) * total + weight * (log_softmax(logits)[0] + fit * logits[0])
 
     return merit
 
 
-@pytest.mark.parametrize("weight", [0, 0.5, 0.9])
-def test_rerank_takes_the_best_mixture_among_the_finished_beam(weight, monkeypatch):
+@pytest.mark.parametrize(("weight", "fit"), [(0, 0), (0.5, 0), (0.9, 0), (0.9, 2)])
+def test_rerank_takes_the_best_mixture_among_the_finished_beam(weight, fit, monkeypatch):
     monkeypatch.setattr(rerank, "GAMES_AT_ONCE", 5)
     world, played = World(), games(12)
     expected = []
     for game in played:
-        merit = merit_in(game, world.speaker, weight)
+        merit = merit_in(game, world.speaker, weight, fit)
         offered = oracle.beam(world.scorer(oracle.literal, game), 6, 5, finish_all=True)
         expected.append(max(offered, key=lambda one: merit(*one))[0])
-    reranker = Reranker(Decoder(Literal(), Beam(6, 5, finish_all=True)), RandomListener(), weight)
+    reranker = Reranker(Decoder(Literal(), Beam(6, 5, finish_all=True)), RandomListener(), weight, fit)
     assert world.tokens(reranker, played) == expected
 
 
