@@ -92,7 +92,8 @@ def measure(command: str, overrides: list[str]) -> dict[str, float]:
 def show(rows: dict[str, dict[str, float]]) -> None:
     for step, row in rows.items():
         print(f"{step:<12}{row['seconds']:9.1f} s{row['peak_gb']:7.2f} GB")
-    first = rows["sweep"]
+    if (first := rows.get("sweep")) is None:
+        return
     decoding, forward = (first[f"{kind}_seconds"] / first["seconds"] for kind in ("decoding", "forward"))
     rest = 1 - decoding - forward
     print(f"Of the sweep: decoding {decoding:.1%}, forward passes {forward:.1%}, the rest {rest:.1%}")
@@ -102,16 +103,19 @@ def show(rows: dict[str, dict[str, float]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="such as dataset=coco; by default the built-in data")
-    parser.add_argument("--sweep", default="", help="more arguments for the sweep alone, in one string")
-    parser.add_argument("--no-training", action="store_true", help="sweep the newest run of output_root=")
+    parser.add_argument("--train", default="", help="more arguments for training alone, in one string")
+    parser.add_argument("--sweep", default="", help="the same for the sweep")
+    only = parser.add_mutually_exclusive_group()
+    only.add_argument("--no-training", action="store_true", help="sweep the newest run of output_root=")
+    only.add_argument("--no-sweep", action="store_true")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as empty, pool:
         common = [f"output_root={empty}", "logger.mode=offline", *options.overrides]
         sweep = ("sweep", common + shlex.split(options.sweep))
-        steps = {} if options.no_training else {"training": ("train", common)}
-        steps |= {"sweep": sweep, "sweep again": sweep}
+        steps = {} if options.no_training else {"training": ("train", common + shlex.split(options.train))}
+        steps |= {} if options.no_sweep else {"sweep": sweep, "sweep again": sweep}
         rows = {step: pool.submit(measure, *call).result() for step, call in steps.items()}
     if options.json:
         print(json.dumps([{"step": step, **row} for step, row in rows.items()], indent=2))

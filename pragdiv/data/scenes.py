@@ -112,7 +112,7 @@ def _noun_phrase(figure: Figure, rng: random.Random) -> str:
     mentions = [
         (0.2, rng.choices(SIZES[figure.size], (3, 1))[0]),
         (0.2, figure.pattern),
-        (0.6, figure.colour),
+        (0.75, figure.colour),
         (1.0, rng.choices([*SHAPES[figure.shape], "shape"], (6, 1, 3))[0]),
     ]
     return " ".join(word for chance, word in mentions if rng.random() < chance)

@@ -1,6 +1,7 @@
 """What training on the built-in data should achieve."""
 
 from pathlib import Path
+from statistics import mean
 
 import pytest
 
@@ -26,7 +27,7 @@ def test_the_demo_shows_the_papers_finding(tmp_path):
         assert max(scores("accuracy", decoder)) >= accuracy + 10
         assert min(scores("ttr2", decoder)) > diversity
     assert min(scores("ttr2", "topk", "nucleus")) > diversity
-    assert max(scores("accuracy", "topk", "nucleus")) < accuracy + 5
+    assert mean(scores("accuracy", "topk", "nucleus")) == pytest.approx(accuracy, abs=4)
 
 
 def accuracy_on_full_descriptions(home, listener):
