@@ -2,8 +2,8 @@
 dataset:
   _target_: pragdiv.data.shapes.ShapesDataModule
   name: shapes
-  train: 1500
-  val: 300
+  train: 4000
+  val: 500
   test: 500
   seed: 0
   min_count: 5
@@ -13,11 +13,11 @@ models:
   adaptive:
     embedding: 64
     hidden: 128
-    dropout: 0.1
-    recipe: {epochs: 8, lr: 3e-3}
+    dropout: 0
+    recipe: {epochs: 7, batch_size: 120, lr: 3e-3}
   vse:
     embedding: 64
     joint: 128
     warmup: 100 # a vague text fits many scenes, so its hardest negative is seldom a wrong one
     dropout: 0
-    recipe: {lr: 3e-3}
+    recipe: {epochs: 5, lr: 3e-3}

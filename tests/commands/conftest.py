@@ -5,7 +5,12 @@ import pytest
 from tests.running import run
 
 SMALL = {
-    "shapes": ("dataset.train=240", "dataset.val=30", "dataset.test=40"),
+    "shapes": (
+        "dataset.train=240",
+        "dataset.val=30",
+        "dataset.test=40",
+        "models.adaptive.recipe.batch_size=60",
+    ),
     "shapes_reg": ("dataset.train=60", "dataset.val=8", "dataset.test=10"),
 }
 

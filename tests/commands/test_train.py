@@ -14,7 +14,10 @@ from tests.offline_runs import offline_runs
 from tests.running import Running, refusal, run
 
 ROOT = Path(__file__).parents[2]
-SMALL = ("dataset.train=72", "dataset.val=5", "dataset.test=5", "logger=csv", "hydra.run.dir=run")
+SMALL = (
+    *("dataset.train=72", "dataset.val=5", "dataset.test=5", "logger=csv", "hydra.run.dir=run"),
+    *("models.adaptive.recipe.batch_size=60", "models.adaptive.dropout=0.1"),
+)
 TWO_STAGES = (*SMALL, "trainer.max_epochs=4", "models.adaptive.recipe.finetune_after=2", "save_seconds=0")
 
 
