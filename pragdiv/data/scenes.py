@@ -31,6 +31,8 @@ SHAPES = {
 SIZES = {"small": ("small", "little"), "big": ("big", "large")}
 PATTERNS = ("plain", "striped", "dotted")
 OPENINGS = ("a",) * 6 + ("there is a", "a picture of a")
+# How often a text names each minor trait. If captions did so more, sampling would hit on them by luck.
+CAPTION_DETAIL, EXPRESSION_DETAIL = 0.1, 0.2
 TRAITS = {"shape": list(SHAPES), "colour": list(COLOURS), "size": list(SIZES), "pattern": list(PATTERNS)}
 
 
@@ -77,13 +79,13 @@ def crowded_scene(rng: random.Random) -> Scene:
 
 
 def caption(scene: Scene, rng: random.Random) -> str:
-    ground = f" on {scene.ground}" if rng.random() < 0.2 else ""
-    return f"{rng.choice(OPENINGS)} {_noun_phrase(scene.figures[0], rng)}{ground}"
+    ground = f" on {scene.ground}" if rng.random() < CAPTION_DETAIL else ""
+    return f"{rng.choice(OPENINGS)} {_noun_phrase(scene.figures[0], CAPTION_DETAIL, rng)}{ground}"
 
 
 def expression(figure: Figure, rng: random.Random) -> str:
-    side = f"{figure.side} " if rng.random() < 0.2 else ""
-    return f"{rng.choice(['the ', 'the ', ''])}{side}{_noun_phrase(figure, rng)}"
+    side = f"{figure.side} " if rng.random() < EXPRESSION_DETAIL else ""
+    return f"{rng.choice(['the ', 'the ', ''])}{side}{_noun_phrase(figure, EXPRESSION_DETAIL, rng)}"
 
 
 def full_expression(figure: Figure) -> str:
@@ -108,10 +110,10 @@ def _tint(rng: random.Random) -> tuple[int, ...]:
     return tuple(rng.randint(-5, 5) for _ in range(3))
 
 
-def _noun_phrase(figure: Figure, rng: random.Random) -> str:
+def _noun_phrase(figure: Figure, detail: float, rng: random.Random) -> str:
     mentions = [
-        (0.2, rng.choices(SIZES[figure.size], (3, 1))[0]),
-        (0.2, figure.pattern),
+        (detail, rng.choices(SIZES[figure.size], (3, 1))[0]),
+        (detail, figure.pattern),
         (0.75, figure.colour),
         (1.0, rng.choices([*SHAPES[figure.shape], "shape"], (6, 1, 3))[0]),
     ]
