@@ -23,11 +23,12 @@ def test_the_demo_shows_the_papers_finding(tmp_path):
         return [float(row[key]) for row in result.rows if row["decoder"] in decoders]
 
     [accuracy], [diversity] = scores("accuracy", "beam"), scores("ttr2", "beam")
+    sampling_gain = mean(scores("accuracy", "topk", "nucleus")) - accuracy
     for decoder in ("es", "rsa"):
         assert max(scores("accuracy", decoder)) >= accuracy + 10
-        assert min(scores("ttr2", decoder)) > diversity
+        assert mean(scores("ttr2", decoder)) > 1.2 * diversity
+        assert max(scores("accuracy", decoder)) - accuracy > 3 * sampling_gain
     assert min(scores("ttr2", "topk", "nucleus")) > diversity
-    assert mean(scores("accuracy", "topk", "nucleus")) == pytest.approx(accuracy, abs=4)
 
 
 def accuracy_on_full_descriptions(home, listener):
