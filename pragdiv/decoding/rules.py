@@ -31,6 +31,7 @@ class Rule:
         raise NotImplementedError
 
 
+@dataclass
 class Literal(Rule):
     uses_distractors = False
 
