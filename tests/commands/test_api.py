@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 
 from pragdiv.api import Lab, UserError
+from pragdiv.data import scenes
+from pragdiv.storage.results import read_cell
 from tests.running import run
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -55,8 +57,12 @@ def test_the_example_decoder_and_metric_are_chosen_by_config_alone(home):
     beam, mild, strong = result.rows
     assert (mild["rivalry"], strong["rivalry"]) == ("0", "0.8")
     assert (mild["accuracy"], mild["colour_words"]) == (beam["accuracy"], beam["colour_words"])
-    assert float(strong["colour_words"]) > float(beam["colour_words"])
-    assert "colour_words" in result.path_after("Report:").read_text()
+    report = result.path_after("Report:")
+    literal, _, rival = ([own["text"] for own in read_cell(report.parent / n).predictions] for n in "012")
+    assert rival != literal
+    named = [bool(set(text.split()) & set(scenes.COLOURS)) for text in rival]
+    assert float(strong["colour_words"]) == pytest.approx(100 * sum(named) / len(named))
+    assert "colour_words" in report.read_text()
 
 
 def test_status_says_what_is_present_and_what_is_missing(home):
