@@ -8,7 +8,8 @@ from pragdiv.reporting.tables.model import Line, Table, Value
 
 pytestmark = [
     pytest.mark.external,
-    pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX"),
+    pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX"),
+    pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs Poppler's pdftotext"),
 ]
 
 

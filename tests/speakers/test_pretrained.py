@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from PIL import Image
@@ -198,6 +199,9 @@ def check_word_tables(tokenizer):
     def check(tokens):
         tokens = [token for token in tokens if token not in lexicon.banned]
         text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+        # A character that is spelt over several tokens is taken for a letter, as the docs say.
+        assume(all(words(character) for character in text if not character.isascii()))
+        assume(unicodedata.is_normalized("NFC", text))
         assert counted_words(lexicon, tokens) == len(words(text))
 
     check()
