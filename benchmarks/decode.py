@@ -159,22 +159,22 @@ def measure(
     return rows
 
 
-def scaling(fresh: Callable[[], AdaptiveSpeaker], timed: Timer, items: int) -> Row:
-    """RSA with 9 distractors. A tenth of the items runs before and after all of them, each time from cold."""
+def scaling(fresh: Callable[[], AdaptiveSpeaker], timed: Timer, items: int, repeats: int) -> Row:
+    """RSA with 9 distractors. Runs of a tenth and of all the items alternate, each from cold."""
     decoder, seconds = Decoder(RationalSpeechActs(1), Beam()), []
-    for count in (items // 10, items, items // 10):
+    for count in (items // 10, *(items, items // 10) * repeats):
         speaker = fresh()
         decoder.decode(speaker, [Game(image(-1))])
         seconds.append(timed(partial(decoder.decode, speaker, random_games(count, 9, count))) / 1000)
-    tenth = (seconds[0] + seconds[2]) / 2
+    tenths, wholes = seconds[::2], seconds[1::2]
     return {
         "decoder": "rsa",
         "distractors": 9,
         "precision": speaker.runtime.precision,
         "items": items,
-        "seconds": round(seconds[1], 2),
-        "seconds_for_a_tenth": round(tenth, 2),
-        "growth": round(seconds[1] / tenth, 2),
+        "seconds": [round(own, 1) for own in wholes],
+        "seconds_for_a_tenth": [round(own, 1) for own in tenths],
+        "growth": round(statistics.median(wholes) / statistics.median(tenths), 2),
         "peak_mb": peak_mb(),
     }
 
@@ -252,7 +252,7 @@ def run(options: argparse.Namespace, cache: Cache) -> list[Row]:
         partial(speaker_of, network, grids, Runtime(cache, device, name)) for name in options.precisions
     ]
     if options.scaling:
-        return [scaling(fresh, timed, options.items or 5000) for fresh in makers]
+        return [scaling(fresh, timed, options.items or 5000, options.repeats) for fresh in makers]
     chosen = [case for case in cases() if not options.decoders or case.name in options.decoders]
     return [row for case in chosen for row in measure(case, [fresh() for fresh in makers], timed, options)]
 
