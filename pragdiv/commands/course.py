@@ -21,6 +21,7 @@ from pragdiv.commands.resources import (
     open_data,
     open_runtime,
     open_tracker,
+    warn_of_slow_precision,
 )
 from pragdiv.errors import UserError
 from pragdiv.ranges import check_count, check_number, check_switch
@@ -110,6 +111,7 @@ class Course:
     def setting(self) -> Setting:
         request = self.request
         runtime = open_runtime(request, ranks.own_device(str(request["device"]), request["trainer"]))
+        warn_of_slow_precision(runtime)
         data = open_data(self.data_node, runtime.cache)
         backbone = load_backbone(str(request["backbone"] or data.default_backbone))
         return Setting(data, backbone, runtime, request["seed"], request["limit"], request["workers"])

@@ -1,5 +1,6 @@
 """What training and evaluation both build from a request: the runtime, the data and the tracker."""
 
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from pragdiv.ranges import check_count, check_switch
 from pragdiv.reporting.tracking import Tracker
 from pragdiv.storage.cache import Cache
 from pragdiv.vision.runtime import Runtime, find_device
+
+log = logging.getLogger(__name__)
 
 # A checkpoint may say where its data was, but not which code reads it or what to contact.
 NOT_INHERITED = ("_target_", "name", "download", "image_url")
@@ -31,6 +34,12 @@ def open_runtime(request: Request, device: str | None = None) -> Runtime:
         os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True
     cache = once("cache", request.path("cache_root"), lambda: Cache(request.path("cache_root")))
     return Runtime(cache, find_device(str(device or request["device"])), request["precision"])
+
+
+def warn_of_slow_precision(runtime: Runtime) -> None:
+    if runtime.emulates_bfloat16:
+        message = "This processor lacks bfloat16, so precision=bf16 is slower here. Use precision=fp32."
+        once("warning", message, lambda: log.warning(message))
 
 
 def dataset_node(request: Request, name: str, run: Mapping[str, Any] | None = None) -> Node:

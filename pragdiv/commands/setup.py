@@ -10,7 +10,13 @@ from hydra.errors import HydraException
 
 from pragdiv.commands.building import Node, build, once, targets
 from pragdiv.commands.request import Request
-from pragdiv.commands.resources import dataset_node, listener_name, open_data, open_runtime
+from pragdiv.commands.resources import (
+    dataset_node,
+    listener_name,
+    open_data,
+    open_runtime,
+    warn_of_slow_precision,
+)
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.notices import say_once
@@ -39,6 +45,8 @@ PRETRAINED = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 class Setup:
     def __init__(self, request: Request, device: str | None = None) -> None:
         self.request, self.runtime = request, open_runtime(request, device)
+        if device is None:  # otherwise this only checks a job that will run elsewhere
+            warn_of_slow_precision(self.runtime)
         if request["speaker"] and request["checkpoint"]:
             raise UserError("speaker= and checkpoint= each name what to evaluate. Give one of them.")
         if request["predictions"] and "decoder" in request.given:

@@ -9,6 +9,7 @@ from pragdiv.errors import UserError
 from pragdiv.storage.cache import Cache
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+BFLOAT16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16", "bf16")  # the last is Arm's
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Runtime:
     def key(self) -> list[str]:
         """The part of a cache key that says how a value was computed."""
         return [self.device.type, self.precision]
+
+    @property
+    def emulates_bfloat16(self) -> bool:
+        if (self.device.type, self.precision) != ("cpu", "bf16"):
+            return False
+        return not any(torch.cpu.get_capabilities().get(name) for name in BFLOAT16_INSTRUCTIONS)
 
     def autocast(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
