@@ -9,6 +9,7 @@ from pragdiv.commands.building import Node, build, once
 from pragdiv.commands.request import Request
 from pragdiv.data.locations import data_files
 from pragdiv.data.module import GameDataModule
+from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.ranges import check_count, check_switch
 from pragdiv.reporting.tracking import Tracker
@@ -39,7 +40,7 @@ def open_runtime(request: Request, device: str | None = None) -> Runtime:
 def warn_of_slow_precision(runtime: Runtime) -> None:
     if runtime.emulates_bfloat16:
         message = "This processor lacks bfloat16, so precision=bf16 is slower here. Use precision=fp32."
-        once("warning", message, lambda: log.warning(message))
+        say_once(log, message, logging.WARNING)
 
 
 def dataset_node(request: Request, name: str, run: Mapping[str, Any] | None = None) -> Node:

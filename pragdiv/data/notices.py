@@ -1,4 +1,4 @@
-"""Messages about the data, which a sweep would otherwise repeat for every cell."""
+"""Messages that a sweep would otherwise repeat for every cell."""
 
 import logging
 from collections.abc import Iterable

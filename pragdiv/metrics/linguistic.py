@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter
-from functools import cached_property, lru_cache
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.resources import find_tagger, find_wordnet
@@ -40,7 +41,8 @@ class Linguistic(Metric):
         self.check()
         tagger = self._tagger
         if tagger is None:
-            _warn_once("No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`.")
+            message = "No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`."
+            say_once(logger, message, logging.WARNING)
             total = dict.fromkeys(COUNTS, 0)
         else:
             total = self._totals(tagger, submission)
@@ -59,7 +61,8 @@ class Linguistic(Metric):
         if self._tagger is None or self._tagger.language != "en":
             return None
         if (wordnet := find_wordnet()) is None:
-            _warn_once("No WordNet 3.0, so wordnet_depth is null: run `pragdiv setup`.")
+            message = "No WordNet 3.0, so wordnet_depth is null: run `pragdiv setup`."
+            say_once(logger, message, logging.WARNING)
         return wordnet
 
     def _totals(self, tagger: Tagger, submission: Submission) -> dict[str, int]:
@@ -92,8 +95,3 @@ class Linguistic(Metric):
 
 def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
-
-
-@lru_cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from pragdiv.data.notices import say_once
 from pragdiv.data.training_text import TrainingText
 from pragdiv.games import Game, Referent
-from pragdiv.metrics import linguistic, resources
+from pragdiv.metrics import resources
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.tagger import DEFAULT_TAGGER
 from pragdiv.storage.cache import Cache
@@ -58,7 +59,7 @@ def no_resources(tmp_path, monkeypatch):
         "importlib.util.find_spec",
         lambda name, *rest: None if name == DEFAULT_TAGGER else find_spec(name, *rest),
     )
-    linguistic._warn_once.cache_clear()
+    say_once.cache_clear()
     return tmp_path / "resources"
 
 
