@@ -12,7 +12,7 @@ from pragdiv.data.rows import as_id
 from pragdiv.data.tables import Table, read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
-from pragdiv.storage.formats import check_version
+from pragdiv.storage.results import check_version
 
 log = logging.getLogger(__name__)
 

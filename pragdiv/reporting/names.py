@@ -125,6 +125,19 @@ def setting_label(key: str, value: Any, plain: bool = False) -> str:
     return name if value is True else f"{name}={short_setting(key, value)}"
 
 
+def cell_label(decoder: str, parameters: Record, changed: Iterable[str] = ()) -> str:
+    """The papers' parameters, and those that are `changed`: not at their default, or without one."""
+    if file := parameters.get("predictions"):
+        return Path(file).name
+    own = [key for key in changed if not key.endswith("_sha256")]
+    usual = [
+        *(key for key in SYMBOLS if key in parameters),
+        *(key for key in VARIANTS if parameters.get(key)),
+    ]
+    settings = (setting_label(key, parameters[key]) for key in dict.fromkeys([*usual, *own]))
+    return " ".join([decoder_title(decoder), *settings])
+
+
 def labels(
     settings: Sequence[tuple[str, Record]], plain: bool = False, usual: Iterable[str] = SYMBOLS
 ) -> list[str]:

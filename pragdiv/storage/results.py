@@ -1,17 +1,37 @@
 """The files of one evaluated cell and of a sweep. Evaluation writes them, and reports need nothing else."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from pragdiv.errors import UserError
 from pragdiv.games import Id
-from pragdiv.storage.files import write_json, write_text
-from pragdiv.storage.formats import VERSIONS, Format, check_version
+from pragdiv.storage.files import fingerprint, write_json, write_text
 
 Record = dict[str, Any]
+Format = Literal["checkpoint", "predictions", "results"]
+# Raising one needs a tested migration from the last.
+VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 1, "results": 1}
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Everything that can change a cell's result. Each record is flat, and a key that is absent fits any."""
+
+    games: Record
+    speaker: Record  # empty for people and for a file of predictions
+    decoder: Record  # its name, and its whole config by dotted path
+    search: Record  # what a cell shares with the beam search that it is tested against
+    listener: Record  # empty without one
+    metrics: dict[str, Record]
+    computation: Record
+    seed: int
+
+    @property
+    def key(self) -> str:
+        return fingerprint(canonical(asdict(self)))[:12]
 
 
 class GalleryReferent(TypedDict):
@@ -41,7 +61,7 @@ class GalleryItem(TypedDict):
 class Cell:
     """One decoder setting on one set of games."""
 
-    metrics: Record  # flat: settings, provenance and scores
+    metrics: Record  # flat: the cell's key and label, settings, provenance and scores
     parameters: list[str]  # the keys of `metrics` that are the decoder's own parameters
     scores: list[str]  # the keys of `metrics` that are scores
     predictions: list[Record]  # id, text, distractors; in order of id
@@ -49,23 +69,66 @@ class Cell:
     gallery: list[GalleryItem] = field(default_factory=list)
     config: Record = field(default_factory=dict)  # the resolved config
     folder: Path | None = None
+    identity: Identity | None = None  # a cell that was read always has one
+    averages: dict[str, str] = field(default_factory=dict)  # the column of `items` that a score averages
 
 
 class PlannedCell(TypedDict):
     folder: str  # relative to the sweep's
-    settings: Record  # what is known before the cell runs: decoder, its parameters, distractors, …
+    settings: Record  # what is known before the cell runs: key, label, decoder, its parameters, …
     baseline: bool  # computed only for the report to compare with
+
+
+def canonical(value: Any) -> Any:
+    """The same for 1 and 1.0, which the command line gives alike."""
+    if isinstance(value, Mapping):
+        return {key: canonical(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [canonical(own) for own in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def flattened(node: Mapping[str, Any], prefix: str = "") -> Record:
+    flat: Record = {}
+    for key, value in node.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def games_digest(predictions: Iterable[Record]) -> str:
+    return fingerprint([(said["id"], sorted(said["distractors"], key=str)) for said in predictions])
+
+
+def check_version(record: Mapping[str, Any], kind: Format, path: Path) -> None:
+    version = record.get("format_version")
+    if not isinstance(version, int):
+        raise UserError(f"{path} is not in pragdiv's {kind} format: it has no whole-number format_version.")
+    if version > VERSIONS[kind]:
+        raise UserError(
+            f"{path} has {kind} format {version}, and this pragdiv reads up to {VERSIONS[kind]}. "
+            "Upgrade pragdiv to open it."
+        )
 
 
 def write_cell(folder: Path, cell: Cell) -> None:
     """`metrics.json` comes last: a folder that has it is finished."""
-    version = {"format_version": VERSIONS["results"]}
+    names = {key: cell.metrics[key] for key in ("cell", "label") if key in cell.metrics}
+    stamp = names | {"format_version": VERSIONS["results"]}
     (folder / "metrics.json").unlink(missing_ok=True)
-    write_predictions(folder, cell.predictions)
-    _write_lines(folder / "items.jsonl", (item | version for item in cell.items))
-    details = {"parameters": cell.parameters, "scores": cell.scores, "config": cell.config}
-    write_json(folder / "details.json", version | details | {"gallery": cell.gallery}, indent=None)
-    write_json(folder / "metrics.json", cell.metrics | version)
+    write_predictions(folder, (prediction | names for prediction in cell.predictions))
+    _write_lines(folder / "items.jsonl", (item | stamp for item in cell.items))
+    details = {
+        "parameters": cell.parameters,
+        "scores": cell.scores,
+        "averages": cell.averages,
+        "identity": cell.identity and asdict(cell.identity),
+        "config": cell.config,
+        "gallery": cell.gallery,
+    }
+    write_json(folder / "details.json", stamp | details, indent=None)
+    write_json(folder / "metrics.json", cell.metrics | stamp)
     (folder / "error.txt").unlink(missing_ok=True)
 
 
@@ -85,6 +148,8 @@ def read_cell(folder: Path) -> Cell:
         gallery=details["gallery"],
         config=details["config"],
         folder=folder,
+        identity=Identity(**details["identity"]) if details.get("identity") else None,
+        averages=details.get("averages", {}),
     )
 
 

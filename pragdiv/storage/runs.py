@@ -10,7 +10,7 @@ from typing import Any
 
 from pragdiv.errors import UserError
 from pragdiv.storage.files import fingerprint, write_json
-from pragdiv.storage.formats import VERSIONS
+from pragdiv.storage.results import VERSIONS
 
 CARD_SUFFIX = ".model.json"
 WITHOUT_MODELS = ("cache", "wandb", "unfinished", ".hydra", ".submitit")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pragdiv.errors import UserError
 from pragdiv.storage.files import write_bytes
-from pragdiv.storage.formats import VERSIONS, check_version
+from pragdiv.storage.results import VERSIONS, check_version
 
 
 def read_tensors(path: Path) -> Any:
