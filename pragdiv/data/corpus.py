@@ -1,10 +1,16 @@
-"""A data set's annotations, whatever format they came in."""
+"""A data set's annotations, whatever format they came in, and the checks that their readers share."""
 
-from collections.abc import Sequence
+import pickle
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, Task, id_order, seed_of
+from pragdiv.storage.cache import Cache
+from pragdiv.text import normalise
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +58,64 @@ def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:
     if limit is None or limit >= len(ids):
         return list(range(len(ids)))
     return sorted(sorted(range(len(ids)), key=lambda position: seed_of("limit", ids[position]))[:limit])
+
+
+@dataclass(frozen=True)
+class TrainingText:
+    ranked_words: list[str]  # every training word, most frequent first, ties in alphabetical order
+    vocabulary: list[str]  # those that are frequent enough, without special tokens
+    utterances: frozenset[str]  # normalised
+
+
+def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cache: Cache) -> TrainingText:
+    def count() -> dict[str, object]:
+        counts: Counter[str] = Counter()
+        utterances: set[str] = set()
+        for name in ("train", "restval"):
+            texts = [normalise(text) for item in corpus.splits.get(name, []) for text in item.references]
+            utterances.update(texts)
+            if name == "train" or count_restval:
+                counts.update(" ".join(texts).split())
+        ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+        return {"counts": ranked, "utterances": list(utterances)}
+
+    stored = cache.get("training-text", [1, corpus.digest, count_restval], count)
+    return TrainingText(
+        ranked_words=[word for word, _ in stored["counts"]],
+        vocabulary=[word for word, frequency in stored["counts"] if frequency >= min_count],
+        utterances=frozenset(stored["utterances"]),
+    )
+
+
+@contextmanager
+def expecting(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a malformed file raises into a message."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, EOFError, pickle.UnpicklingError) as error:
+        cause = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UserError(
+            f"{path} is not {kind}: {cause}. Check the path, or replace the file with a whole copy."
+        ) from error
+
+
+def checked_ids(ids: Iterable[Id]) -> None:
+    counts = Counter(ids)
+    if not counts:
+        raise ValueError("it holds no annotations")
+    for item_id, count in counts.items():
+        if count > 1 or not isinstance(item_id, int | str):
+            raise ValueError(f"the id {item_id!r} " + ("repeats" if count > 1 else "is no number or name"))
+
+
+def checked_texts(texts: list[str], item_id: Id) -> list[str]:
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise ValueError(f"item {item_id} lacks the text of its sentences")
+    return texts
+
+
+def inner_path(name: str) -> str:
+    """Missing images are downloaded to the path that the annotations give, so it must stay in its folder."""
+    if name.startswith("/") or (".." in name and ".." in PurePosixPath(name).parts):
+        raise ValueError(f"the image '{name}' lies outside the image folder")
+    return name

@@ -5,12 +5,17 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+from scipy.sparse import csr_array
+
 from pragdiv.data.corpus import Corpus, Item, fixed_subset
 from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Referent, id_order, seed_of
+from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
+from pragdiv.text import words
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +28,17 @@ DEFAULT_COUNT = 2
 SHARED_COUNT = 9  # one search serves every count up to the papers' largest
 MAX_COUNT = 1_000
 MAX_JACCARD_IMAGES = 200_000
+# NLTK's English list, less the forms with an apostrophe, which normalised text lacks.
+STOP_WORDS = """
+i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers
+herself it its itself they them their theirs themselves what which who whom this that these those am is are
+was were be been being have has had having do does did doing a an the and but if or because as until while
+of at by for with about against between into through during before after above below to from up down in out
+on off over under again further then once here there when where why how all any both each few more most
+other some such no nor not only own same so than too very s t can will just don should now d ll m o re ve y
+ain aren couldn didn doesn hadn hasn haven isn ma mightn mustn needn shan shouldn wasn weren won wouldn
+"""
+PAIRS_PER_BLOCK = 2_000_000
 
 
 def resolve_context(
@@ -103,10 +119,8 @@ def _checked_source(corpus: Corpus, items: list[Item], source: str | None, count
 def _jaccard(
     corpus: Corpus, split: Split, items: list[Item], targets: list[int], count: int, cache: Cache
 ) -> list[list[int]]:
-    from pragdiv.data.jaccard import STOP_WORDS, most_alike
-
     depth = min(max(count, SHARED_COUNT), len(items) - 1)
-    key = [1, corpus.digest, corpus.split_names(split), fingerprint(targets, sorted(STOP_WORDS)), depth]
+    key = [1, corpus.digest, corpus.split_names(split), fingerprint(targets, STOP_WORDS), depth]
     nearest = cache.get("distractors", key, lambda: most_alike([i.references for i in items], targets, depth))
     return [positions[:count] for positions in nearest]
 
@@ -169,3 +183,38 @@ def _rivals(target: Referent, objects: list[Referent], source: str) -> tuple[Ref
 def _note_left_out(before: int, after: int, reason: str) -> None:
     if after < before:
         say_once(log, f"Left out {before - after:,} of {before:,} items that {reason} (see keep_single).")
+
+
+def most_alike(captions: Sequence[Sequence[str]], targets: Sequence[int], count: int) -> list[list[int]]:
+    """For each target, the positions of `count` other images, best first. Ties go to the earlier one."""
+    has_word = _word_sets(captions)
+    by_word = has_word.T.tocsr()
+    sizes = np.diff(has_word.indptr)
+    step = max(PAIRS_PER_BLOCK // len(captions), 1)
+    nearest = []
+    for start in progress("Finding distractors", items=range(0, len(targets), step)):
+        block = np.asarray(targets[start : start + step])
+        shared = (has_word[block] @ by_word).toarray()
+        # Division rounds correctly, so equal fractions give equal floats and ties are exact.
+        likeness = shared / np.maximum(sizes[block, None] + sizes - shared, 1)
+        likeness[np.arange(len(block)), block] = -1
+        nearest += [_best(row, count) for row in likeness]
+    return nearest
+
+
+def _word_sets(captions: Sequence[Sequence[str]]) -> csr_array:
+    numbers: dict[str, int] = {}
+    columns: list[int] = []
+    ends, stop_words = [0], set(STOP_WORDS.split())
+    for own in captions:
+        columns += [numbers.setdefault(word, len(numbers)) for word in set(words(" ".join(own))) - stop_words]
+        ends.append(len(columns))
+    parts = tuple(np.asarray(part, dtype=np.int32) for part in (np.ones(len(columns)), columns, ends))
+    return csr_array(parts, shape=(len(captions), max(len(numbers), 1)))
+
+
+def _best(likeness: np.ndarray, count: int) -> list[int]:
+    # The count-th best of a sample is a floor for that of the row, and far cheaper to find.
+    sample = likeness[: max(len(likeness) // 16, count)]
+    contenders = np.flatnonzero(likeness >= np.partition(sample, -count)[-count])
+    return contenders[np.argsort(-likeness[contenders], kind="stable")[:count]].tolist()

@@ -1,20 +1,24 @@
 """Downloads that resume and are checked, and archives that unpack only inside their folder."""
 
+import io
 import os
 import shutil
+import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import requests
 from filelock import FileLock
+from PIL import Image
 
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
-from pragdiv.storage.files import PARTIAL_SUFFIX, atomic_file, file_digest, fingerprint
+from pragdiv.storage.files import PARTIAL_SUFFIX, atomic_file, file_digest, fingerprint, write_bytes
 from pragdiv.storage.space import require_free_space
 
 PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
@@ -22,6 +26,7 @@ TIMEOUTS = (5, 60)  # seconds to connect, and of silence afterwards
 MAX_REPEATED_BYTES = 10**9  # a larger file that arrives wrong is not fetched again unasked
 CHUNK = 1 << 16
 RETRIED_STATUSES = (408, 416, 425, 429)  # besides the 500s
+CONNECTIONS = 16
 
 
 class DownloadError(UserError):
@@ -180,3 +185,40 @@ def _cause(error: Exception) -> str:
     if isinstance(error, requests.ConnectionError | requests.Timeout):
         return "the server cannot be reached, and this machine may be offline"
     return str(error)
+
+
+def fetch_each(addresses: Mapping[Path, str]) -> None:
+    """The first image that fails for good ends the step. Those that arrived are kept."""
+    own = threading.local()
+    stopped = threading.Event()
+
+    def fetch_one(path: Path, url: str) -> None:
+        if not hasattr(own, "session"):
+            own.session = requests.Session()
+
+        def attempt() -> None:
+            if not stopped.is_set():
+                write_bytes(path, _whole_image(own.session, url))
+
+        with_retries(url, attempt)
+
+    pool = ThreadPoolExecutor(CONNECTIONS)
+    try:
+        jobs = [pool.submit(fetch_one, path, url) for path, url in addresses.items()]
+        for job in progress("Downloading images", len(jobs), as_completed(jobs), unit="image"):
+            job.result()
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def _whole_image(session: requests.Session, url: str) -> bytes:
+    response = session.get(url, timeout=TIMEOUTS)
+    check_status(url, response)
+    # Nobody publishes checksums of single images, so decoding one is the test.
+    try:
+        with Image.open(io.BytesIO(response.content)) as image:
+            image.load()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadAnswer("what arrived is not a whole image") from error
+    return response.content

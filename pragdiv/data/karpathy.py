@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pragdiv.data.corpus import Corpus, Item
+from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import absolute
-from pragdiv.data.parsing import checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
@@ -41,6 +40,9 @@ class KarpathyDataModule(PublishedDataModule):
 
     def image_folders(self) -> dict[str, Path]:
         return {name: self.images / name for name in self.image_archives} or {"": self.images}
+
+    def sources(self) -> list[Path] | None:
+        return self.fetch_annotations()
 
     def read(self) -> Corpus:
         self.fetch_annotations()

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from pragdiv.data.corpus import Corpus
-from pragdiv.data.training_text import TrainingText, read_training_text
+from pragdiv.data.corpus import Corpus, TrainingText, read_training_text
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
 
@@ -27,9 +27,18 @@ class GameDataModule(LightningDataModule):
         self.min_count = min_count
         self.count_restval = count_restval
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "read" in vars(cls) and "sources" not in vars(cls):  # it may read other files than its base does
+            cls.sources = GameDataModule.sources  # type: ignore[method-assign]
+
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""
         raise NotImplementedError
+
+    def sources(self) -> list[Path] | None:
+        """The files that `read` depends on, fetched if need be. None if they are unknown."""
+        return None
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         """Make sure that these referents' files exist. Called only when something needs pixels."""

@@ -8,8 +8,7 @@ from typing import Any
 
 from pragdiv.data.locations import absolute
 from pragdiv.data.notices import examples, say_once
-from pragdiv.data.rows import as_id
-from pragdiv.data.tables import Table, read_table
+from pragdiv.data.tables import Table, as_id, read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
 from pragdiv.storage.results import check_version

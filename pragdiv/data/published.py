@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from pragdiv.data.download import DownloadError, fetch, locked, unpack
-from pragdiv.data.image_download import fetch_each
+from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
 from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.notices import examples
@@ -84,13 +83,16 @@ class PublishedDataModule(GameDataModule):
         self.annotation_files.append(DataFile(key, path, url))
         return path
 
-    def fetch_annotations(self) -> None:
+    def fetch_annotations(self) -> list[Path]:
         missing = [file for file in self.annotation_files if not file.path.is_file()]
         for file in missing:
             if file.url is None:
                 raise UserError(f"There is no file {file.path}. Correct dataset.{file.key}= or data_root=.")
-        if not missing:
-            return
+        if missing:
+            self._fetch_archive(missing)
+        return [file.path for file in self.annotation_files]
+
+    def _fetch_archive(self, missing: list[DataFile]) -> None:
         assert self.archive is not None
         needs = [f"{file.path}, from {self.archive}" for file in missing] + [
             f"once a step needs pixels, its images in {path}: at most {self.image_archives[name]}"

@@ -6,9 +6,8 @@ import pickle
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pragdiv.data.corpus import Corpus, Item
+from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import DataFile, absolute
-from pragdiv.data.parsing import checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent
@@ -48,12 +47,18 @@ class RefCocoDataModule(PublishedDataModule):
     def image_folders(self) -> dict[str, Path]:
         return {"train2014": self.images}
 
-    def read(self) -> Corpus:
+    def fetch_annotations(self) -> list[Path]:
         published = PUBLISHED_SPLITS.get(self.name, (self.split_by,))
         if self.split_by not in published and not self.refs.exists():
             raise UserError(
                 f"{self.name} has no dataset.split_by={self.split_by}. Choose from: {', '.join(published)}."
             )
+        return super().fetch_annotations()
+
+    def sources(self) -> list[Path] | None:
+        return self.fetch_annotations()
+
+    def read(self) -> Corpus:
         self.fetch_annotations()
         return read_refcoco(self.refs, self.instances, self.images, self.cache)
 

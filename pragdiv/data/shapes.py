@@ -59,6 +59,9 @@ class ShapesDataModule(KarpathyDataModule):
         folder = self.drawings.folder
         super().__init__(name, cache, folder / "dataset_shapes.json", folder / "images", min_count=min_count)
 
+    def sources(self) -> list[Path]:
+        return []
+
     def read(self) -> Corpus:
         if not self.annotations.exists():
             images = [
@@ -89,6 +92,9 @@ class ShapesRegDataModule(RefCocoDataModule):
         folder = self.drawings.folder
         files = folder / "refs(unc).p", folder / "instances.json", folder / "images"
         super().__init__(name, cache, "unc", *files, min_count=min_count)
+
+    def sources(self) -> list[Path]:
+        return []
 
     def read(self) -> Corpus:
         if not (self.refs.exists() and self.instances.exists()):

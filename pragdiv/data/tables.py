@@ -4,7 +4,9 @@ import csv
 import gzip
 import io
 import json
+import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,9 +16,16 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data.notices import examples
-from pragdiv.data.rows import Row
 from pragdiv.errors import UserError
+from pragdiv.games import Box, Id
+from pragdiv.text import plain_text
 
+# Three zeros stay text, since 1.000 is a thousand in many countries.
+WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,30})([.,]00?)?")
+SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
+THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
+SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
+FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 MAX_BYTES = 500_000_000
 MAX_TITLE_ROWS = 50
 SEPARATORS = ",;\t|"
@@ -24,6 +33,83 @@ JSON_START = re.compile(r"""\s*(\{|\[\s*[\[\]{"0-9])""")
 NOT_SPACE = re.compile(r"\S")
 
 Unwrap = Callable[[dict[str, Any]], list[Any] | None]
+IN_ONE_CELL = ("box", "bbox")
+WITH_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("left", "top", "width", "height"))
+WITH_CORNERS = (
+    ("x1", "y1", "x2", "y2"),
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("x_min", "y_min", "x_max", "y_max"),
+    ("left", "top", "right", "bottom"),
+)
+BOX_NAMES = (*IN_ONE_CELL, *(name for names in WITH_SIZE + WITH_CORNERS for name in names))
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    path: Path
+    place: str  # such as "line 3"
+    cells: dict[str, Any]  # by lower-case column name
+    semicolons: bool = False  # as spreadsheets save where a point may mark thousands
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.path}, {self.place}: {problem}")
+
+    def get(self, column: str | None) -> Any:
+        """None for a cell that is absent or empty."""
+        value = self.cells.get(column or "")
+        if isinstance(value, str):
+            return value.strip() or None
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def text(self, column: str | None) -> str:
+        return self.as_text(self.get(column), column)
+
+    def as_text(self, value: object, column: str | None) -> str:
+        if isinstance(value, list | dict | bool):
+            raise self.error(f"'{column}' must be one text, not {value!r:.60}.")
+        text = "" if value is None else str(value).strip()
+        if not text.isascii() and any("\ud800" <= letter <= "\udfff" for letter in text):
+            raise self.error(f"'{column}' holds half of a Unicode character. Correct the text.")
+        return text
+
+    def as_utterance(self, value: object, column: str) -> str:
+        text = plain_text(self.as_text(value, column))
+        if text in FORMULA_ERRORS:
+            raise self.error(f"a spreadsheet has replaced the text by {text}. Format the column as text.")
+        return text
+
+    def label(self, column: str | None) -> str:
+        """The name of a split or category, however it was typed."""
+        return " ".join(unicodedata.normalize("NFKC", self.text(column)).lower().rstrip(".").split())
+
+    def id(self, column: str) -> Id:
+        value = self.get(column)
+        if value is None or isinstance(value, list | dict | bool):
+            raise self.error(f"'{column}' must be a number or a name. Fill it in, or delete the row.")
+        if isinstance(value, str) and SHORTENED_NUMBER.fullmatch(value):
+            raise self.error(f"a spreadsheet has shortened the id to {value}. Format the column as text.")
+        return as_id(self.as_text(value, column))
+
+    def as_number(self, value: object, column: str) -> float:
+        text = unicodedata.normalize("NFKC", str(value)).strip()
+        if SPACED_THOUSANDS.fullmatch(text):
+            text = text.replace(" ", "")
+        if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.semicolons):
+            whole, decimal = text[0] + text[2:], f"{text[0]}.{text[2:]}0"
+            raise self.error(f"{text} may have decimals or thousands. Write {decimal} or {whole}.")
+        try:
+            if math.isfinite(number := float(text.replace(",", "."))):
+                return number
+        except ValueError:
+            pass
+        raise self.error(f"'{column}' must be a number, not {'empty' if value is None else repr(value):.60}.")
+
+
+def as_id(value: object) -> Id:
+    """42, "42", "042" and "42.0" are one id, since spreadsheets turn each into the others."""
+    text = unicodedata.normalize("NFC", str(value).strip())
+    number = WHOLE_NUMBER.fullmatch(text)
+    return int(number[1]) if number else text
 
 
 @dataclass
@@ -176,3 +262,49 @@ def _check_cells(row: Row, cells: list[str], header: list[str], separator: str) 
             raise row.error(
                 'a quotation mark swallows the next lines. Put the cell in "…", and double each ".'
             )
+
+
+@dataclass(frozen=True)
+class BoxColumns:
+    names: tuple[str, ...]
+
+    def read(self, row: Row) -> Box | None:
+        values = [row.get(name) for name in self.names]
+        if all(value in (None, []) for value in values):
+            return None
+        if len(values) == 1:
+            values = _four_values(row, values[0])
+        x, y, width, height = (
+            row.as_number(v, name) for v, name in zip(values, self.names * 4, strict=False)
+        )
+        if self.names in WITH_CORNERS:
+            width, height = round(width - x, 9), round(height - y, 9)
+        if min(width, height) < 0:
+            raise row.error(f"the box has a negative width or height. Check {', '.join(self.names)}.")
+        return x, y, width, height
+
+
+def box_columns(table: Table) -> BoxColumns | None:
+    if single := table.column(*IN_ONE_CELL):
+        return BoxColumns((single,))
+    for names in WITH_SIZE + WITH_CORNERS:
+        if set(names) <= set(table.columns):
+            return BoxColumns(names)
+    for names in WITH_SIZE[1:] + WITH_CORNERS:
+        if set(names[:2]) <= set(table.columns):
+            raise table.lacks(f"'{next(n for n in names if n not in table.columns)}' to complete the box")
+    return None
+
+
+def refuse_fractions(table: Table, boxes: list[Box]) -> None:
+    if boxes and all(max(box) <= 1 for box in boxes) and any(map(any, boxes)):
+        raise UserError(f"The boxes in {table.path} are fractions of the image. Give them in pixels.")
+
+
+def _four_values(row: Row, value: object) -> list[object]:
+    if isinstance(value, str):
+        inside = value.strip("[]() ")
+        value = inside.split(",") if inside.count(",") == 3 else re.split(r"\s*;\s*|\s+", inside)
+    if not isinstance(value, list) or len(value) != 4:
+        raise row.error(f"a box is four numbers (x, y, width, height), not {value!r:.60}.")
+    return value

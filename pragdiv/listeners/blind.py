@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from string import ascii_uppercase
 
-from pragdiv.data.rows import plain_text
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.storage.files import fingerprint
+from pragdiv.text import plain_text
 
 # The prefix keeps a spreadsheet from reading a code as a number.
 CODE = re.compile(r"item-[0-9a-f]{16}", re.IGNORECASE)

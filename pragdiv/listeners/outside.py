@@ -5,19 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from pragdiv.data.boxes import BOX_NAMES, box_columns, refuse_fractions
 from pragdiv.data.locations import absolute
 from pragdiv.data.notices import examples, say_once
 from pragdiv.data.predictions import ID_NAMES, TEXT_NAMES, id_column
-from pragdiv.data.rows import Row, as_id, plain_text
-from pragdiv.data.tables import read_table
+from pragdiv.data.tables import BOX_NAMES, Row, as_id, box_columns, read_table, refuse_fractions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.listeners.blind import CODE, blind_code, options
 from pragdiv.listeners.export import check_export, export_items
 from pragdiv.storage.files import file_digest
-from pragdiv.text import words
+from pragdiv.text import plain_text, words
 
 __all__ = ["FileListener", "check_export", "export_items"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pragdiv.data.training_text import TrainingText
+from pragdiv.data.corpus import TrainingText
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener
 from pragdiv.storage.cache import Cache

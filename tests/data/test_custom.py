@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from pragdiv.data.corpus import Item
-from pragdiv.data.custom_corpus import read_custom
+from pragdiv.data.custom import read_custom
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.errors import UserError
 from pragdiv.games import Referent

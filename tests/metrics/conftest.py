@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from pragdiv.data.corpus import TrainingText
 from pragdiv.data.notices import say_once
-from pragdiv.data.training_text import TrainingText
 from pragdiv.games import Game, Referent
 from pragdiv.metrics import resources
 from pragdiv.metrics.base import Submission

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pragdiv.data.training_text import TrainingText
+from pragdiv.data.corpus import TrainingText
 from pragdiv.metrics.diversity import Diversity, ttr, words_gained_and_lost
 
 TRAINING = TrainingText(["a", "dog", "cat", "red", "rare"], ["a", "dog", "cat", "red"], frozenset(["a dog"]))

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from pragdiv.data.rows import plain_text
 from pragdiv.errors import UserError
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.base import Lexicon, Prefixes
 from pragdiv.speakers.pretrained.lexicon import subword_lexicon, token_pieces
 from pragdiv.speakers.pretrained.pictures import BLANK, in_one_task
+from pragdiv.text import plain_text
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
 

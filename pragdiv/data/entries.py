@@ -1,16 +1,17 @@
 """From the rows of a custom data set to one entry for each image or object."""
 
+import io
 import json
 import posixpath
 import re
+from contextlib import redirect_stdout
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from pragdiv.data.boxes import BOX_NAMES, box_columns, refuse_fractions
-from pragdiv.data.custom_formats import nested_records
-from pragdiv.data.rows import Row, as_id
-from pragdiv.data.tables import Table, read_table
+from pragdiv.data.corpus import checked_ids, expecting
+from pragdiv.data.tables import BOX_NAMES, Row, Table, as_id, box_columns, read_table, refuse_fractions
 from pragdiv.games import Box, Id
 
 IMAGE_NAMES = ("image", "file", "file_name", "filename", "image_name", "image_file", "image_path", "path")
@@ -18,6 +19,7 @@ TEXT_NAMES = ("text", "caption", "expression", "sentence", "sent", "reference", 
 HEADER_NAMES = ("image", *TEXT_NAMES, *IMAGE_NAMES, *BOX_NAMES, "id", "split", "captions", "caption_1")
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
+Record = dict[str, Any]
 
 
 @dataclass
@@ -129,3 +131,53 @@ def _distractors(row: Row, column: str | None) -> list[Id] | None:
     parts = value if isinstance(value, list) else re.split(r"[,;|\n]", row.text(column).strip("[]"))
     names = (row.as_text(part, column).strip("\"'") for part in parts)
     return [as_id(name) for name in names if name] or None
+
+
+def nested_records(path: Path, document: Record) -> list[Record] | None:
+    if "images" not in document:
+        return None
+    if "annotations" in document:
+        with expecting(path, "in COCO's caption format"):
+            return _coco(document)
+    with expecting(path, "in COCO's caption format or Karpathy's"):
+        return [_karpathy(image) for image in document["images"]]
+
+
+def _coco(document: Record) -> list[Record]:
+    from pycocotools.coco import COCO
+
+    checked_ids(as_id(image["id"]) for image in document["images"])
+    coco = COCO()
+    coco.dataset = {"images": document["images"], "annotations": document["annotations"]}
+    with redirect_stdout(io.StringIO()):
+        coco.createIndex()
+    if unknown := coco.imgToAnns.keys() - coco.imgs.keys():
+        raise ValueError(f"an annotation has the image_id {unknown.pop()!r}, which 'images' does not list")
+    return [
+        _coco_record(image, annotation)
+        for image_id, image in coco.imgs.items()
+        for annotation in coco.imgToAnns[image_id]
+        if not annotation.get("iscrowd")
+    ]
+
+
+def _coco_record(image: Record, annotation: Record) -> Record:
+    record = {"id": image["id"], "image": image["file_name"], "text": annotation.get("caption")}
+    record |= {key: annotation.get(key, image.get(key)) for key in ("split", "distractors")}
+    if "bbox" in annotation:
+        record |= {
+            "id": annotation["id"],
+            "box": annotation["bbox"],
+            "category": annotation.get("category_id"),
+        }
+        record |= {"image_width": image.get("width"), "image_height": image.get("height")}
+    return record
+
+
+def _karpathy(image: Record) -> Record:
+    return {
+        "id": image.get("cocoid", image.get("imgid")),
+        "image": str(Path(image.get("filepath", ""), image["filename"])),
+        "text": [sentence["raw"] for sentence in image["sentences"]],
+        "split": image.get("split"),
+    }
