@@ -27,11 +27,19 @@ from pragdiv.errors import UserError
 from pragdiv.ranges import check_count, check_number, check_switch
 from pragdiv.storage.files import fingerprint, holding
 from pragdiv.storage.provenance import code_version
-from pragdiv.training import ranks
-from pragdiv.training.fit import check_trainer_options, fit
-from pragdiv.training.journal import Journal
+from pragdiv.training.callbacks import Checkpointer
+from pragdiv.training.fit import (
+    check_trainer_options,
+    fit,
+    own_device,
+    prepare,
+    publish,
+    rank,
+    ranks_to_start,
+    start_ranks,
+    world_size,
+)
 from pragdiv.training.learner import Learner, Setting
-from pragdiv.training.preparation import prepare, publish
 from pragdiv.vision.backbone_sources import load_backbone
 from pragdiv.vision.images import pixel_keys
 
@@ -69,48 +77,46 @@ class Course:
 
     def run(self) -> None:
         tracker = open_tracker(self.request)
-        count = ranks.ranks_to_start(self.request["trainer"], self.setting.runtime.device)
+        count = ranks_to_start(self.request["trainer"], self.setting.runtime.device)
         prepare(self.learners, self.request.path("output_root"))
         with ExitStack() as locks:
-            if ranks.rank() == 0:
-                for journal in self.journals:
+            if rank() == 0:
+                for checkpointer in self.checkpointers:
                     locks.enter_context(
-                        holding(journal.folder.with_suffix(".lock"), "with the same settings")
+                        holding(checkpointer.folder.with_suffix(".lock"), "with the same settings")
                     )
                     if not self.request["resume"]:
-                        shutil.rmtree(journal.folder, ignore_errors=True)
+                        shutil.rmtree(checkpointer.folder, ignore_errors=True)
             if count:
-                ranks.start_ranks(
-                    count, _train_as_rank, self.request, self.data_node, self.models, self.folder
-                )
+                start_ranks(count, _train_as_rank, self.request, self.data_node, self.models, self.folder)
             else:
                 self.train()
             # Kept until now, so that an interrupted listener does not cost the speaker's training.
-            for journal in self.journals if ranks.rank() == 0 else ():
-                shutil.rmtree(journal.folder)
-        if ranks.rank() == 0 and (notice := tracker.closing_notice()):
+            for checkpointer in self.checkpointers if rank() == 0 else ():
+                shutil.rmtree(checkpointer.folder)
+        if rank() == 0 and (notice := tracker.closing_notice()):
             print(notice)
 
     def train(self) -> None:
         options = self._trainer_options()  # once, since Lightning deletes WORLD_SIZE after a fit
-        for journal in self.journals if self.request["resume"] else ():
-            journal.restore()
-        for journal in self.journals:
-            if ranks.rank() > 0:
-                fit(journal.learner, journal, options)
+        for checkpointer in self.checkpointers if self.request["resume"] else ():
+            checkpointer.restore()
+        for checkpointer in self.checkpointers:
+            if rank() > 0:
+                fit(checkpointer.learner, checkpointer, options)
                 continue
-            dataset, model = self.request.choices["dataset"], journal.learner.name
-            config = journal.provenance["config"] | {"model": model}
+            dataset, model = self.request.choices["dataset"], checkpointer.learner.name
+            config = checkpointer.provenance["config"] | {"model": model}
             with open_tracker(self.request).training_run(
-                f"{model} {dataset}", config, self.folder / model, journal.run_id
+                f"{model} {dataset}", config, self.folder / model, checkpointer.run_id
             ) as run:
-                fit(journal.learner, journal, options, run)
-            publish(journal, self.folder, dataset, self.request.path("output_root"))
+                fit(checkpointer.learner, checkpointer, options, run)
+            publish(checkpointer, self.folder, dataset, self.request.path("output_root"))
 
     @cached_property
     def setting(self) -> Setting:
         request = self.request
-        runtime = open_runtime(request, ranks.own_device(str(request["device"]), request["trainer"]))
+        runtime = open_runtime(request, own_device(str(request["device"]), request["trainer"]))
         warn_of_slow_precision(runtime)
         data = open_data(self.data_node, runtime.cache)
         backbone = load_backbone(str(request["backbone"] or data.default_backbone))
@@ -121,16 +127,17 @@ class Course:
         return [build(self._model_node(model), setting=self.setting) for model in self.models]
 
     @cached_property
-    def journals(self) -> list[Journal]:
+    def checkpointers(self) -> list[Checkpointer]:
         return [
-            self._journal(model, learner) for model, learner in zip(self.models, self.learners, strict=True)
+            self._checkpointer(model, learner)
+            for model, learner in zip(self.models, self.learners, strict=True)
         ]
 
     def _model_node(self, model: str) -> Node:
         node, epochs = self.request["models"][model], self.request["trainer"].get("max_epochs")
         return node if epochs is None else node | {"recipe": node["recipe"] | {"epochs": epochs}}
 
-    def _journal(self, model: str, learner: Learner) -> Journal:
+    def _checkpointer(self, model: str, learner: Learner) -> Checkpointer:
         request, setting, node = self.request, self.setting, self._model_node(model)
         options = {key: value for key, value in request["trainer"].items() if key not in RESUMABLE}
         recipe = fingerprint(
@@ -152,15 +159,15 @@ class Course:
         state = (
             request.path("output_root") / "unfinished" / f"{model}-{fingerprint(recipe, setting.seed)[:16]}"
         )
-        return Journal(learner, state, provenance, request["save_seconds"])
+        return Checkpointer(learner, state, provenance, request["save_seconds"])
 
     def _trainer_options(self) -> dict[str, Any]:
         options = {key: _built(value) for key, value in self.request["trainer"].items()}
         device = self.setting.runtime.device
-        if ranks.world_size() == 1:
+        if world_size() == 1:
             options["devices"] = [device.index] if device.type == "cuda" else 1
         elif options.get("devices") in (1, "auto", -1):
-            options["devices"] = ranks.world_size() // options.get("num_nodes", 1)
+            options["devices"] = world_size() // options.get("num_nodes", 1)
         return options | {"accelerator": device.type, "default_root_dir": self.folder}
 
 
@@ -173,7 +180,7 @@ def _built(value: Any) -> Any:
 
 def _train_as_rank(*arguments: Any) -> None:
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
-    logging.getLogger("pragdiv").setLevel(logging.INFO if ranks.rank() == 0 else logging.WARNING)
+    logging.getLogger("pragdiv").setLevel(logging.INFO if rank() == 0 else logging.WARNING)
     with reported():
         course = Course(*arguments)
         for learner in course.learners:

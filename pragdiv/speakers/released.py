@@ -13,9 +13,8 @@ from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.storage.files import file_digest
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import backbone_from_weights
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.vision.checkpoint import Checkpoint, read_weights
 from pragdiv.vision.images import LOCATION_FEATURES
-from pragdiv.vision.weights import read_weights
 from pragdiv.vocabulary import SPECIAL_TOKENS
 
 RESNET = "encoder.resnet_conv."

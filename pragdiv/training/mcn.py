@@ -12,8 +12,7 @@ from pragdiv.games import Id, Referent
 from pragdiv.listeners.mcn import McnListener, whole_image
 from pragdiv.listeners.mcn_network import McnNetwork, McnSizes, cell_centres
 from pragdiv.listeners.sentences import padded_tokens
-from pragdiv.training.learner import Setting
-from pragdiv.training.listener import ListenerLearner
+from pragdiv.training.learner import ListenerLearner, Setting
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
 from pragdiv.vision.images import location

@@ -9,8 +9,7 @@ from pragdiv.games import Id, Referent
 from pragdiv.listeners.sentences import padded_tokens
 from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, vse_inputs
 from pragdiv.text import normalise
-from pragdiv.training.learner import Setting
-from pragdiv.training.listener import ListenerLearner
+from pragdiv.training.learner import ListenerLearner, Setting
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Features, PooledFeatures
 from pragdiv.vision.images import LOCATION_FEATURES

@@ -8,7 +8,7 @@ from torch import Tensor
 from pragdiv.errors import UserError
 from pragdiv.vision import tiny
 from pragdiv.vision.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, empty_network
-from pragdiv.vision.weights import read_weights
+from pragdiv.vision.checkpoint import read_weights
 
 ALIASES = {"resnet152": "resnet152.tv_in1k", "resnet50": "resnet50.a1_in1k", "resnet18": "resnet18.a1_in1k"}
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")

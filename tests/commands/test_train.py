@@ -27,8 +27,8 @@ def keep_last_state():
 
     fit = course.fit
 
-    def keeping(learner, journal, *arguments):
-        fit(learner, journal, *arguments)
+    def keeping(learner, *arguments):
+        fit(learner, *arguments)
         torch.save(learner.state_dict(), f"{learner.name}.state")
 
     course.fit = keeping
@@ -139,6 +139,20 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(unbroken, tmp
     assert last.read_bytes() == whole
     run(tmp_path, "train", *TWO_STAGES, before=keep_last_state)
     assert not differing(*(torch.load(folder / "adaptive.state") for folder in (tmp_path, unbroken)))
+
+
+def test_a_damaged_best_epoch_is_not_published_and_costs_no_sound_file(tmp_path):
+    job = Running(tmp_path, "train", *TWO_STAGES)
+    assert job.wait_until(lambda: saved_step(tmp_path, "vse") >= 1)
+    job.process.kill()
+    job.result()
+    best = next(tmp_path.glob("outputs/unfinished/adaptive-*/best-*.ckpt"))
+    sound = {
+        path: path.read_bytes() for path in (best.with_name("last.ckpt"), tmp_path / "run/adaptive.ckpt")
+    }
+    os.truncate(best, 1000)
+    assert f"{best.name} is damaged" in refusal(tmp_path, "train", *TWO_STAGES)
+    assert sound == {path: path.read_bytes() for path in sound}
 
 
 def leave_little_space():

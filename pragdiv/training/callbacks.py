@@ -1,23 +1,25 @@
-"""Selection, early stopping and exact resumption.
+"""Checkpoints and progress.
 
 Lightning's own checkpoints repeat batches after a mid-epoch resume and are not written atomically.
 """
 
 import logging
+import math
 import time
 import uuid
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from pragdiv.errors import UserError
+from pragdiv.progress import above_bars, progress
 from pragdiv.storage.files import PARTIAL_SUFFIX, write_text
 from pragdiv.storage.results import Record
 from pragdiv.training.learner import Learner
-from pragdiv.vision.weights import read_checkpoint, write_checkpoint
+from pragdiv.vision.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ class Position:
     stopped: bool = False
 
 
-class Journal(Callback):
+class Checkpointer(Callback):
     """Keeps `last.ckpt`, from which training goes on, and the best epoch's finished model."""
 
     def __init__(self, learner: Learner, folder: Path, provenance: Record, save_seconds: float) -> None:
@@ -59,13 +61,15 @@ class Journal(Callback):
             return
         try:
             state = read_checkpoint(path)
+            self.position = Position(**state["position"])
+            if self.position.best_epoch:
+                Checkpoint.load(self.best_file)
         except UserError as error:
             raise UserError(f"{error}\nTo train from the start instead, add resume=false.") from error
         if state["tuning"]:
             self.learner.begin_tuning()
         self.learner.load_state_dict(state["weights"])
         self.learner.optimiser_state = state["optimiser"]
-        self.position = Position(**state["position"])
         self.learner.batches_done = self.position.batches
         if self.position.epoch + (self.position.batches > 0) > self.learner.recipe.epochs:
             raise UserError(
@@ -129,3 +133,56 @@ class Journal(Callback):
                 if outdated != self.best_file:
                     outdated.unlink()
         self._saved_at = time.monotonic()
+
+
+class Log(Protocol):
+    def log(self, values: dict[str, float], step: int) -> None: ...
+
+    def log_samples(self, rows: list[Record], step: int) -> None: ...
+
+
+class Progress(Callback):
+    """One bar for all epochs, so that it shows the time left of the whole training."""
+
+    def __init__(self, learner: Learner, position: Position, tracker: Log | None, show_bar: bool) -> None:
+        self.learner, self.position, self.tracker, self.show_bar = learner, position, tracker, show_bar
+        self._losses: list[Any] = []
+        self._loss = math.nan
+        self._bar: Any = None
+
+    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
+        total = self.learner.recipe.epochs * self.learner.batches_per_epoch
+        hidden = not (self.show_bar and trainer.is_global_zero)
+        self._bar = progress(
+            f"Training {self.learner.name}", total, initial=self.position.step, disable=hidden, leave=False
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
+        self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
+        self._bar.update()
+        last = self.learner.batches_done + 1 == self.learner.batches_per_epoch
+        if len(self._losses) < trainer.log_every_n_steps and not last:  # type: ignore[attr-defined]
+            return
+        self._loss, self._losses = float(sum(self._losses) / len(self._losses)), []
+        if not math.isfinite(self._loss):
+            raise UserError(f"The loss is {self._loss}. Lower models.{self.learner.name}.recipe.lr.")
+        self._bar.set_postfix(epoch=self.position.epoch + 1, loss=f"{self._loss:.3f}", refresh=False)
+        if self.tracker:
+            rate = self.learner.recipe.rate(self.position.epoch)
+            self.tracker.log(
+                {"loss": self._loss, "epoch": self.position.epoch + 1, "lr": rate}, self.position.step + 1
+            )
+
+    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
+        if self.learner.validation is None or trainer.sanity_checking or not self.tracker:
+            return
+        score, samples = self.learner.validation
+        epoch = self.position.epoch + 1
+        with above_bars():
+            log.info("Epoch %d: loss %.3f, %s %.3f", epoch, self._loss, self.learner.monitor, score)
+        self.tracker.log({self.learner.monitor: score, "epoch": epoch}, self.position.step)
+        if samples:
+            self.tracker.log_samples(samples, self.position.step)
+
+    def on_train_end(self, *_: Any) -> None:
+        self._bar.close()
