@@ -7,7 +7,7 @@ from typing import Any
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.matched import Estimates
 from pragdiv.reporting.analysis.rows import Row
-from pragdiv.reporting.spreadsheet import columns_of, csv_bytes
+from pragdiv.reporting.summary import columns_of, csv_bytes
 from pragdiv.storage.results import Cell, Record
 
 CELL_COLUMNS = (

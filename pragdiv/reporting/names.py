@@ -138,6 +138,11 @@ def cell_label(decoder: str, parameters: Record, changed: Iterable[str] = ()) ->
     return " ".join([decoder_title(decoder), *settings])
 
 
+def record_label(record: Record) -> str:
+    """Of a cell or of its plan, which may be older than labels."""
+    return record.get("label") or cell_label(record.get("decoder", "?"), record)
+
+
 def labels(
     settings: Sequence[tuple[str, Record]], plain: bool = False, usual: Iterable[str] = SYMBOLS
 ) -> list[str]:

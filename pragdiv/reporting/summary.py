@@ -1,9 +1,12 @@
 """results.csv, and the tables in the terminal."""
 
+import csv
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -11,8 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pragdiv.reporting import names
-from pragdiv.reporting.spreadsheet import columns_of, write_records
 from pragdiv.reporting.sweeps import Entry, own_parameters, read_entries
+from pragdiv.storage.files import write_bytes
 from pragdiv.storage.results import Cell, Record
 
 CONTEXT = (
@@ -27,6 +30,29 @@ CONTEXT = (
 )
 HEADLINE = ("accuracy", "cider", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
+
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def inert(value: Any) -> Any:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    return "'" + value if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def columns_of(records: Iterable[Record]) -> list[str]:
+    return list(dict.fromkeys(key for record in records for key in record))
+
+
+def write_records(path: Path, records: Sequence[Record], columns: Sequence[str] | None = None) -> None:
+    columns = columns or columns_of(records)
+    write_bytes(path, csv_bytes([columns, *([record.get(key) for key in columns] for record in records)]))
 
 
 def result_rows(sweep_folder: Path) -> list[Record]:

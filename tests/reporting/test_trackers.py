@@ -83,7 +83,7 @@ def test_each_cell_is_a_run_of_its_own(runs, sweep):
 
 
 def test_a_failed_cell_is_a_failed_run(runs):
-    assert [name for name, run in runs.items() if run["exit"]] == ["es lambda=0.1"]
+    assert [name for name, run in runs.items() if run["exit"]] == ["ES λ=0.1"]
 
 
 def test_the_summary_run_holds_the_results_and_figures(runs, sweep):
