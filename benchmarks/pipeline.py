@@ -23,9 +23,9 @@ WORK = {
     "decoding": ["pragdiv.decoding.decoder:Decoder.propose"],
     "forward": [
         "pragdiv.vision.features:Features._encode",
-        "pragdiv.listeners.dual_encoder:DualEncoder._see",
-        "pragdiv.listeners.dual_encoder:DualEncoder._hear",
-        "pragdiv.listeners.vse:VseListener._hear",
+        "pragdiv.listeners.dual_encoder:DualEncoder._encode_images",
+        "pragdiv.listeners.dual_encoder:DualEncoder._encode_texts",
+        "pragdiv.listeners.vse:VseListener._encode_texts",
         "pragdiv.listeners.mcn:McnListener._find",
     ],
     # A listener loads on its first use, inside the calls above.

@@ -1,8 +1,11 @@
-"""Progress bars that stay quiet for short steps and sparse in log files."""
+"""Progress bars and notices, which stay quiet for short steps and sparse in log files."""
 
+import logging
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from itertools import islice
 from typing import Any
 
 from tqdm import tqdm
@@ -29,3 +32,13 @@ def progress(
 def above_bars() -> AbstractContextManager[Any]:
     """For messages while a bar is showing."""
     return tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()
+
+
+@cache
+def say_once(logger: logging.Logger, message: str, level: int = logging.INFO) -> None:
+    logger.log(level, message)
+
+
+def examples(values: Iterable[object], count: int = 3) -> str:
+    first = [str(value) for value in islice(values, count + 1)]
+    return ", ".join(first[:count]) + (", …" if len(first) > count else "")

@@ -1,6 +1,8 @@
+import inspect
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,29 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"Skipped, which PRAGDIV_NO_SKIPS forbids: {report.longrepr}"
     return report
+
+
+@contextmanager
+def watched(*functions):
+    """The arguments of each call. A patch would be other code, and so change the keys under test."""
+    codes, calls = [inspect.unwrap(function).__code__ for function in functions], {}
+
+    def watch(frame, event, _):
+        if event == "call" and any(frame.f_code is code for code in codes) and frame not in calls:
+            calls[frame] = dict(frame.f_locals)  # a generator's frame is entered many times
+            arguments.append(calls[frame])
+
+    arguments = []
+    sys.setprofile(watch)
+    try:
+        yield arguments
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.fixture
+def calls_of():
+    return watched
 
 
 @pytest.fixture

@@ -23,10 +23,8 @@ from pragdiv.commands.resources import (
     open_tracker,
     warn_of_slow_precision,
 )
-from pragdiv.errors import UserError
-from pragdiv.ranges import check_count, check_number, check_switch
-from pragdiv.storage.files import fingerprint, holding
-from pragdiv.storage.provenance import code_version
+from pragdiv.errors import UserError, check_count, check_number, check_switch
+from pragdiv.storage.files import code_version, fingerprint, holding
 from pragdiv.training.callbacks import Checkpointer
 from pragdiv.training.fit import (
     check_trainer_options,

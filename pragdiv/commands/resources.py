@@ -9,9 +9,8 @@ from pragdiv.commands.building import Node, build, once
 from pragdiv.commands.request import Request
 from pragdiv.data.locations import data_files
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.notices import say_once
-from pragdiv.errors import UserError
-from pragdiv.ranges import check_count, check_switch
+from pragdiv.errors import UserError, check_count, check_switch
+from pragdiv.progress import say_once
 from pragdiv.reporting.tracking import Tracker
 from pragdiv.storage.cache import Cache
 from pragdiv.vision.runtime import Runtime, find_device

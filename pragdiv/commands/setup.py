@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.errors import HydraException
+from hydra.utils import get_object
 
 from pragdiv.commands.building import Node, build, once, targets
 from pragdiv.commands.request import Request
@@ -19,7 +20,6 @@ from pragdiv.commands.resources import (
 )
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.notices import say_once
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import Evaluation
@@ -28,10 +28,10 @@ from pragdiv.evaluation.sources import FileSource, HumanSource, Source, SpeakerS
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener, RankingListener
 from pragdiv.metrics.base import Metric
+from pragdiv.progress import say_once
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.provenance import source_digest
 from pragdiv.storage.results import Record
 from pragdiv.storage.runs import model_file, newest_model
 from pragdiv.vision.backbone_sources import backbone_name
@@ -191,9 +191,9 @@ class Setup:
         decoder = build(node, runtime=self.runtime, **({"guide": guide} if guide else {}))
         if isinstance(decoder, Human):
             return HumanSource(decoder)
-        modules = [target.rpartition(".")[0] for target in targets(node)]
-        modules += [type(guide).__module__] if guide else []
-        identity = [_numbers_as_floats(node), source_digest(modules), guide and guide.digest]
+        modules = [get_object(target) for target in targets(node)]
+        modules += [type(guide)] if guide else []
+        identity = [_numbers_as_floats(node), self.runtime.cache.key(modules), guide and guide.digest]
         generator = Generator(self.speaker, self.runtime)
         return SpeakerSource(generator, decoder, identity, guide, self.request["allow_unknown"])
 

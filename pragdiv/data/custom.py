@@ -12,10 +12,10 @@ from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.entries import Entry, read_entries
 from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.notices import examples, say_once
 from pragdiv.data.tables import as_id
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, id_order, seed_of
+from pragdiv.progress import examples, say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 

@@ -9,10 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pragdiv.data.corpus import Corpus, Item, fixed_subset
-from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Referent, id_order, seed_of
-from pragdiv.progress import progress
+from pragdiv.progress import progress, say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import words

@@ -18,8 +18,14 @@ from PIL import Image
 
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
-from pragdiv.storage.files import PARTIAL_SUFFIX, atomic_file, file_digest, fingerprint, write_bytes
-from pragdiv.storage.space import require_free_space
+from pragdiv.storage.files import (
+    PARTIAL_SUFFIX,
+    atomic_file,
+    file_digest,
+    fingerprint,
+    require_free_space,
+    write_bytes,
+)
 
 PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
 TIMEOUTS = (5, 60)  # seconds to connect, and of silence afterwards

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data.locations import absolute
-from pragdiv.data.notices import examples, say_once
 from pragdiv.data.tables import Table, as_id, read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
+from pragdiv.progress import examples, say_once
 from pragdiv.storage.results import check_version
 
 log = logging.getLogger(__name__)

@@ -12,11 +12,11 @@ from urllib.parse import quote, urlsplit
 from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
 from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.notices import examples
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
+from pragdiv.progress import examples
 from pragdiv.storage.cache import Cache
-from pragdiv.storage.space import readable_size, require_free_space
+from pragdiv.storage.files import readable_size, require_free_space
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from pragdiv.data.corpus import Corpus
 from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.data.locations import missing_images
 from pragdiv.data.refcoco import RefCocoDataModule
+from pragdiv.errors import check_count
 from pragdiv.games import Referent, seed_of
 from pragdiv.progress import progress
-from pragdiv.ranges import check_count
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import file_digest, fingerprint, write_bytes, write_json
 

@@ -15,9 +15,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pragdiv.data.notices import examples
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Id
+from pragdiv.progress import examples
 from pragdiv.text import plain_text
 
 # Three zeros stay text, since 1.000 is a thousand in many countries.

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
+from pragdiv.errors import check_count
 from pragdiv.games import Game
-from pragdiv.ranges import check_count
 
 BLOCK = 64
 

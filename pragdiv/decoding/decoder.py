@@ -7,13 +7,12 @@ from typing import Any, Protocol
 
 import torch
 
-from pragdiv.decoding.constraints import Constraints
-from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import Candidate, Search
+from pragdiv.errors import check_number, check_switch
 from pragdiv.games import Game, Utterance
 from pragdiv.progress import progress
-from pragdiv.ranges import check_number, check_switch
 from pragdiv.speakers.base import Speaker
 
 

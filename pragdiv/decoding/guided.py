@@ -8,11 +8,11 @@ import torch
 
 from pragdiv.decoding.beam import Beam, best_continuations
 from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.rerank import guide_scores
 from pragdiv.decoding.search import MAX_SLOTS, NO_TOKEN, Slots, ToText
-from pragdiv.decoding.steering import guide_scores
+from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game
 from pragdiv.listeners.base import RankingListener
-from pragdiv.ranges import check_count, check_number
 
 
 @dataclass(kw_only=True)

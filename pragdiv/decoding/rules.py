@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, check_number, check_switch
 from pragdiv.games import Game, Referent, id_order
-from pragdiv.ranges import check_number, check_switch
 
 MAX_ALPHA = 1000
 LOG2_E = math.log2(math.e)

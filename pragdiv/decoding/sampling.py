@@ -10,8 +10,8 @@ from torch import Tensor
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.decoding.truncations import Truncation
+from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game, seed_of
-from pragdiv.ranges import check_count, check_number
 
 
 @dataclass

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.constraints import Constraints
 from pragdiv.decoding.decoder import equal_batches
-from pragdiv.decoding.hypotheses import Hypotheses
+from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game

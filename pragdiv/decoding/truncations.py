@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.decoding.beam import top_k
-from pragdiv.ranges import check_count, check_number
+from pragdiv.errors import check_count, check_number
 
 
 class Truncation(Protocol):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.evaluation.gallery import build_gallery
 from pragdiv.evaluation.scoring import score_all
@@ -14,8 +13,9 @@ from pragdiv.evaluation.sources import HumanSource, Source
 from pragdiv.games import Game, Task, Utterance
 from pragdiv.listeners.base import Listener
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.progress import say_once
 from pragdiv.speakers.base import Speaker
-from pragdiv.storage.provenance import code_version
+from pragdiv.storage.files import code_version
 from pragdiv.storage.results import Cell, Record, write_cell, write_predictions
 from pragdiv.vision.images import image_identities
 

@@ -10,12 +10,10 @@ from pragdiv.games import Game, Referent, Utterance
 from pragdiv.progress import progress
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.provenance import source_digest
 from pragdiv.storage.results import TraceStep
 from pragdiv.vision.images import pixel_keys
 from pragdiv.vision.runtime import Runtime
 
-CODE = ("pragdiv.decoding", "pragdiv.speakers", "pragdiv.vision", "pragdiv.games", "pragdiv.vocabulary")
 GAMES_PER_PART = 1000  # a slow speaker sets its own `games_per_part`
 
 
@@ -65,5 +63,5 @@ class Generator:
         shown = fingerprint(
             [([(r.id, pixels[r]) for r in game.referents], game.references) for game in games]
         )
-        code = source_digest([*CODE, type(self.speaker).__module__])
+        code = [type(self), type(self.speaker)]
         return [self.speaker.digest, self.speaker.settings, self.runtime.key, code, shown]

@@ -11,12 +11,11 @@ import torch
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
+from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.rows import RowStore
 from pragdiv.vision.images import pixel_keys, referent_image
-from pragdiv.vision.linear import FrozenLinear
 from pragdiv.vision.pretrained import Pretrained
-from pragdiv.vision.runtime import Runtime
+from pragdiv.vision.runtime import FrozenLinear, Runtime
 
 # These read the text's last position and were trained with every text padded to the full length.
 FULLY_PADDED = ("siglip", "siglip2")
@@ -32,19 +31,22 @@ class DualEncoder(RankingListener):
             )
         self.name, self.digest = name, self._model.digest
         self._cache = runtime.cache
-        self._images = RowStore(runtime.cache, "listener-images", self._model.key)
-        self._texts = RowStore(runtime.cache, "listener-texts", self._model.key)
+        self._key = runtime.cache.key(type(self), self._model.key)
+        self._images = RowStore(runtime.cache, "listener-images", self._key)
+        self._texts = RowStore(runtime.cache, "listener-texts", self._key)
         self._batch_size = 16 if runtime.device.type == "cpu" else 128
 
     @cached_property
     def logit_scale(self) -> float:  # type: ignore[override]
         return self._cache.get(
-            "logit-scale", self._model.key, lambda: math.exp(getattr(self._network, "logit_scale", 0.0))
+            "logit-scale", self._key, lambda: math.exp(getattr(self._network, "logit_scale", 0.0))
         )
 
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
         keys = pixel_keys(referents, self._cache)
-        self._images.fill(keys, referents, self._see, self._batch_size, f"Showing images to {self.name}")
+        self._images.fill(
+            keys, referents, self._encode_images, self._batch_size, f"Showing images to {self.name}"
+        )
         return self._images.read(keys)
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
@@ -52,11 +54,15 @@ class DualEncoder(RankingListener):
         key_of = {text: fingerprint(text)[:32] for text in distinct}
         if keep or not texts:
             keys = list(key_of.values())
-            self._texts.fill(keys, distinct, self._hear, self._batch_size, f"Reading texts to {self.name}")
+            self._texts.fill(
+                keys, distinct, self._encode_texts, self._batch_size, f"Reading texts to {self.name}"
+            )
             return self._texts.read([key_of[text] for text in texts])
         batches = [distinct[at : at + self._batch_size] for at in range(0, len(distinct), self._batch_size)]
-        heard = dict(zip(distinct, np.concatenate([self._hear(batch) for batch in batches]), strict=True))
-        return np.stack([heard[text] for text in texts])
+        encoded = dict(
+            zip(distinct, np.concatenate([self._encode_texts(batch) for batch in batches]), strict=True)
+        )
+        return np.stack([encoded[text] for text in texts])
 
     @cached_property
     def _network(self) -> Any:
@@ -71,12 +77,12 @@ class DualEncoder(RankingListener):
         return network
 
     @torch.inference_mode()
-    def _see(self, referents: list[Referent]) -> np.ndarray:
+    def _encode_images(self, referents: list[Referent]) -> np.ndarray:
         inputs = self._model.processor(images=[referent_image(r) for r in referents], return_tensors="pt")
         return _unit_rows(self._network.get_image_features(**self._model.placed(inputs)))
 
     @torch.inference_mode()
-    def _hear(self, texts: list[str]) -> np.ndarray:
+    def _encode_texts(self, texts: list[str]) -> np.ndarray:
         tokenizer = self._model.processor.tokenizer
         inputs = tokenizer(
             texts,

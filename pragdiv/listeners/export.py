@@ -1,12 +1,17 @@
-"""Writing items for an outside listener or a human study."""
+"""Blind items for an outside listener or a human study.
+
+Their codes and option letters follow from the item alone, so scoring needs no key.
+"""
 
 import csv
 import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 from filelock import FileLock
@@ -15,15 +20,22 @@ from PIL import ImageDraw
 from pragdiv.data.locations import absolute, missing_images
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, seed_of
-from pragdiv.listeners.blind import blind_code, letter, options
 from pragdiv.progress import progress
-from pragdiv.storage.files import atomic_file, file_digest, fingerprint, write_json, write_text
-from pragdiv.storage.space import require_free_space
-from pragdiv.text import words
+from pragdiv.storage.files import (
+    atomic_file,
+    file_digest,
+    fingerprint,
+    require_free_space,
+    write_json,
+    write_text,
+)
+from pragdiv.text import plain_text, words
 from pragdiv.vision.images import open_image, pixel_box
 
 KEY_VERSION = 1
 Record = dict[str, Any]
+# The prefix keeps a spreadsheet from reading a code as a number.
+CODE = re.compile(r"item-[0-9a-f]{16}", re.IGNORECASE)
 
 
 def check_export(games: Sequence[Game], folder: Path | str, task: str = "choice") -> None:
@@ -179,3 +191,25 @@ def _sheet(items: list[Record], task: str) -> str:
         images = {f"image_{label}": option["image"] for label, option in item.get("options", {}).items()}
         writer.writerow(item | images | {"text": text})
     return "\ufeff" + sheet.getvalue()  # without the mark, Excel misreads letters beyond ASCII
+
+
+def blind_code(game: Game, text: str, boxes: bool) -> str:
+    """Whoever draws a box is shown no distractors, so that code leaves them out."""
+    others = [] if boxes else sorted(map(_identity, game.distractors))
+    return "item-" + fingerprint(_identity(game.target), others, plain_text(text))[:16]
+
+
+def options(game: Game, code: str) -> dict[str, Referent]:
+    shuffled = sorted(game.referents, key=lambda referent: seed_of(code, referent.id))
+    return {letter(position): referent for position, referent in enumerate(shuffled)}
+
+
+def letter(position: int) -> str:
+    """A to Z, then AA, like a spreadsheet's columns."""
+    before, last = divmod(position, len(ascii_uppercase))
+    return (letter(before - 1) if before else "") + ascii_uppercase[last]
+
+
+def _identity(referent: Referent) -> str:
+    box = referent.box and [float(value) for value in referent.box]
+    return fingerprint(referent.id, Path(referent.image).name, box)

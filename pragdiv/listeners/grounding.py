@@ -10,8 +10,8 @@ import torch
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Referent, Task
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
+from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.rows import RowStore
 from pragdiv.text import words
 from pragdiv.vision.images import open_image
 from pragdiv.vision.pretrained import Pretrained
@@ -35,8 +35,9 @@ class Grounding(Listener):
             )
         self.name, self.digest = name, self._model.digest
         self._runtime = runtime
-        self._features = RowStore(runtime.cache, "grounding-features", self._model.key)
-        self._boxes = RowStore(runtime.cache, "grounding-boxes", self._model.key)
+        key = runtime.cache.key(type(self), self._model.key)
+        self._features = RowStore(runtime.cache, "grounding-features", key)
+        self._boxes = RowStore(runtime.cache, "grounding-boxes", key)
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if any(game.target.box is None for game in games):
@@ -56,7 +57,7 @@ class Grounding(Listener):
             missing = set(self._boxes.missing(keys))
             images = [image for key, (image, _) in zip(keys, questions, strict=True) if key in missing]
             self._features.fill(
-                self._image_keys(images), images, self._see, 1, f"Showing images to {self.name}"
+                self._image_keys(images), images, self._encode_images, 1, f"Showing images to {self.name}"
             )
             self._boxes.fill(keys, questions, self._ask_owl, QUESTIONS_PER_BATCH, description)
         else:
@@ -68,7 +69,7 @@ class Grounding(Listener):
         return [fingerprint(digests[image.image], image.size)[:32] for image in images]
 
     @torch.inference_mode()
-    def _see(self, images: list[Referent]) -> np.ndarray:
+    def _encode_images(self, images: list[Referent]) -> np.ndarray:
         inputs = self._model.processor(
             images=[open_image(i.image, i.size) for i in images], return_tensors="pt"
         )

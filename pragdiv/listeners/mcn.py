@@ -1,24 +1,105 @@
-"""The trained box listener: it sees the whole image, and not the candidates."""
+"""A one-stage box listener after MCN (Luo et al. 2020), without its segmentation branch.
+
+It sees the whole image, and not the candidates. Shapes: N images, B expressions, and a grid of C cells.
+Boxes are left, top, right, bottom, from 0 to 1.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_packed_sequence
 
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.listeners.mcn_network import McnNetwork, McnSizes
-from pragdiv.listeners.sentences import padded_tokens
+from pragdiv.listeners.vse import packed, padded_tokens
+from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.rows import RowStore
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.features import Pyramids
 from pragdiv.vision.images import pixel_keys
 from pragdiv.vision.runtime import Runtime
-from pragdiv.vocabulary import Vocabulary
+from pragdiv.vocabulary import PAD, Vocabulary
 
+GROUPS = 8
+TYPICAL_REACH = 0.3  # from a cell to its box's edge
 BATCH_SIZE = 64
+
+
+@dataclass(frozen=True)
+class McnSizes:
+    vocabulary: int
+    channels: tuple[int, ...]  # of the three scales, fine to coarse
+    image_size: int
+    embedding: int = 300
+    width: int = 128
+
+
+def _block(inputs: int, outputs: int, kernel: int, dilation: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding="same", dilation=dilation, bias=False)
+    return nn.Sequential(convolution, nn.GroupNorm(GROUPS, outputs), nn.LeakyReLU(0.1))
+
+
+class McnNetwork(nn.Module):
+    def __init__(self, sizes: McnSizes, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.sizes, width = sizes, sizes.width
+        self.embedding = nn.Sequential(nn.Embedding(sizes.vocabulary, sizes.embedding), nn.Dropout(dropout))
+        self.gru = nn.GRU(sizes.embedding, width, batch_first=True, bidirectional=True)
+        self.word_weight = nn.Linear(2 * width, 1)
+        self.from_text = nn.Linear(2 * width, 4 * width)
+        self.from_scales = nn.ModuleList(_block(channels, width, 1) for channels in sizes.channels)
+        self.from_place = nn.Conv2d(4, width, 1)
+        self.merge = nn.Sequential(
+            nn.Dropout2d(dropout), _block(3 * width, width, 1), _block(width, width, 3)
+        )
+        self.fuse = _block(width, width, 1)
+        self.spread = _block(width, width, 3, dilation=2)
+        self.refine = _block(width, width, 1)
+        self.head = nn.Conv2d(width, 5, 1)
+
+    def encode_images(self, scales: list[Tensor]) -> Tensor:
+        """[N, width, height, width]: all that does not depend on the expression."""
+        size = scales[0].shape[-2:]
+        levels = [
+            F.interpolate(block(scale), size) for block, scale in zip(self.from_scales, scales, strict=True)
+        ]
+        places = 2 * cell_centres(size[0], scales[0].device).T.reshape(1, 2, *size) - 1
+        return self.merge(torch.cat(levels, dim=1)) + self.from_place(torch.cat([places, places**2], dim=1))
+
+    def forward(self, seen: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Confidence logits [B, C] and boxes [B, C, 4], for each expression and its own image's map."""
+        gate, shift, collect, diffuse = self.from_text(self._encode_texts(tokens))[:, :, None, None].chunk(
+            4, dim=1
+        )
+        fused = self.fuse(seen * gate + shift)
+        fused = fused + self.spread(fused)
+        # The expression gathers a summary of the whole image and hands it back, for "left" and "bigger".
+        scale = self.sizes.width**-0.5
+        gathered = (scale * (fused * collect).sum(dim=1)).flatten(1).softmax(dim=1)
+        summary = fused.flatten(2) @ gathered[:, :, None]
+        fused = fused + summary[..., None] * (scale * (fused * diffuse).sum(dim=1, keepdim=True)).sigmoid()
+        output = self.head(self.refine(fused)).flatten(2).transpose(1, 2).float()
+        centres, reach = (
+            cell_centres(seen.shape[-1], seen.device),
+            2 * TYPICAL_REACH * F.softplus(output[..., 1:] - 1),
+        )
+        return output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
+
+    def _encode_texts(self, tokens: Tensor) -> Tensor:
+        states, _ = pad_packed_sequence(self.gru(packed(self.embedding(tokens), tokens))[0], batch_first=True)
+        weights = self.word_weight(states).masked_fill((tokens == PAD)[:, :, None], -torch.inf).softmax(dim=1)
+        return (weights * states).sum(dim=1)
+
+
+def cell_centres(side: int, device: torch.device) -> Tensor:
+    """[C, 2] as x and y, row by row."""
+    steps = (torch.arange(side, device=device) + 0.5) / side
+    return torch.cartesian_prod(steps, steps).flip(1)
 
 
 def whole_image(referent: Referent) -> Referent:
@@ -43,7 +124,7 @@ class McnListener(Listener):
         listener = cls(network.eval(), Vocabulary(stored.vocabulary), features)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
-        listener._found = RowStore(runtime.cache, "listener-boxes", [listener.digest, runtime.key])
+        listener._found = RowStore(runtime.cache, "listener-boxes", [cls, listener.digest, runtime.key])
         return listener
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
@@ -74,6 +155,8 @@ class McnListener(Listener):
         device, images = self.runtime.device, list(dict.fromkeys(image for image, _ in pairs))
         tokens = padded_tokens([text for _, text in pairs], self.vocabulary).to(device)
         with self.runtime.autocast():
-            seen = self.network.see(self.features.unpack(self.features.read(images).to(device).float()))
+            seen = self.network.encode_images(
+                self.features.unpack(self.features.read(images).to(device).float())
+            )
             confidences, boxes = self.network(seen[[images.index(image) for image, _ in pairs]], tokens)
         return boxes[range(len(pairs)), confidences.argmax(dim=1)].clamp(0, 1).cpu().numpy()

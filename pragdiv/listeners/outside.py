@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pragdiv.data.locations import absolute
-from pragdiv.data.notices import examples, say_once
 from pragdiv.data.predictions import ID_NAMES, TEXT_NAMES, id_column
 from pragdiv.data.tables import BOX_NAMES, Row, as_id, box_columns, read_table, refuse_fractions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.listeners.blind import CODE, blind_code, options
-from pragdiv.listeners.export import check_export, export_items
+from pragdiv.listeners.export import CODE, blind_code, check_export, export_items, options
+from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest
 from pragdiv.text import plain_text, words
 

@@ -8,21 +8,33 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_sequence
 
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
-from pragdiv.listeners.sentences import packed, padded_tokens
+from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.rows import RowStore
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.features import Features, PooledFeatures
-from pragdiv.vision.images import locations
+from pragdiv.vision.images import locations, pixel_keys
 from pragdiv.vision.runtime import Runtime
-from pragdiv.vocabulary import Vocabulary
+from pragdiv.vocabulary import END, PAD, Vocabulary
 
+MAX_WORDS = 200
 BATCH_SIZE = 256
 # Seven features would drown among thousands, so together they get this share of the image's length.
 LOCATION_SHARE = 0.5
+
+
+def padded_tokens(texts: Sequence[str], vocabulary: Vocabulary) -> Tensor:
+    """[texts, steps]. Each ends with the end token, so that none is empty."""
+    rows = [torch.tensor([*vocabulary.encode(text)[:MAX_WORDS], END]) for text in texts]
+    return pad_sequence(rows, batch_first=True, padding_value=PAD)
+
+
+def packed(embedded: Tensor, tokens: Tensor) -> PackedSequence:
+    lengths = (tokens != PAD).sum(dim=1).cpu()
+    return pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
 
 
 @dataclass(frozen=True)
@@ -57,13 +69,13 @@ class VseNetwork(nn.Module):
             boost = LOCATION_SHARE * (self.sizes.channels / self.sizes.location) ** 0.5
             self.scale[self.sizes.channels :] = boost / (deviation[self.sizes.channels :] + 0.02)
 
-    def see(self, inputs: Tensor) -> Tensor:
+    def encode_images(self, inputs: Tensor) -> Tensor:
         pixels, places = ((inputs - self.centre) * self.scale).split(
             [self.sizes.channels, self.sizes.location], 1
         )
         return F.normalize(self.to_joint(torch.cat([self.dropout(pixels), places], dim=1)).float(), dim=1)
 
-    def hear(self, tokens: Tensor) -> Tensor:
+    def encode_texts(self, tokens: Tensor) -> Tensor:
         embedded = self.dropout(self.embedding(tokens))
         return F.normalize(self.gru(packed(embedded, tokens))[1][0].float(), dim=1)
 
@@ -82,9 +94,8 @@ class VseListener(RankingListener):
         self.network, self.vocabulary = network.to(runtime.device), vocabulary
         self.features, self.runtime = features, runtime
         self.task = "reg" if network.sizes.location else "captioning"
-        self._seen: dict[Referent, np.ndarray] = {}
-        self._seen_by_content: dict[int, np.ndarray] = {}
-        self._heard: RowStore | None = None
+        self._images: dict[tuple[object, ...], np.ndarray] = {}
+        self._texts: RowStore | None = None
 
     @classmethod
     def load(cls, checkpoint: Path, runtime: Runtime) -> "VseListener":
@@ -95,36 +106,43 @@ class VseListener(RankingListener):
         listener = cls(network.eval(), Vocabulary(stored.vocabulary), features, runtime)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
-        listener._heard = RowStore(runtime.cache, "listener-texts", [listener.digest, runtime.key])
+        listener._texts = RowStore(runtime.cache, "listener-texts", [cls, listener.digest, runtime.key])
         return listener
 
     @torch.no_grad()
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
-        if new := [referent for referent in dict.fromkeys(referents) if referent not in self._seen]:
-            self.features.prepare(new)
-        for start in range(0, len(new), BATCH_SIZE):
-            batch = new[start : start + BATCH_SIZE]
-            inputs = vse_inputs(self.features, batch, self.task == "reg")
+        # Kept by content, so equal images tie exactly, though a product rounds differently in each batch.
+        located = self.task == "reg"
+        pixels = pixel_keys(referents, self.runtime.cache)
+        keys = [(key, *place) for key, place in zip(pixels, locations(referents, located), strict=True)]
+        new = {key: r for key, r in zip(keys, referents, strict=True) if key not in self._images}
+        if new:
+            self.features.prepare(list(new.values()))
+        unseen = list(new)
+        for start in range(0, len(unseen), BATCH_SIZE):
+            batch = unseen[start : start + BATCH_SIZE]
+            inputs = vse_inputs(self.features, [new[key] for key in batch], located).to(self.runtime.device)
             with self.runtime.autocast():
-                seen = self.network.see(inputs.to(self.runtime.device)).cpu().numpy()
-            for referent, source, row in zip(batch, inputs.numpy(), seen, strict=True):
-                # Equal images must tie exactly, though a product rounds differently from batch to batch.
-                self._seen[referent] = self._seen_by_content.setdefault(hash(source.tobytes()), row)
-        return np.stack([self._seen[referent] for referent in referents])
+                self._images.update(zip(batch, self.network.encode_images(inputs).cpu().numpy(), strict=True))
+        return np.stack([self._images[key] for key in keys])
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
-        if keep and self._heard is not None:
+        if keep and self._texts is not None:
             keys = [fingerprint(text)[:32] for text in texts]
-            self._heard.fill(keys, texts, self._hear, BATCH_SIZE, "Reading texts to vse")
-            return self._heard.read(keys)
+            self._texts.fill(keys, texts, self._encode_texts, BATCH_SIZE, "Reading texts to vse")
+            return self._texts.read(keys)
         distinct = list(dict.fromkeys(texts))
-        batches = [self._hear(distinct[at : at + BATCH_SIZE]) for at in range(0, len(distinct), BATCH_SIZE)]
-        heard = dict(zip(distinct, np.concatenate(batches), strict=True))
-        return np.stack([heard[text] for text in texts])
+        batches = [
+            self._encode_texts(distinct[at : at + BATCH_SIZE]) for at in range(0, len(distinct), BATCH_SIZE)
+        ]
+        encoded = dict(zip(distinct, np.concatenate(batches), strict=True))
+        return np.stack([encoded[text] for text in texts])
 
     @torch.no_grad()
-    def _hear(self, texts: list[str]) -> np.ndarray:
+    def _encode_texts(self, texts: list[str]) -> np.ndarray:
         with self.runtime.autocast():
             return (
-                self.network.hear(padded_tokens(texts, self.vocabulary).to(self.runtime.device)).cpu().numpy()
+                self.network.encode_texts(padded_tokens(texts, self.vocabulary).to(self.runtime.device))
+                .cpu()
+                .numpy()
             )

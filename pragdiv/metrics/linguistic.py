@@ -4,18 +4,16 @@ import logging
 from collections import Counter
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
-from pragdiv.data.notices import say_once
 from pragdiv.errors import UserError
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.resources import find_tagger, find_wordnet
 from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
 from pragdiv.metrics.wordnet import WordNet
-from pragdiv.storage.cache import Cache
-from pragdiv.storage.rows import RowStore
+from pragdiv.progress import say_once
+from pragdiv.storage.arrays import RowStore
 from pragdiv.text import normalise
 
 PARTS_OF_SPEECH = ("adj", "noun", "verb")
@@ -27,7 +25,6 @@ logger = logging.getLogger(__name__)
 class Linguistic(Metric):
     def __init__(self, tagger: str = DEFAULT_TAGGER) -> None:
         self.tagger_name = str(tagger)
-        self._stores: dict[Path, RowStore] = {}
 
     def check(self) -> None:
         if self._tagger is None and self.tagger_name != DEFAULT_TAGGER:
@@ -69,7 +66,8 @@ class Linguistic(Metric):
         # People use capitals and punctuation and speakers do not, so both are tagged without them.
         # Encoding drops half an emoji, which JSON can hold and spaCy cannot.
         sentences = [normalise(text.encode(errors="ignore").decode()) for text in submission.texts]
-        store = self._store(tagger, submission.cache)
+        key = [type(self), version("spacy"), tagger.folder, self._wordnet and self._wordnet.digest]
+        store = RowStore(submission.cache, "tagged", key)
 
         def count(batch: list[str]) -> np.ndarray:
             return np.array([self._count(tokens) for tokens in tagger.tag(batch)], dtype=np.int32)
@@ -83,14 +81,6 @@ class Linguistic(Metric):
         nouns = [word for word, tag in tokens if tag == "NOUN"]
         depths = list(filter(None, map(self._wordnet.depth, nouns))) if self._wordnet else []
         return [len(tokens), *(tags[name] for name in PARTS_OF_SPEECH), len(depths), sum(depths)]
-
-    def _store(self, tagger: Tagger, cache: Cache) -> RowStore:
-        if cache.root not in self._stores:
-            digests = cache.digests(str(path) for path in tagger.folder.rglob("*") if path.is_file())
-            wordnet = self._wordnet.digest if self._wordnet else None
-            key = [1, version("spacy"), sorted(digests.values()), wordnet]
-            self._stores[cache.root] = RowStore(cache, "tagged", key)
-        return self._stores[cache.root]
 
 
 def _ratio(part: int, whole: int) -> float | None:

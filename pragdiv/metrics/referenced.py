@@ -1,14 +1,19 @@
 """What the metrics that compare texts with references share: tokenising, caching and undefined scores."""
 
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
+from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
+
+from pragdiv.errors import UserError
 from pragdiv.metrics.base import Metric, Scores, Submission
-from pragdiv.metrics.tokenisers import choose_tokeniser
+from pragdiv.metrics.java import require_java, run_java, shipped
+from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 
@@ -23,14 +28,13 @@ class ReferenceMetric(Metric):
 
     def __init__(self, tokeniser: str = "nltk") -> None:
         self.tokeniser = choose_tokeniser(tokeniser)
-        self._identity = [1, self.tokeniser.identity, version("pycocoevalcap")]
 
     @abstractmethod
     def measure(self, texts: list[str], references: References) -> Measured:
         """Score tokenised texts, each of which has a reference."""
 
     def dependencies(self, cache: Cache) -> object:
-        """What the scores depend on besides the texts, the tokeniser and pycocoevalcap."""
+        """What the scores depend on besides the texts, pycocoevalcap, and the metric itself."""
         return None
 
     def check(self) -> None:
@@ -42,7 +46,8 @@ class ReferenceMetric(Metric):
         if submission.human or not scored:
             return Scores(dict.fromkeys(self.names), settings={**settings})
         if len(scored) < len(games):
-            _warn_of_missing_references(len(games) - len(scored), len(games))
+            lacking = f"{len(games) - len(scored)} of {len(games)} items have no reference"
+            say_once(logger, f"{lacking}, so the overlap scores leave them out.", logging.WARNING)
         values, per_item = self._measure_once(submission, scored)
         spread: dict[str, Sequence[Any]] = {}
         for name, scores in per_item.items():
@@ -53,7 +58,7 @@ class ReferenceMetric(Metric):
     def _measure_once(self, submission: Submission, scored: list[int]) -> Measured:
         texts = [submission.texts[position] for position in scored]
         references = [submission.games[position].references for position in scored]
-        split = [self._identity, fingerprint(references)]
+        split = [self.tokeniser, version("pycocoevalcap"), fingerprint(references)]
 
         def tokenise_references() -> References:
             flat = iter(self.tokeniser([text for group in references for text in group]))
@@ -63,10 +68,62 @@ class ReferenceMetric(Metric):
             tokenised = submission.cache.get("tokenised-references", split, tokenise_references)
             return self.measure(self.tokeniser(texts), tokenised)
 
-        key = [self.names, self.dependencies(submission.cache), split, fingerprint(texts)]
+        key = [self, self.dependencies(submission.cache), split, fingerprint(texts)]
         return submission.cache.get("scores", key, measure)
 
 
-@lru_cache
-def _warn_of_missing_references(missing: int, total: int) -> None:
-    logger.warning(f"{missing} of {total} items have no reference, so the overlap scores leave them out.")
+class NltkTokeniser:
+    """Penn Treebank tokens, lower-cased and without punctuation, as pycocoevalcap's scorers expect them."""
+
+    name = "nltk"
+    release = version("nltk")  # for keys
+
+    def check(self) -> None:
+        """Nothing can be missing: the Treebank rules need no data files."""
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        # Word by word, a full stop inside a text is dropped as Java drops it, and each word is split once.
+        return [" ".join(token for word in text.lower().split() for token in _split(word)) for text in texts]
+
+
+class PtbTokeniser:
+    name = "ptb"
+
+    def check(self) -> None:
+        require_java("tokeniser=ptb", "use tokeniser=nltk")
+
+    def __call__(self, texts: Sequence[str]) -> list[str]:
+        self.check()
+        # Java ends a line at \r, \v, \f, U+2028 and their like, which would shift every later text.
+        stdin = "".join(" ".join(text.splitlines()) + "\n" for text in texts)
+        jar = shipped("tokenizer/stanford-corenlp-3.4.1.jar")
+        options = ["edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
+        lines = run_java("The PTB tokeniser", ["-cp", jar, *options], stdin).splitlines()
+        if len(lines) != len(texts):
+            raise UserError(
+                f"Java's PTB tokeniser gave {len(lines)} lines for {len(texts)} texts. Use tokeniser=nltk."
+            )
+        return [
+            " ".join(word for word in line.rstrip().split(" ") if word not in PUNCTUATIONS) for line in lines
+        ]
+
+
+def choose_tokeniser(name: str) -> NltkTokeniser | PtbTokeniser:
+    match str(name).lower():
+        case "nltk":
+            return NltkTokeniser()
+        case "ptb":
+            return PtbTokeniser()
+    raise UserError(f"There is no tokeniser '{name}'. Use tokeniser=nltk, or tokeniser=ptb for Java's.")
+
+
+@lru_cache(maxsize=2**17)
+def _split(word: str) -> tuple[str, ...]:
+    from nltk.tokenize import TreebankWordTokenizer
+
+    if re.fullmatch(r"<\w+>", word):  # such as <unk>
+        return (word,)
+    plain = re.sub(r"\.{2,}|[“”‘…–—]", " ", word).replace("’", "'")
+    tokens = TreebankWordTokenizer().tokenize(plain, convert_parentheses=True)
+    # pycocoevalcap lower-cases before it looks for "-LRB-", so round and curly brackets stay as words.
+    return tuple(token for token in map(str.lower, tokens) if token not in PUNCTUATIONS)

@@ -14,6 +14,7 @@ from pragdiv.errors import UserError
 from pragdiv.metrics.java import require_java, run_java, shipped
 from pragdiv.metrics.referenced import Measured, ReferenceMetric, References
 from pragdiv.metrics.resources import CORENLP_JARS, CORENLP_RELEASE, find_corenlp, resource_folder
+from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 
 CORENLP_URL = f"https://nlp.stanford.edu/software/{CORENLP_RELEASE}.zip"
@@ -38,22 +39,15 @@ class Spice(ReferenceMetric):
         super().__init__(tokeniser)
         self.folder = Path(corenlp).expanduser().absolute() if corenlp else None
         self.download, self.url, self.sha256 = download, url, sha256
-        self._tried = False
 
     def check(self) -> None:
-        """Scores one text, since only that shows whether this Java and these jars work together."""
-        if not self._tried:
-            super().check()
-            self.measure([TRIAL_TEXT], [[TRIAL_TEXT]])
-            self._tried = True
-            if not self._has_javascript:
-                logger.warning(
-                    "On this Java, SPICE is rounded to three decimals. For more, use Java 8 to 13 or "
-                    "`apt install librhino-java`."
-                )
+        if not self._works_with_javascript:
+            rounded = "On this Java, SPICE is rounded to three decimals."
+            remedy = "For more, use Java 8 to 13 or `apt install librhino-java`."
+            say_once(logger, f"{rounded} {remedy}", logging.WARNING)
 
     def dependencies(self, cache: Cache) -> object:
-        return [self._has_javascript, [cache.digest(jar) for jar in self._jars]]
+        return [self._has_javascript, self._jars]
 
     def measure(self, texts: list[str], references: References) -> Measured:
         items = [{"image_id": n, "test": text, "refs": references[n]} for n, text in enumerate(texts)]
@@ -76,6 +70,13 @@ class Spice(ReferenceMetric):
             return run_java("SPICE", [*command, *arguments])
         except UserError as error:
             raise UserError(f"{error} SPICE was made for Java 8 to 13 and CoreNLP 3.6.0.") from error
+
+    @cached_property
+    def _works_with_javascript(self) -> bool:
+        """Scores one text, since only that shows whether this Java and these jars work together."""
+        super().check()
+        self.measure([TRIAL_TEXT], [[TRIAL_TEXT]])
+        return self._has_javascript
 
     @cached_property
     def _has_javascript(self) -> bool:

@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from pragdiv.errors import check_switch
 from pragdiv.games import Referent, Task
-from pragdiv.ranges import check_switch
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
 from pragdiv.speakers.base import Lexicon
@@ -24,7 +24,8 @@ ENCODED_AT_ONCE = 16
 
 
 class Grids(Protocol):
-    def prepare(self, referents: Sequence[Referent]) -> None: ...
+    def prepare(self, referents: Sequence[Referent]) -> Sequence[str] | None:
+        """The key of each referent's pixels, if those can change."""
 
     def read(self, referents: Sequence[Referent]) -> Tensor: ...
 
@@ -55,6 +56,7 @@ class AdaptiveSpeaker:
         self.settings: dict[str, str | int | float | bool | None] = {}
         self.training_images: frozenset[str] = frozenset()
         self._places: dict[Referent, int] = {}
+        self._pixels: dict[Referent, str] = {}
         self._encodings: Encodings | None = None
 
     @classmethod
@@ -78,7 +80,10 @@ class AdaptiveSpeaker:
         return speaker
 
     def prepare(self, referents: Sequence[Referent]) -> None:
-        self.features.prepare([referent for referent in referents if referent not in self._places])
+        pixels = dict(zip(referents, self.features.prepare(referents) or (), strict=False))
+        if any(self._pixels.get(referent, key) != key for referent, key in pixels.items()):
+            self._places = {}  # a picture was replaced
+        self._pixels |= pixels
 
     def begin(self, referents: Sequence[Referent]) -> AdaptivePrefixes:
         encodings = self._encode(list(dict.fromkeys(referents)))

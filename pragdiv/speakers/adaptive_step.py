@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork
-from pragdiv.vision.linear import FrozenLinear
+from pragdiv.vision.runtime import FrozenLinear
 from pragdiv.vocabulary import START
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
-from pragdiv.storage.files import file_digest, fingerprint, holding, write_bytes
+from pragdiv.storage.files import file_digest, holding, write_bytes
+from pragdiv.storage.keys import key_of
 
 # File systems round their times, so a file this young could change again without a new time.
 SETTLED_AFTER_NS = 2 * 10**9
@@ -23,6 +24,14 @@ class Cache:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root)
         self._digests: dict[Path, dict[str, list[Any]]] = {}
+
+    def key(self, *parts: Any) -> str:
+        """The one key function, for memory and disk.
+
+        A `Path` stands for its content, a class or function for its code and all the code that this reaches,
+        and an object for its class and its attributes.
+        """
+        return key_of(parts, self.digests)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -51,8 +60,9 @@ class Cache:
 
     def get(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
         """The value as JSON holds it (tuples become lists), computed by one job while others wait."""
+        key = self.key(key)
         if (value := self.read(kind, key)) is None:
-            with self.lock(f"{kind}-{fingerprint(key)[:32]}"):
+            with self.lock(f"{kind}-{key[:32]}"):
                 if (value := self.read(kind, key)) is None:
                     self.write(kind, key, compute())
                     value = self.read(kind, key)
@@ -93,7 +103,7 @@ class Cache:
         return digests
 
     def _path(self, kind: str, key: Any) -> Path:
-        return self.root / kind / fingerprint(key)[:32]
+        return self.root / kind / self.key(key)[:32]
 
 
 def _checksum(content: bytes) -> bytes:

@@ -1,18 +1,22 @@
-"""Atomic writes, locks and content hashes."""
+"""Atomic writes, locks, free space and content hashes."""
 
 import errno
 import hashlib
 import json
 import logging
 import os
+import shutil
+import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock
 
+import pragdiv
 from pragdiv.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -82,3 +86,33 @@ def file_digest(path: Path | str) -> str:
 def fingerprint(*parts: Any) -> str:
     """The SHA-256 of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def require_free_space(folder: Path, needed_bytes: int, purpose: str) -> None:
+    """`folder` need not exist yet. `purpose` is a noun phrase, such as "the feature cache"."""
+    folder = folder.absolute()
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if free < needed_bytes:
+        raise UserError(
+            f"Not enough disk space for {purpose}: it needs {readable_size(needed_bytes)} in {folder}, "
+            f"and {readable_size(free)} is free. Free some space, or choose a folder on another disk."
+        )
+
+
+def readable_size(size: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size:.0f} bytes"
+
+
+@cache
+def code_version() -> str:
+    """The release, the commit if this is a checkout, and a hash of the source as it is."""
+    package, commit = Path(pragdiv.__file__).parent, ""
+    if (package.parent / ".git").exists():
+        command = ["git", "-C", str(package), "rev-parse", "--short=10", "HEAD"]
+        with suppress(OSError, subprocess.CalledProcessError):  # the hash identifies the code without git
+            commit = f"g{subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}."
+    source = fingerprint([file_digest(file) for file in sorted(package.rglob("*.py"))])
+    return f"{pragdiv.__version__}+{commit}s{source[:10]}"

@@ -22,9 +22,8 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
-from pragdiv.storage.files import write_bytes
+from pragdiv.storage.files import readable_size, require_free_space, write_bytes
 from pragdiv.storage.runs import announce
-from pragdiv.storage.space import readable_size, require_free_space
 from pragdiv.training.callbacks import Checkpointer, Log, Progress
 from pragdiv.training.learner import Learner, ListenerLearner
 from pragdiv.vision.checkpoint import Checkpoint

@@ -9,9 +9,8 @@ from torchvision.ops import generalized_box_iou_loss
 
 from pragdiv.data.corpus import Item
 from pragdiv.games import Id, Referent
-from pragdiv.listeners.mcn import McnListener, whole_image
-from pragdiv.listeners.mcn_network import McnNetwork, McnSizes, cell_centres
-from pragdiv.listeners.sentences import padded_tokens
+from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres, whole_image
+from pragdiv.listeners.vse import padded_tokens
 from pragdiv.training.learner import ListenerLearner, Setting
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
@@ -60,7 +59,7 @@ class McnLearner(ListenerLearner):
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         """Cells near the box's centre should be the most confident, and should each give the box."""
         pyramids, owners, tokens, wanted = batch
-        seen = self.network.see(self.features.unpack(pyramids.float()))
+        seen = self.network.encode_images(self.features.unpack(pyramids.float()))
         confidences, boxes = self.network(seen.index_select(0, owners), tokens)
         side = math.isqrt(confidences.shape[1])
         centre, extent = (

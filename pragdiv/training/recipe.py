@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pragdiv.ranges import check_count, check_number
+from pragdiv.errors import check_count, check_number
 
 
 @dataclass(frozen=True)

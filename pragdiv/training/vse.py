@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.games import Id, Referent
-from pragdiv.listeners.sentences import padded_tokens
-from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, vse_inputs
+from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_tokens, vse_inputs
 from pragdiv.text import normalise
 from pragdiv.training.learner import ListenerLearner, Setting
 from pragdiv.training.recipe import Recipe
@@ -73,7 +72,7 @@ class VseLearner(ListenerLearner):
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         inputs, tokens, targets, true, beside = batch
-        similarities = (self.network.hear(tokens) @ self.network.see(inputs).T).float()
+        similarities = (self.network.encode_texts(tokens) @ self.network.encode_images(inputs).T).float()
         return hinge_loss(similarities, targets, true, beside, self.margin, self.current_epoch >= self.warmup)
 
 

@@ -1,6 +1,7 @@
 """An image encoder with its preprocessing, as a checkpoint holds it."""
 
 import hashlib
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +15,12 @@ from torch import Tensor, nn
 
 from pragdiv.errors import UserError
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.tiny import TinyNetwork
 
 GRID_SIDE = 7
 TUNED_STAGES = 3
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+TINY_WIDTHS = (3, 48, 96, 192, 384)
+TINY_IMAGE_SIZE = 56
 
 
 @dataclass
@@ -132,3 +134,32 @@ def _tokens_as_grid(tokens: Tensor) -> Tensor:
     if patches.shape[1] < tokens.shape[1]:
         patches = torch.cat([patches, tokens[:, :1].expand_as(patches)], dim=2)
     return patches.transpose(1, 2).unflatten(2, (side, side))
+
+
+class TinyNetwork(nn.Module):
+    """Fixed random filters, which need no download and are enough for drawn shapes. It acts like timm's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        generator = torch.Generator().manual_seed(0)
+        self.stages = nn.ModuleList()
+        for index, (inputs, outputs) in enumerate(itertools.pairwise(TINY_WIDTHS)):
+            last = outputs == TINY_WIDTHS[-1]
+            filters = nn.Conv2d(inputs, outputs, 1 if last else 3, padding="same", bias=False)
+            nn.init.kaiming_normal_(filters.weight, generator=generator)
+            with torch.no_grad():
+                # Filters that sum to zero see edges; the rest see colour.
+                edges = filters.weight[: outputs // 2] if not last else filters.weight[:0]
+                edges -= edges.mean(dim=(2, 3), keepdim=True)
+                edges *= 3 if index == 0 else 1
+            self.stages.append(nn.Sequential(filters, nn.ReLU(), nn.Identity() if last else nn.AvgPool2d(2)))
+        self.feature_info = [{"module": f"stages.{index}"} for index in range(len(self.stages))]
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.forward_intermediates(images, indices=1)[0]
+
+    def forward_intermediates(self, images: Tensor, indices: int, **_: Any) -> list[Tensor]:
+        outputs = [images]
+        for stage in self.stages:
+            outputs.append(stage(outputs[-1]))
+        return outputs[-indices:]

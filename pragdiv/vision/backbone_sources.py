@@ -6,8 +6,14 @@ import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError
-from pragdiv.vision import tiny
-from pragdiv.vision.backbone import IMAGENET_MEAN, IMAGENET_STD, Backbone, empty_network
+from pragdiv.vision.backbone import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    TINY_IMAGE_SIZE,
+    Backbone,
+    TinyNetwork,
+    empty_network,
+)
 from pragdiv.vision.checkpoint import read_weights
 
 ALIASES = {"resnet152": "resnet152.tv_in1k", "resnet50": "resnet50.a1_in1k", "resnet18": "resnet18.a1_in1k"}
@@ -19,8 +25,8 @@ IMAGE_SIZE = 224
 def load_backbone(source: str) -> Backbone:
     """`tiny`, a timm name, a weights file, or a transformers model's name or folder."""
     if source == "tiny":
-        weights = tiny.TinyNetwork().state_dict()
-        return Backbone("tiny", "tiny", tiny.IMAGE_SIZE, [0.5] * 3, [0.25] * 3, weights)
+        weights = TinyNetwork().state_dict()
+        return Backbone("tiny", "tiny", TINY_IMAGE_SIZE, [0.5] * 3, [0.25] * 3, weights)
     if source.endswith(WEIGHT_SUFFIXES):
         path = Path(source).expanduser()
         return backbone_from_weights(read_weights(path), path)

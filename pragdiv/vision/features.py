@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
-from pragdiv.storage.rows import RowStore
+from pragdiv.storage.arrays import RowStore
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
 from pragdiv.vision.images import pixel_keys, referent_image
 from pragdiv.vision.runtime import Runtime
@@ -30,7 +30,7 @@ class Features:
         self.backbone = backbone
         self.runtime = runtime
         self.image_size = image_size or backbone.image_size
-        key = [1, type(self).__name__, backbone.digest, self.image_size, runtime.key]
+        key = [type(self), backbone.digest, self.image_size, runtime.key]
         self._store = RowStore(runtime.cache, "features", key)
         self.folder = self._store.folder
         self._keys: dict[Referent, str] = {}
@@ -42,10 +42,12 @@ class Features:
     def count_missing(self, referents: Sequence[Referent]) -> int:
         return len(self._store.missing(self._keys_of(referents)))
 
-    def prepare(self, referents: Sequence[Referent]) -> None:
-        batch_size = 8 if self.runtime.device.type == "cpu" else 64
-        self._store.fill(self._keys_of(referents), referents, self._compute, batch_size, "Image features")
+    def prepare(self, referents: Sequence[Referent]) -> list[str]:
+        """Gives the key of each referent's pixels as they are now."""
+        keys, batch_size = self._keys_of(referents), 8 if self.runtime.device.type == "cpu" else 64
+        self._store.fill(keys, referents, self._compute, batch_size, "Image features")
         self.__dict__.pop("_network", None)
+        return keys
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
         """The float16 rows of prepared referents, on the CPU."""
@@ -84,7 +86,7 @@ class PooledFeatures:
 
     def __init__(self, grids: Features) -> None:
         self.grids = grids
-        self._store = RowStore(grids.runtime.cache, "pooled", [1, grids.backbone.digest, grids.runtime.key])
+        self._store = RowStore(grids.runtime.cache, "pooled", [type(self), grids.folder.name])
         self._keys: dict[Referent, str] = {}
 
     def prepare(self, referents: Sequence[Referent]) -> None:

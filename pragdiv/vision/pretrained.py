@@ -38,7 +38,7 @@ class Pretrained:
     @property
     def key(self) -> list[Any]:
         """The part of a cache key that says which model computed a value, and how."""
-        return [self.digest, self._processor_options, self.runtime.key, version("transformers")]
+        return [type(self), self.digest, self._processor_options, self.runtime.key, version("transformers")]
 
     @cached_property
     def processor(self) -> Any:

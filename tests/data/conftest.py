@@ -11,7 +11,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from pragdiv.data import download
-from pragdiv.data.notices import say_once
+from pragdiv.progress import say_once
 
 
 @pytest.fixture(autouse=True)

@@ -60,14 +60,14 @@ def test_scores_equal_the_models_own_logits(build, tmp_path, runtime, referents)
     assert [verdict.choice for verdict in verdicts] == [referents[best].id for best in expected.argmax(0)[:2]]
 
 
-def test_a_repeated_run_loads_no_model(folder, runtime, referents, monkeypatch):
+def test_a_repeated_run_loads_no_model(folder, runtime, referents, calls_of):
     def outputs(listener):
         return listener.embed_referents(referents), listener.embed_texts(TEXTS), listener.logit_scale
 
     first = outputs(DualEncoder("tiny", folder, runtime))
-    monkeypatch.delattr(Pretrained, "network")
-    monkeypatch.delattr(Pretrained, "processor")
-    np.testing.assert_equal(outputs(DualEncoder("tiny", folder, runtime)), first)
+    with calls_of(Pretrained.network.func, Pretrained.processor.func) as loadings:
+        np.testing.assert_equal(outputs(DualEncoder("tiny", folder, runtime)), first)
+    assert not loadings
 
 
 def test_texts_that_are_not_kept_leave_nothing_on_disk(folder, runtime):

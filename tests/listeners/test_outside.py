@@ -8,7 +8,7 @@ from PIL import Image
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Verdict
-from pragdiv.listeners.blind import blind_code, letter, options
+from pragdiv.listeners.export import blind_code, letter, options
 from pragdiv.listeners.outside import FileListener, export_items
 
 COLOURS = ["red", "green", "blue"]

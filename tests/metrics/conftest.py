@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 
 from pragdiv.data.corpus import TrainingText
-from pragdiv.data.notices import say_once
 from pragdiv.games import Game, Referent
 from pragdiv.metrics import resources
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.tagger import DEFAULT_TAGGER
+from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 
 NO_TRAINING = TrainingText([], [], frozenset())

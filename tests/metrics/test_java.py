@@ -5,8 +5,8 @@ from pragdiv.errors import UserError
 from pragdiv.metrics.java import shipped
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
+from pragdiv.metrics.referenced import NltkTokeniser, PtbTokeniser
 from pragdiv.metrics.spice import Spice
-from pragdiv.metrics.tokenisers import NltkTokeniser, PtbTokeniser
 
 LINE_BREAKS = ["\n", "\r", "\r\n", "\v", "\f", "\x1c", "\x85", "\u2028", "\u2029"]
 TOKENISED = {
@@ -88,5 +88,5 @@ def test_meteor_equals_pycocoevalcaps_and_writes_nothing_beside_it(java, submit,
     results = {n: [text] for n, text in enumerate(tokenise(texts))}
     expected = OracleMeteor().compute_score(dict(enumerate(map(tokenise, references))), results)[0]
     assert scores.values == {"meteor": pytest.approx(expected, abs=1e-9)}
-    monkeypatch.setattr(Meteor, "measure", None)
+    monkeypatch.setenv("PATH", "")  # so this can only come from the cache
     assert Meteor().score(submit(texts, references, cache=cache)) == scores

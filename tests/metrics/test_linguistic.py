@@ -36,11 +36,11 @@ def test_texts_without_words_have_no_scores(with_both, submit, texts):
     assert set(Linguistic().score(submit(texts)).values.values()) == {None}
 
 
-def test_each_distinct_sentence_is_tagged_once(with_both, submit, cache, monkeypatch):
-    tagged, tag = [], Tagger.tag
-    monkeypatch.setattr(Tagger, "tag", lambda self, texts: tagged.extend(texts) or tag(self, texts))
-    for texts in (TEXTS, [*TEXTS, "red mice"]):
-        Linguistic().score(submit(texts, cache=cache))
+def test_each_distinct_sentence_is_tagged_once(with_both, submit, cache, calls_of):
+    with calls_of(Tagger.tag) as calls:
+        for texts in (TEXTS, [*TEXTS, "red mice"]):
+            Linguistic().score(submit(texts, cache=cache))
+    tagged = [text for call in calls for text in call["texts"]]
     assert tagged == ["a red dog", "dogs mice run", "the wug", "", "red mice"]
 
 
@@ -48,7 +48,8 @@ def test_a_repeated_run_loads_no_spacy(with_both, submit, cache):
     expected = Linguistic().score(submit(["red dogs"], cache=cache)).values
     script = """
 import sys
-from pragdiv.metrics.linguistic import Cache, Linguistic, Submission
+from pragdiv.metrics.linguistic import Linguistic, Submission
+from pragdiv.storage.cache import Cache
 scores = Linguistic().score(Submission([], ["red dogs"], Cache(sys.argv[1]), None))
 print(scores.values, "spacy" in sys.modules)
 """

@@ -6,7 +6,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from pragdiv.errors import UserError
-from pragdiv.metrics import ngram_overlap
+from pragdiv.metrics import overlap
 from pragdiv.metrics.overlap import Overlap, cider
 
 TEXTS = ["a red square", "a big dog on the grass", "two cats"]
@@ -69,18 +69,19 @@ def test_items_without_references_are_left_out_with_one_warning(submit, caplog):
     assert caplog.text.count("1 of 4 items have no reference") == 1
 
 
-def test_a_repeated_submission_comes_from_the_cache_and_a_changed_one_does_not(submit, cache, monkeypatch):
+def test_a_repeated_submission_comes_from_the_cache_and_a_changed_one_does_not(submit, cache, calls_of):
     first = Overlap().score(submit(TEXTS, REFERENCES, cache=cache))
     for texts, references in [(TEXTS[::-1], REFERENCES), (TEXTS, REFERENCES[::-1])]:
         assert Overlap().score(submit(texts, references, cache=cache)).values != first.values
-    monkeypatch.setattr(Overlap, "measure", None)
-    assert Overlap().score(submit(TEXTS, REFERENCES, cache=cache)) == first
+    with calls_of(Overlap.measure) as calls:
+        assert Overlap().score(submit(TEXTS, REFERENCES, cache=cache)) == first
+    assert not calls
 
 
 def test_references_are_cooked_once_per_split(submit, cache, monkeypatch):
     Overlap().score(submit(TEXTS, REFERENCES, cache=cache))
-    monkeypatch.setattr(ngram_overlap, "BleuScorer", None)
-    monkeypatch.setattr(ngram_overlap, "CiderScorer", None)
+    monkeypatch.setattr(overlap, "BleuScorer", None)
+    monkeypatch.setattr(overlap, "CiderScorer", None)
     other = ["the square", "big dog", "two cats asleep"]
     assert Overlap().score(submit(other, REFERENCES, cache=cache)).values["rouge_l"] == pytest.approx(1)
 

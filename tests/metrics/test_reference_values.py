@@ -19,7 +19,7 @@ from pragdiv.metrics.diversity import Diversity, ttr
 from pragdiv.metrics.linguistic import Linguistic
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
-from pragdiv.metrics.tokenisers import NltkTokeniser
+from pragdiv.metrics.referenced import NltkTokeniser
 from pragdiv.text import words
 
 pytestmark = pytest.mark.external

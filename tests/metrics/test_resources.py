@@ -3,15 +3,15 @@ import shutil
 
 import pytest
 
-from pragdiv.metrics import resource_sources
+from pragdiv.metrics import resources
 from pragdiv.metrics.resources import find_tagger, find_wordnet, obtain_resources, resource_status
 
 
 @pytest.fixture(autouse=True)
 def publishers(no_resources, served, monkeypatch):
     """Their addresses answer 404 until a test serves something."""
-    monkeypatch.setattr(resource_sources, "TAGGER_URL", f"{served.url}/tagger.zip")
-    monkeypatch.setattr(resource_sources, "WORDNET_URL", f"{served.url}/wordnet.zip")
+    monkeypatch.setattr(resources, "TAGGER_URL", f"{served.url}/tagger.zip")
+    monkeypatch.setattr(resources, "WORDNET_URL", f"{served.url}/wordnet.zip")
 
 
 def zip_up(folder, archive):
@@ -87,7 +87,7 @@ def test_package_managers_come_first_even_with_empty_lists(
 def test_failure_is_a_warning_that_names_each_cause(
     program, served, write_wordnet, tmp_path, monkeypatch, caplog, no_resources
 ):
-    monkeypatch.setattr(resource_sources, "COMMAND_SECONDS", 0.2)
+    monkeypatch.setattr(resources, "COMMAND_SECONDS", 0.2)
     program("conda", "import time; time.sleep(60)")
     zip_up(write_wordnet(tmp_path / "made/wordnet", "3.1"), served.folder / "wordnet.zip")
     assert present(obtain_resources()) == [False, False]

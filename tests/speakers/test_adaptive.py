@@ -7,7 +7,7 @@ from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import RationalSpeechActs
 from pragdiv.speakers import adaptive
-from pragdiv.vision import linear
+from pragdiv.vision import runtime as kernels
 from pragdiv.vision.images import locations
 from pragdiv.vocabulary import START
 from tests.decoding.world import World, games, grid, referent
@@ -77,7 +77,7 @@ def test_decoding_leaves_the_network_unchanged():
 
 def test_the_portable_kernel_gives_the_same_logits(monkeypatch):
     packed = stepwise(World().speaker)
-    monkeypatch.setattr(linear, "_onednn_supports", lambda dtype: False)
+    monkeypatch.setattr(kernels, "_onednn_supports", lambda dtype: False)
     torch.testing.assert_close(stepwise(World().speaker), packed, atol=2e-5, rtol=0)
 
 

@@ -14,16 +14,16 @@ from omegaconf import OmegaConf
 from PIL import Image
 
 from pragdiv.decoding.beam import Beam
-from pragdiv.decoding.constraints import MAX_TOKENS_PER_WORD
 from pragdiv.decoding.control import ContextFreeSuppressor
 from pragdiv.decoding.decoder import Decoder
+from pragdiv.decoding.hypotheses import MAX_TOKENS_PER_WORD
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
-from pragdiv.speakers.pretrained.lexicon import subword_lexicon
-from pragdiv.speakers.pretrained.pictures import picture
+from pragdiv.speakers.pretrained.prompts import picture
+from pragdiv.speakers.pretrained.speaker import subword_lexicon
 from pragdiv.text import words
 from pragdiv.vision.images import open_image
 from pragdiv.vision.runtime import Runtime
@@ -97,12 +97,6 @@ def counted_words(lexicon, tokens):
             int(lexicon.inside_word[inside, token]),
         )
     return count
-
-
-def count_calls(monkeypatch, method):
-    calls, original = [], getattr(families.Chat, method)
-    monkeypatch.setattr(families.Chat, method, lambda *given: calls.append(given[-1]) or original(*given))
-    return calls
 
 
 @every_family
@@ -217,22 +211,23 @@ def test_special_tokens_are_banned_and_never_shown(built, runtime):
     assert [speaker.token_text(token) for token in tokenizer.encode(" dog\n")] == [" dog", "Ċ"]
 
 
-def test_each_picture_is_encoded_and_read_once(built, runtime, games, monkeypatch):
-    seen, read = count_calls(monkeypatch, "see"), count_calls(monkeypatch, "read")
+def test_each_picture_is_encoded_and_read_once(built, runtime, games, calls_of):
     speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
-    for rule in (Literal(), EmitterSuppressor(0.5)):
-        Decoder(rule, Beam(2, 1)).decode(speaker, games)
-    assert len(seen) == sum(map(len, read)) == 4
-    PretrainedSpeaker(built("idefics3")[0], runtime, prompt="other").prepare(games[0].referents)
-    assert len(seen) == 4
+    with calls_of(families.Chat.encode_images, families.Chat.read) as calls:
+        for rule in (Literal(), EmitterSuppressor(0.5)):
+            Decoder(rule, Beam(2, 1)).decode(speaker, games)
+        PretrainedSpeaker(built("idefics3")[0], runtime, prompt="other").prepare(games[0].referents)
+    assert (
+        sum("inputs" in call for call in calls) == sum(len(call.get("features", ())) for call in calls) == 4
+    )
 
 
-def test_states_that_do_not_fit_in_memory_are_read_again(built, runtime, referents, monkeypatch):
+def test_states_that_do_not_fit_in_memory_are_read_again(built, runtime, referents, monkeypatch, calls_of):
     monkeypatch.setattr(prompts, "KEPT_BYTES", 1)
-    read = count_calls(monkeypatch, "read")
     speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
-    assert torch.equal(speaker.begin(referents).logits(), speaker.begin(referents).logits())
-    assert sum(map(len, read)) == 8
+    with calls_of(families.Chat.read) as calls:
+        assert torch.equal(speaker.begin(referents).logits(), speaker.begin(referents).logits())
+    assert sum(len(call["features"]) for call in calls) == 8
 
 
 def test_nothing_stale_is_used(built, runtime, referents):

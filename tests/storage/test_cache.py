@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -7,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pragdiv.errors import UserError
-from pragdiv.storage import rows
+from pragdiv.storage import arrays
+from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import atomic_file
-from pragdiv.storage.rows import RowStore
 
 
 def filled(cache, numbers, computed):
@@ -33,7 +34,7 @@ def test_each_row_is_computed_once_and_read_in_any_order(tmp_path_factory, reque
 
 @pytest.mark.parametrize("suffix", ["npy", "json"])
 def test_one_flipped_bit_costs_only_its_shard(cache, monkeypatch, suffix):
-    monkeypatch.setattr(rows, "SHARD_BYTES", 1)
+    monkeypatch.setattr(arrays, "SHARD_BYTES", 1)
     numbers, computed = list(range(9)), []
     whole = filled(cache, numbers, [])
     damaged = min(cache.root.glob(f"squares/*/*.{suffix}"))
@@ -71,3 +72,11 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure, 
         file.write(b"half")
         raise failure
     assert [(own, own.read_bytes()) for own in tmp_path.iterdir()] == [(path, b"old")]
+
+
+def test_rows_are_computed_again_if_the_cache_is_deleted_under_an_open_store(cache):
+    store = RowStore(cache, "ones", "key")
+    for _ in range(2):
+        store.fill(["a"], [1], lambda batch: np.array([batch]), 1, "Ones")
+        assert store.read(["a"]).tolist() == [[1]]
+        shutil.rmtree(cache.root)

@@ -1,18 +1,24 @@
 """Which models can speak. One whose kind has no tests must first reproduce its own forward pass."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from PIL import Image
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 from pragdiv.errors import UserError
-from pragdiv.speakers.pretrained.attention import attend_in_place
 from pragdiv.speakers.pretrained.families import Blip, Chat, Family, layout_of
 from pragdiv.vision.pretrained import Pretrained
 
 TESTED = ("blip", "idefics3")
 TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}  # on the logits' error, relative to their spread
 PROBE = "a small dog on the grass"
+ATTENTION = "pragdiv_sdpa"
 
 
 @torch.inference_mode()
@@ -43,7 +49,7 @@ def _stepwise_error(family: Family, prompt: str) -> float:
     inputs = family.model.placed(family.inputs(Image.linear_gradient("L").convert("RGB"), prompt))
     prompt_ids = inputs["input_ids"]
     said = prompt_ids.new_tensor(family.processor.tokenizer.encode(PROBE, add_special_tokens=False))
-    prefixes = family.begin(family.read(layout_of(inputs), family.see(inputs)[None]))
+    prefixes = family.begin(family.read(layout_of(inputs), family.encode_images(inputs)[None]))
     for token, other in zip(said, said.flip(0), strict=True):
         prefixes = prefixes.extend(said.new_zeros(2), torch.stack([token, other]))
     after = {"input_ids": said, "attention_mask": torch.ones_like(said)}
@@ -61,3 +67,29 @@ def _refusal(model: Pretrained, cause: str, remedy: str = "") -> UserError:
         f"speaker={model.name} is a {model.kind} model that pragdiv cannot decode ({cause}).{remedy} "
         "Choose BLIP or a chat model like SmolVLM, or score this model's own output with predictions=FILE."
     )
+
+
+def attend_in_place(network: Any) -> None:
+    """Given a mask, transformers would repeat the keys and values for each query head, at every step."""
+    if getattr(getattr(network.config, "text_config", None), "_attn_implementation", None) == "sdpa":
+        AttentionInterface.register(ATTENTION, _attend)
+        AttentionMaskInterface.register(ATTENTION, sdpa_mask)
+        network.set_attn_implementation({"text_config": ATTENTION})
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    batch, heads, slots, width = query.shape
+    shared = heads // key.shape[1]
+    if attention_mask is None or shared == 1:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    # Heads that share their keys become further queries of one head.
+    output = scaled_dot_product_attention(
+        query.reshape(batch, -1, shared * slots, width),
+        key,
+        value,
+        attention_mask.repeat(1, 1, shared, 1),
+        scale=options.get("scaling"),
+    )
+    return output.reshape(batch, heads, slots, -1).transpose(1, 2).contiguous(), None

@@ -50,7 +50,7 @@ class Family(ABC):
     def feature_count(self, layout: Layout) -> int: ...
 
     @abstractmethod
-    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+    def encode_images(self, inputs: dict[str, Tensor]) -> Tensor:
         """[features, width] for one picture."""
 
     @abstractmethod
@@ -83,7 +83,7 @@ class Chat(Family):
     def feature_count(self, layout: Layout) -> int:
         return layout["input_ids"][0].count(self.network.config.image_token_id)
 
-    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+    def encode_images(self, inputs: dict[str, Tensor]) -> Tensor:
         pixels = {name: value for name, value in inputs.items() if name.startswith(("pixel_", "image_"))}
         return torch.cat(list(self.network.get_image_features(**pixels, return_dict=True).pooler_output))
 
@@ -124,7 +124,7 @@ class Blip(Family):
     def feature_count(self, layout: Layout) -> int:
         return self.network.vision_model.embeddings.num_positions
 
-    def see(self, inputs: dict[str, Tensor]) -> Tensor:
+    def encode_images(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.network.vision_model(pixel_values=inputs["pixel_values"]).last_hidden_state[0]
 
     def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:

@@ -2,22 +2,28 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw
 
 from pragdiv.games import Referent
 from pragdiv.progress import progress
 from pragdiv.speakers.pretrained.families import Family, Layout, layout_of
-from pragdiv.speakers.pretrained.pictures import picture, picture_keys
 from pragdiv.speakers.pretrained.prefixes import Prompt
+from pragdiv.storage.arrays import RowStore
+from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.rows import RowStore
+from pragdiv.vision.images import open_image, pixel_box, pixel_keys, referent_image
 
 KEPT_BYTES = 2**30  # of states in memory: about 500 pictures for SmolVLM in bf16
 FEATURES_PER_READING = 1024
+BLANK = Referent(id="blank", image="", image_id="blank")
+BLANK_SIZE, GREY = (512, 512), (128, 128, 128)
+OUTLINE_SHARE = 0.008  # of the longer side, so that the line survives resizing
 
 
 class View(NamedTuple):
@@ -31,6 +37,7 @@ class Prompts:
     def __init__(self, family: Family, region: str, prompt_for: Callable[[Referent], str]) -> None:
         self._family, self._region, self._prompt_for = family, region, prompt_for
         self._model, self._cache = family.model, family.model.runtime.cache
+        self._key = self._cache.key(type(self), self._model.key)
         self._views: dict[Referent, View] = {}
         self._layouts: dict[str, Layout] = {}
         self._stores: dict[int, RowStore] = {}
@@ -38,16 +45,17 @@ class Prompts:
         self._kept_bytes = 0
 
     def prepare(self, referents: Sequence[Referent]) -> None:
-        distinct = list(dict.fromkeys(referents))
+        distinct = list(dict.fromkeys(_in_one_task(referents)))
         keyed = list(zip(distinct, picture_keys(distinct, self._region, self._cache), strict=True))
         wanted: dict[RowStore, dict[str, Referent]] = defaultdict(dict)
         for referent, key in progress("Reading images", items=keyed):
             view = self._views[referent] = View(key, self._layout_key(referent, key))
             wanted[self._store(view.layout)][key] = referent
         for store, members in wanted.items():
-            store.fill(list(members), list(members.values()), self._see, 1, "Encoding images")
+            store.fill(list(members), list(members.values()), self._encode_images, 1, "Encoding images")
 
     def states(self, referents: Sequence[Referent]) -> list[Prompt]:
+        referents = _in_one_task(referents)
         if unseen := [referent for referent in referents if referent not in self._views]:
             self.prepare(unseen)
         views = [self._views[referent] for referent in referents]
@@ -69,11 +77,11 @@ class Prompts:
     def _inputs(self, referent: Referent) -> dict[str, torch.Tensor]:
         return self._family.inputs(picture(referent, self._region), self._prompt_for(referent))
 
-    def layout(self, referent: Referent) -> Layout:
+    def layout(self, referent: Referent = BLANK) -> Layout:
         return {name: value.tolist() for name, value in layout_of(self._inputs(referent)).items()}
 
     def _layout_key(self, referent: Referent, picture_key: str) -> str:
-        key = [self._model.key, picture_key, self._prompt_for(referent)]
+        key = [self._key, picture_key, self._prompt_for(referent)]
         layout = self._cache.get("speaker-prompts", key, partial(self.layout, referent))
         self._layouts.setdefault(layout_key := fingerprint(layout), layout)
         return layout_key
@@ -82,11 +90,13 @@ class Prompts:
         """A store's rows are equally shaped, while larger pictures may have more features."""
         count = self._family.feature_count(self._layouts[layout])
         if count not in self._stores:
-            self._stores[count] = RowStore(self._cache, "speaker-features", [self._model.key, count])
+            self._stores[count] = RowStore(self._cache, "speaker-features", [self._key, count])
         return self._stores[count]
 
-    def _see(self, referents: list[Referent]) -> np.ndarray:
-        features = torch.stack([self._family.see(self._model.placed(self._inputs(r))) for r in referents])
+    def _encode_images(self, referents: list[Referent]) -> np.ndarray:
+        features = torch.stack(
+            [self._family.encode_images(self._model.placed(self._inputs(r))) for r in referents]
+        )
         return self._model.to_bytes(features)
 
     def _read(self, layout: str, views: list[View]) -> None:
@@ -95,3 +105,31 @@ class Prompts:
         for view, state in zip(views, self._family.read(self._model.placed(batch), features), strict=True):
             self._states[view] = state
             self._kept_bytes += state.nbytes
+
+
+def picture(referent: Referent, region: str) -> Image.Image:
+    if not referent.image:
+        return Image.new("RGB", BLANK_SIZE, GREY)
+    if referent.box is None or region == "crop":
+        return referent_image(referent)
+    image = open_image(referent.image, referent.size)
+    left, top, right, bottom = pixel_box(referent, image)
+    width = max(1, min(round(max(image.size) * OUTLINE_SHARE), (right - left) // 2, (bottom - top) // 2))
+    ImageDraw.Draw(image).rectangle((left, top, right - 1, bottom - 1), outline="red", width=width)
+    return image
+
+
+def _in_one_task(referents: Sequence[Referent]) -> list[Referent]:
+    """Among boxes a blank picture counts as a box too, so that it is asked the same question."""
+    boxed = any(referent.box is not None for referent in referents)
+    blank = replace(BLANK, box=(0, 0, *BLANK_SIZE)) if boxed else BLANK
+    return [referent if referent.image else blank for referent in referents]
+
+
+def picture_keys(referents: Sequence[Referent], region: str, cache: Cache) -> list[str]:
+    real = [referent for referent in referents if referent.image]
+    keys = {
+        referent: key if referent.box is None else f"{key}-{region}"
+        for referent, key in zip(real, pixel_keys(real, cache), strict=True)
+    }
+    return [keys.get(referent, "blank") for referent in referents]

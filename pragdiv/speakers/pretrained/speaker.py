@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from pragdiv.errors import UserError
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.base import Lexicon, Prefixes
-from pragdiv.speakers.pretrained.lexicon import subword_lexicon, token_pieces
-from pragdiv.speakers.pretrained.pictures import BLANK, in_one_task
-from pragdiv.text import plain_text
+from pragdiv.text import plain_text, words
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
 
-if TYPE_CHECKING:  # These import transformers, which a run that finds its predictions cached never needs.
+if TYPE_CHECKING:  # These import transformers, which checking a speaker's settings does not need.
     from pragdiv.speakers.pretrained.families import Family
     from pragdiv.speakers.pretrained.prompts import Prompts
 
@@ -82,13 +82,13 @@ class PretrainedSpeaker:
     @cached_property
     def rows_per_batch(self) -> int:
         most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
-        return max(1, min(most, BATCH_BYTES // self._family.state_bytes(self._prompts.layout(BLANK))))
+        return max(1, min(most, BATCH_BYTES // self._family.state_bytes(self._prompts.layout())))
 
     def prepare(self, referents: Sequence[Referent]) -> None:
-        self._prompts.prepare(in_one_task(referents))
+        self._prompts.prepare(referents)
 
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
-        return self._family.begin(self._prompts.states(in_one_task(referents)))
+        return self._family.begin(self._prompts.states(referents))
 
     def text(self, tokens: Sequence[int]) -> str:
         spoken = [token for token in tokens if token not in self._silent]
@@ -135,3 +135,34 @@ def _plain(value: Any) -> Any:
         if isinstance(value, Sequence) and not isinstance(value, str)
         else value
     )
+
+
+def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
+    """What each token adds to a text, with its leading space. Part of a letter's bytes gives U+FFFD."""
+    # A token decoded alone would lose its space, or keep WordPiece's ##.
+    anchor = tokenizer.encode("a", add_special_tokens=False)
+    before, *after = tokenizer.batch_decode(
+        [anchor, *([*anchor, token] for token in tokens)], clean_up_tokenization_spaces=False
+    )
+    return [text[len(before) :] for text in after]
+
+
+def subword_lexicon(tokenizer: Any, size: int, ends: Sequence[int], device: torch.device) -> Lexicon:
+    """`size` is the number of logits, which may be more or fewer than the tokeniser's tokens."""
+    known = min(size, len(tokenizer))
+    special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder, *range(known, size)}
+    pieces = token_pieces(tokenizer, range(known)) + [""] * (size - known)
+    pieces = ["" if token in special or token in ends else piece for token, piece in enumerate(pieces)]
+    steps = torch.tensor([[_step(before, piece) for piece in pieces] for before in ("", "a")], device=device)
+    return Lexicon(
+        ends=tuple(ends),
+        banned=tuple(sorted(token for token in special - set(ends) if token < size)),
+        words_begun=steps[..., 0].contiguous(),
+        inside_word=steps[..., 1].bool(),
+    )
+
+
+def _step(before: str, piece: str) -> tuple[int, int]:
+    """The words that `piece` begins, and whether one more letter would join its last word."""
+    count = len(words(before + piece))
+    return count - len(before), len(words(f"{before}{piece}a")) == count

@@ -28,17 +28,18 @@ class RowStore:
 
     def __init__(self, cache: Cache, kind: str, key: Any) -> None:
         self._cache = cache
-        self.folder = cache.root / kind / fingerprint(key)[:32]
+        self.folder = cache.root / kind / cache.key(key)[:32]
         self._places: dict[str, tuple[str, int]] = {}
         self._checksums: dict[str, int] = {}
-        self._verified: set[str] = set()
+        self._verified: dict[str, tuple[int, int] | None] = {}  # with the stamp of its file then
 
     def missing(self, keys: Sequence[str]) -> list[str]:
         """The distinct keys that have no sound row."""
         if any(key not in self._places for key in keys):
             self._scan()
-        for shard in {self._places[key][0] for key in keys if key in self._places} - self._verified:
-            self._verify(shard)
+        for shard in {self._places[key][0] for key in keys if key in self._places}:
+            if self._verified.get(shard, ()) != self._stamp(shard):
+                self._verify(shard)
         return [key for key in dict.fromkeys(keys) if key not in self._places]
 
     def fill(
@@ -96,12 +97,20 @@ class RowStore:
         write_bytes(self.folder / f"{shard}.npy", content.getbuffer())
         write_json(self.folder / f"{shard}.json", {"checksum": checksum, "keys": keys}, indent=None)
         self._register(shard, keys, checksum)
-        self._verified.add(shard)
+        self._verified[shard] = self._stamp(shard)
 
     def _register(self, shard: str, keys: list[str], checksum: int) -> None:
         self._checksums[shard] = checksum
         for row, key in enumerate(keys):
             self._places.setdefault(key, (shard, row))
+
+    def _stamp(self, shard: str) -> tuple[int, int] | None:
+        """The cache may be deleted while a notebook stays open."""
+        try:
+            status = (self.folder / f"{shard}.npy").stat()
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
 
     def _scan(self) -> None:
         for path in sorted(self.folder.glob("*.json")):
@@ -117,7 +126,7 @@ class RowStore:
                 while chunk := file.read(2**22):
                     checksum = zlib.crc32(chunk, checksum)
             if checksum == self._checksums[shard]:
-                self._verified.add(shard)
+                self._verified[shard] = self._stamp(shard)
                 return
         index.unlink(missing_ok=True)
         array.unlink(missing_ok=True)
