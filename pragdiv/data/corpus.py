@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, Task, id_order, seed_of
 from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import fingerprint
 from pragdiv.text import normalise
 
 
@@ -68,23 +69,25 @@ class TrainingText:
 
 
 def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cache: Cache) -> TrainingText:
-    def count() -> dict[str, object]:
-        counts: Counter[str] = Counter()
-        utterances: set[str] = set()
-        for name in ("train", "restval"):
-            texts = [normalise(text) for item in corpus.splits.get(name, []) for text in item.references]
-            utterances.update(texts)
-            if name == "train" or count_restval:
-                counts.update(" ".join(texts).split())
-        ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-        return {"counts": ranked, "utterances": list(utterances)}
-
-    stored = cache.get("training-text", [1, corpus.digest, count_restval], count)
+    counted, uncounted = (["train", "restval"], []) if count_restval else (["train"], ["restval"])
+    texts = [
+        [text for name in names for item in corpus.splits.get(name, []) for text in item.references]
+        for names in (counted, uncounted)
+    ]
+    # By the texts themselves, since a user's own class may give any digest.
+    stored = cache.get("training-text", [_count_words, fingerprint(texts)], lambda: _count_words(*texts))
     return TrainingText(
         ranked_words=[word for word, _ in stored["counts"]],
         vocabulary=[word for word, frequency in stored["counts"] if frequency >= min_count],
         utterances=frozenset(stored["utterances"]),
     )
+
+
+def _count_words(counted: list[str], uncounted: list[str]) -> dict[str, object]:
+    texts = list(map(normalise, counted))
+    counts = Counter(word for text in texts for word in text.split())
+    ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+    return {"counts": ranked, "utterances": list({*texts, *map(normalise, uncounted)})}
 
 
 @contextmanager

@@ -49,7 +49,7 @@ class CustomDataModule(GameDataModule):
     def sources(self) -> list[Path]:
         """With the images that boxes take their size from."""
         file = self._checked_file()
-        measured = self.cache.get("measured", self.cache.digest(file), lambda: _without_size(file))
+        measured = self.cache.get("measured", [_without_size, file], lambda: _without_size(file))
         images = [(self.images or file.parent) / name for name in measured]
         return [file, *(image for image in images if image.is_file())]
 

@@ -92,7 +92,7 @@ def build_games(
         return games if count else [Game(game.target, (), game.references) for game in games]
     targets = fixed_subset([item.referent.id for item in items], limit)
     if source == "jaccard" and count:
-        others = _jaccard(corpus, split, items, targets, int(count), cache)
+        others = _jaccard(items, targets, int(count), cache)
     else:
         others = [_drawn(items, target, int(count), seed) for target in targets]
     return [
@@ -115,12 +115,10 @@ def _checked_source(corpus: Corpus, items: list[Item], source: str | None, count
     return source
 
 
-def _jaccard(
-    corpus: Corpus, split: Split, items: list[Item], targets: list[int], count: int, cache: Cache
-) -> list[list[int]]:
-    depth = min(max(count, SHARED_COUNT), len(items) - 1)
-    key = [1, corpus.digest, corpus.split_names(split), fingerprint(targets, STOP_WORDS), depth]
-    nearest = cache.get("distractors", key, lambda: most_alike([i.references for i in items], targets, depth))
+def _jaccard(items: list[Item], targets: list[int], count: int, cache: Cache) -> list[list[int]]:
+    captions, depth = [item.references for item in items], min(max(count, SHARED_COUNT), len(items) - 1)
+    key = [most_alike, fingerprint(captions, targets), depth]
+    nearest = cache.get("distractors", key, lambda: most_alike(captions, targets, depth))
     return [positions[:count] for positions in nearest]
 
 

@@ -53,7 +53,8 @@ def read_karpathy(annotations: Path, images: Path, cache: Cache) -> Corpus:
     digest = fingerprint("karpathy", 1, cache.digest(annotations))
     folder = absolute(images)
     splits: dict[str, list[Item]] = {}
-    for split, image_id, file, captions in cache.get("annotations", digest, lambda: _parse(annotations)):
+    rows = cache.get("annotations", [_parse, digest], lambda: _parse(annotations))
+    for split, image_id, file, captions in rows:
         referent = Referent(image_id, f"{folder}/{file}", image_id)
         splits.setdefault(split, []).append(Item(referent, tuple(captions)))
     return Corpus("captioning", splits, digest)

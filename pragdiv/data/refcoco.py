@@ -65,7 +65,7 @@ class RefCocoDataModule(PublishedDataModule):
 
 def read_refcoco(refs: Path, instances: Path, images: Path, cache: Cache) -> Corpus:
     digest = fingerprint("refcoco", 1, cache.digest(refs), cache.digest(instances))
-    stored = cache.get("annotations", digest, lambda: _parse(refs, instances))
+    stored = cache.get("annotations", [_parse, digest], lambda: _parse(refs, instances))
     folder = absolute(images)
     frames = {key: (f"{folder}/{file}", (width, height)) for key, file, width, height in stored["images"]}
 

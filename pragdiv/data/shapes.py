@@ -1,6 +1,7 @@
 """The built-in data: drawn scenes, written in the publishers' formats and read by the same modules."""
 
 import io
+import json
 import pickle
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +11,12 @@ from typing import Any
 from pragdiv.data import scenes
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.karpathy import KarpathyDataModule
-from pragdiv.data.locations import missing_images
 from pragdiv.data.refcoco import RefCocoDataModule
 from pragdiv.errors import check_count
 from pragdiv.games import Referent, seed_of
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
-from pragdiv.storage.files import file_digest, fingerprint, write_bytes, write_json
+from pragdiv.storage.files import file_digest, write_bytes
 
 MAX_SCENES = 100_000
 CAPTIONS, EXPRESSIONS = 5, 3
@@ -30,8 +30,8 @@ class Drawings:
     ) -> None:
         for split, count in counts.items():
             check_count(f"dataset.{split}", count, 1, MAX_SCENES)
-        self.compose, self.seed, self.counts = compose, seed, counts
-        key = fingerprint(compose.__name__, seed, counts, file_digest(scenes.__file__), file_digest(__file__))
+        self.cache, self.compose, self.seed, self.counts = cache, compose, seed, counts
+        key = cache.key(type(self), compose, _karpathy_file, _refcoco_files, seed, counts)
         self.folder = (cache.root / "shapes" / key[:16]).absolute()
 
     def scene(self, image_id: int) -> scenes.Scene:
@@ -43,10 +43,22 @@ class Drawings:
             yield image_id, split, self.scene(image_id), random.Random(seed_of("text", self.seed, image_id))
 
     def draw_missing(self, referents: Sequence[Referent]) -> None:
-        for path in progress("Drawing scenes", items=list(missing_images(referents))):
-            content = io.BytesIO()
-            scenes.draw(self.scene(int(path.stem))).save(content, "PNG", compress_level=1)
-            write_bytes(path, content.getbuffer())
+        paths = map(Path, dict.fromkeys(referent.image for referent in referents))
+        own = [path for path in paths if path.parent == self.folder / "images"]
+        self.restore(own, lambda path: _png(self.scene(int(path.stem))))
+
+    def restore(self, paths: list[Path], content: Callable[[Path], bytes]) -> None:
+        """Write each file that is missing, or is no longer as it was written."""
+        found = self.cache.digests(str(path) for path in paths if path.is_file())
+        written = self.cache.read("drawn", self.folder.name) or {}
+        if damaged := [path for path in paths if found.get(str(path), "") != written.get(path.name)]:
+            with self.cache.lock(f"drawn-{self.folder.name}"):
+                written = self.cache.read("drawn", self.folder.name) or {}
+                for path in progress("Drawing scenes", items=damaged):
+                    if not path.is_file() or file_digest(path) != written.get(path.name):
+                        write_bytes(path, content(path))
+                        written[path.name] = file_digest(path)
+                self.cache.write("drawn", self.folder.name, written)
 
 
 class ShapesDataModule(KarpathyDataModule):
@@ -63,17 +75,7 @@ class ShapesDataModule(KarpathyDataModule):
         return []
 
     def read(self) -> Corpus:
-        if not self.annotations.exists():
-            images = [
-                {
-                    "filename": f"{image_id}.png",
-                    "cocoid": image_id,
-                    "split": split,
-                    "sentences": [{"raw": scenes.caption(scene, rng)} for _ in range(CAPTIONS)],
-                }
-                for image_id, split, scene, rng in self.drawings
-            ]
-            write_json(self.annotations, {"dataset": "shapes", "images": images}, indent=None)
+        self.drawings.restore([self.annotations], lambda _: _karpathy_file(self.drawings))
         return super().read()
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
@@ -97,15 +99,30 @@ class ShapesRegDataModule(RefCocoDataModule):
         return []
 
     def read(self) -> Corpus:
-        if not (self.refs.exists() and self.instances.exists()):
-            _write_refcoco(self.drawings, self.refs, self.instances)
+        self.drawings.restore(
+            [self.refs, self.instances], lambda path: _refcoco_files(self.drawings)[path.suffix]
+        )
         return super().read()
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         self.drawings.draw_missing(referents)
 
 
-def _write_refcoco(drawings: Drawings, refs_file: Path, instances_file: Path) -> None:
+def _karpathy_file(drawings: Drawings) -> bytes:
+    images = [
+        {
+            "filename": f"{image_id}.png",
+            "cocoid": image_id,
+            "split": split,
+            "sentences": [{"raw": scenes.caption(scene, rng)} for _ in range(CAPTIONS)],
+        }
+        for image_id, split, scene, rng in drawings
+    ]
+    return _json({"dataset": "shapes", "images": images})
+
+
+def _refcoco_files(drawings: Drawings) -> dict[str, bytes]:
+    """By suffix."""
     images, refs = [], []
     objects: list[dict[str, Any]] = []
     shapes = list(scenes.SHAPES)
@@ -123,7 +140,15 @@ def _write_refcoco(drawings: Drawings, refs_file: Path, instances_file: Path) ->
                 )
             objects.append(place | {"id": len(objects), "bbox": figure.box, "iscrowd": 0})
     categories = [{"id": index, "name": shape} for index, shape in enumerate(shapes)]
-    write_bytes(refs_file, pickle.dumps(refs, protocol=2))
-    write_json(
-        instances_file, {"images": images, "annotations": objects, "categories": categories}, indent=None
-    )
+    instances = {"images": images, "annotations": objects, "categories": categories}
+    return {".p": pickle.dumps(refs, protocol=2), ".json": _json(instances)}
+
+
+def _png(scene: scenes.Scene) -> bytes:
+    content = io.BytesIO()
+    scenes.draw(scene).save(content, "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def _json(document: dict[str, Any]) -> bytes:
+    return (json.dumps(document) + "\n").encode()

@@ -3,7 +3,9 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pragdiv.data.locations import absolute
 from pragdiv.data.predictions import ID_NAMES, TEXT_NAMES, id_column
@@ -13,8 +15,11 @@ from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.listeners.export import CODE, blind_code, check_export, export_items, options
 from pragdiv.progress import examples, say_once
-from pragdiv.storage.files import file_digest
+from pragdiv.storage.files import file_digest, fingerprint
 from pragdiv.text import plain_text, words
+
+if TYPE_CHECKING:
+    from pragdiv.vision.runtime import Runtime
 
 __all__ = ["FileListener", "check_export", "export_items"]
 
@@ -29,7 +34,9 @@ class FileListener(Listener):
 
     needs_pixels = False
 
-    def __init__(self, answers: Path | str | None = None, name: str = "file") -> None:
+    def __init__(
+        self, answers: Path | str | None = None, name: str = "file", runtime: "Runtime | None" = None
+    ) -> None:
         if not answers:
             raise UserError("listener=file needs listener.answers=, a file of choices or boxes.")
         self.name = name
@@ -42,7 +49,8 @@ class FileListener(Listener):
         self._box = (
             None if any(row.get(self._choice) is not None for row in table.rows) else box_columns(table)
         )
-        self._heard: dict[Id, list[str]] = {}
+        self._cache = runtime.cache if runtime else None
+        self._asked: dict[str, str] = {}
         self._check_answers()
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
@@ -57,7 +65,35 @@ class FileListener(Listener):
         self._require_all(pairs, answers)
         if several := sum(len(rows) > 1 for rows in answers):
             say_once(log, f"{several:,} items have several answers in {self.path}. Each is decided by vote.")
-        return [self._verdict(*pair, rows, key) for pair, rows in zip(pairs, answers, strict=True)]
+        verdicts = [self._verdict(*pair, rows, key) for pair, rows in zip(pairs, answers, strict=True)]
+        if not self._text:
+            self._bind([(game, text) for game, text in pairs if words(text) and as_id(game.id) in by_key])
+        return verdicts
+
+    def _bind(self, pairs: list[tuple[Game, str]]) -> None:
+        """Answers that name no text belong, in every process, to the first texts that they are used for."""
+        if not pairs:
+            return
+        asked = {
+            str(game.id): fingerprint(
+                words(text), [] if self._box else sorted(str(r.id) for r in game.distractors)
+            )
+            for game, text in pairs
+        }
+        problem = f"{self.path} does not say which text each answer is to, so it can serve only one cell"
+        remedy = "Add a text column, or key it by the codes that export= writes."
+        cache = self._cache
+        with cache.lock("answered") if cache else nullcontext():
+            earlier = (cache.read("answered", self.digest) if cache else None) or self._asked
+            if other := [item for item in asked if earlier.get(item, asked[item]) != asked[item]]:
+                raise UserError(
+                    f"{problem}, and it has already scored other texts or distractors for "
+                    f"{len(other):,} items ({examples(other)}). {remedy}"
+                )
+            self._asked = earlier | asked
+            if cache:
+                cache.write("answered", self.digest, self._asked)
+        say_once(log, f"{problem}. Check that this is the one. {remedy}", logging.WARNING)
 
     def _check_answers(self) -> None:
         table = self._table
@@ -80,11 +116,6 @@ class FileListener(Listener):
         if self._text:
             said = words(plain_text(text))
             plain = [row for row in plain if words(plain_text(row.text(self._text))) == said]
-        elif plain and self._heard.setdefault(game.id, words(text)) != words(text):
-            raise UserError(
-                f"{self.path} does not say which text each answer is to, so it can serve only one cell. "
-                "Add a text column, or key it by the codes that export= writes."
-            )
         return by_key.get(blind_code(game, text, boxes=self._box is not None), []) + plain
 
     def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Row]]) -> None:

@@ -1,6 +1,7 @@
 import csv
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -10,6 +11,7 @@ from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Verdict
 from pragdiv.listeners.export import blind_code, letter, options
 from pragdiv.listeners.outside import FileListener, export_items
+from pragdiv.storage.cache import Cache
 
 COLOURS = ["red", "green", "blue"]
 
@@ -140,6 +142,24 @@ def test_answers_without_texts_serve_one_cell_only(objects, listener):
     judge(objects[:1], ["green"])
     with pytest.raises(UserError, match="only one cell"):
         judge(objects[:1], ["left"])
+
+
+def test_answers_without_texts_stay_with_their_first_texts_in_later_processes(pictures, tmp_path, caplog):
+    def judge(games, texts, answers="id,choice\n0,0\n1,0"):
+        (path := tmp_path / "answers.csv").write_text(answers)
+        return FileListener(path, runtime=SimpleNamespace(cache=Cache(tmp_path / "cache"))).judge(
+            games, texts
+        )
+
+    with pytest.raises(UserError, match="no answer"):  # a run that fails claims nothing
+        judge(pictures, ["a", "b", "c"])
+    assert judge(pictures[:1], ["red"]) == [Verdict(True, 0)] and "text column" in caplog.text
+    assert judge(pictures[:2], ["Red.", "green"]) == [Verdict(True, 0), Verdict(False, 0)]
+    fewer = Game(pictures[0].target, pictures[0].distractors[:1])
+    for game, text in [(pictures[0], "blue"), (pictures[1], "red"), (fewer, "red")]:
+        with pytest.raises(UserError, match=r"already scored.*Add a text column"):
+            judge([game], [text])
+    assert judge(pictures[:1], ["blue"], "id,text,choice\n0,blue,2") == [Verdict(False, 2)]
 
 
 @pytest.mark.parametrize(
