@@ -7,18 +7,33 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import fmean
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
+from pragdiv.storage.results import Cell
 
 MOST_SECONDS, MOST_MEGABYTES = 120, 15
 PHOTOGRAPH_HEIGHT = 480
 
 
+def with_every_column(cell: Cell) -> Cell:
+    """Adds the other per-item scores that the default metrics give."""
+    for item, said in zip(cell.items, cell.predictions, strict=True):
+        words = said["text"].split()
+        item |= {"length": len(words), "rouge_l": 1 / len(set(words)), "novel": words[0] != "w1"}
+        item |= {"empty": False, "truncated": False}
+    for score, factor in {"length": 1, "rouge_l": 1, "novel": 100, "empty": 100, "truncated": 100}.items():
+        cell.metrics[score] = factor * fmean(item[score] for item in cell.items)
+        cell.scores += [] if score in cell.scores else [score]
+    return cell
+
+
 def measure(items: int, folder: Path) -> dict[str, float]:
     grid = [settings | {"distractors": count} for count in (2, 4, 9) for settings in PAPER_GRID]
-    write_sweep(folder, [synthetic_cell(cell, items, folder / "images", PHOTOGRAPH_HEIGHT) for cell in grid])
+    cells = [synthetic_cell(cell, items, folder / "images", PHOTOGRAPH_HEIGHT) for cell in grid]
+    write_sweep(folder, list(map(with_every_column, cells)))
     wall, processor = time.perf_counter(), time.process_time()
     from pragdiv.reporting.report import build_report  # loading its libraries is part of the wait
 

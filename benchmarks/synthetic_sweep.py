@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from pragdiv.games import seed_of
+from pragdiv.reporting.names import record_label
 from pragdiv.storage.results import (
     Cell,
     GalleryItem,
@@ -14,6 +15,7 @@ from pragdiv.storage.results import (
     PlannedCell,
     Record,
     TraceStep,
+    identified,
     write_cell,
     write_plan,
 )
@@ -57,6 +59,7 @@ CONTEXT: Record = {
     "distractors": 2,
     "distractor_source": "jaccard",
     "listener": "siglip",
+    "listener_model": "google/siglip-base-patch16-224",
     "listener_sha256": "1" * 64,
     "seed": 0,
     "limit": None,
@@ -72,6 +75,8 @@ CONTEXT: Record = {
     "data_sha256": "3" * 64,
     "code_version": "0.1.0",
     "precision": "fp32",
+    "device": "cpu",
+    "count_restval": True,
     "tokeniser": "treebank",
     "listener_steered": False,
     "speaker_saw_split": False,
@@ -83,7 +88,9 @@ def write_sweep(folder: Path, cells: Sequence[Cell], baselines: Sequence[str] = 
     plan = []
     for number, cell in enumerate(cells):
         write_cell(folder / str(number), cell)
-        settings = {key: cell.metrics[key] for key in ("decoder", *cell.parameters, "distractors")}
+        settings = {
+            key: cell.metrics[key] for key in ("cell", "label", "decoder", *cell.parameters, "distractors")
+        }
         plan.append(
             PlannedCell(folder=str(number), settings=settings, baseline=settings["decoder"] in baselines)
         )
@@ -134,7 +141,9 @@ def synthetic_cell(settings: Record, items: int, images: Path, size: int = 48) -
     for item in [] if human else gallery:
         item["trace"] = [_step(word, random) for word in texts[int(item["id"])].split()]
     predictions = [{"id": n, "text": texts[n], "distractors": rivals[n]} for n in range(items)]
-    return Cell(metrics | scores, parameters, list(scores), predictions, rows, gallery)
+    metrics |= scores | {"label": record_label(metrics, parameters)}
+    averages = {"accuracy": "correct", "cider": "cider"}
+    return identified(Cell(metrics, parameters, list(scores), predictions, rows, gallery, averages=averages))
 
 
 def _diversity(tokens: list[str], items: int) -> Record:

@@ -68,7 +68,7 @@ def run_cell(request: Request, evaluation: "Evaluation", folder: Path) -> "Cell"
 def _describe_own_pictures(setup: "Setup", folder: Path) -> None:
     from pragdiv.evaluation.pictures import describe_pictures, picture_games
     from pragdiv.evaluation.sources import SpeakerSource
-    from pragdiv.reporting.names import labels
+    from pragdiv.reporting.names import cell_label
 
     request = setup.request
     if unused := [key for key in NEED_A_DATA_SET if key in request.given]:
@@ -79,7 +79,7 @@ def _describe_own_pictures(setup: "Setup", folder: Path) -> None:
     source, literal = setup.source(), setup.source(request.option("decoder", "beam") | {"plausibility": 0})
     if not (isinstance(source, SpeakerSource) and isinstance(literal, SpeakerSource)):
         raise UserError("Your own pictures have no human references. Choose another decoder, such as rsa.")
-    label = labels([(request.choices["decoder"], request.parameters())], plain=True)[0]
+    label = cell_label(request.choices["decoder"], request.parameters())
     rows = describe_pictures(games, {"literal": literal, label: source}, folder)
     for position, game in enumerate(games):
         print(

@@ -5,6 +5,7 @@ Per-item scores are float arrays with NaN where an item was not scored. Clusters
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from pragdiv.text import words
 Interval = tuple[float, float]
 CONFIDENCE = 0.95
 DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
+BLOCKS = 32
 _BATCH = 250  # draws held in memory at once
 _TIE = 1e-9
 
@@ -69,22 +71,37 @@ def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, see
 
 
 def diversity_p_values(
-    pairs: Sequence[tuple[Sequence[str], Sequence[str]]], clusters: np.ndarray, draws: int, seed: int = 0
+    pairs: Sequence[tuple[Sequence[str], Sequence[str]]],
+    clusters: np.ndarray,
+    draws: int,
+    seed: int = 0,
+    further_draws: int = 0,
 ) -> dict[str, float]:
     """Two-sided, for the mean difference over pairs of systems' texts; undefined scores are left out.
 
     Each draw exchanges the two systems' texts in a random half of the clusters and scores both anew.
+    That is slow, so where no draw was as extreme, the `further_draws` exchange whole blocks of clusters,
+    which only turns the sign of each block's difference. As both tests are exact, so is their sequence.
     """
     mixers = [_Mixer(first, second) for first, second in pairs]
 
     def gap(swapped: np.ndarray) -> np.ndarray:
-        return np.abs(sum(mixer.difference(swapped) for mixer in mixers))
+        return np.sum([mixer.difference(swapped) for mixer in mixers], axis=0)
 
     observed = gap(np.zeros(len(clusters), dtype=bool))
     batches = _swaps(clusters.max() + 1, draws, seed)
     gaps = np.array([gap(swapped) for swaps in batches for swapped in swaps[:, clusters]])
     # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
-    p_values = (draws - (gaps < observed - _TIE).sum(axis=0) + 1) / (draws + 1)
+    as_extreme = draws - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
+    p_values = (as_extreme + 1) / (draws + 1)
+    if further_draws and not as_extreme.all():
+        blocks = clusters * BLOCKS // (clusters.max() + 1)
+        by_block = np.sum([mixer.block_differences(blocks) for mixer in mixers], axis=0).T
+        finer = mean_p_values(by_block, np.arange(BLOCKS), further_draws, seed)
+        # A block's score only resembles the whole's, so it may claim no more than the first draws' tail.
+        tail = 2 * np.exp(-(observed**2) / (2 * np.mean(gaps**2, axis=0) + _TIE**2))
+        agreed = (as_extreme == 0) & (by_block.sum(axis=1) * observed > 0)
+        p_values = np.where(agreed, np.minimum(p_values, np.maximum(finer, tail)), p_values)
     found = zip(DIVERSITY_SCORES, p_values.tolist(), observed, strict=True)
     return {score: p for score, p, value in found if not np.isnan(value)}
 
@@ -110,6 +127,17 @@ class _Mixer:
         chosen[0::2], chosen[1::2] = ~swapped, swapped
         mask = chosen.repeat(self.lengths)
         return np.subtract(_diversity(self.tokens[mask]), _diversity(self.tokens[~mask]))
+
+    def block_differences(self, blocks: np.ndarray) -> np.ndarray:
+        """[BLOCKS, scores]: distinct words and bigrams in equally many words, and distinct words in all."""
+        owners = (2 * blocks[:, None] + (0, 1)).ravel().repeat(self.lengths)
+        found = []
+        for block in range(BLOCKS):
+            sides = [self.tokens[owners == 2 * block + side].tolist() for side in (0, 1)]
+            size = min(map(len, sides))
+            counts = [(len(set(own[:size])), len(set(pairwise(own[:size]))), len(set(own))) for own in sides]
+            found.append(np.subtract(counts[0], counts[1]))
+        return np.array(found, dtype=float)
 
 
 def _diversity(tokens: np.ndarray) -> tuple[float, float, int]:

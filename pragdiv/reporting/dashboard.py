@@ -22,12 +22,10 @@ def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
         columns = [wr.ParallelCoordinatesPlotColumn(metric=m) for m in (*map(wr.Config, settings), *scores)]
         return wr.ParallelCoordinatesPlot(title=title, columns=columns)
 
-    title = names.score_title
+    title, summary = names.score_title, wr.SummaryMetric
     panels: dict[str, list[Any]] = {
         "Trade-offs": [
-            wr.ScatterPlot(
-                title=f"{title(y)} against {title(x)}", x=wr.SummaryMetric(x), y=wr.SummaryMetric(y)
-            )
+            wr.ScatterPlot(title=f"{title(y)} against {title(x)}", x=summary(x), y=summary(y))
             for x, y in TRADE_OFFS
         ],
         "Scores by decoder": [

@@ -1,11 +1,13 @@
 """What decoders, their settings and scores are called, and how their values are written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pragdiv.storage.results import Record
+from pragdiv.storage.results import Identity, Record, flattened
+
+T = TypeVar("T")
 
 BASELINES = ("greedy", "beam", "human")
 DECODERS = {
@@ -37,7 +39,9 @@ SYMBOLS = {
 }
 # These make another method of a decoder, so a label shows them whenever they are on.
 VARIANTS = {"plausibility": "mask", "carry_belief": "carry_belief"}
-SEVERAL = "…"
+# Cells of release 0.1.0 have no label, nor a record of which parameters were at their default.
+FIRST_DEFAULTS: Record = {"beam_width": 5, "max_length": 20, "samples": 20, "candidates": 20, "guide": "vse"}
+FIRST_DEFAULTS |= dict.fromkeys([*VARIANTS, "rsa_softmax", "allow_unknown", "guide_fit"], 0)
 # Title and decimal places, in the order of the tables.
 SCORES = {
     "accuracy": ("Accuracy", 1),
@@ -55,6 +59,7 @@ SCORES = {
     "token_rank": ("Token rank", 1),
     "length": ("Length", 1),
     "empty": ("% empty", 1),
+    "truncated": ("% truncated", 1),
     "adj": ("% ADJ", 2),
     "noun": ("% NOUN", 2),
     "verb": ("% VERB", 2),
@@ -73,10 +78,8 @@ def score_title(key: str) -> str:
 
 
 def score_text(key: str, value: Any, sign: str = "") -> str:
-    if value is None:
-        return MISSING
     if not isinstance(value, int | float):
-        return str(value)
+        return MISSING if value is None else str(value)
     if key in SCORES:
         return f"{value:{sign}z.{SCORES[key][1]}f}"
     return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
@@ -86,19 +89,17 @@ def interval_text(key: str, interval: tuple[float, float] | None) -> str:
     return f"[{score_text(key, interval[0])}, {score_text(key, interval[1])}]" if interval else ""
 
 
-def decoder_title(decoder: str) -> str:
-    return DECODERS.get(decoder, decoder)
-
-
-def setting_text(value: Any) -> str:
-    """The same for 1 and 1.0, which the command line gives alike."""
+def setting_text(value: Any, key: str = "") -> str:
+    """The same for 1 and 1.0, which the command line gives alike. A hash is shortened, given its `key`."""
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
-    return f"{value:.12g}" if isinstance(value, int | float) else str(value)
+    text = f"{value:.12g}" if isinstance(value, int | float) else str(value)
+    return text[:8] if key.endswith("_sha256") else text
 
 
-def short_setting(key: str, value: Any) -> str:
-    return setting_text(value)[:8] if key.endswith("_sha256") else setting_text(value)
+def setting_label(key: str, value: Any) -> str:
+    name = (SYMBOLS | VARIANTS).get(key, key)
+    return name if value is True else f"{name}={setting_text(value, key)}"
 
 
 def flag_marks(metrics: Record) -> str:
@@ -109,73 +110,53 @@ def flag_notes(records: Sequence[Record]) -> list[str]:
     return [f"{mark} {note}" for key, (mark, note) in FLAGS.items() if any(r.get(key) for r in records)]
 
 
-def varying(records: Sequence[Record], keys: Iterable[str] | None = None) -> list[str]:
-    """The keys whose values differ among the records that have them."""
-    values = defaultdict(set)
-    for record in records:
-        for key, value in record.items():
-            values[key].add(setting_text(value))
-    return [key for key in (values if keys is None else keys) if len(values[key]) > 1]
-
-
-def setting_label(key: str, value: Any, plain: bool = False) -> str:
-    if plain:
-        return f"{key}={short_setting(key, value)}"
-    name = (SYMBOLS | VARIANTS).get(key, key)
-    return name if value is True else f"{name}={short_setting(key, value)}"
+def truncation_notes(shares: Iterable[tuple[str, float | None]]) -> list[str]:
+    cut = ", ".join(f"{label} ({share:.3g}%)" for label, share in shares if share)
+    return [f"Some texts were cut at max_length, and are scored as they stand: {cut}."] if cut else []
 
 
 def cell_label(decoder: str, parameters: Record, changed: Iterable[str] = ()) -> str:
     """The papers' parameters, and those that are `changed`: not at their default, or without one."""
     if file := parameters.get("predictions"):
         return Path(file).name
-    own = [key for key in changed if not key.endswith("_sha256")]
-    usual = [
-        *(key for key in SYMBOLS if key in parameters),
-        *(key for key in VARIANTS if parameters.get(key)),
-    ]
-    settings = (setting_label(key, parameters[key]) for key in dict.fromkeys([*usual, *own]))
-    return " ".join([decoder_title(decoder), *settings])
+    shown = [*(key for key in SYMBOLS if key in parameters), *filter(parameters.get, VARIANTS)]
+    shown += [key for key in changed if not key.endswith("_sha256")]
+    settings = (setting_label(key, parameters[key]) for key in dict.fromkeys(shown))
+    return " ".join([DECODERS.get(decoder, decoder), *settings])
 
 
-def record_label(record: Record) -> str:
+def record_label(record: Record, parameters: Iterable[str] = FIRST_DEFAULTS) -> str:
     """Of a cell or of its plan, which may be older than labels."""
-    return record.get("label") or cell_label(record.get("decoder", "?"), record)
+    changed = [key for key in parameters if key in record and record[key] != FIRST_DEFAULTS.get(key, ...)]
+    return record.get("label") or cell_label(record.get("decoder", "?"), record, changed)
 
 
-def labels(
-    settings: Sequence[tuple[str, Record]], plain: bool = False, usual: Iterable[str] = SYMBOLS
-) -> list[str]:
-    """Name each (decoder, parameters) by the `usual` parameters and by whatever else tells it apart."""
-    by_decoder = defaultdict(list)
-    for decoder, parameters in settings:
-        by_decoder[decoder].append(parameters)
-    shown = {name: dict.fromkeys([*usual, *VARIANTS, *_telling(own)]) for name, own in by_decoder.items()}
-    files = {own["predictions"] for _, own in settings if own.get("predictions")}
-    names_suffice = len({Path(file).name for file in files}) == len(files)
-
-    def label(decoder: str, own: Record) -> str:
-        parts = [
-            setting_label(key, own[key], plain)
-            for key in shown[decoder]
-            if key in own and key != "predictions" and not _is_off(key, own[key])
-        ]
-        if file := own.get("predictions"):
-            return " ".join([Path(file).name if names_suffice else file, *parts])
-        return " ".join([decoder if plain else decoder_title(decoder), *parts])
-
-    return [label(decoder, own) for decoder, own in settings]
+def context_settings(identity: Identity) -> Record:
+    """All that a cell shares with its section, the most telling first."""
+    listener = {k if k.startswith("listener") else f"listener.{k}": v for k, v in identity.listener.items()}
+    metrics = {"metrics": "+".join(sorted(identity.metrics))} | flattened(identity.metrics)
+    return identity.speaker | listener | identity.games | metrics | identity.computation
 
 
-def _telling(records: Sequence[Record]) -> list[str]:
-    """The keys that vary, less the hash of a thing whose name already tells it apart."""
+def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[Record]:
+    """For each record, the few settings that tell it from others of its label. Names come before hashes."""
+    found: list[Record] = [{} for _ in records]
+    keys = dict.fromkeys(key for record in records for key in record)
+    for key in sorted(keys, key=lambda key: key.endswith("_sha256")):
+        for alike in grouped(range(len(records)), lambda n: (labels[n], str(found[n]))):
+            if len({setting_text(records[n].get(key)) for n in alike}) > 1:
+                for n in (n for n in alike if key in records[n]):
+                    found[n][key] = records[n][key]
+    return found
 
-    def repeats_name(key: str) -> bool:
-        pairs = {(str(own.get(key.removesuffix("_sha256"))), own.get(key)) for own in records}
-        return len(pairs) == len(dict(pairs))
 
-    return [key for key in varying(records) if not (key.endswith("_sha256") and repeats_name(key))]
+def told_apart(labels: Sequence[str], records: Sequence[Record]) -> list[str]:
+    pairs = zip(labels, distinctions(labels, records), strict=True)
+    return [" ".join([label, *(setting_label(*setting) for setting in own.items())]) for label, own in pairs]
 
 
-def _is_off(key: str, value: Any) -> bool:
-    return value is False or (key in VARIANTS and not value)
+def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return list(groups.values())

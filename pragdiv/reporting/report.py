@@ -1,148 +1,103 @@
 """report.html and the files for a paper, from the folders of sweeps and evaluations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from pragdiv.progress import progress
-from pragdiv.reporting import names
-from pragdiv.reporting.analysis.answer import Standing, answer, standings, warnings
-from pragdiv.reporting.analysis.contrasts import Tester
-from pragdiv.reporting.analysis.findings import Findings, analyse
-from pragdiv.reporting.analysis.matched import HEADLINE_SHARE
-from pragdiv.reporting.analysis.sections import Section, build_sections, slug
-from pragdiv.reporting.exports import csv_files
-from pragdiv.reporting.figures.canvas import Picture
-from pragdiv.reporting.figures.strengths import lambda_by_split, strength_figures
-from pragdiv.reporting.figures.trade_offs import trade_off_figures
-from pragdiv.reporting.gallery import section_gallery
-from pragdiv.reporting.page import write_page
-from pragdiv.reporting.summary import entry_labels
-from pragdiv.reporting.sweeps import Entry, read_entries
-from pragdiv.reporting.tables.across import families, family_tables, is_reg
-from pragdiv.reporting.tables.latex import latex_document, latex_table
-from pragdiv.reporting.tables.model import Table
-from pragdiv.reporting.tables.within import main_table, matched_tables, paper_tables, tests_table
-from pragdiv.reporting.thumbnails import Thumbnails
+from pragdiv.reporting import answer, figures, names, tables
+from pragdiv.reporting.curves import HEADLINE_SHARE
+from pragdiv.reporting.findings import Findings, Tested
+from pragdiv.reporting.latex import latex_document, latex_table
+from pragdiv.reporting.page import Thumbnails, section_gallery, write_page
+from pragdiv.reporting.sections import Row, Section, build_sections, cell_keys, slug
+from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries
 from pragdiv.storage.files import write_bytes, write_text
+from pragdiv.storage.results import Cell
 
-PROVENANCE = (
-    *("dataset", "split", "items", "accuracy_items", "limit", "keep_single", "distractors"),
-    *("distractor_source", "data_sha256", "speaker", "backbone", "backbone_tuned", "training_items"),
-    *("training_seed", "sentinel_reset", "prompt", "reg_prompt", "region", "processor"),
-    *("checkpoint", "checkpoint_sha256", "listener", "listener_sha256"),
-    *("guide", "guide_sha256", "seed", "precision", "tokeniser", "code_version"),
-)
+CELL_COLUMNS = ("dataset", "split", "distractors", "listener", "seed", "training_seed", "listener_steered")
+ROW_COLUMNS = ("label", "decoder", "listener_steered")
+Lines = Iterator[tuple[Sequence[Row], tuple[Any, ...]]]  # a CSV file's, each with the rows that it is about
 
 
-@dataclass
 class Shared:
     """What sets a section beside its siblings."""
 
-    subject: str
-    tables: list[Table]
-    pictures: list[Picture]
+    def __init__(self, family: list[Findings], subject: str, name: str) -> None:
+        self.subject, self.tables = subject, tables.family_tables([own.section for own in family], name)
+        self.pictures = figures.lambda_by_split(family, name) if tables.is_reg(family[0].section) else []
 
 
-@dataclass
 class Chapter:
     """A section as the page shows it."""
 
-    section: Section
-    answer: list[str]
-    standings: list[Standing]
-    warnings: list[str]
-    pictures: list[Picture]
-    results: list[Table]
-    tables: list[Table]
-    shared: Shared
-    provenance: dict[str, str]
+    def __init__(self, findings: Findings, shared: Shared) -> None:
+        self.section, self.shared = findings.section, shared
+        self.answer, self.standings = answer.answer(findings), answer.standings(findings)
+        self.beam = self.section.beam_name(findings.matched.beam if findings.matched else None)
+        self.warnings = answer.warnings(self.section)
+        self.pictures, self.further = figures.main_figures(findings), figures.further_figures(findings)
+        self.results, self.tables = tables.result_tables(findings), tables.paper_tables(findings)
+        self.cells = {row.label: cell_keys([row]) for row in self.section.rows}
+        cells = [result.cell for result in self.section.results]
+        own = {key for cell in cells for key in (*cell.scores, *cell.parameters)} - {"guide", "guide_sha256"}
+        settings = pd.DataFrame([cell.metrics for cell in cells], dtype=object)
+        self.provenance = {
+            key: ", ".join(values.dropna().map(names.setting_text).unique())
+            for key, values in settings.dropna(axis=1, how="all").items()
+            if key not in (*own, *names.FLAGS, "cell", "label", "decoder", "format_version")
+        }
 
 
 def build_report(folders: Sequence[Path], output: Path) -> Path:
     """Writes `report.html`, `paper/` and `thumbnails.json` under `output`, and returns the first."""
     entries = list({e.folder.resolve(): e for folder in folders for e in read_entries(Path(folder))}.values())
     cells = [entry.cell for entry in entries if entry.cell]
-    sections, tester = build_sections(cells), Tester()
-    analyses = [analyse(section, tester) for section in progress("Testing differences", items=sections)]
+    tested: Tested = {}
+    analyses = [Findings(own, tested) for own in progress("Testing differences", items=build_sections(cells))]
     shared = _shared(analyses)
-    chapters = [_chapter(own, shared[own.section]) for own in progress("Drawing figures", items=analyses)]
-    _write_paper(output / "paper", _paper_files(chapters) | csv_files(analyses, cells))
+    chapters = [Chapter(own, shared[own.section]) for own in progress("Drawing figures", items=analyses)]
     thumbnails = Thumbnails([*map(Path, folders), output])
     galleries = {findings.section.slug: section_gallery(findings, thumbnails) for findings in analyses}
+    _write_paper(output / "paper", _paper_files(chapters) | _csv_files(analyses, cells))
     thumbnails.keep(output)
-    content = {
-        "chapters": chapters,
-        "unfinished": _unfinished(entries),
-        "cells": len(entries),
-        "share": HEADLINE_SHARE,
-    }
+    unfinished = [pair for pair in zip(entry_labels(entries), entries, strict=True) if not pair[1].cell]
+    content = {"chapters": chapters, "unfinished": unfinished, "cells": len(entries), "share": HEADLINE_SHARE}
     return write_page(output / "report.html", "report.html", galleries, thumbnails, **content)
 
 
 def _shared(analyses: Sequence[Findings]) -> dict[Section, Shared]:
     findings_of = {findings.section: findings for findings in analyses}
-    groups = families(list(findings_of))
+    families = tables.families(list(findings_of))
     shared: dict[Section, Shared] = {}
     subjects = [
-        ", ".join(dict.fromkeys(str(s.context["dataset"]) for s in family))
-        + ("" if is_reg(family[0]) else f" {family[0].context['split']}")
-        for family in groups
+        ", ".join(dict.fromkeys(str(section.context["dataset"]) for section in family))
+        + ("" if tables.is_reg(family[0]) else f" {family[0].context['split']}")
+        for family in families
     ]
-    for family, subject in zip(groups, subjects, strict=True):
-        alone = [slug(other) for other in subjects].count(slug(subject)) == 1
-        name = slug(subject) if alone else family[0].slug
-        figure = lambda_by_split([findings_of[s] for s in family], name) if is_reg(family[0]) else None
-        shared |= dict.fromkeys(
-            family, Shared(subject, family_tables(family, name), [figure] if figure else [])
-        )
+    for family, subject in zip(families, subjects, strict=True):
+        name = slug(subject) if list(map(slug, subjects)).count(slug(subject)) == 1 else family[0].slug
+        shared |= dict.fromkeys(family, Shared([findings_of[section] for section in family], subject, name))
     return shared
 
 
-def _chapter(findings: Findings, shared: Shared) -> Chapter:
-    section = findings.section
-    known = {
-        key: [run.metrics[key] for run in section.runs if run.metrics.get(key) is not None]
-        for key in PROVENANCE
-    }
-    return Chapter(
-        section=section,
-        answer=answer(findings),
-        standings=standings(findings),
-        warnings=warnings(section),
-        pictures=trade_off_figures(findings) + strength_figures(findings),
-        results=[*matched_tables(findings), *filter(None, [main_table(section), tests_table(findings)])],
-        tables=[table for table in paper_tables(findings) if table],
-        shared=shared,
-        provenance={
-            key: ", ".join(dict.fromkeys(map(names.setting_text, own))) for key, own in known.items() if own
-        },
-    )
-
-
-def _unfinished(entries: Sequence[Entry]) -> list[tuple[str, Entry]]:
-    return [
-        (f"{label} distractors={entry.settings.get('distractors')}".removesuffix(" distractors=None"), entry)
-        for label, entry in zip(entry_labels(entries), entries, strict=True)
-        if not entry.cell
-    ]
-
-
 def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
-    tables: dict[str, str] = {}
+    texts: dict[str, str] = {}
     files: dict[str, bytes] = {}
     for chapter in chapters:
         own = [(table, chapter.section.title) for table in (*chapter.results, *chapter.tables)]
         for table, subject in own + [(table, chapter.shared.subject) for table in chapter.shared.tables]:
-            tables[f"{table.name}.tex"] = latex_table(table, table.name, subject, published=False)
+            texts[f"{table.name}.tex"] = latex_table(table, table.name, subject, published=False)
             if table.has_published:
                 name = f"{table.name}-published"
-                tables[f"{name}.tex"] = latex_table(table, name, subject, published=True)
-        for picture in (*chapter.pictures, *chapter.shared.pictures):
+                texts[f"{name}.tex"] = latex_table(table, name, subject, published=True)
+        for picture in (*chapter.pictures, *chapter.further, *chapter.shared.pictures):
             files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
-    if tables:
-        tables["tables.tex"] = latex_document(list(tables))
-    return files | {name: text.encode(errors="replace") for name, text in tables.items()}
+    if texts:
+        texts["tables.tex"] = latex_document(list(texts))
+    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
 
 
 def _write_paper(folder: Path, files: dict[str, bytes]) -> None:
@@ -154,3 +109,81 @@ def _write_paper(folder: Path, files: dict[str, bytes]) -> None:
     write_text(listing, "".join(f"{name}\n" for name in files))
     for name, content in files.items():
         write_bytes(folder / name, content)
+
+
+def _csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, bytes]:
+    """The numbers behind the report, at full precision."""
+    tests = ("against", "score", "difference", "low", "high", "p", "p_holm", "draws", "against_cell")
+    matched = ("curve", "minus", "share", "cider", "accuracy", "low", "high", "bound", "against", "label")
+    files = {"items.csv": _items(analyses, cells)}
+    for name, lines, header in (
+        ("intervals.csv", _intervals, (*ROW_COLUMNS, "score", "mean", "sd", "runs", "low", "high")),
+        ("tests.csv", _tests, (*ROW_COLUMNS, *tests)),
+        ("matched-cider.csv", _matched, matched),
+        ("words.csv", _words, (*ROW_COLUMNS, "change", "word", "count")),
+    ):
+        body = [
+            (own.section.title, *line, cell_keys(rows), own.section.context.get("listener_model"))
+            for own in analyses
+            for rows, line in lines(own)
+        ]
+        files[name] = csv_bytes([("section", *header, "cell", "listener_model"), *body])
+    return files
+
+
+def _about(row: Row, *values: Any) -> tuple[list[Row], tuple[Any, ...]]:
+    return [row], (row.label, row.decoder, row.steered, *values)
+
+
+def _intervals(findings: Findings) -> Lines:
+    for row in findings.section.rows:
+        for score in filter(row.values, findings.section.scores):
+            ends = row.intervals.get(score, (None, None))
+            yield _about(row, score, row.mean(score), row.spread(score), len(row.values(score)), *ends)
+
+
+def _tests(findings: Findings) -> Lines:
+    for score, contrasts in findings.contrasts.items():
+        for row, own in contrasts.items():
+            if beam := findings.section.beams[row]:
+                test = *(own.interval or (None, None)), own.p, own.p_holm, own.draws
+                yield _about(row, beam.label, score, own.difference, *test, cell_keys([beam]))
+
+
+def _matched(findings: Findings) -> Lines:
+    for matched in findings.matches:
+        beam, over_papers = matched.beam.label, matched.over_papers if len(matched.papers) > 1 else {}
+        series = [
+            *((curve, None, at) for curve, at in matched.accuracy.items()),
+            *((curve, beam, at) for curve, at in matched.gain.items()),
+            *((first, second.title, at) for (first, second), at in matched.differences.items()),
+            *((curve, matched.papers_title, at) for curve, at in over_papers.items()),
+        ]
+        for curve, minus, at in series:
+            labels = "; ".join(row.label for row in curve.rows)
+            for share, own in at.items():
+                reading = matched.beam_cider * share / 100, own.value, *(own.interval or (None, None))
+                bound = {"≥": "lower", "≤": "upper"}.get(own.bound)
+                yield curve.rows, (curve.title, minus, share, *reading, bound, beam, labels)
+
+
+def _words(findings: Findings) -> Lines:
+    for row, changes in findings.words.items():
+        yield from (_about(row, name, *word) for name, change in changes.items() for word in change.words)
+
+
+def _items(analyses: Sequence[Findings], cells: Sequence[Cell]) -> bytes:
+    counted = {result.cell.folder for findings in analyses for result in findings.section.results}
+    parameters = [key for cell in cells for key in cell.parameters]
+    settings = ["label", *CELL_COLUMNS, "listener_model", "decoder", *dict.fromkeys(parameters)]
+    frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
+    named = dict.fromkeys(["id", "text", *(key for frame in frames.values() for key in frame)])
+    columns = [key for key in named if key not in ("cell", "label", "format_version")]
+    lines = [csv_bytes([["cell", "folder", "repeat", *settings, *columns]])]
+    for cell in cells:
+        head = [cell.metrics["cell"], cell.folder, cell.folder not in counted]
+        head += map(cell.metrics.get, settings)
+        items = frames[cell.folder].assign(text=[said["text"] for said in cell.predictions])
+        table = items.reindex(columns=columns).to_numpy(object, na_value=None)
+        lines.append(csv_bytes(head + values for values in table.tolist()))
+    return b"".join(lines)

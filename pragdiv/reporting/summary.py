@@ -1,9 +1,11 @@
-"""results.csv, and the tables in the terminal."""
+"""A sweep's cells, each as far as it has come: as results.csv, and as tables in the terminal."""
 
 import csv
 import io
+import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,36 +15,59 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pragdiv.errors import UserError
 from pragdiv.reporting import names
-from pragdiv.reporting.sweeps import Entry, own_parameters, read_entries
 from pragdiv.storage.files import write_bytes
-from pragdiv.storage.results import Cell, Record
+from pragdiv.storage.results import Cell, Record, is_finished, read_cell, read_failure, read_plan
 
-CONTEXT = (
-    "dataset",
-    "split",
-    "speaker",
-    "backbone",
-    "training_seed",
-    "listener",
-    "distractor_source",
-    "seed",
-)
 HEADLINE = ("accuracy", "cider", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
-
-
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def inert(value: Any) -> Any:
-    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
-    return "'" + value if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+@dataclass(eq=False)
+class Entry:
+    folder: Path
+    record: Record  # the cell's metrics, or else its plan
+    baseline: bool
+    cell: Cell | None
+    error: str | None
+
+    @property
+    def status(self) -> str:
+        return "finished" if self.cell else "pending" if self.error is None else "failed"
+
+
+def read_entries(folder: Path) -> list[Entry]:
+    """Takes a sweep's folder or a single evaluation's."""
+    if (folder / "sweep.json").exists():
+        return [_entry(folder / p["folder"], p["settings"], p["baseline"]) for p in read_plan(folder)]
+    if is_finished(folder):
+        return [_entry(folder, {}, baseline=False)]
+    cause = "holds neither sweep.json nor metrics.json" if folder.is_dir() else "is not a folder"
+    raise UserError(f"{folder} {cause}. Give the output folder of a sweep or of a finished evaluation.")
+
+
+def cell_name(cell: Cell) -> str:
+    return names.record_label(cell.metrics, cell.parameters)
+
+
+def entry_labels(entries: Sequence[Entry]) -> list[str]:
+    """Labels that tell the entries apart, but for their distractors."""
+    labels: dict[Entry, str] = {}
+    for own in names.grouped(entries, lambda entry: (entry.record["label"], entry.record.get("distractors"))):
+        records = [{key: entry.record.get(key) for key in ("dataset", "split", "seed")} for entry in own]
+        identities = [entry.cell.identity for entry in own if entry.cell and entry.cell.identity]
+        for record, identity in zip(records, identities, strict=True) if len(identities) == len(own) else ():
+            record |= identity.decoder | names.context_settings(identity)
+        texts = names.told_apart([entry.record["label"] for entry in own], records)
+        labels |= dict(zip(own, texts, strict=True))
+    return [labels[entry] for entry in entries]
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in rows)
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
     return text.getvalue().encode(errors="replace")
 
 
@@ -50,21 +75,20 @@ def columns_of(records: Iterable[Record]) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
-def write_records(path: Path, records: Sequence[Record], columns: Sequence[str] | None = None) -> None:
-    columns = columns or columns_of(records)
-    write_bytes(path, csv_bytes([columns, *([record.get(key) for key in columns] for record in records)]))
+def write_records(path: Path, records: Sequence[Record]) -> None:
+    columns = columns_of(records)
+    write_bytes(path, csv_bytes([columns, *(map(record.get, columns) for record in records)]))
 
 
 def result_rows(sweep_folder: Path) -> list[Record]:
     entries = [entry for entry in read_entries(sweep_folder) if not entry.baseline]
     keys = columns_of(entry.record for entry in sorted(entries, key=lambda entry: entry.cell is None))
-    parameters = dict.fromkeys(key for entry in entries if entry.cell for key in entry.cell.parameters)
-    columns = dict.fromkeys(key for key in ("dataset", "split", "decoder", *parameters, *keys) if key in keys)
+    parameters = [key for entry in entries if entry.cell for key in entry.cell.parameters]
+    first = ("dataset", "split", "decoder", *parameters)
+    columns = dict.fromkeys(key for key in (*first, *keys) if key in keys)
     return [
-        columns
-        | entry.record
-        | {"status": entry.status, "folder": os.path.relpath(entry.folder, sweep_folder)}
-        for entry in entries
+        columns | own.record | {"status": own.status, "folder": os.path.relpath(own.folder, sweep_folder)}
+        for own in entries
     ]
 
 
@@ -75,29 +99,28 @@ def write_results(sweep_folder: Path) -> Path:
 
 def print_results(sweep_folder: Path) -> None:
     entries = read_entries(sweep_folder)
-    labels, scores = entry_labels(entries), _chosen_scores(entries)
-    table = _table()
+    labelled, scores = list(zip(entry_labels(entries), entries, strict=True)), _chosen_scores(entries)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column("decoder", overflow="fold")
     for key in ("distr.", *scores):
         table.add_column(Text(key), justify="right", overflow="fold")
-    for entry, label in zip(entries, labels, strict=True):
+    notes = names.flag_notes([entry.record for entry in entries])
+    notes += names.truncation_notes((label, entry.record.get("truncated")) for label, entry in labelled)
+    for label, entry in labelled:
         state = "" if entry.cell else " (FAILED)" if entry.status == "failed" else " (not run)"
         texts = [label + names.flag_marks(entry.record) + state, str(entry.record.get("distractors", ""))]
         texts += [names.score_text(key, entry.record.get(key)) if entry.cell else "" for key in scores]
         table.add_row(*map(Text, texts), style="red" if state else "dim" if entry.baseline else None)
-    failures = [
-        f"{label} failed: {entry.error.splitlines()[-1]} (see {entry.folder / 'error.txt'})"
-        for entry, label in zip(entries, labels, strict=True)
-        if entry.error
-    ]
-    _print(table, [*names.flag_notes([entry.record for entry in entries]), *failures])
+        if entry.error:
+            notes.append(f"{label} failed: {entry.error.splitlines()[-1]} (see {entry.folder / 'error.txt'})")
+    _print(table, notes)
 
 
 def print_cell(cell: Cell) -> None:
     metrics = cell.metrics
-    context = ("dataset", "split", "items", "distractors", "listener")
+    context = ("dataset", "split", "items", "distractors", "listener", "listener_model", "cell")
     heading = [cell_name(cell), *(f"{key}={metrics[key]}" for key in context if metrics.get(key) is not None)]
-    table = _table(show_header=False, padding=(0, 1))
+    table = Table(box=box.SIMPLE_HEAD, show_header=False, show_edge=False)
     for _ in range(3):
         table.add_column(style="bold", overflow="fold")
         table.add_column(justify="right", overflow="fold")
@@ -109,37 +132,28 @@ def print_cell(cell: Cell) -> None:
     _print(table, names.flag_notes([metrics]))
 
 
-def cell_name(cell: Cell) -> str:
-    return names.labels([(cell.metrics["decoder"], own_parameters(cell))], plain=True)[0]
+def _entry(folder: Path, settings: Record, baseline: bool) -> Entry:
+    # Finishing removes error.txt, so scores that lie beside one are from an earlier run.
+    error = read_failure(folder)
+    cell = read_cell(folder) if error is None and is_finished(folder) else None
+    record = cell.metrics if cell else settings
+    record["label"] = cell_name(cell) if cell else names.record_label(settings)
+    return Entry(folder, record, baseline, cell, error)
 
 
-def entry_labels(entries: Sequence[Entry]) -> list[str]:
-    """Labels that tell the entries apart, but for their distractors."""
-    known = [{key: value for key, value in entry.record.items() if value is not None} for entry in entries]
-    context = names.varying(known, CONTEXT)
-    own = [entry.settings | (own_parameters(entry.cell) if entry.cell else {}) for entry in entries]
-    settings = [
-        (record.get("decoder", "?"), {k: v for k, v in given.items() if k not in (*CONTEXT, "distractors")})
-        for record, given in zip(known, own, strict=True)
-    ]
-    return [
-        " ".join([label, *(f"{key}={record[key]}" for key in context if key in record)])
-        for label, record in zip(names.labels(settings, plain=True), known, strict=True)
-    ]
+def _inert(value: Any) -> Any:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str):
+        return "'" + value if value.startswith(FORMULA_STARTS) else value
+    return json.dumps(value) if isinstance(value, list) else value
 
 
 def _chosen_scores(entries: Sequence[Entry]) -> list[str]:
     cells = [entry.cell for entry in entries if entry.cell]
     present = dict.fromkeys(key for cell in cells for key in cell.scores if cell.metrics.get(key) is not None)
     users = [key for key in present if key not in names.SCORES]
-    usual = [
-        key for key in dict.fromkeys([*HEADLINE, "bleu4", *present]) if key in present and key not in users
-    ]
+    usual = [key for key in dict.fromkeys([*HEADLINE, "bleu4", *names.SCORES]) if key in present]
     return usual[: max(SCORE_COLUMNS - len(users), 3)] + users[:3]
-
-
-def _table(show_header: bool = True, padding: tuple[int, int] = (0, 0)) -> Table:
-    return Table(box=box.SIMPLE_HEAD, show_header=show_header, show_edge=False, padding=padding)
 
 
 def _print(table: Table, notes: Sequence[str]) -> None:

@@ -139,3 +139,22 @@ def test_holm_is_the_closed_test_of_bonferroni(p_values):
         max(min(1, len(own) * min(p_values[n] for n in own)) for own in subsets if at in own) for at in places
     ]
     assert holm(p_values) == pytest.approx(closed)
+
+
+def test_further_draws_refine_only_a_difference_that_no_first_draw_reached():
+    random, alone = np.random.default_rng(8), np.arange(600)
+    planted, null = (texts(random, 600, 1.3), texts(random, 600)), (texts(random, 600), texts(random, 600))
+    assert set(diversity_p_values([planted], alone, 199, further_draws=19_999).values()) == {1 / 20_000}
+    assert diversity_p_values([null], alone, 199, further_draws=19_999) == diversity_p_values(
+        [null], alone, 199
+    )
+
+
+def test_further_draws_keep_the_level_below_the_first_draws_floor():
+    random = np.random.default_rng(9)
+    pairs = ((texts(random, 120), texts(random, 120)) for _ in range(400))
+    found = [diversity_p_values([pair], np.arange(120), 4, n, 199) for n, pair in enumerate(pairs)]
+    p_values = np.array([list(own.values()) for own in found])
+    assert (p_values < 0.2).any() and all(
+        (np.mean(p_values <= a, axis=0) < 1.3 * a).all() for a in (0.05, 0.1)
+    )

@@ -3,6 +3,7 @@ import csv
 import pytest
 
 from benchmarks.synthetic_sweep import synthetic_cell, write_sweep
+from pragdiv.reporting import figures
 from pragdiv.reporting.report import build_report
 
 SCRIPT = "</script><script>window.attacked = true</script><img src=x onerror=window.attacked=true>"
@@ -24,6 +25,12 @@ def make_cell(tmp_path_factory):
         return synthetic_cell({"decoder": decoder} | own, items, images)
 
     return make
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    for name in ("main_figures", "further_figures"):
+        monkeypatch.setattr(figures, name, lambda findings: [])
 
 
 @pytest.fixture(scope="session")

@@ -2,16 +2,12 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic_sweep import FRONTIER_GRID
-from pragdiv.reporting import names
-from pragdiv.reporting.analysis import contrasts
-from pragdiv.reporting.analysis.answer import answer, warnings
-from pragdiv.reporting.analysis.curves import build_curves
-from pragdiv.reporting.analysis.findings import analyse
-from pragdiv.reporting.analysis.matched import match_cider
-from pragdiv.reporting.analysis.published import published_note, published_values
-from pragdiv.reporting.analysis.sections import build_sections
-from pragdiv.reporting.tables.across import families, family_tables
-from pragdiv.reporting.tables.within import main_table
+from pragdiv.reporting.answer import answer, warnings
+from pragdiv.reporting.curves import build_curves, match_cider
+from pragdiv.reporting.findings import Findings
+from pragdiv.reporting.published import published_note, published_values
+from pragdiv.reporting.sections import build_sections
+from pragdiv.reporting.tables import families, family_tables, result_tables
 
 
 @pytest.fixture
@@ -30,7 +26,7 @@ def point(make_cell):
 
 def findings_of(cells):
     [section] = build_sections(cells)
-    return analyse(section, contrasts.Tester())
+    return Findings(section)
 
 
 def readings(estimates):
@@ -44,10 +40,10 @@ def test_each_method_of_the_frontier_is_a_curve_of_its_own(make_cell):
         **dict.fromkeys(["ES", "ES mask=0.1", "RSA", "RSA mask=0.1", "RSA carry_belief", "Guided"], 3),
         **dict.fromkeys(["ES control", "ES sampling", "RSA sampling", "Min-p", "Typical"], 2),
         **dict.fromkeys(["Rerank samples=10", "Rerank samples=50"], 2),
-        "Frontier λ=0.8 w=0.7 mask=0.1": 1,
+        "Frontier λ=0.8 w=0.7 mask=0.1 guide=dinov2": 1,
     }
     assert len({row.label for row in section.rows}) == len(FRONTIER_GRID)
-    matched = match_cider(section, curves)
+    matched = match_cider(section.baselines[0], curves)
     assert all(matched.accuracy[curve][90].interval for curve in curves)
     assert [curve.title for curve in matched.papers] == ["ES", "RSA"]
 
@@ -59,14 +55,13 @@ def test_a_swept_mask_is_one_curve_apart_from_the_plain_one(point):
     assert [row.parameters["plausibility"] for row in masked.rows] == [0.3, 0.1, 0.01]
 
 
-def test_guides_are_told_apart_by_name_and_only_then_by_hash():
+def test_guides_are_told_apart_by_name_and_only_then_by_hash(make_cell):
     def labels(*guides):
-        return names.labels(
-            [("guided", {"guide": name, "guide_sha256": digest * 64}) for name, digest in guides]
-        )
+        cells = [make_cell("guided", guide=name, guide_sha256=digest * 64) for name, digest in guides]
+        return {row.label for row in build_sections(cells)[0].rows}
 
-    assert labels(("vse", "a"), ("clip", "b")) == ["Guided guide=vse", "Guided guide=clip"]
-    assert labels(("vse", "a"), ("vse", "b")) == [f"Guided guide_sha256={digest * 8}" for digest in "ab"]
+    assert labels(("vse", "a"), ("clip", "b")) == {"Guided", "Guided guide=clip"}
+    assert labels(("vse", "a"), ("vse", "b")) == {f"Guided guide_sha256={digest * 8}" for digest in "ab"}
 
 
 def test_matched_accuracy_is_interpolated_from_beam_along_each_curve(point):
@@ -99,8 +94,9 @@ def test_matched_intervals_cover_the_true_accuracy(point):
             scores = cider * ease * random.uniform(0.6, 1.4, 100)
             for item, score, chance in zip(cell.items, scores, luck, strict=True):
                 item |= {"cider": score, "correct": 100 * chance < accuracy}
+            cell.metrics |= {"cider": scores.mean(), "accuracy": 100 * np.mean(100 * luck < accuracy)}
         [section] = build_sections(cells)
-        [at] = match_cider(section, build_curves(section)).accuracy.values()
+        [at] = match_cider(section.baselines[0], build_curves(section)).accuracy.values()
         covered.append(at[90].interval[0] < 60 < at[90].interval[1])
     assert 0.9 < np.mean(covered) < 0.99
 
@@ -109,7 +105,7 @@ def test_a_steered_decoder_is_flagged_and_never_leads(point):
     steered = point("guided", 0.8, 99, guide_weight=0.9, listener_steered=True)
     findings = findings_of([point("beam", 1, 50), point("es", 0.8, 70, lambda_=0.5), steered])
     assert answer(findings)[0].startswith("At 90% of beam's CIDEr, ES λ=0.5 reaches")
-    table = main_table(findings.section)
+    [table] = [own for own in result_tables(findings) if own.name.endswith("-main")]
     assert table.lines[-1].label == "Guided w=0.9†" and "inflated" in table.note
 
 
@@ -142,7 +138,7 @@ def test_seeds_fold_and_repeats_of_one_text_count_once(make_cell):
     assert (topk.mean("cider"), topk.spread("cider")) == pytest.approx(
         (np.mean(values), np.std(values, ddof=1))
     )
-    assert len(beam.runs) == 1 and beam.spread("cider") is None
+    assert len(beam.results) == 1 and beam.spread("cider") is None
 
 
 def test_training_seeds_fold_and_pair_with_their_own_beam(point):

@@ -6,29 +6,15 @@ from PIL import Image
 
 from benchmarks.synthetic_sweep import FRONTIER_GRID, synthetic_cell, write_sweep
 from pragdiv.errors import UserError
-from pragdiv.reporting import report
-from pragdiv.reporting.analysis.findings import analyse
-from pragdiv.reporting.analysis.sections import build_sections
-from pragdiv.reporting.figures.strengths import lambda_by_split
-from pragdiv.reporting.figures.trade_offs import trade_off_figures
-from pragdiv.reporting.gallery import section_gallery
+from pragdiv.reporting.figures import lambda_by_split, main_figures
+from pragdiv.reporting.findings import Findings
+from pragdiv.reporting.page import Thumbnails, section_gallery
 from pragdiv.reporting.report import build_report
+from pragdiv.reporting.sections import build_sections
 from pragdiv.reporting.summary import print_cell, print_results, write_results
-from pragdiv.reporting.thumbnails import Thumbnails
 from pragdiv.storage.results import read_cell, write_failure
 
 SLUG = "coco-test-2-distractors"
-
-
-class Untested:
-    def against_beam(self, section):
-        return {}
-
-
-@pytest.fixture
-def without_figures(monkeypatch):
-    for name in ("trade_off_figures", "strength_figures"):
-        monkeypatch.setattr(report, name, lambda findings: [])
 
 
 @pytest.fixture
@@ -83,7 +69,7 @@ def test_an_unfinished_sweep_reports_what_it_has(broken_sweep, without_figures, 
     assert states == [("finished", True), ("failed", False), ("pending", False)]
     print_results(broken_sweep)
     printed = capsys.readouterr().out
-    assert "es lambda=0.5 (FAILED)" in printed and "rsa alpha=1 (not run)" in printed and "[/red]" in printed
+    assert "ES λ=0.5 (FAILED)" in printed and "RSA α=1 (not run)" in printed and "[/red]" in printed
 
 
 def test_a_sweep_with_no_finished_cell_still_has_a_report(broken_sweep):
@@ -135,33 +121,33 @@ def test_a_wrong_folder_is_named(tmp_path, name, cause):
 def test_scores_may_be_missing(make_cell, tmp_path, capsys):
     cells = [make_cell("beam", 1), make_cell("es", 1, lambda_=0.5)]
     for cell in cells:
-        cell.metrics |= {"accuracy": None, "listener": None}
+        cell.metrics |= {"accuracy": None, "listener": None, "cider": 0.0}
         cell.items = [{"id": 0, "image_id": 0, "cider": 0.0}]
     assert (
         "Accuracy" not in build_report([write_sweep(tmp_path, cells)], tmp_path).read_text().split("<h3>")[1]
     )
     print_cell(cells[1])
     printed = capsys.readouterr().out
-    assert "es lambda=0.5" in printed and printed.split("accuracy")[1].split()[0] == "–"
+    assert "ES λ=0.5" in printed and printed.split("accuracy")[1].split()[0] == "–"
 
 
 def test_a_crowded_sweep_features_a_few_curves_and_gives_all_in_panels(make_cell):
     [section] = build_sections([make_cell(**settings) for settings in FRONTIER_GRID])
-    findings = analyse(section, Untested())
+    findings = Findings(section)
     assert len(findings.featured) == 5 and [curve.title for curve in findings.featured[:2]] == ["ES", "RSA"]
-    assert [picture.name for picture in trade_off_figures(findings)][-1] == f"{SLUG}-accuracy-cider-panels"
+    assert [picture.name for picture in main_figures(findings)][2] == f"{SLUG}-accuracy-cider-panels"
     assert 2 < sum(row["leading"] for row in section_gallery(findings, Thumbnails())["rows"]) <= 5
 
 
 def test_types_stand_in_for_ttr_when_some_row_is_too_short(make_cell):
     cells = [make_cell("beam", 120), make_cell("es", 120, lambda_=0.5)]
     cells[0].metrics["ttr1"] = None
-    pictures = trade_off_figures(analyse(build_sections(cells)[0], Untested()))
+    pictures = main_figures(Findings(build_sections(cells)[0]))
     assert pictures[1].name == f"{SLUG}-accuracy-types"
 
 
 def test_reg_splits_share_a_figure_of_lambda(make_cell):
     cells = [make_cell("es", lambda_=v, task="reg", split=s) for v in (0.3, 0.7) for s in ("testA", "testB")]
-    family = [analyse(section, Untested()) for section in build_sections(cells)]
-    assert lambda_by_split(family, "reg").png.startswith(b"\x89PNG")
-    assert lambda_by_split(family[:1], "reg") is None
+    family = [Findings(section) for section in build_sections(cells)]
+    assert lambda_by_split(family, "reg")[0].png.startswith(b"\x89PNG")
+    assert lambda_by_split(family[:1], "reg") == []

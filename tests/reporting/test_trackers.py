@@ -73,11 +73,11 @@ def runs(sweep, tmp_path_factory):
 def test_each_cell_is_a_run_of_its_own(runs, sweep):
     assert len({run["run_id"] for run in runs.values()}) == len(LOGGED) + 2
     assert {run["run_group"] for run in runs.values()} == {"group"}
-    run, cell = runs["es lambda=0.7 distractors=2"], read_cell(sweep / LOGGED["es"])
+    run, cell = runs["ES λ=0.7 distractors=2"], read_cell(sweep / LOGGED["es"])
     [step] = run["history"]
     assert {key: (run["config"] | step)[key] for key in cell.metrics} == cell.metrics
-    assert "lambda" not in runs["rsa alpha=1 distractors=2"]["config"]
-    assert "cider" not in runs["human distractors=2"]["history"][0]
+    assert "lambda" not in runs["RSA α=1 distractors=2"]["config"]
+    assert "cider" not in runs["Human distractors=2"]["history"][0]
     samples = table(run, "samples")
     assert len(samples) == 40 and all(row["text"] == cell.predictions[row["id"]]["text"] for row in samples)
 

@@ -4,18 +4,21 @@ import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-import matplotlib as mpl
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.curves import STRENGTHS
-from pragdiv.reporting.analysis.rows import Row
-from pragdiv.reporting.figures.styles import Style
+from pragdiv.reporting.sections import Row
+
+Style = dict[str, Any]
+Legend = dict[str, Artist]
+Label = tuple[str, tuple[float, float], str]  # text, place and colour
 
 SETTINGS: Any = {
     "axes.grid": True,
@@ -27,7 +30,9 @@ SETTINGS: Any = {
     "font.size": 8,
     "grid.color": "#ececec",
     "grid.linewidth": 0.6,
+    "legend.borderaxespad": 0.1,
     "legend.frameon": False,
+    "legend.handlelength": 2.8,
     "lines.linewidth": 1.3,
     "lines.markersize": 4.5,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -39,7 +44,8 @@ WIDTH, PLOT_HEIGHT, LEFT, RIGHT, TOP, AXIS, LEGEND_LINE = 4.2, 2.6, 0.55, 0.12, 
 DPI = 250
 LONGEST_TITLE = 50
 BARS = "Bars are 95% intervals."
-Legend = dict[str, Artist]
+SIDES = ((1, 1), (-1, -1), (1, -1), (-1, 1), (1, 0), (-1, 0), (0, 1), (0, -1))
+LABEL_SIZE, LABEL_GAP = 6, 3  # in points
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,6 @@ class Picture:
     png: bytes
     pdf: bytes
     wide: bool = False
-
-
-def plotting() -> Any:
-    return mpl.rc_context(SETTINGS)
 
 
 def axis_title(score: str) -> str:
@@ -66,7 +68,7 @@ def new_axes(x_title: str, y: str) -> Axes:
 
 
 def points(rows: Sequence[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:
-    across = [row.parameters[x] if x in STRENGTHS else row.mean(x) for row in rows]
+    across = [row.parameters.get(x, row.mean(x)) for row in rows]
     return across, [row.mean(y) for row in rows]
 
 
@@ -76,20 +78,51 @@ def draw(
     """Markers and intervals for `rows`, and a line through `path`. Returns the legend's sample."""
     bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
     directions: list[Any] = [axes.vlines, axes.hlines]
-    for lines, at, score in zip(directions, points(rows, x, y), (y, x), strict=True):
-        known = [(place, *span) for place, row in zip(at, rows, strict=True) if (span := row.interval(score))]
-        if known and (x_bars or score == y):
+    for lines, at, key in zip(directions, points(rows, x, y), (y, x), strict=True):
+        known = [(p, *row.intervals[key]) for p, row in zip(at, rows, strict=True) if key in row.intervals]
+        if known and (x_bars or key == y):
             lines(*zip(*known, strict=True), **bars)
     axes.plot(*points(path, x, y), **style)[0].set(marker="")
     axes.plot(*points(rows, x, y), **style)[0].set(linestyle="", zorder=3)
     return Line2D([], [], **style)
 
 
-def level(axes: Axes, row: Row, score: str, dash: str) -> Artist:
+def level(axes: Axes, row: Row, score: str, dash: Any) -> Artist:
     axes.use_sticky_edges = False
-    if interval := row.interval(score):
+    if interval := row.intervals.get(score):
         axes.axhspan(*interval, color="black", alpha=0.05, linewidth=0)
     return axes.axhline(row.mean(score) or 0, color="black", linestyle=dash, linewidth=1)
+
+
+def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
+    """Each goes beside its point, on the side where it covers least."""
+    size = 72 * np.array([WIDTH - LEFT - RIGHT, PLOT_HEIGHT])
+    limits = np.array([axes.get_xlim(), axes.get_ylim()])
+
+    def on_page(places: object) -> np.ndarray:
+        return (np.asarray(places) - limits[:, 0]) / (limits[:, 1] - limits[:, 0]) * size
+
+    taken = [np.empty((0, 2))]
+    for line in (line for line in axes.lines if line.get_transform() is axes.transData):
+        corners = on_page(line.get_xydata())
+        if line.get_linestyle() == "None":
+            taken += [_filled(corner, np.array([3, 3])) for corner in corners]
+        else:
+            taken += [np.linspace(a, b, int(np.hypot(*(b - a))) + 2) for a, b in pairwise(corners)]
+    for text, place, colour in labels:
+        half, occupied = np.array([0.32 * len(text), 0.55]) * LABEL_SIZE, np.concatenate(taken)
+        offsets = np.array(SIDES) * (half + LABEL_GAP)
+        centres = on_page(place) + offsets
+        covered = (np.abs(occupied - centres[:, None]) < half).all(axis=2).sum(axis=1)
+        outside = ((centres < half) | (centres + half > size)).any(axis=1)
+        best = int(np.argmin(covered + 1000 * outside))
+        taken.append(_filled(centres[best], half))
+        style: Style = {"fontsize": LABEL_SIZE, "ha": "center", "va": "center", "color": colour}
+        axes.annotate(text, place, tuple(offsets[best]), textcoords="offset points", **style)
+
+
+def _filled(centre: np.ndarray, half: np.ndarray) -> np.ndarray:
+    return centre + np.mgrid[-half[0] : half[0], -half[1] : half[1]].reshape(2, -1).T
 
 
 def shortened(title: str, most: int = LONGEST_TITLE) -> str:
@@ -98,17 +131,14 @@ def shortened(title: str, most: int = LONGEST_TITLE) -> str:
 
 def finish(axes: Axes, legend: Legend, name: str, caption: str) -> Picture:
     """Sets the legend below a single plot."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
+    figure: Any = axes.figure
     titles = [shortened(title) for title in legend]
     columns = max(1, min(4, 66 // (max(map(len, titles), default=0) + 8)))
     below = AXIS + 0.05 + LEGEND_LINE * -(-len(titles) // columns)
     height = below + PLOT_HEIGHT + TOP
     figure.set_size_inches(WIDTH, height)
     figure.subplots_adjust(LEFT / WIDTH, below / height, 1 - RIGHT / WIDTH, 1 - TOP / height)
-    figure.legend(
-        legend.values(), titles, loc="lower center", ncols=columns, handlelength=2.8, borderaxespad=0.1
-    )
+    figure.legend(legend.values(), titles, loc="lower center", ncols=columns)
     return save(figure, name, caption, titles)
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.findings import Findings
-from pragdiv.reporting.analysis.matched import HEADLINE_SHARE, Estimate, Matched
-from pragdiv.reporting.analysis.sections import Section, grouped
+from pragdiv.reporting.curves import HEADLINE_SHARE, Estimate, Matched
+from pragdiv.reporting.findings import Findings
+from pragdiv.reporting.sections import Section
 
 
 @dataclass(frozen=True)
@@ -21,53 +21,48 @@ class Standing:
 
 
 def answer(findings: Findings) -> list[str]:
-    matched = findings.matched
-    at_equal_cost = [_at_equal_cost(matched), _lead(matched)] if matched else []
+    costs = [part for own in findings.matches for part in (_at_equal_cost(findings.section, own), _lead(own))]
     diversity = findings.section.diversity("ttr2")
-    tallies = [
-        _tally(findings, "accuracy", "more accurate than beam"),
-        _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}"),
-    ]
-    sentences = [*at_equal_cost, _best(findings), _baselines(findings.section), *tallies]
-    return [sentence for sentence in sentences if sentence]
+    accurate = _tally(findings, "accuracy", "more accurate than beam")
+    diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
+    return list(filter(None, [*costs, _best(findings), _baselines(findings.section), accurate, diverse]))
 
 
 def standings(findings: Findings) -> list[Standing]:
     """Every curve at the headline's cost, among beam search and human text."""
     if (matched := findings.matched) is None:
         return []
-    found = [
-        Standing(
-            curve.title,
-            at[HEADLINE_SHARE],
-            "steered" if curve.steered else "pragmatic" if curve.pragmatic else "sampler",
-        )
-        for curve, at in matched.accuracy.items()
-    ]
-    for row in filter(None, map(findings.section.baseline, ("beam", "human"))):
+    found = []
+    for curve, at in matched.accuracy.items():
+        kind = "steered" if curve.steered else "pragmatic" if curve.pragmatic else "sampler"
+        found.append(Standing(curve.title, at[HEADLINE_SHARE], kind))
+    for row in filter(None, (matched.beam, findings.section.human)):
         if (accuracy := row.mean("accuracy")) is not None:
-            found.append(Standing(row.title, Estimate(accuracy, row.interval("accuracy")), "baseline"))
+            found.append(Standing(row.title, Estimate(accuracy, row.intervals.get("accuracy")), "baseline"))
     return sorted(found, key=lambda standing: -standing.estimate.value)
 
 
 def warnings(section: Section) -> list[str]:
-    notes = names.flag_notes([run.metrics for run in section.runs])
-    checkpoints = {frozenset(run.checkpoint for run in row.runs) for row in section.rows}
+    notes = names.flag_notes([result.cell.metrics for result in section.results])
+    notes += names.truncation_notes((row.label, row.mean("truncated")) for row in section.rows)
+    checkpoints = {frozenset(result.checkpoint for result in row.results) for row in section.rows}
     if len(checkpoints - {frozenset([None])}) > 1:
-        notes.append(
-            "Not every row was run with every training seed, so their means are of different speakers."
-        )
+        notes.append("Not every row was run with every training seed, so means are of different speakers.")
+    if again := [row.cell_label for row in section.rows if row.attempt == 2]:
+        notes.append(f"The same settings gave different results, so each has a row: {_listed(again)}.")
+    if len(section.rows) > 1 and (alone := [row.label for row, beam in section.beams.items() if not beam]):
+        notes.append(f"Not tested, since no beam search here has the same search settings: {_listed(alone)}.")
     return notes
 
 
-def _at_equal_cost(matched: Matched) -> str:
+def _at_equal_cost(section: Section, matched: Matched) -> str:
     leaders = [curve for curve in matched.ranking if curve.pragmatic][:2] or matched.ranking[:2]
     parts = []
     for curve in leaders:
         own, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
         at_least = "at least " if own.bound else ""
         parts.append(f"{curve.title} reaches {at_least}{own.value:.1f}% ({gain.value:+z.1f} over beam)")
-    return f"At {HEADLINE_SHARE}% of beam's CIDEr, {_listed(parts)}."
+    return f"At {HEADLINE_SHARE}% of {section.beam_name(matched.beam)}'s CIDEr, {_listed(parts)}."
 
 
 def _lead(matched: Matched) -> str | None:
@@ -104,9 +99,10 @@ def _best(findings: Findings) -> str | None:
         for score in ("cider", "ttr2", "types")
         if best in (own := findings.contrasts.get(score, {}))
     ]
+    beam = findings.section.beam_name(findings.section.beams[best])
     return (
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
-        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against beam that is "
+        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against {beam} that is "
         f"{_points(Estimate(gain.difference, gain.interval))}{doubt}"
         f"{', with ' + _listed(changes) if changes else ''}."
     )
@@ -114,13 +110,13 @@ def _best(findings: Findings) -> str | None:
 
 def _baselines(section: Section) -> str:
     parts = []
-    for decoder, name in (("beam", "Beam search"), ("human", "Human text")):
-        row = section.baseline(decoder)
-        accuracy, cider = (row.mean(score) if row else None for score in ("accuracy", "cider"))
+    for row in filter(None, (*section.baselines, section.human)):
+        name = {"Beam": "Beam search", "Human": "Human text"}.get(row.label, row.label)
+        accuracy, cider = row.mean("accuracy"), row.mean("cider")
         scores = [f"{accuracy:.1f}% accuracy"] if accuracy is not None else []
         scores += [f"CIDEr {cider:.3f}"] if cider is not None else []
         parts += [f"{name} has {_listed(scores)}."] if scores else []
-    cell = section.runs[0].cell
+    cell = section.results[0].cell
     sizes = [len(said["distractors"]) + 1 for said in cell.predictions if said["distractors"]]
     ranks = any(item.get("choice") is not None for item in cell.items)
     if sizes and "accuracy" in section.scores and ranks and not any(item.get("box") for item in cell.items):
@@ -132,9 +128,9 @@ def _tally(findings: Findings, score: str, claim: str) -> str:
     tested = findings.contrasts.get(score, {})
     rows = [row for curve in findings.curves for row in curve.rows if row in tested]
     counts = [
-        f"{names.decoder_title(own[0].decoder)}{names.flag_marks({'listener_steered': own[0].steered})} "
+        f"{names.cell_label(own[0].decoder, {})}{names.flag_marks({'listener_steered': own[0].steered})} "
         f"({above} of {len(own)})"
-        for own in grouped(rows, lambda row: (row.decoder, row.steered))
+        for own in names.grouped(rows, lambda row: (row.decoder, row.steered))
         if (above := sum(tested[row].significant and tested[row].difference > 0 for row in own))
     ]
     return f"Settings significantly {claim}: {_listed(counts) if counts else 'none'}." if rows else ""
@@ -142,9 +138,8 @@ def _tally(findings: Findings, score: str, claim: str) -> str:
 
 def _points(estimate: Estimate) -> str:
     bound = {"≥": "at least ", "≤": "at most ", "": ""}[estimate.bound]
-    return (
-        f"{bound}{estimate.value:+z.1f} points {names.interval_text('accuracy', estimate.interval)}".strip()
-    )
+    interval = names.interval_text("accuracy", estimate.interval)
+    return f"{bound}{estimate.value:+z.1f} points {interval}".strip()
 
 
 def _listed(parts: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""The accuracy that each curve reaches at a given cost in CIDEr."""
+"""Each decoder's trade-off curve, and the accuracy that it reaches at a given cost in CIDEr."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,32 @@ from itertools import combinations
 import numpy as np
 
 from pragdiv.metrics.significance import CONFIDENCE, Interval, resampled_means
-from pragdiv.reporting.analysis.curves import Curve, papers_curves
-from pragdiv.reporting.analysis.sections import Section
+from pragdiv.reporting import names
+from pragdiv.reporting.names import grouped
+from pragdiv.reporting.sections import NOT_DECODED, Row, Section
+from pragdiv.storage.results import Record
 
+# The parameters that say how pragmatic a decoder is, and the sign of their effect.
+STRENGTHS = {"guide_weight": 1, "lambda": -1, "alpha": 1}
 SHARES = (95, 90, 80, 70)  # percent of beam's CIDEr
 HEADLINE_SHARE = 90
 DRAWS = 2000
+
+
+class Curve:
+    """From the beam search that shares its settings through a decoder's rows, the mildest first."""
+
+    def __init__(self, label: str, rows: list[Row], start: Row | None) -> None:
+        self.decoder, self.pragmatic, self.steered = rows[0].decoder, rows[0].pragmatic, rows[0].steered
+        self.title = label + names.flag_marks({"listener_steered": self.steered})
+        keys = _varying(rows)
+        # The number that varies along the curve, if there is just one.
+        self.parameter = keys[0] if len(keys) == 1 and all(keys[0] in r.parameters for r in rows) else None
+        self.start, self.rows = start, _mildest_first(rows, self.parameter)
+
+    def path(self, *scores: str) -> list[Row]:
+        rows = [self.start, *self.rows] if self.start else self.rows
+        return [row for row in rows if all(row.mean(score) is not None for score in scores)]
 
 
 @dataclass(frozen=True)
@@ -27,6 +47,7 @@ Estimates = dict[int, Estimate]  # by share
 
 @dataclass(frozen=True)
 class Matched:
+    beam: Row
     beam_cider: float
     accuracy: dict[Curve, Estimates]
     gain: dict[Curve, Estimates]  # over beam
@@ -51,20 +72,47 @@ class _Reading:
     short: np.ndarray  # [shares]: the sample's curve ends above the level
 
 
-def match_cider(section: Section, curves: Sequence[Curve]) -> Matched | None:
-    beam = section.baseline("beam")
+def build_curves(section: Section) -> list[Curve]:
+    def method(row: Row) -> tuple[object, ...]:
+        """A mask, a switch or another guide makes another method, not another setting."""
+        choices = [(key, str(own)) for key, own in row.settings.items() if type(own) not in (int, float)]
+        search, masked = row.results[0].identity.search, bool(row.parameters.get("plausibility"))
+        return row.steered, row.attempt, masked, section.beams[row], frozenset([*choices, *search.items()])
+
+    rows = [row for row in section.rows if row.decoder not in (*names.BASELINES, *NOT_DECODED)]
+    groups = [own for alike in grouped(rows, method) for own in _along_strength(alike)]
+    fixed = [_fixed(own) for own in groups]
+    variants = [{key: own[key] for key in names.VARIANTS if key in own} for own in fixed]
+    labels = [
+        own[0].label if len(own) == 1 else names.cell_label(own[0].decoder, shown)
+        for own, shown in zip(groups, variants, strict=True)
+    ]
+    labelled = zip(names.told_apart(labels, fixed), groups, strict=True)
+    return [Curve(label, own, section.beams[own[0]]) for label, own in labelled]
+
+
+def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
+    """ES and RSA as the papers define them."""
+    plain = [c for c in curves if not any(c.rows[0].parameters.get(key) for key in names.VARIANTS)]
+    found = ([curve for curve in plain if curve.decoder == decoder] for decoder in ("es", "rsa"))
+    return [max(own, key=lambda curve: len(curve.rows)) for own in found if own]
+
+
+def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
+    """For the curves that start at `beam`."""
+    curves = [curve for curve in curves if curve.start is beam]
     series = {
         row: (cider, accuracy)
-        for row in section.rows
+        for row in (beam, *(row for curve in curves for row in curve.rows))
         if (cider := row.per_item("cider")) is not None and (accuracy := row.per_item("accuracy")) is not None
     }
     place = {row: number for number, row in enumerate(series)}
     paths = {curve: [place[row] for row in curve.path() if row in place] for curve in curves}
     paths = {curve: path for curve, path in paths.items() if len(path) > 1}
-    if beam is None or beam not in series or not beam.mean("cider") or not paths:
+    if beam not in series or not beam.mean("cider") or not paths:
         return None
     values = np.array([column for pair in series.values() for column in pair])
-    draws = np.vstack([np.nanmean(values, axis=1), resampled_means(values, beam.runs[0].clusters, DRAWS)])
+    draws = np.vstack([np.nanmean(values, axis=1), resampled_means(values, beam.results[0].clusters, DRAWS)])
     cider, accuracy = draws[:, 0::2], draws[:, 1::2]
     levels = np.outer(SHARES, cider[:, place[beam]]) / 100
     read = {curve: _read(cider[:, path], accuracy[:, path], levels) for curve, path in paths.items()}
@@ -74,6 +122,7 @@ def match_cider(section: Section, curves: Sequence[Curve]) -> Matched | None:
     papers = papers_curves(pragmatic)
     others = [curve for curve in pragmatic if papers and curve not in papers]
     return Matched(
+        beam=beam,
         beam_cider=float(cider[0, place[beam]]),
         accuracy={curve: _less(own, zero) for curve, own in read.items()},
         gain={curve: _less(own, literal) for curve, own in read.items()},
@@ -115,3 +164,32 @@ def _less(first: _Reading, second: _Reading) -> Estimates:
         for n, (share, (low, high)) in enumerate(zip(SHARES, ends, strict=True))
         if not (first.short[n] and second.short[n])
     }
+
+
+def _varying(rows: Sequence[Row]) -> list[str]:
+    keys = dict.fromkeys(key for row in rows for key in row.parameters)
+    return [key for key in keys if len({names.setting_text(row.parameters.get(key)) for row in rows}) > 1]
+
+
+def _along_strength(rows: list[Row]) -> list[list[Row]]:
+    """A grid of a strength and other numbers gives a curve for each value of the others."""
+    varying = _varying(rows)
+    for strength in (key for key in STRENGTHS if key in varying):
+        others = {row: tuple(row.parameters.get(key) for key in varying if key != strength) for row in rows}
+        if len(set(others.values())) < len(rows):
+            return grouped(rows, others.__getitem__)
+    return [rows]
+
+
+def _fixed(rows: Sequence[Row]) -> Record:
+    """An ellipsis stands for a number that varies here and may be fixed on a sibling curve."""
+    return rows[0].parameters | rows[0].settings | dict.fromkeys(_varying(rows), "…")
+
+
+def _mildest_first(rows: list[Row], key: str | None) -> list[Row]:
+    """Accuracy has no say in the order, or noise would lift the curve."""
+    cost = {row: -(row.mean("cider") or 0) for row in rows}
+    if key is None:
+        return sorted(rows, key=cost.__getitem__)
+    ordered = sorted(rows, key=lambda row: STRENGTHS.get(key, 1) * row.parameters[key])
+    return ordered if key in STRENGTHS or cost[ordered[0]] <= cost[ordered[-1]] else ordered[::-1]

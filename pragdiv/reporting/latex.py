@@ -3,38 +3,29 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
-from pragdiv.reporting.tables.model import Table, Value
+from pragdiv.reporting.tables import Table, Value
 
+MATHEMATICS = {
+    "α": r"\alpha",
+    "λ": r"\lambda",
+    "Δ": r"\Delta",
+    "±": r"\pm",
+    "≥": r"\geq",
+    "≤": r"\leq",
+    "−": "-",
+}
+MARKS = {"†": r"^\dagger", "‡": r"^\ddagger", "§": r"^\mathsection", "<": "<", ">": ">", "|": "|"}
 ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     # After a row's closing \\, a bare [ or * would be read as its option.
     | {character: "{" + character + "}" for character in "[]*`"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": "$<$",
-        ">": "$>$",
-        "|": "$|$",
-        '"': r"\texttt{\char34}",
-        "α": r"$\alpha$",
-        "λ": r"$\lambda$",
-        "Δ": r"$\Delta$",
-        "±": r"$\pm$",
-        "−": "$-$",
-        "≥": r"$\geq$",
-        "≤": r"$\leq$",
-        "…": r"\dots{}",
-        "–": "--",
-        "†": r"$^\dagger$",
-        "‡": r"$^\ddagger$",
-        "§": r"$^\mathsection$",
-    }
+    | {character: f"${code}$" for character, code in (MATHEMATICS | MARKS).items()}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {'"': r"\texttt{\char34}", "…": r"\dots{}", "–": "--"}
 )
-
-
+PLAIN = re.compile(r"[\w =.,+†−-]+")  # harmless in a comment as it is
 # What pdflatex sets with no font package.
 ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 LETTERS = "ßæÆœŒøØłŁı"
@@ -59,6 +50,8 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
     for number, line in enumerate(table.lines):
         if number and line.block != table.lines[number - 1].block:
             body.append(r"\addlinespace")
+        label = line.label if PLAIN.fullmatch(line.label) else escape(line.label)
+        body.append(f"% cell {line.cells}: {label}")
         body.append(_row([escape(line.label), *(_value(value, published) for value in line.values)]))
     caption = escape(f"{table.title} ({subject}). {table.caption(published)}")
     lines = [
@@ -83,26 +76,17 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
 
 
 def latex_document(files: Sequence[str]) -> str:
-    lines = [
-        r"\documentclass{article}",
-        r"\usepackage{booktabs,graphicx}",
-        r"\begin{document}",
-        *(r"\input{" + file + r"}\clearpage" for file in files),
-        r"\end{document}",
-    ]
-    return "\n".join(lines) + "\n"
+    lines = [r"\documentclass{article}", r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    lines += [r"\input{" + file + r"}\clearpage" for file in files]
+    return "\n".join([*lines, r"\end{document}", ""])
 
 
 def _groups(groups: Sequence[tuple[str, int]]) -> list[str]:
     if not groups:
         return []
-    ends = accumulate((span for _, span in groups), initial=1)
-    return [
-        _row(["", *(rf"\multicolumn{{{span}}}{{c}}{{{escape(title)}}}" for title, span in groups)]),
-        "".join(
-            rf"\cmidrule(lr){{{end + 1}-{end + span}}}" for end, (_, span) in zip(ends, groups, strict=False)
-        ),
-    ]
+    titles = [rf"\multicolumn{{{span}}}{{c}}{{{escape(title)}}}" for title, span in groups]
+    ends = pairwise(accumulate((span for _, span in groups), initial=1))
+    return [_row(["", *titles]), "".join(rf"\cmidrule(lr){{{start + 1}-{end}}}" for start, end in ends)]
 
 
 def _value(value: Value, published: bool) -> str:

@@ -1,1 +1,0 @@
-"""The tables of a report, which HTML and LaTeX both render."""
