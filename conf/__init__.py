@@ -1,1 +1,1 @@
-"""Hydra configs, a package so that the wheel ships them."""
+"""Hydra configs. Installing puts them inside the package, as pragdiv.conf."""

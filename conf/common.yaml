@@ -1,17 +1,18 @@
+# pragdiv/config.py gives each key's type and meaning, and --help prints them.
 data_root: ${oc.env:PRAGDIV_DATA,data}
 output_root: outputs
 cache_root: ${oc.env:PRAGDIV_CACHE,${output_root}/cache}
-download: null # null fetches what is missing; true also creates a new data_root; false forbids the network
+download: null
 
-backbone: null # resnet152 on real data, tiny on the built-in data; in evaluation, the checkpoint's
+backbone: null
 seed: 0
-limit: null # a fixed random subset of the items
+limit: null
 device: auto
-precision: fp32 # or bf16
+precision: fp32
 
 # The authors' code departs from the papers' formulas. See docs/metrics.md.
 as_authors: false
-count_restval: null # whether restval counts towards the vocabulary; null is the opposite of as_authors
+count_restval: null
 allow_unknown: ${as_authors}
 
 hydra:
@@ -21,3 +22,12 @@ hydra:
     dir: ${output_root}/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S_%f}
   job:
     chdir: false
+  help:
+    template: |
+      ${hydra.help.header}
+      Keys, with their values:
+      ${pragdiv.keys:}
+
+      Choices for the groups:
+      $APP_CONFIG_GROUPS
+      --cfg job prints the whole config, and --hydra-help lists Hydra's own flags.

@@ -12,8 +12,16 @@ defaults:
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
 
-images: null # your own pictures, to be told from each other
+images: null
 
 hydra:
   job:
     name: evaluate
+  help:
+    header: |
+      Decodes and scores one setting, or scores a file.
+
+      Examples:
+        python evaluate.py decoder=es lambda=0.5
+        python evaluate.py dataset=coco predictions=captions.json 'metrics=[overlap,diversity]'
+        python evaluate.py speaker=smolvlm 'images=[a.jpg,b.jpg]' decoder=rsa

@@ -12,7 +12,7 @@ carry_belief: false
 rsa_softmax: ${as_authors}
 samples: 20
 candidates: 20
-guide: vse # the listener that steers: vse, siglip or clip
+guide: vse
 guide_checkpoint: null
 guide_weight: 0.9
 guide_fit: 0

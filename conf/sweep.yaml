@@ -13,11 +13,19 @@ defaults:
   - override hydra/hydra_logging: quiet
   - override hydra/sweeper: grid
 
-grid: null # a file of conf/grids; without it and without decoder=, the grid of the data set's paper
-separate_splits: false # evaluate pooled splits, such as testA and testB, one by one
-baseline: false # set by the sweep, for what it computes only to compare with
+grid: null
+separate_splits: false
+baseline: false
 
 hydra:
   mode: MULTIRUN
   job:
     name: sweep
+  help:
+    header: |
+      Evaluates many settings, and ends in a table and a report.
+
+      Examples:
+        python sweep.py
+        python sweep.py decoder=rsa alpha=0.5,1,5
+        python sweep.py decoder=es,rsa seed=0,1 hydra/launcher=slurm

@@ -9,15 +9,23 @@ defaults:
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
 
-model: null # train only this one of `models`
-resume: true # go on with an interrupted run of the same settings
-save_seconds: 300 # the most work that a kill can cost
-workers: 0 # processes that load batches
+model: null
+resume: true
+save_seconds: 300
+workers: 0
 
-trainer: # any argument of Lightning's Trainer
-  max_epochs: null # null leaves it to each model's recipe
+trainer:
+  max_epochs: null
   devices: 1
 
 hydra:
   job:
     name: train
+  help:
+    header: |
+      Trains the speaker, and then the listener if that needs training.
+
+      Examples:
+        python train.py dataset=refcocog
+        python train.py dataset=coco backbone=resnet50 trainer.max_epochs=3
+        python train.py experiment=paper_coco

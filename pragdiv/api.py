@@ -3,107 +3,135 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hydra import compose, initialize_config_module
-from hydra.core.global_hydra import GlobalHydra
-
-from pragdiv.commands.failures import explanation
-from pragdiv.commands.launch import quoted
-from pragdiv.commands.request import Request, refuse_unused
-from pragdiv.commands.setup import Setup
+from pragdiv.commands import explanation
+from pragdiv.config import KEYS, Config, own_keys, refuse_unused
 from pragdiv.errors import UserError
-from pragdiv.evaluation.cell import check_task
-from pragdiv.evaluation.scoring import score_all
+from pragdiv.evaluation.cell import is_human, item_records, notice_truncated, score, vocabulary_of
+from pragdiv.evaluation.texts import Generator, check_task
 from pragdiv.games import Game, Referent, Utterance, id_order
-from pragdiv.metrics.base import Submission
+from pragdiv.hydra_internals import CONF, Catalogue, quoted
+from pragdiv.metrics.base import Scores
+from pragdiv.progress import say_once
+from pragdiv.session import Memory, Session, build
 from pragdiv.speakers.base import Speaker
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 __all__ = ["Game", "Lab", "Referent", "UserError", "Utterance"]
+
+Texts = Sequence[Utterance | str]
 
 
 class Lab:
     """One speaker with one data set, such as `Lab(checkpoint="outputs/train/…")` or `Lab(dataset="coco")`.
 
-    Write `lambda` as `lambda_`, and a nested key as `**{"dataset.file": "mine.csv"}`.
+    Write `lambda` as `lambda_`, and a nested key as `**{"dataset.file": "mine.csv"}`. `config_dir` is a
+    folder of your own config files. Every call sees files and code as they are then.
     """
 
-    def __init__(self, **options: Any) -> None:
-        self._options = options
-        with self._setup() as setup:  # pinned, so that a later training does not change this lab
-            self._options = options | {"dataset": setup.dataset}
-            if setup.checkpoint and not options.get("speaker"):
-                self._options["checkpoint"] = setup.checkpoint
+    def __init__(self, *, config_dir: Path | str | None = None, **options: Any) -> None:
+        folders = [CONF, *([Path(config_dir).expanduser().absolute()] if config_dir else [])]
+        if not folders[-1].is_dir():
+            raise UserError(f"config_dir={config_dir} is not a folder. Check the path.")
+        self._sources, self._options, self._memory = [f"file://{own}" for own in folders], options, Memory()
+        with self._session() as session:  # pinned, so that a later training does not change this lab
+            self._options = options | {"dataset": session.dataset}
+            if session.checkpoint and not options.get("speaker"):
+                self._options["checkpoint"] = session.checkpoint
 
     @property
     def speaker(self) -> Speaker:
-        with self._setup() as setup:
-            return setup.speaker
+        with self._session() as session:
+            return session.speaker
 
     def games(self, **options: Any) -> list[Game]:
         """Takes split, distractors, distractor_source, limit, keep_single and seed."""
-        with self._setup(**options) as setup:
-            return list(setup.games)
+        with self._session(**options) as session:
+            return list(session.games)
 
     def decode(self, games: Sequence[Game], decoder: str = "beam", **parameters: Any) -> list[Utterance]:
-        with self._setup(decoder=decoder, **parameters) as setup:
-            given = frozenset(key.removesuffix("_") for key in parameters)
-            refuse_unused(given, {decoder: setup.request.written["decoder"]})
-            source = setup.source()
-            if source.generator:
-                check_task({"speaker": source.generator.speaker, "guide": source.guide}, games)
-                self._fetch_images(setup, games)
-            return source.utterances(games)
+        with self._session(decoder=decoder, **parameters) as session:
+            given, config = [key.removesuffix("_") for key in parameters], session.config
+            refuse_unused(given, {decoder: config.written["decoder"]}, config.catalogue)
+            if is_human(session):
+                return build(config.decoder).decode(None, games)
+            self._notice_pictures(session, games, needed=True)
+            generator = Generator(session)
+            check_task({"speaker": generator.speaker, "guide": generator.guide}, games)
+            notice_truncated(utterances := generator.decode(games))
+            return utterances
 
     def score(
-        self, games: Sequence[Game], texts: Sequence[Utterance | str], human: bool = False, **options: Any
+        self, games: Sequence[Game], texts: Texts, human: bool = False, **options: Any
     ) -> dict[str, float | int | None]:
         """One text per game. `human=True` is for references, which have no overlap scores."""
+        values = self._scores(games, texts, human, options)[1].values
+        return {name: value for name, value in values.items() if (name, value) != ("truncated", None)}
+
+    def items(
+        self, games: Sequence[Game], texts: Texts, human: bool = False, **options: Any
+    ) -> "pd.DataFrame":
+        """As `score`, but a row for each game, in their order: its id, text and per-item scores."""
+        import pandas as pd
+
+        order, scores = self._scores(games, texts, human, options)
+        table = pd.DataFrame(item_records([games[at] for at in order], scores), index=order).sort_index()
+        if "choice" in table:  # ids would become floats beside a tie's None
+            table["choice"] = pd.Series(scores.per_item["choice"], index=order, dtype=object)
+        table.insert(2, "text", [text.text if isinstance(text, Utterance) else text for text in texts], True)
+        return table
+
+    def _scores(
+        self, games: Sequence[Game], texts: Texts, human: bool, options: dict[str, Any]
+    ) -> tuple[list[int], Scores]:
         if len(texts) != len(games) or not games:
             raise UserError(f"There are {len(games)} games and {len(texts)} texts. Give one text per game.")
-        if any(
-            isinstance(text, Utterance) and text.id != game.id
-            for game, text in zip(games, texts, strict=True)
-        ):
+        pairs = zip(games, texts, strict=True)
+        said = [text if isinstance(text, Utterance) else Utterance(game.id, text) for game, text in pairs]
+        if [utterance.id for utterance in said] != [game.id for game in games]:
             raise UserError(
                 "The utterances are of other games, or in another order. Give them as decode did."
             )
+        if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
+            raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
         # TTR depends on the order, and is defined in that of the ids.
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
-        said = [text.text if isinstance(text, Utterance) else text for text in texts]
-        ours = all(isinstance(text, Utterance) and text.tokens is not None for text in texts)
-        with self._setup(**options) as setup:
-            vocabulary = getattr(setup.speaker, "vocabulary", None) if ours else None
-            check_task({"listener": setup.listener}, games)
-            if setup.listener and setup.listener.needs_pixels:
-                self._fetch_images(setup, games)
-            submission = Submission(
-                [games[position] for position in order],
-                [said[position] for position in order],
-                setup.runtime.cache,
-                lambda: setup.data.training_text,
-                vocabulary.words if vocabulary else None,
-                setup.listener,
-                human,
+        with self._session(**options) as session:
+            self._notice_pictures(session, games, needed=False)
+            ours = all(utterance.tokens is not None for utterance in said)
+            vocabulary = vocabulary_of(session.speaker) if ours else None
+            check_task({"listener": session.listener}, games)
+            if session.listener and session.listener.needs_pixels:
+                self._notice_pictures(session, games, needed=True)
+            return order, score(
+                session, [games[at] for at in order], [said[at] for at in order], vocabulary, human
             )
-            return score_all(setup.metrics, submission).values
 
-    def _fetch_images(self, setup: Setup, games: Sequence[Game]) -> None:
-        if absent := [r for game in games for r in game.referents if not Path(r.image).is_file()]:
-            setup.data.fetch_images(absent)
+    def _notice_pictures(self, session: Session, games: Sequence[Game], needed: bool) -> None:
+        """The data set is asked only for pictures that are absent or that it drew, since games may be your own."""
+        paths = {r: Path(r.image) for game in games for r in game.referents}
+        root = session.cache.root
+        if needed and (asked := [r for r, own in paths.items() if root in own.parents or not own.is_file()]):
+            session.data.fetch_images(asked)
+        self._memory.notice_pictures(
+            session.cache.digests(r.image for r, own in paths.items() if own.is_file())
+        )
 
     @contextmanager
-    def _setup(self, **options: Any) -> Iterator[Setup]:
-        overrides = [
-            f"{key.removesuffix('_')}={_written(value)}" for key, value in (self._options | options).items()
-        ]
-        if GlobalHydra.instance().is_initialized():
-            raise UserError("Lab composes its own config, so it cannot be used inside another Hydra program.")
+    def _session(self, **options: Any) -> Iterator[Session]:
+        say_once.cache_clear()  # a warning holds for this call as much as for one of hours ago
+        catalogue, values = Catalogue(self._sources), self._options | options
         try:
-            with initialize_config_module("conf", version_base="1.3"):
-                yield Setup(Request.of(compose("evaluate", overrides, return_hydra_config=True)))
+            named = own_keys(catalogue.option("decoder", values["decoder"])) if "decoder" in values else []
+            keys = [key.removesuffix("_") for key in values]
+            keys = [f"++{key}" if key in named and key not in KEYS else key for key in keys]
+            overrides = [f"{key}={_written(value)}" for key, value in zip(keys, values.values(), strict=True)]
+            yield Session(Config.of(catalogue.compose("evaluate", overrides)), self._memory)
         except Exception as error:
-            if isinstance(error, UserError) or (message := explanation(error, "evaluate")) is None:
+            if isinstance(error, UserError) or (message := explanation(error)) is None:
                 raise
             raise UserError(message) from error
 
@@ -111,6 +139,6 @@ class Lab:
 def _written(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{_written(member)}" for key, member in value.items()) + "}"
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str):  # a list of another program's config too
         return f"[{','.join(map(_written, value))}]"
     return quoted(value) if isinstance(value, str | Path) else "null" if value is None else str(value)

@@ -1,6 +1,8 @@
 """The one exception that the commands print without a traceback, and the checks that raise it."""
 
+import difflib
 import math
+from collections.abc import Iterable
 
 
 class UserError(Exception):
@@ -23,3 +25,34 @@ def check_count(key: str, value: object, low: int, high: int) -> None:
 def check_switch(key: str, value: object) -> None:
     if not isinstance(value, bool):
         raise UserError(f"{key}={value} is not a switch. Give true or false.")
+
+
+def similar(key: str, known: Iterable[str]) -> str | None:
+    """The known key that a dotted one is most like, at its first step that matches none."""
+    steps, paths = key.split("."), [name.split(".") for name in known]
+    for depth, step in enumerate(steps):
+        names = {
+            path[depth].lower(): path[depth]
+            for path in paths
+            if path[depth:] and path[:depth] == steps[:depth]
+        }
+        if names and step not in names.values():
+            alike = difflib.get_close_matches(step.lower(), names, n=1)
+            return ".".join([*steps[:depth], names[alike[0]], *steps[depth + 1 :]]) if alike else None
+    return None
+
+
+def nearest(key: str, known: Iterable[str]) -> str:
+    return f"Did you mean {alike}?" if (alike := similar(key, known)) else "Check its spelling."
+
+
+def require_members(thing: object, base: type, *names: str) -> None:
+    """Names all that a user's class has neither written nor set, in one message."""
+    kind = type(thing)
+    inherited = [
+        name for name in names if hasattr(base, name) and getattr(kind, name, 0) is getattr(base, name)
+    ]
+    if lacking := [name for name in names if name in inherited or not hasattr(thing, name)]:
+        raise UserError(
+            f"{kind.__module__}.{kind.__name__} lacks: {', '.join(lacking)}. See docs/extending.md."
+        )

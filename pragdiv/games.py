@@ -1,7 +1,7 @@
 """The game that both tasks play: describe a target so that a listener can tell it from the distractors."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Id = int | str
@@ -41,6 +41,7 @@ class Utterance:
     id: Id
     text: str
     tokens: tuple[int, ...] | None = None  # the speaker's ids, when one of ours decoded the text
+    truncated: bool | None = field(default=None, compare=False)  # cut at max_length; None if unknown
 
 
 def id_order(item_id: Id) -> tuple[bool, Id]:

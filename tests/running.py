@@ -15,7 +15,7 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["pragdiv.commands.course", "pragdiv.commands.planning", "pragdiv.reporting.report", "timm", "nltk"]
+    ["pragdiv.commands.training", "pragdiv.evaluation.cell", "pragdiv.reporting.report", "timm", "nltk"]
 )
 PATIENCE = 900
 

@@ -1,1 +1,52 @@
-"""The entry points. Only this package sees a Hydra config."""
+"""The entry points. A mistake of the user's ends in a few lines, and only our own faults get a traceback."""
+
+import errno
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from pragdiv.config import describe_keys
+from pragdiv.errors import UserError
+from pragdiv.hydra_internals import config_mistake, run_command
+
+INTERRUPTED = 130
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
+
+
+def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Hydra takes the help as a template, in which $ is special.
+    OmegaConf.register_new_resolver(
+        "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
+    )
+    with reported():
+        run_command(name, job)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command again to go on where it stopped.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        if (message := explanation(error)) is None or os.environ.get("PRAGDIV_TRACEBACK"):
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(1)
+
+
+def explanation(error: BaseException) -> str | None:
+    """None if the user can do nothing about it."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+        place = error.filename or "the disk"
+        return f"Cannot use {place}: {error.strerror}. Free some space, or choose a writable folder."
+    return config_mistake(error)

@@ -1,140 +1,215 @@
-"""A sweep's jobs, all checked before the first one starts."""
+"""From a sweep's arguments to its cells, all checked before the first one starts."""
 
+import itertools
+import json
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig, open_dict
 
-from pragdiv.commands.evaluate import checked_evaluation
-from pragdiv.commands.grid import BASELINES, Axes, Grid, Overrides, crossed, limited, parse_axes
-from pragdiv.commands.launch import quoted
-from pragdiv.commands.request import Request, key_of, own_keys, written_option
-from pragdiv.commands.setup import Setup
-from pragdiv.data.distractors import resolve_context
-from pragdiv.errors import UserError
+from pragdiv.config import Config, own_keys, parameter_keys, refuse_unused
+from pragdiv.errors import UserError, nearest
+from pragdiv.hydra_internals import Catalogue, key_of, parse_axes, quoted
 from pragdiv.progress import progress
-from pragdiv.storage.results import PlannedCell
+from pragdiv.storage.results import PlannedCell, Record, flattened
 
-PAPER_GRIDS = {"captioning": "captioning", "reg": "reg"}
+if TYPE_CHECKING:  # These import torch, which a mistyped key should not wait for.
+    from pragdiv.evaluation.cell import Evaluation
+    from pragdiv.session import Memory, Session
+
+MAX_CELLS = 5000
+PLANNED = ("cell", "label", "dataset", "split", "decoder", "distractors", "seed")
+
+Axes = dict[str, list[str]]  # each key's alternatives, as whole overrides
+Overrides = tuple[str, ...]
+
+
+class Grid:
+    """The command's own axes. A decoder is crossed with its own parameters only."""
+
+    def __init__(self, arguments: Sequence[str], catalogue: Catalogue) -> None:
+        axes, self.catalogue = _axes(arguments), catalogue
+        self.decoders = [_value(choice) for choice in axes.pop("decoder", [])]
+        keys = parameter_keys(catalogue).union(*(own_keys(self._decoder(name)) for name in self.decoders))
+        self.parameters = {key: own for key, own in axes.items() if key in keys or key.startswith("decoder.")}
+        self.context = {key: own for key, own in axes.items() if key not in self.parameters}
+
+    def decodings(self, lines: Sequence[str]) -> list[Overrides]:
+        """The command's decoders narrow a grid's lines, and its parameters replace theirs."""
+        rows = []
+        for axes in (_axes(shlex.split(line)) for line in lines):
+            rows += [(_value(choice), axes) for choice in axes.pop("decoder")]
+        if self.decoders:
+            listed = {name for name, _ in rows}
+            rows = [row for row in rows if row[0] in self.decoders]
+            rows += [(name, {}) for name in self.decoders if name not in listed]
+        self.refuse_unused([name for name, _ in rows])
+        cells = (cell for name, axes in rows for cell in self._cells(name, axes | self.parameters))
+        return list(dict.fromkeys(_limited(cells)))
+
+    def refuse_unused(self, names: Sequence[str]) -> None:
+        decoders = {name: self._decoder(name) for name in names}
+        refuse_unused(self.parameters, decoders, self.catalogue)
+        for key, values in self.parameters.items():
+            if not any(self._takes(name, key, values[0]) for name in names):
+                known = [own for node in decoders.values() for own in flattened(node, "decoder.")]
+                raise UserError(f"No decoder of this sweep has {key}. {nearest(key, known)}")
+
+    def _cells(self, name: str, axes: Axes) -> list[Overrides]:
+        own = {key: values for key, values in axes.items() if self._takes(name, key, values[0])}
+        return [(f"decoder={name}", *values) for values in _crossed(own)]
+
+    def _decoder(self, name: str) -> Record:
+        return self.catalogue.option("decoder", name)
+
+    def _takes(self, name: str, key: str, override: str) -> bool:
+        if not key.startswith("decoder."):
+            return key in own_keys(self._decoder(name))
+        place = key.rpartition(".")[0] if override.startswith("+") else key
+        return any(f"{own}.".startswith(f"{place}.") for own in flattened(self._decoder(name), "decoder."))
 
 
 @dataclass
 class Job:
     overrides: Overrides
-    plan: PlannedCell
+    folder: str
+    evaluation: "Evaluation"
+
+    @property
+    def plan(self) -> PlannedCell:
+        record, config = self.evaluation.record, self.evaluation.session.config
+        settings = {key: record[key] for key in (*PLANNED, *self.evaluation.parameters)}
+        return PlannedCell(folder=self.folder, settings=settings, baseline=config.baseline)
 
 
 class Planner:
-    def __init__(
-        self, compose: Callable[[list[str]], DictConfig], arguments: Sequence[str], local: bool
-    ) -> None:
-        self.compose, self.grid, self.local = compose, Grid.of(arguments), local
+    def __init__(self, compose: Callable[[list[str]], DictConfig], grid: Grid, local: bool) -> None:
+        self.compose, self.grid, self.local = compose, grid, local
+        self._memory: Memory | None = None
 
     def jobs(self) -> list[Job]:
         """The cells, and after them the baselines that the report would otherwise lack."""
-        cells: list[Overrides] = []
-        baselines: list[Overrides] = []
-        for context, decodings, can_decode in self._contexts():
-            cells = limited([*cells, *(context + decoding for decoding in decodings)])
+        for decoding in self.grid.decodings([])[:1] if self.grid.decoders else ():
+            Config.of(self.compose([*_crossed(self.grid.context)[0], *decoding]), self.grid.catalogue)
+        cells = _limited((context, own) for context, decodings in self._contexts() for own in decodings)
+        checked = progress("Checking cells", items=cells, leave=False)
+        jobs = [self._job(number, context + own) for number, (context, own) in enumerate(checked)]
+        by_context: dict[Overrides, list[Job]] = {}
+        for (context, _), job in zip(cells, jobs, strict=True):
             plain = tuple(override for override in context if key_of(override) != "predictions")
-            for name in BASELINES if can_decode else ("human",):
-                if not any(f"decoder={name}" in decoding for decoding in decodings):
-                    baselines += [plain + decoding for decoding in self.grid.baselines(name)]
-        extra = [
-            (*overrides, "baseline=true", f"hydra.sweep.subdir=baselines/{number}")
-            for number, overrides in enumerate(dict.fromkeys(baselines))
-        ]
-        planned = progress("Checking cells", items=cells + extra, leave=False)
-        jobs = [job for number, overrides in enumerate(planned) if (job := self._job(number, overrides))]
-        if len({job.plan["folder"] for job in jobs}) < len(jobs):
+            by_context.setdefault(plain, []).append(job)
+        keys = {job.evaluation.identity.key for job in jobs}
+        for context, members in by_context.items():
+            for decoding in _baselines([job.evaluation for job in members]):
+                place = f"hydra.sweep.subdir=baselines/{len(jobs) - len(cells)}"
+                job = self._job(len(jobs), (*context, *decoding, "baseline=true", place))
+                # With people's answers for a listener, a baseline differs from its cell only in lacking them.
+                same = [own.evaluation.identity.decoder for own in members]
+                if job.evaluation.identity.key not in keys and job.evaluation.identity.decoder not in same:
+                    keys.add(job.evaluation.identity.key)
+                    jobs.append(job)
+        if len({job.folder for job in jobs}) < len(jobs):
             raise UserError(
                 "hydra.sweep.subdir gives several cells one folder. Leave it out, to number them."
             )
         return jobs
 
-    def _contexts(self) -> Iterator[tuple[Overrides, list[Overrides], bool]]:
+    def _contexts(self) -> Iterator[tuple[Overrides, list[Overrides]]]:
         """Everything but the decoder, pinned to today's newest models, and what to decode there."""
-        for context in crossed(self.grid.context):
-            setup = self._setup(self.compose(list(context)))
-            request = setup.request
-            if request["predictions"] and not self.grid.decoders:
+        for context in _crossed(self.grid.context):
+            session = self._session(self.compose(list(context)))
+            config = session.config
+            if config.predictions and not self.grid.decoders:
                 self.grid.refuse_unused([])
                 decodings: list[Overrides] = [()]
                 common: Axes = {}
             else:
-                lines, common = self._lines(setup)
-                decodings = self.grid.decodings(lines)
-            pinned = context + self._pins(setup)
-            decodings = [decoding + self._guide_pin(setup, decoding) for decoding in decodings]
-            for own in crossed(common | self._splits(setup)):
-                kept = tuple(override for override in pinned if key_of(override) not in map(key_of, own))
-                yield kept + own, decodings, bool(request["speaker"] or setup.checkpoint)
+                lines, common = self._lines(session)
+                decodings = [own + self._guide_pin(session, own) for own in self.grid.decodings(lines)]
+            if config.separate_splits:
+                names = session.data.corpus.split_names(config.split)
+                common |= {"split": [f"split={quoted(name)}" for name in names]}
+            pinned = context + self._pins(session)
+            for own in _crossed(common):
+                yield (*(kept for kept in pinned if key_of(kept) not in map(key_of, own)), *own), decodings
 
-    def _lines(self, setup: Setup) -> tuple[list[str], Axes]:
-        request = setup.request
-        if self.grid.decoders and not request["grid"]:
+    def _lines(self, session: "Session") -> tuple[list[str], Axes]:
+        from pragdiv.data.distractors import resolve_context
+
+        config = session.config
+        if self.grid.decoders and not config.grid:
             return [], {}
-        grid = written_option("grids", request["grid"] or PAPER_GRIDS[setup.data.corpus.task])
-        common = parse_axes(shlex.split(grid.get("common", "")))
-        count, _ = resolve_context(setup.data.corpus, request["split"], None, request["distractor_source"])
-        fixed = request.given | ({"distractors"} if count == "all" else set())
+        grid = self.grid.catalogue.option("grids", config.grid or session.data.corpus.task)
+        count, _ = resolve_context(session.data.corpus, config.split, None, config.distractor_source)
+        fixed = config.given | ({"distractors"} if count == "all" else set())
+        common = _axes(shlex.split(grid.get("common", "")))
         return grid["cells"], {key: values for key, values in common.items() if key not in fixed}
 
-    def _splits(self, setup: Setup) -> Axes:
-        if not setup.request["separate_splits"]:
-            return {}
-        return {
-            "split": [
-                f"split={quoted(name)}" for name in setup.data.corpus.split_names(setup.request["split"])
-            ]
-        }
-
-    def _pins(self, setup: Setup) -> Overrides:
+    def _pins(self, session: "Session") -> Overrides:
         """A model that finishes training halfway through must not take over."""
-        pins = {"listener_checkpoint": setup.trained_listener(setup.listener_node, "listener")}
-        if not setup.request["speaker"]:
-            pins["checkpoint"] = setup.checkpoint
-        named = () if setup.request.choices.get("dataset") else (f"dataset={setup.dataset}",)
-        return (
-            *named,
-            *(f"{key}={quoted(path)}" for key, path in pins.items() if path and not setup.request[key]),
-        )
+        config = session.config
+        pins = {"listener_checkpoint": session.trained_listener(session.listener_node, "listener")}
+        pins["checkpoint"] = None if config.speaker else session.checkpoint
+        named = () if config.choices.get("dataset") else (f"dataset={session.dataset}",)
+        return *named, *(f"{k}={quoted(path)}" for k, path in pins.items() if path and not getattr(config, k))
 
-    def _guide_pin(self, setup: Setup, decoding: Overrides) -> Overrides:
-        values = {key_of(override): override.partition("=")[2] for override in decoding}
-        if "decoder" not in values or "guide_checkpoint" in values:
+    def _guide_pin(self, session: "Session", decoding: Overrides) -> Overrides:
+        values = {key_of(override): _value(override) for override in decoding}
+        guided = "guide" in own_keys(self.grid.catalogue.option("decoder", values["decoder"]))
+        if not guided or "guide_checkpoint" in values:
             return ()
-        if "guide" not in own_keys(written_option("decoder", values["decoder"])):
-            return ()
-        node = setup.request.option("listener", values.get("guide", setup.request["guide"]))
-        path = setup.trained_listener(node, "guide")
+        node = session.config.option("listener", values.get("guide", session.config.guide))
+        path = session.trained_listener(node, "guide")
         return (f"guide_checkpoint={quoted(path)}",) if path else ()
 
-    def _job(self, number: int, overrides: Overrides) -> Job | None:
-        config = self.compose(list(overrides))
-        with open_dict(config):
-            config.hydra.job.num = config.hydra.job.id = number
-        setup = self._setup(config)
-        if (
-            config.baseline
-            and setup.request.choices["decoder"] == "human"
-            and not all(g.references for g in setup.games)
-        ):
-            return None
-        evaluation = checked_evaluation(setup)
-        if not self.local:  # a cluster's nodes may have no network
-            evaluation.fetch_images()
-        settings = {
-            key: evaluation.settings[key] for key in ("dataset", "split", "decoder", "distractors", "seed")
-        }
-        plan = PlannedCell(
-            folder=str(config.hydra.sweep.subdir),
-            settings=settings | evaluation.parameters,
-            baseline=config.baseline,
-        )
-        return Job(overrides, plan)
+    def _job(self, number: int, overrides: Overrides) -> Job:
+        from pragdiv.evaluation.cell import Evaluation
 
-    def _setup(self, config: DictConfig) -> Setup:
+        composed = self.compose(list(overrides))
+        with open_dict(composed):
+            composed.hydra.job.num = composed.hydra.job.id = number
+        return Job(overrides, str(composed.hydra.sweep.subdir), Evaluation(self._session(composed)))
+
+    def _session(self, composed: DictConfig) -> "Session":
+        config = Config.of(composed, self.grid.catalogue)
+        from pragdiv.session import Memory, Session
+
+        self._memory = self._memory or Memory()
         # The machine that submits jobs need not have their GPU.
-        return Setup(Request.of(config), device=None if self.local else "cpu")
+        return Session(config, self._memory, device=None if self.local else "cpu")
+
+
+def _baselines(cells: Sequence["Evaluation"]) -> list[Overrides]:
+    """Greedy and beam search as long, and beams as wide, as each cell, but otherwise plain. Then people."""
+    session, widths = cells[0].session, dict[Overrides, list[Overrides]]()
+    for cell in cells if session.config.speaker or session.checkpoint else ():
+        search = {key: f"{key}={json.dumps(value)}" for key, value in cell.identity.search.items()}
+        width = search.pop("beam_width", None)
+        if cell.generator or not any(own.generator for own in cells):
+            own = widths.setdefault(tuple(search.values()), [])
+            own += [(width,)] if width and cell.record["decoder"] != "greedy" else []
+    greedy = [("decoder=greedy", *shared) for shared in widths]
+    beams = [("decoder=beam", *shared, *width) for shared, own in widths.items() for width in own or [()]]
+    human = [("decoder=human",)] if all(game.references for game in session.games) else []
+    return list(dict.fromkeys([*greedy, *beams, *human]))
+
+
+def _axes(arguments: Sequence[str]) -> Axes:
+    return parse_axes(arguments, MAX_CELLS + 1)
+
+
+def _crossed(axes: Axes) -> list[Overrides]:
+    return _limited(itertools.product(*axes.values()))
+
+
+def _limited(cells: Iterable[tuple]) -> list[tuple]:
+    taken = list(itertools.islice(cells, MAX_CELLS + 1))
+    if len(taken) > MAX_CELLS:
+        raise UserError(f"A sweep takes up to {MAX_CELLS:,} cells, and this one has more. Divide it.")
+    return taken
+
+
+def _value(override: str) -> str:
+    return override.partition("=")[2].strip("'\"")

@@ -1,11 +1,10 @@
 """sweep.py: a Hydra multirun over decoders, which ends in a table and a report."""
 
 import logging
-import sys
 import traceback
+from functools import cache
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -13,48 +12,59 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from pragdiv.commands.evaluate import checked_evaluation, run_cell
-from pragdiv.commands.failures import explanation
-from pragdiv.commands.launch import launch
-from pragdiv.commands.request import Request
+from pragdiv.commands import explanation, launch
+from pragdiv.commands.planning import Grid, Job, Planner
+from pragdiv.config import Config
 from pragdiv.errors import UserError
+from pragdiv.hydra_internals import Catalogue, job_failure, register_sweeper
 from pragdiv.storage.files import write_text
-from pragdiv.storage.results import read_plan, write_failure, write_plan
+from pragdiv.storage.results import is_finished, read_plan, write_failure, write_plan
+
+if TYPE_CHECKING:
+    from pragdiv.reporting.tracking import Tracker
+    from pragdiv.session import Memory
 
 log = logging.getLogger(__name__)
 
-PLUGIN = "hydra_plugins.pragdiv"
+_planned_here: dict[int, Job] = {}  # by number, for the launcher that stays in this process
 
 
 def main() -> None:
-    # Hydra takes sweepers only from modules whose names begin like this one.
-    plugin: Any = sys.modules.setdefault(PLUGIN, ModuleType(PLUGIN))
-    plugin.GridSweeper = type("GridSweeper", (GridSweeper,), {"__module__": PLUGIN})
-    Plugins.instance().register(plugin.GridSweeper)
+    register_sweeper(GridSweeper)
     launch("sweep", sweep_cell)
 
 
-def sweep_cell(config: DictConfig) -> None:
+def sweep_cell(composed: DictConfig) -> None:
     """A failure is recorded and not raised, so that every launcher goes on with the other cells."""
-    from pragdiv.commands.resources import open_tracker
-    from pragdiv.commands.setup import Setup
-    from pragdiv.reporting.summary import cell_name
+    from pragdiv.evaluation.cell import Evaluation
+    from pragdiv.session import Session
 
-    hydra, request = HydraConfig.get(), Request.of(config)
+    hydra = HydraConfig.get()
     folder, sweep_folder = Path(hydra.runtime.output_dir), Path(hydra.sweep.dir).absolute()
-    tracker, plan, number = open_tracker(request), read_plan(sweep_folder), int(hydra.job.num)
+    plan, number = read_plan(sweep_folder), int(hydra.job.num)
+    job = _planned_here.pop(number, None)
+    session = job.evaluation.session if job else Session(Config.of(composed), _memory_of_worker())
     try:
-        cell = run_cell(request, checked_evaluation(Setup(request)), folder)
+        cell = (job.evaluation if job else Evaluation(session)).run(folder)
     except (Exception, SystemExit) as error:  # Hydra would let a SystemExit end the sweep with status 0
         message = explanation(error) or traceback.format_exc().strip()
         log.error("[%d/%d] failed: %s", number + 1, len(plan), message)
         write_failure(folder, message)
-        if not request["baseline"]:
-            tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
+        if not session.config.baseline:
+            session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
         return
-    log.info("[%d/%d] %s distractors=%s", number + 1, len(plan), cell_name(cell), cell.metrics["distractors"])
-    if not request["baseline"]:
-        tracker.log_cell(cell, sweep_folder.name)
+    log.info(
+        "[%d/%d] %s distractors=%s", number + 1, len(plan), cell.metrics["label"], cell.metrics["distractors"]
+    )
+    if not session.config.baseline:
+        session.tracker.log_cell(cell, sweep_folder.name)
+
+
+@cache
+def _memory_of_worker() -> "Memory":
+    from pragdiv.session import Memory
+
+    return Memory()
 
 
 class GridSweeper(Sweeper):
@@ -63,25 +73,33 @@ class GridSweeper(Sweeper):
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from pragdiv.commands.planning import Planner
-        from pragdiv.commands.resources import open_tracker
-
-        assert self.config is not None and self.launcher is not None
+        assert self.config is not None
         folder = Path(self.config.hydra.sweep.dir).absolute()
         local = self.config.hydra.launcher._target_.endswith(".BasicLauncher")
-        jobs = Planner(self._compose, arguments, local).jobs()
-        tracker = open_tracker(Request.of(self._compose(list(jobs[0].overrides))))
-        log.info("Sweeping %d cells into %s", sum(not job.plan["baseline"] for job in jobs), folder)
-        for job in jobs:  # an earlier sweep's result must not pass for this one's
-            for name in ("metrics.json", "error.txt"):
-                (folder / job.plan["folder"] / name).unlink(missing_ok=True)
-        write_plan(folder, [job.plan for job in jobs])
-        write_text(folder / "multirun.yaml", OmegaConf.to_yaml(self.config))
+        overrides, tracker = self._plan(Grid(arguments, Catalogue.of(self.config.hydra)), folder, local)
+
+        from pragdiv.reporting.summary import write_results
+
         try:
-            self._launch([job.overrides for job in jobs], local)
+            self._launch(overrides, local)
         finally:
-            _write_results(folder)
+            _planned_here.clear()
+            write_results(folder)
         _conclude(folder, tracker)
+
+    def _plan(self, grid: Grid, folder: Path, local: bool) -> tuple[list[tuple[str, ...]], "Tracker"]:
+        jobs = Planner(self._compose, grid, local).jobs()
+        tracker, plan = jobs[0].evaluation.session.tracker, [job.plan for job in jobs]
+        log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)
+        for cell in plan:
+            for name in ("metrics.json", "error.txt"):  # an earlier sweep's must not pass for this one's
+                (folder / cell["folder"] / name).unlink(missing_ok=True)
+            if not local:  # the key holds the device, which only the job knows
+                del cell["settings"]["cell"]
+        write_plan(folder, plan)
+        write_text(folder / "multirun.yaml", OmegaConf.to_yaml(self.config))
+        _planned_here.update(enumerate(jobs if local else ()))
+        return [job.overrides for job in jobs], tracker
 
     def _compose(self, overrides: list[str]) -> DictConfig:
         assert self.hydra_context is not None and self.config is not None
@@ -96,21 +114,13 @@ class GridSweeper(Sweeper):
                 raise
             log.error("The launcher failed: %s", error)
             return
-        for result in results:
-            if isinstance(problem := result._return_value, Exception):
-                log.error("A job failed outside its cell: %s", explanation(problem) or repr(problem))
+        for problem in filter(None, map(job_failure, results)):
+            log.error("A job failed outside its cell: %s", explanation(problem) or repr(problem))
 
 
-def _write_results(folder: Path) -> None:
-    from pragdiv.reporting.summary import write_results
-
-    write_results(folder)
-
-
-def _conclude(folder: Path, tracker: Any) -> None:
+def _conclude(folder: Path, tracker: "Tracker") -> None:
     from pragdiv.reporting.report import build_report
     from pragdiv.reporting.summary import print_results
-    from pragdiv.storage.results import is_finished
 
     print_results(folder)
     report = build_report([folder], folder)

@@ -5,12 +5,18 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pragdiv
-from pragdiv.commands.failures import reported
+from pragdiv.commands import reported
+from pragdiv.config import Config
 from pragdiv.errors import UserError
+from pragdiv.hydra_internals import Catalogue, quoted
+from pragdiv.metrics.resources import ResourceStatus, obtain_resources, resource_status
+from pragdiv.storage.runs import announce, newest_model
+
+FETCHED = "fetched when first needed"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,17 +59,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _set_up(_: argparse.Namespace) -> None:
-    from pragdiv.metrics.resources import obtain_resources
-
     for resource in obtain_resources():
         if resource.present:
             print(f"{resource.name}: {resource.detail}")
-
-
-def _status(options: argparse.Namespace) -> None:
-    from pragdiv.commands.status import print_status
-
-    print_status(options.data_root, options.output_root)
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -82,7 +80,6 @@ def _dashboard(options: argparse.Namespace) -> None:
 
 def _import_weights(options: argparse.Namespace) -> None:
     from pragdiv.speakers.released import import_released
-    from pragdiv.storage.runs import announce
 
     checkpoint = import_released(options.weights, options.vocabulary, options.dataset)
     if (checkpoint.task == "captioning") != (options.dataset == "coco"):
@@ -95,3 +92,74 @@ def _import_weights(options: argparse.Namespace) -> None:
     checkpoint.save(path)
     announce(path, "adaptive", options.dataset, options.output_root)
     print(f"Saved {path}. To decode as the authors' code does, add as_authors=true.")
+
+
+def _status(options: argparse.Namespace) -> None:
+    """Nothing is downloaded and no service is asked."""
+    roots = [f"data_root={quoted(options.data_root)}", f"output_root={quoted(options.output_root)}"]
+    config = Config.of(Catalogue().compose("train", [*roots, "download=false", "count_restval=true"]))
+    sections = {
+        "Data": _data(config),
+        "Pretrained weights": _weights(config.catalogue),
+        "Trained models": _trained(config.catalogue, options.output_root),
+        "Metrics": resource_status(),
+        "Machine": _machine(),
+    }
+    for title, statuses in sections.items():
+        print(title)
+        for status in statuses:
+            print(f"  {'present' if status.present else 'missing':8} {status.name:22} {status.detail}")
+
+
+def _data(config: Config) -> Iterator[ResourceStatus]:
+    from pragdiv.data.locations import data_files
+    from pragdiv.session import build
+    from pragdiv.storage.cache import Cache
+
+    for name in config.catalogue.names("dataset"):
+        if "root" in (node := config.option("dataset", name)):
+            for file in data_files(build(node, cache=Cache(config.cache_root))):
+                note = "" if file.present else f" ({FETCHED if file.url else 'put it there yourself'})"
+                yield ResourceStatus(f"{name} {file.key}", file.present, f"{file.path}{note}")
+
+
+def _weights(catalogue: Catalogue) -> Iterator[ResourceStatus]:
+    from huggingface_hub import try_to_load_from_cache
+
+    from pragdiv.vision.backbone_sources import ALIASES
+    from pragdiv.vision.hub import is_cached
+
+    for alias, name in ALIASES.items():
+        present = isinstance(try_to_load_from_cache(f"timm/{name}", "model.safetensors"), str)
+        yield ResourceStatus(alias, present, f"timm/{name}" + ("" if present else f" ({FETCHED})"))
+    for group in ("listener", "speakers"):
+        for name in catalogue.names(group):
+            if model := catalogue.option(group, name).get("model"):
+                yield ResourceStatus(
+                    name, is_cached(model), model + ("" if is_cached(model) else f" ({FETCHED})")
+                )
+
+
+def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus]:
+    for model in catalogue.names("models"):
+        found = [
+            newest
+            for name in catalogue.names("dataset")
+            if (newest := newest_model(output_root, model, name))
+        ]
+        yield from (ResourceStatus(f"{model} {newest.dataset}", True, str(newest.path)) for newest in found)
+        if not found:
+            yield ResourceStatus(model, False, f"Run `python train.py dataset=NAME model={model}`.")
+
+
+def _machine() -> Iterator[ResourceStatus]:
+    import torch
+
+    from pragdiv.reporting.tracking import wandb_logged_in
+
+    names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    yield ResourceStatus("GPU", bool(names), ", ".join(names) or "Everything runs on the CPU.")
+    logged_in = wandb_logged_in()
+    yield ResourceStatus(
+        "W&B login", logged_in, "Runs go online." if logged_in else "Runs stay offline until `wandb login`."
+    )

@@ -5,15 +5,17 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from pragdiv.commands.launch import launch
-from pragdiv.commands.request import Request
+from pragdiv.commands import launch
+from pragdiv.config import Config
 
 
 def main() -> None:
     launch("train", train)
 
 
-def train(config: DictConfig) -> None:
-    from pragdiv.commands.course import Course
+def train(composed: DictConfig) -> None:
+    config = Config.of(composed)
 
-    Course.plan(Request.of(config), Path(HydraConfig.get().runtime.output_dir)).run()
+    from pragdiv.commands.training import Training
+
+    Training(config, Path(HydraConfig.get().runtime.output_dir)).run()

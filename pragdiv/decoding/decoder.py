@@ -9,8 +9,8 @@ import torch
 
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
-from pragdiv.decoding.search import Candidate, Search
-from pragdiv.errors import check_number, check_switch
+from pragdiv.decoding.search import Candidate, CutCandidate, Search
+from pragdiv.errors import check_number, check_switch, require_members
 from pragdiv.games import Game, Utterance
 from pragdiv.progress import progress
 from pragdiv.speakers.base import Speaker
@@ -22,6 +22,7 @@ class Describer(Protocol):
     @property
     def uses_distractors(self) -> bool:
         """If not, one decoding serves every distractor count."""
+        return True
 
     def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]: ...
 
@@ -34,16 +35,18 @@ class Decoder:
     allow_unknown: bool = False  # emit the unknown token and delete it afterwards, as the papers do
 
     def __post_init__(self) -> None:
+        require_members(self.rule, Rule, "score")
+        require_members(self.search, Search, "max_length", "run")
         check_number("plausibility", self.plausibility, 0, 1)
         check_switch("allow_unknown", self.allow_unknown)
 
     @property
     def uses_distractors(self) -> bool:
-        return self.rule.uses_distractors or self.search.uses_distractors
+        return self.rule.uses_distractors or getattr(self.search, "uses_distractors", True)
 
     def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
         return [
-            Utterance(game.id, speaker.text(candidates[0].tokens), candidates[0].tokens)
+            utterance_of(game, speaker, candidates[0])
             for game, candidates in zip(games, self.propose(speaker, games), strict=True)
         ]
 
@@ -53,14 +56,24 @@ class Decoder:
         speaker.prepare(list(dict.fromkeys(r for game in games for r in self.rule.referents(game))))
         constraints = Constraints(speaker.lexicon, self.search.max_length, self.allow_unknown, speaker.device)
         found: dict[int, list[Candidate]] = {}
-        budget = speaker.rows_per_batch // self.search.slots
+        budget = speaker.rows_per_batch // (getattr(self.search, "slots", None) or 1)
         with progress("Decoding", len(games), leave=False) as bar:
             for positions in equal_batches(games, lambda game: len(self.rule.referents(game)), budget):
                 batch = [games[position] for position in positions]
                 hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
                 found.update(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
                 bar.update(len(batch))
-        return [found[position] for position in range(len(games))]
+        return [
+            [
+                CutCandidate(*own) if len(own.tokens) >= constraints.max_steps else own
+                for own in found[position]
+            ]
+            for position in range(len(games))
+        ]
+
+
+def utterance_of(game: Game, speaker: Speaker, chosen: Candidate) -> Utterance:
+    return Utterance(game.id, speaker.text(chosen.tokens), chosen.tokens, isinstance(chosen, CutCandidate))
 
 
 def equal_batches(games: Sequence[Game], size: Callable[[Game], int], budget: int) -> Iterator[list[int]]:

@@ -9,7 +9,7 @@ import torch
 from pragdiv.decoding.beam import Beam, best_continuations
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.rerank import guide_scores
-from pragdiv.decoding.search import MAX_SLOTS, NO_TOKEN, Slots, ToText
+from pragdiv.decoding.search import MAX_SLOTS, Slots, ToText
 from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game
 from pragdiv.listeners.base import RankingListener
@@ -32,15 +32,13 @@ class GuidedBeam(Beam):
     def step(self, beam: Slots, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> Slots:
         pool = best_continuations(beam, hypotheses, self.candidates)
         merit = pool.totals.to("cpu", copy=True)
-        # Listening costs more than speaking, so empty slots go unheard, as do games with nothing to choose.
+        # Listening costs more than speaking, so empty slots go unjudged, as do games with nothing to choose.
         is_filled = merit.isfinite()
-        is_heard = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)
-        if rows := is_heard.any(dim=1).nonzero().flatten().tolist():
+        is_judged = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)
+        if rows := is_judged.any(dim=1).nonzero().flatten().tolist():
             tokens = pool.tokens.cpu()
-            texts = [
-                [text(own[own != NO_TOKEN].tolist()) for own in tokens[row, is_heard[row]]] for row in rows
-            ]
+            texts = [[text(own[own >= 0].tolist()) for own in tokens[row, is_judged[row]]] for row in rows]
             beliefs = np.concatenate(guide_scores(self.guide, [games[row] for row in rows], texts))
-            merit[is_heard] = merit[is_heard].lerp(torch.from_numpy(beliefs).float(), self.weight)
+            merit[is_judged] = merit[is_judged].lerp(torch.from_numpy(beliefs).float(), self.weight)
         order = merit.sort(dim=1, descending=True, stable=True).indices
         return pool.take(order[:, : self.width].to(pool.totals.device))

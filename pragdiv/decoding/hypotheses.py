@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.decoding.rules import Rule
+from pragdiv.errors import require_members
 from pragdiv.games import Game
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
 
@@ -37,12 +38,15 @@ class Constraints:
 
     def advance(self, lengths: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """The lengths after these tokens, and whether each token ends its utterance instead of joining it."""
-        is_end = (tokens[..., None] == self._ends).any(dim=-1)
+        is_end = self.is_end(tokens)
         if self.lexicon.words_begun is None or self.lexicon.inside_word is None:
             return lengths + 2, is_end
         words = lengths // 2 + self.lexicon.words_begun[lengths % 2, tokens]
         # Only the start of one word too many shows that the last word is whole.
         return 2 * words + self.lexicon.inside_word[lengths % 2, tokens], is_end | (words > self.max_length)
+
+    def is_end(self, tokens: Tensor) -> Tensor:
+        return (tokens[..., None] == self._ends).any(dim=-1)
 
     @cached_property
     def _ends(self) -> Tensor:
@@ -78,7 +82,8 @@ class Hypotheses:
         referents = [referent for game in games for referent in rule.referents(game)]
         evidence = torch.zeros(len(games), len(referents) // len(games), device=speaker.device)
         lengths = torch.zeros(len(games), dtype=torch.long, device=speaker.device)
-        return cls(speaker.begin(referents), rule, constraints, plausibility, evidence, lengths)
+        require_members(prefixes := speaker.begin(referents), Prefixes, "logits", "extend")
+        return cls(prefixes, rule, constraints, plausibility, evidence, lengths)
 
     def scores(self) -> Tensor:
         """[H, V] in float32, with −∞ for what may not come next."""

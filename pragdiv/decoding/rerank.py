@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from pragdiv.decoding.decoder import Decoder
+from pragdiv.decoding.decoder import Decoder, utterance_of
 from pragdiv.errors import check_number
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import RankingListener
@@ -35,11 +35,11 @@ class Reranker:
         for start in range(0, len(games), GAMES_AT_ONCE):
             batch, offered = games[start : start + GAMES_AT_ONCE], proposals[start : start + GAMES_AT_ONCE]
             texts = [[speaker.text(candidate.tokens) for candidate in own] for own in offered]
-            heard = guide_scores(self.guide, batch, texts, self.fit)
-            for game, candidates, own, merits in zip(batch, offered, texts, heard, strict=True):
+            judged = guide_scores(self.guide, batch, texts, self.fit)
+            for game, candidates, merits in zip(batch, offered, judged, strict=True):
                 scores = np.array([candidate.score for candidate in candidates])
                 best = int(np.argmax((1 - self.weight) * scores + self.weight * merits))
-                utterances.append(Utterance(game.id, own[best], candidates[best].tokens))
+                utterances.append(utterance_of(game, speaker, candidates[best]))
         return utterances
 
 
@@ -53,10 +53,12 @@ def guide_scores(
     referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
     seen = dict(zip(referents, guide.embed_referents(referents), strict=True))
     distinct = list(dict.fromkeys(text for own in texts for text in own))
-    heard = dict(zip(distinct, guide.embed_texts(distinct, keep=False), strict=True))
+    encoded = dict(zip(distinct, guide.embed_texts(distinct, keep=False), strict=True))
     scores = []
     for game, own in zip(games, texts, strict=True):
-        similarities = np.stack([heard[text] for text in own]) @ np.stack([seen[r] for r in game.referents]).T
+        similarities = (
+            np.stack([encoded[text] for text in own]) @ np.stack([seen[r] for r in game.referents]).T
+        )
         logits = guide.logit_scale * similarities
         scores.append(log_softmax(logits, axis=1)[:, 0] + fit * logits[:, 0])
     return scores

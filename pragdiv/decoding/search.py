@@ -12,13 +12,17 @@ from pragdiv.games import Game
 
 MAX_LENGTH = 200
 MAX_SLOTS = 1000
-NO_TOKEN = -1
+NO_TOKEN, CUT = -1, -2  # CUT stands for the subword token that would have begun one word too many
 ToText = Callable[[Sequence[int]], str]
 
 
 class Candidate(NamedTuple):
     tokens: tuple[int, ...]  # without the end token
     score: float  # the sum of the rule's scores
+
+
+class CutCandidate(Candidate):
+    """One that reached max_length before it ended."""
 
 
 class Search(Protocol):
@@ -56,8 +60,10 @@ class Slots:
 
     def append(self, tokens: Tensor, totals: Tensor, hypotheses: Hypotheses) -> "Slots":
         ended = self.ended | hypotheses.ends(self.rows, tokens) | totals.isneginf()
-        column = tokens.masked_fill(ended, NO_TOKEN)[:, :, None]
-        return Slots(totals, ended, self.rows, torch.cat([self.tokens, column], dim=2))
+        column = tokens.masked_fill(ended, NO_TOKEN)
+        if hypotheses.constraints.lexicon.words_begun is not None:
+            column.masked_fill_(ended & ~self.ended & ~hypotheses.constraints.is_end(tokens), CUT)
+        return Slots(totals, ended, self.rows, torch.cat([self.tokens, column[:, :, None]], dim=2))
 
     def advance(self, hypotheses: Hypotheses) -> Hypotheses | None:
         """Extend the open slots only, and renumber their rows. None if there are none."""
@@ -74,7 +80,9 @@ class Slots:
             raise FloatingPointError("The speaker or the rule gave scores that are not finite")
         return [
             [
-                Candidate(tuple(token for token in tokens if token != NO_TOKEN), total)
+                (CutCandidate if CUT in tokens else Candidate)(
+                    tuple(own for own in tokens if own >= 0), total
+                )
                 for tokens, total in zip(*game, strict=True)
                 if total > -torch.inf
             ]

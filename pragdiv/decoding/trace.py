@@ -34,15 +34,15 @@ def trace(
             positions = [positions[row] for row in rows]
             said = [tokens[position][step] for position in positions]
             preferred = hypotheses.scores().argmax(dim=1).tolist()
-            attention = hypotheses.prefixes.attention()
+            attention = getattr(hypotheses.prefixes, "attention", lambda: None)()
             for row, position, token in zip(rows, positions, said, strict=True):
-                heard = hypotheses.log_probs[row, :, token]
-                weights = None if attention is None else attention[row * len(heard)].float()
+                log_probs_said = hypotheses.log_probs[row, :, token]
+                weights = None if attention is None else attention[row * len(log_probs_said)].float()
                 traces[position].append(
                     TraceStep(
                         token=speaker.token_text(token),
-                        probability=round(heard[0].exp().item(), 5),
-                        belief=round((hypotheses.evidence[row] + heard).softmax(dim=0)[0].item(), 5),
+                        probability=round(log_probs_said[0].exp().item(), 5),
+                        belief=round((hypotheses.evidence[row] + log_probs_said).softmax(dim=0)[0].item(), 5),
                         preferred=speaker.token_text(preferred[row]),
                         sentinel=None if weights is None else round(weights[-1].item(), 5),
                         attention=None if weights is None else _as_bytes(weights[:-1]),

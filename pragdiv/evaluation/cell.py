@@ -1,139 +1,217 @@
-"""One cell: one source of texts on one set of games, decoded, scored and written."""
+"""One cell, from its games to its files."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.corpus import fixed_subset
+from pragdiv.data.predictions import read_predictions
+from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
-from pragdiv.evaluation.gallery import build_gallery
-from pragdiv.evaluation.scoring import score_all
-from pragdiv.evaluation.sources import HumanSource, Source
-from pragdiv.games import Game, Task, Utterance
-from pragdiv.listeners.base import Listener
-from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.evaluation.identity import identify
+from pragdiv.evaluation.texts import Generator, check_task, gallery_item
+from pragdiv.games import Game, Utterance
+from pragdiv.listeners.export import check_export, export_items
+from pragdiv.metrics.base import Scores, Submission
+from pragdiv.metrics.diversity import percent
 from pragdiv.progress import say_once
-from pragdiv.speakers.base import Speaker
-from pragdiv.storage.files import code_version
-from pragdiv.storage.results import Cell, Record, write_cell, write_predictions
+from pragdiv.session import Session, build, classes
+from pragdiv.storage.results import Cell, GalleryItem, Identity, Record, write_cell, write_predictions
+from pragdiv.text import plain_text
 from pragdiv.vision.images import image_identities
 
 log = logging.getLogger(__name__)
 
-TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions"}
+GALLERY_SIZE = 40
 
 
-@dataclass
 class Evaluation:
-    data: GameDataModule
-    games: Sequence[Game]
-    source: Source
-    metrics: Sequence[Metric]
-    listener: Listener | None = None
-    vocabulary: Sequence[str] | None = None  # a trained speaker's
-    settings: Record = field(default_factory=dict)  # recorded beside the scores
-    parameters: Record = field(default_factory=dict)  # the decoder's own
-    config: Record = field(default_factory=dict)
+    """Making one refuses all that can be refused before any long work."""
 
-    def check(self) -> None:
-        """Everything that can be refused before any long work."""
-        speaker = self.source.generator.speaker if self.source.generator else None
-        check_task({"speaker": speaker, "listener": self.listener, "guide": self.source.guide}, self.games)
-        for metric in self.metrics:
+    def __init__(self, session: Session) -> None:
+        self.session, config = session, session.config
+        self.human = not config.predictions and is_human(session)
+        self.generator = None if config.predictions or self.human else Generator(session)
+        self.games = session.games
+        speaker = self.generator and self.generator.speaker
+        check_task({"speaker": speaker, "listener": session.listener, "guide": session.guide}, self.games)
+        for metric in session.metrics.values():
             metric.check()
-        self.source.check(self.games)
-
-    def fetch_images(self) -> None:
-        if self.source.generator or (self.listener and self.listener.needs_pixels):
-            self.data.fetch_images(list(dict.fromkeys(r for game in self.games for r in game.referents)))
+        if config.export:
+            check_export(self.games, config.path("export"), config.export_task)
+        self._given = [] if self.generator else self._given_texts()
+        # A sweep's human row is measured against the vocabulary of the speaker that it stands beside.
+        beside_speaker = self.generator or (self.human and config.checkpoint)
+        self.vocabulary = vocabulary_of(session.speaker) if beside_speaker else None
 
     def run(self, folder: Path) -> Cell:
-        self.fetch_images()
-        flags = self._flags()
-        utterances = self.source.utterances(self.games)
+        identity, known = self.identity, self.record | self._flags()
+        utterances = self.generator.decode(self.games) if self.generator else self._given
+        notice_truncated(utterances)
         predictions = [
             {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
+            | {"truncated": said.truncated, "cell": known["cell"], "label": known["label"]}
             for game, said in zip(self.games, utterances, strict=True)
         ]
-        # Written first, so that a failing metric or listener loses no text.
         (folder / "metrics.json").unlink(missing_ok=True)
-        write_predictions(folder, predictions)
-        scores = self.score(utterances)
-        known = self.settings | self.parameters | self._provenance() | flags
+        write_predictions(folder, predictions)  # first, so that a failing metric or listener loses no text
+        scores = score(self.session, self.games, utterances, self.vocabulary, self.human)
         if taken := known.keys() & scores.values.keys():
             raise UserError(
                 f"A metric gives a score named {min(taken)}, which is a setting. Rename the score."
             )
-        items = [
-            {"id": game.id, "image_id": game.target.image_id}
-            | {name: values[position] for name, values in scores.per_item.items()}
-            for position, game in enumerate(self.games)
-        ]
-        gallery = build_gallery(self.source, self.games, utterances)
-        metrics = known | scores.settings | scores.values
         cell = Cell(
-            metrics,
-            list(self.parameters),
-            list(scores.values),
-            predictions,
-            items,
-            gallery,
-            self.config,
-            folder,
+            metrics=known | scores.settings | scores.values,
+            parameters=self.parameters,
+            scores=list(scores.values),
+            predictions=predictions,
+            items=item_records(self.games, scores),
+            gallery=self._gallery(utterances),
+            config=self._config(),
+            folder=folder,
+            identity=identity,
+            averages=scores.averages,
         )
         write_cell(folder, cell)
+        self._export(cell)
         return cell
 
-    def score(self, utterances: Sequence[Utterance]) -> Scores:
-        submission = Submission(
-            self.games,
-            [utterance.text for utterance in utterances],
-            self.data.cache,
-            lambda: self.data.training_text,
-            self.vocabulary,
-            self.listener,
-            human=isinstance(self.source, HumanSource),
-        )
-        return score_all(self.metrics, submission)
+    @property
+    def identity(self) -> Identity:
+        return self._identified[0]
 
-    def _provenance(self) -> Record:
-        return {
-            "items": len(self.games),
-            "listener": self.listener.name if self.listener else None,
-            "listener_sha256": self.listener.digest if self.listener else None,
-            "data_sha256": self.data.corpus.digest,
-            "code_version": code_version(),
-        }
+    @property
+    def record(self) -> Record:
+        """The cell's key, label, settings and provenance, as metrics.json has them."""
+        return self._identified[1]
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(self._identified[2])
+
+    @cached_property
+    def _identified(self) -> tuple[Identity, Record, Record]:
+        """It fetches the pictures, whose content is a part of it."""
+        listener, referents = self.session.listener, []
+        if self.generator or (listener and listener.needs_pixels):
+            referents = list(dict.fromkeys(referent for game in self.games for referent in game.referents))
+            self.session.data.fetch_images(referents)
+        return identify(self.session, self.generator, referents, self.vocabulary)
+
+    def _given_texts(self) -> list[Utterance]:
+        if self.human:
+            return build(self.session.config.decoder).decode(None, self.games)
+        texts = read_predictions(self.session.config.path("predictions"), self.games)
+        return [Utterance(game.id, text) for game, text in zip(self.games, texts, strict=True)]
+
+    def _gallery(self, utterances: Sequence[Utterance]) -> list[GalleryItem]:
+        """The same games for every decoder, so that they can be compared."""
+        positions = fixed_subset([game.id for game in self.games], GALLERY_SIZE)
+        shown, said = [self.games[at] for at in positions], [utterances[at] for at in positions]
+        items = [gallery_item(game) for game in shown]
+        traces = self.generator.trace(shown, said) if self.generator else None
+        for item, trace in zip(items, traces or (), strict=False):
+            item["trace"] = trace
+        return items
+
+    def _config(self) -> Record:
+        session = self.session
+        config = session.config.resolved | {"dataset": session.data_node, "listener": session.listener_node}
+        trained = session.run.get("config", {}) if self.generator and not session.speaker_node else {}
+        return config | ({"speaker_recipe": trained["models"].get("adaptive")} if "models" in trained else {})
+
+    def _export(self, cell: Cell) -> None:
+        config = self.session.config
+        if config.export and not config.baseline:
+            self.session.data.fetch_images([referent for game in self.games for referent in game.referents])
+            texts = [prediction["text"] for prediction in cell.predictions]
+            names = ("cell", "label", "dataset", "split", "decoder", *cell.parameters)
+            settings = {name: cell.metrics[name] for name in names}
+            shown = export_items(
+                self.games, texts, config.path("export"), config.seed, config.export_task, settings
+            )
+            print(f"Items for outside listeners: {shown}")
 
     def _flags(self) -> Record:
-        generator, listener, guide = self.source.generator, self.listener, self.source.guide
+        listener, guide = self.session.listener, self.session.guide
         steered = bool(guide and listener and guide.digest == listener.digest)
         if steered:
             warning = "The listener that steers decoding also scores it, which inflates accuracy."
             say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
         return {
             "listener_steered": steered,
-            "speaker_saw_split": self._saw_split("speaker", generator.speaker if generator else None),
+            "speaker_saw_split": self._saw_split("speaker", self.generator and self.generator.speaker),
             "listener_saw_split": self._saw_split("listener", listener),
         }
 
-    def _saw_split(self, role: str, model: Speaker | Listener | None) -> bool | None:
+    def _saw_split(self, role: str, model: Any) -> bool | None:
         """None if the model's training images are unknown."""
         if model is None or not model.training_images:
             return None
-        images = set(image_identities([game.target for game in self.games], self.data.cache))
+        images = set(image_identities([game.target for game in self.games], self.session.cache))
         if seen := len(images & model.training_images):
             warning = f"The {role} was trained on {seen:,} of the {len(images):,} images being evaluated"
             say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
         return seen > 0
 
 
-def check_task(models: Mapping[str, Speaker | Listener | None], games: Sequence[Game]) -> None:
-    task: Task = "captioning" if all(game.target.box is None for game in games) else "reg"
-    for role, model in models.items():
-        if model and model.task and model.task != task:
-            raise UserError(
-                f"The {role} ({model.name}) is for {TASK_NAMES[model.task]}, and this data set has "
-                f"{TASK_NAMES[task]}. Choose another dataset=, or train a {role} on this one."
-            )
+def score(
+    session: Session,
+    games: Sequence[Game],
+    utterances: Sequence[Utterance],
+    vocabulary: Sequence[str] | None,
+    human: bool,
+) -> Scores:
+    """Every metric of the session, for games in order of id."""
+    texts = [said.text if human else plain_text(said.text) for said in utterances]
+    submission = Submission(
+        games, texts, session.cache, lambda: session.data.training_text, vocabulary, session.listener, human
+    )
+    total = Scores({})
+    for name, metric in session.metrics.items():
+        scores = metric.score(submission)
+        columns = total.per_item.keys() | {"id", "image_id"}
+        if taken := scores.values.keys() & total.values.keys() or scores.per_item.keys() & columns:
+            raise UserError(f"Two metrics give a score named {min(taken)}. Rename one, or leave one out.")
+        if short := [column for column, own in scores.per_item.items() if len(own) != len(games)]:
+            raise UserError(f"The metric {name} must give one {short[0]} for each of the {len(games)} items.")
+        total.values.update({key: _plain(value) for key, value in scores.values.items()})
+        total.per_item.update({key: [_plain(v) for v in own] for key, own in scores.per_item.items()})
+        total.settings.update(scores.settings)
+        total.averages.update(scores.averages)
+    marks = [said.truncated for said in utterances]  # unknown for a file, for people, and for some decoders
+    if "truncated" not in total.values and None not in marks:
+        total.values["truncated"], total.per_item["truncated"] = percent(map(bool, marks)), marks
+    total.values.setdefault("truncated", None)
+    return total
+
+
+def item_records(games: Sequence[Game], scores: Scores) -> list[Record]:
+    return [
+        {"id": game.id, "image_id": game.target.image_id}
+        | {name: values[position] for name, values in scores.per_item.items()}
+        for position, game in enumerate(games)
+    ]
+
+
+def is_human(session: Session) -> bool:
+    target = classes(session.config.decoder)[0]
+    return isinstance(target, type) and issubclass(target, Human)
+
+
+def vocabulary_of(speaker: object) -> Sequence[str] | None:
+    return getattr(getattr(speaker, "vocabulary", None), "words", None)
+
+
+def notice_truncated(utterances: Sequence[Utterance]) -> None:
+    if cut := sum(bool(said.truncated) for said in utterances):
+        notice = f"{cut:,} of {len(utterances):,} texts were cut at max_length, and are marked as truncated."
+        log.warning(f"{notice} Raise max_length to let them end.")
+
+
+def _plain(value: Any) -> Any:
+    """A user's metric may give NumPy's numbers, and NaN for what is undefined."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return None if value != value else value

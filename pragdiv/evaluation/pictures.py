@@ -1,18 +1,21 @@
 """A user's own pictures, each described so as to tell it from the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pragdiv.data.locations import absolute
 from pragdiv.errors import UserError
-from pragdiv.evaluation.gallery import gallery_item
-from pragdiv.evaluation.sources import SpeakerSource
+from pragdiv.evaluation.cell import is_human, notice_truncated
+from pragdiv.evaluation.texts import Generator, gallery_item
 from pragdiv.games import Game, Referent
+from pragdiv.reporting.names import cell_label
 from pragdiv.reporting.page import TraceRow, write_trace_page
+from pragdiv.session import Session
 from pragdiv.storage.results import write_predictions
 from pragdiv.vision.images import open_image
 
 MAX_PICTURES = 100
+NEED_A_DATA_SET = ("dataset", "predictions", "split", "distractors", "limit", "listener", "metrics", "export")
 
 
 def picture_games(files: Sequence[str]) -> list[Game]:
@@ -34,23 +37,36 @@ def picture_games(files: Sequence[str]) -> list[Game]:
     return [Game(target, tuple(other for other in pictures if other != target)) for target in pictures]
 
 
-def describe_pictures(
-    games: Sequence[Game], sources: Mapping[str, SpeakerSource], folder: Path
-) -> list[TraceRow]:
-    """Writes trace.html, and predictions.jsonl with the last source's texts. The literal one comes first."""
+def describe_pictures(session: Session, folder: Path) -> None:
+    """Prints each picture's literal and pragmatic text, and writes predictions.jsonl and trace.html."""
+    config = session.config
+    if unused := [key for key in NEED_A_DATA_SET if key in config.given]:
+        raise UserError(
+            f"images= needs no data set and scores nothing, so {unused[0]}= has no effect. Remove it."
+        )
+    games = picture_games(config.images if isinstance(config.images, list) else [config.images])
+    if is_human(session):
+        raise UserError("Your own pictures have no human references. Choose another decoder, such as rsa.")
+    label = cell_label(config.choices["decoder"], config.parameters, config.changed)
+    literal = Generator(session, config.option("decoder", "beam") | {"plausibility": 0})
     rows = []
-    for label, source in sources.items():
-        utterances = source.utterances(games)
-        rows.append(TraceRow(label, [said.text for said in utterances], source.traces(games, utterances)))
-    predictions = [
-        {
-            "id": game.id,
-            "text": text,
-            "distractors": [other.id for other in game.distractors],
-            "literal": literal,
-        }
-        for game, text, literal in zip(games, rows[-1].texts, rows[0].texts, strict=True)
+    for name, generator in (("literal", literal), (label, Generator(session))):
+        said = generator.decode(games)
+        rows.append(TraceRow(name, [own.text for own in said], generator.trace(games, said)))
+    lines = [
+        {"id": game.id, "text": own.text, "distractors": [other.id for other in game.distractors]}
+        | {"literal": plain, "truncated": own.truncated, "label": label}
+        for game, own, plain in zip(games, said, rows[0].texts, strict=True)
     ]
-    write_predictions(folder, predictions)
+    write_predictions(folder, lines)
     write_trace_page(folder / "trace.html", [gallery_item(game) for game in games], rows)
-    return rows
+    for position, game in enumerate(games):
+        print(
+            game.id,
+            *(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position]}" for row in rows),
+            sep="\n",
+        )
+    notice_truncated(said)
+    if not generator.decoder.uses_distractors or len(games) == 1:
+        print("To tell pictures from each other, give two or more, and add decoder=rsa or decoder=es.")
+    print(f"Trace: {folder / 'trace.html'}")

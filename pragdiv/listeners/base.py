@@ -22,8 +22,9 @@ class Verdict:
 class Listener(ABC):
     """Constructing one checks its settings and files, but loads no large model."""
 
+    # The session gives these two to a listener that lacks them.
     name: str  # as results record it
-    digest: str  # SHA-256 of the weights or answers
+    digest: str  # changes whenever the weights or answers do
     training_images: frozenset[str] = frozenset()  # `image_identities`, as far as they are known
     needs_pixels: bool = True
     task: Task | None = None  # None if it can judge both
@@ -50,8 +51,8 @@ class RankingListener(Listener):
         seen = dict(zip(referents, self.embed_referents(referents), strict=True))
         return [
             # Summed row by row, so that equal images tie exactly.
-            ranking_verdict(game, text, (np.stack([seen[r] for r in game.referents]) * heard).sum(axis=1))
-            for game, text, heard in zip(games, texts, self.embed_texts(texts), strict=True)
+            ranking_verdict(game, text, (np.stack([seen[r] for r in game.referents]) * encoded).sum(axis=1))
+            for game, text, encoded in zip(games, texts, self.embed_texts(texts), strict=True)
         ]
 
 

@@ -118,10 +118,9 @@ class McnListener(Listener):
     @classmethod
     def load(cls, checkpoint: Path, runtime: Runtime) -> "McnListener":
         stored = Checkpoint.load(checkpoint, cls.name)
-        network = McnNetwork(McnSizes(**stored.sizes))
-        network.load_state_dict(stored.weights)
+        network = stored.network(McnNetwork, McnSizes)
         features = Pyramids(stored.backbone, runtime, network.sizes.image_size)
-        listener = cls(network.eval(), Vocabulary(stored.vocabulary), features)
+        listener = cls(network, Vocabulary(stored.vocabulary), features)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
         listener._found = RowStore(runtime.cache, "listener-boxes", [cls, listener.digest, runtime.key])

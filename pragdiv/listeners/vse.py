@@ -100,10 +100,9 @@ class VseListener(RankingListener):
     @classmethod
     def load(cls, checkpoint: Path, runtime: Runtime) -> "VseListener":
         stored = Checkpoint.load(checkpoint, cls.name)
-        network = VseNetwork(VseSizes(**stored.sizes))
-        network.load_state_dict(stored.weights)
+        network = stored.network(VseNetwork, VseSizes)
         features = PooledFeatures(Features(stored.backbone, runtime))
-        listener = cls(network.eval(), Vocabulary(stored.vocabulary), features, runtime)
+        listener = cls(network, Vocabulary(stored.vocabulary), features, runtime)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
         listener._texts = RowStore(runtime.cache, "listener-texts", [cls, listener.digest, runtime.key])

@@ -31,6 +31,9 @@ class Scores:
     values: dict[str, float | int | None]  # an undefined score is None, never 0 or NaN
     per_item: dict[str, Sequence[Any]] = field(default_factory=dict)
     settings: dict[str, Value] = field(default_factory=dict)  # recorded beside the scores, like the tokeniser
+    averages: dict[str, str] = field(
+        default_factory=dict
+    )  # the column of `per_item` that a score is the mean of
 
 
 class Metric(ABC):
@@ -40,6 +43,10 @@ class Metric(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise UserError now, before any decoding, if `score` could not work."""
+
+    def resources(self) -> dict[str, Value]:
+        """What its scores depend on besides its code, its settings and the files that these name."""
+        return {}
 
     @abstractmethod
     def score(self, submission: Submission) -> Scores: ...

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
+from typing import Any
 
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.text import words
@@ -18,19 +19,23 @@ class Diversity(Metric):
         training = submission.training_text()
         vocabulary = set(training.vocabulary if submission.vocabulary is None else submission.vocabulary)
         rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in vocabulary}
-        novel = percent(" ".join(utterance) not in training.utterances for utterance in utterances)
+        each: dict[str, Sequence[Any]] = {"length": [len(utterance) for utterance in utterances]}
+        each["empty"] = [not utterance for utterance in utterances]
+        if training.utterances:
+            each["novel"] = [" ".join(utterance) not in training.utterances for utterance in utterances]
         return Scores(
             {
                 "ttr1": ttr(tokens, 1),
                 "ttr2": ttr(tokens, 2),
                 "types": len(types),
-                "novel": novel if training.utterances else None,
+                "novel": percent(each.get("novel", ())),
                 "coverage": percent(word in types for word in vocabulary),
                 "type_rank": mean(rank[word] for word in types if word in rank),
                 "token_rank": mean(rank[word] for word in tokens if word in rank),
-                "length": mean(len(utterance) for utterance in utterances),
-                "empty": percent(not utterance for utterance in utterances),
-            }
+                "length": mean(each["length"]),
+                "empty": percent(each["empty"]),
+            },
+            each,
         )
 
 

@@ -21,4 +21,6 @@ class Informativity(Metric):
             for key in ("correct", "choice", "box")
         }
         accuracy = 100 * sum(verdict.correct for verdict in verdicts) / len(verdicts)
-        return Scores({"accuracy": accuracy}, dict(per_item), {"accuracy_items": len(verdicts)})
+        return Scores(
+            {"accuracy": accuracy}, dict(per_item), {"accuracy_items": len(verdicts)}, {"accuracy": "correct"}
+        )

@@ -8,7 +8,7 @@ from importlib.metadata import version
 import numpy as np
 
 from pragdiv.errors import UserError
-from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.resources import find_tagger, find_wordnet
 from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
 from pragdiv.metrics.wordnet import WordNet
@@ -46,8 +46,12 @@ class Linguistic(Metric):
         values = {name: _ratio(100 * total[name], total["tokens"]) for name in PARTS_OF_SPEECH}
         return Scores(
             {**values, "wordnet_depth": _ratio(total["summed_depth"], total["known_nouns"])},
-            settings={"tagger": f"{tagger.name}-{tagger.version}" if tagger else None},
+            settings={"tagger": self.resources()["tagger"]},
         )
+
+    def resources(self) -> dict[str, Value]:
+        name = self._tagger and f"{self._tagger.name}-{self._tagger.version}"
+        return {"tagger": name, "wordnet": self._wordnet is not None}
 
     @cached_property
     def _tagger(self) -> Tagger | None:

@@ -8,7 +8,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pragdiv.errors import check_switch
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
@@ -61,12 +60,10 @@ class AdaptiveSpeaker:
 
     @classmethod
     def load(cls, path: Path, runtime: Runtime, sentinel_reset: bool = False) -> "AdaptiveSpeaker":
-        check_switch("sentinel_reset", sentinel_reset)
         checkpoint = Checkpoint.load(path, cls.name)
-        network = AdaptiveNetwork(Sizes(**checkpoint.sizes))
-        network.load_state_dict(checkpoint.weights)
+        network = checkpoint.network(AdaptiveNetwork, Sizes)
         features = Features(checkpoint.backbone, runtime)
-        speaker = cls(network.eval(), Vocabulary(checkpoint.vocabulary), features, runtime, sentinel_reset)
+        speaker = cls(network, Vocabulary(checkpoint.vocabulary), features, runtime, sentinel_reset)
         speaker.digest = runtime.cache.digest(path)
         speaker.training_images = frozenset(checkpoint.training_images)
         speaker.settings = {

@@ -114,5 +114,14 @@ def code_version() -> str:
         command = ["git", "-C", str(package), "rev-parse", "--short=10", "HEAD"]
         with suppress(OSError, subprocess.CalledProcessError):  # the hash identifies the code without git
             commit = f"g{subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}."
-    source = fingerprint([file_digest(file) for file in sorted(package.rglob("*.py"))])
-    return f"{pragdiv.__version__}+{commit}s{source[:10]}"
+    return f"{pragdiv.__version__}+{commit}s{source_digest()[:10]}"
+
+
+@cache
+def source_digest(without: tuple[str, ...] = ("conf",)) -> str:
+    """Of pragdiv's Python files, but for those of some of its packages."""
+    package = Path(pragdiv.__file__).parent
+    files = [
+        file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in without
+    ]
+    return fingerprint([file_digest(file) for file in files])

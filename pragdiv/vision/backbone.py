@@ -58,7 +58,10 @@ class Backbone:
 
     def network(self) -> "BackboneNetwork":
         body = empty_network(self.architecture)
-        body.load_state_dict(self.weights)
+        try:
+            body.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise UserError(f"The weights of {self.name} do not fit it. Restore the checkpoint.") from error
         return BackboneNetwork(body, self.mean, self.std).eval().requires_grad_(False)
 
 

@@ -22,10 +22,6 @@ class Runtime:
     device: torch.device
     precision: str = "fp32"
 
-    def __post_init__(self) -> None:
-        if self.precision not in DTYPES:
-            raise UserError(f"precision={self.precision} is unknown. Choose fp32 or bf16.")
-
     @property
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]

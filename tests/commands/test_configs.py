@@ -1,14 +1,13 @@
 from pathlib import Path
 
 import pytest
-from hydra import compose, initialize_config_module
 from hydra.utils import get_object
 
-from pragdiv.commands import building
-from pragdiv.commands.grid import Grid
-from pragdiv.commands.launch import as_override
-from pragdiv.commands.request import Request, written_option
+from pragdiv.commands import planning
+from pragdiv.config import Config
 from pragdiv.errors import UserError
+from pragdiv.hydra_internals import Catalogue, as_override
+from pragdiv.session import build, classes
 
 CONF = Path(__file__).parents[2] / "conf"
 COMMANDS = {
@@ -23,11 +22,12 @@ COMMANDS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def configs():
-    building.forget()
-    with initialize_config_module("conf", version_base="1.3"):
-        yield
+CATALOGUE = Catalogue()
+compose, written_option = CATALOGUE.compose, CATALOGUE.option
+
+
+def grid(arguments):
+    return planning.Grid(arguments, CATALOGUE)
 
 
 def names(group):
@@ -44,10 +44,9 @@ def names(group):
     ],
 )
 def test_every_file_composes_and_names_real_code(command, choice):
-    request = Request.of(compose(command, [choice], return_hydra_config=True))
-    targets = building.targets(request.settings)
+    targets = classes(Config.of(compose(command, [choice])).resolved)
     assert targets
-    assert all(callable(get_object(target)) for target in targets)
+    assert all(map(callable, targets))
 
 
 def test_no_group_escapes_the_test_above():
@@ -57,7 +56,7 @@ def test_no_group_escapes_the_test_above():
     assert all(
         callable(get_object(written_option("speakers", name)["_target_"])) for name in names("speakers")
     )
-    assert all(Grid.of([]).decodings(written_option("grids", name)["cells"]) for name in names("grids"))
+    assert all(grid([]).decodings(written_option("grids", name)["cells"]) for name in names("grids"))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,7 @@ def test_no_group_escapes_the_test_above():
 )
 def test_the_experiments_have_the_papers_recipes(experiment, epochs, lr, backbone_lr):
     config = compose("train", [f"experiment={experiment}"])
-    recipe = building.build(config.models.adaptive.recipe)
+    recipe = build(config.models.adaptive.recipe)
     assert config.backbone == "resnet152"
     assert (recipe.batch_size, recipe.beta1, recipe.patience, recipe.backbone_lr) == (60, 0.8, 6, backbone_lr)
     assert recipe.stages() == [(20, False), (epochs, True)]
@@ -75,7 +74,7 @@ def test_the_experiments_have_the_papers_recipes(experiment, epochs, lr, backbon
 
 
 def test_a_decoder_is_crossed_with_its_own_parameters_only():
-    cells = Grid.of(["decoder=greedy,rsa,es", "alpha=1,2", "lambda=0.3", "seed=0,1"]).decodings([])
+    cells = grid(["decoder=greedy,rsa,es", "alpha=1,2", "lambda=0.3", "seed=0,1"]).decodings([])
     assert cells == [
         ("decoder=greedy",),
         ("decoder=rsa", "alpha=1"),
@@ -86,15 +85,15 @@ def test_a_decoder_is_crossed_with_its_own_parameters_only():
 
 def test_the_commands_parameters_replace_the_grids():
     lines = written_option("grids", "captioning")["cells"]
-    assert len(Grid.of([]).decodings(lines)) == 17
-    cells = Grid.of(["alpha=2"]).decodings(lines)
+    assert len(grid([]).decodings(lines)) == 17
+    cells = grid(["alpha=2"]).decodings(lines)
     assert [cell for cell in cells if "decoder=rsa" in cell] == [("decoder=rsa", "alpha=2")]
-    assert len(Grid.of(["decoder=es"]).decodings(lines)) == 3
+    assert len(grid(["decoder=es"]).decodings(lines)) == 3
 
 
 def test_a_sweep_that_is_too_large_is_refused():
     with pytest.raises(UserError, match="5,000 cells"):
-        Grid.of(["decoder=topk", "k=range(1,1000000000)", "temperature=0.5,1"]).decodings([])
+        grid(["decoder=topk", "k=range(1,1000000000)", "temperature=0.5,1"]).decodings([])
 
 
 @pytest.mark.parametrize(

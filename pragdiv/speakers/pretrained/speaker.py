@@ -59,14 +59,8 @@ class PretrainedSpeaker:
         chats = self._model.kind != "blip"
         self._prompt = _prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
         self._reg_prompt = _prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
-
-    @property
-    def digest(self) -> str:
-        return self._model.digest
-
-    @property
-    def settings(self) -> dict[str, str | int | float | bool | None]:
-        return {
+        self.digest = self._model.digest
+        self.settings: dict[str, str | int | float | bool | None] = {
             "speaker": self.name,
             "prompt": self._prompt,
             "reg_prompt": self._reg_prompt,

@@ -1,0 +1,134 @@
+"""What a cell is: everything that can change its result. Its key, label and recorded settings follow."""
+
+from collections.abc import Sequence
+
+from pragdiv.data.distractors import resolve_context
+from pragdiv.evaluation.texts import Generator
+from pragdiv.games import Referent
+from pragdiv.hydra_internals import Node
+from pragdiv.reporting.names import cell_label
+from pragdiv.session import Session
+from pragdiv.storage.files import code_version, fingerprint, source_digest
+from pragdiv.storage.results import Identity, Record, flattened, games_digest
+from pragdiv.vision.images import pixel_keys
+
+COMPUTE_NO_RESULT = ("reporting", "training", "commands", "conf")
+
+
+def identify(
+    session: Session,
+    generator: Generator | None,
+    pictured: Sequence[Referent],
+    vocabulary: Sequence[str] | None,
+) -> tuple[Identity, Record, Record]:
+    """The identity, all that metrics.json records beside the scores, and the decoder's own parameters."""
+    config, listener = session.config, session.listener
+    games, speaker = _games(session), _speaker(session) if generator else {}
+    parameters = {"predictions": str(config.path("predictions"))} if config.predictions else config.parameters
+    if session.guide:
+        parameters = parameters | {"guide_sha256": session.guide.digest}
+    decoder = _decoder(session)
+    if vocabulary and not generator:
+        decoder["vocabulary_sha256"] = fingerprint(vocabulary)
+    judge = {
+        "listener": listener.name if listener else None,
+        "listener_model": session.listener_node.get("model") if listener else None,
+        "listener_sha256": listener.digest if listener else None,
+    }
+    computation = {
+        "precision": config.precision,
+        "device": session.runtime.device.type,
+        "count_restval": session.data.count_restval,
+    }
+    identity = Identity(
+        games=games | _contents(session, pictured),
+        speaker=speaker,
+        decoder=decoder,
+        search=generator.search if generator else {},
+        listener=judge | _settings(session, session.listener_node, "listener_") if listener else {},
+        metrics={
+            name: _settings(session, config.metrics[name]) | metric.resources()
+            for name, metric in session.metrics.items()
+        },
+        computation=computation | {"code_sha256": source_digest(COMPUTE_NO_RESULT)},
+        seed=config.seed,
+    )
+    label = cell_label(decoder["decoder"], parameters, [] if config.predictions else config.changed)
+    record = {"cell": identity.key, "label": label} | games | {"decoder": decoder["decoder"]} | parameters
+    record |= {"seed": config.seed, "limit": config.limit, "keep_single": config.keep_single}
+    record |= computation | speaker | judge | {"code_version": code_version()}
+    if config.predictions:
+        record["predictions_sha256"] = decoder["predictions_sha256"]
+    if generator and not session.speaker_node:
+        record["checkpoint"] = str(session.checkpoint)
+    return identity, record, parameters
+
+
+def _games(session: Session) -> Record:
+    config, corpus = session.config, session.data.corpus
+    count, source = resolve_context(corpus, config.split, config.distractors, config.distractor_source)
+    return {
+        "dataset": session.dataset,
+        "task": corpus.task,
+        "split": "+".join(corpus.split_names(config.split)),
+        "distractors": count,
+        "distractor_source": source,
+        "items": len(session.games),
+        "data_sha256": corpus.digest,
+    }
+
+
+def _contents(session: Session, pictured: Sequence[Referent]) -> Record:
+    lines = [
+        {"id": game.id, "distractors": [other.id for other in game.distractors]} for game in session.games
+    ]
+    contents = {
+        "games_sha256": games_digest(lines),
+        "references_sha256": fingerprint([game.references for game in session.games]),
+        "min_count": session.data.min_count,
+    }
+    return contents | (
+        {"images_sha256": fingerprint(pixel_keys(pictured, session.cache))} if pictured else {}
+    )
+
+
+def _speaker(session: Session) -> Record:
+    speaker = session.speaker
+    settings = {"speaker": speaker.name} | speaker.settings
+    code = _users_code(session, session.speaker_node, "speaker_")
+    shared = fingerprint(
+        settings | {"training_seed": None} | ({"config": session.speaker_node} if code else {})
+    )
+    recipe = {} if session.speaker_node else {"training_sha256": session.run.get("recipe_sha256")}
+    return settings | {"checkpoint_sha256": speaker.digest, "speaker_settings_sha256": shared} | recipe | code
+
+
+def _decoder(session: Session) -> Record:
+    config = session.config
+    if config.predictions:
+        path = config.path("predictions")
+        return {
+            "decoder": "predictions",
+            "predictions": str(path),
+            "predictions_sha256": session.cache.digest(path),
+        }
+    written = flattened(config.written["decoder"])
+    unseeded = {
+        key: value for key, value in flattened(config.decoder).items() if written.get(key) != "${seed}"
+    }
+    decoder = {"decoder": config.choices["decoder"]} | unseeded
+    if session.guide:
+        decoder |= {"guide_sha256": session.guide.digest} | _users_code(session, session.guide_node, "guide_")
+    return decoder | _users_code(session, config.decoder, "decoder_")
+
+
+def _settings(session: Session, node: Node, prefix: str = "") -> Record:
+    """A file counts by its content, which the digest holds, and not by its place."""
+    left_out = ("name", "model", "trained", "answers", "_target_") if prefix else ("download",)
+    own = {key: value for key, value in node.items() if key not in left_out}
+    return flattened(own, prefix) | _users_code(session, node, prefix)
+
+
+def _users_code(session: Session, node: Node | None, prefix: str) -> Record:
+    code = session.users_code(node) if node else None
+    return {f"{prefix}code_sha256": code} if code else {}
