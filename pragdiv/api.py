@@ -111,7 +111,7 @@ class Lab:
             )
 
     def _notice_pictures(self, session: Session, games: Sequence[Game], needed: bool) -> None:
-        """The data set is asked only for pictures that are absent or that it drew, since games may be your own."""
+        """Games may be your own, so the data set is asked only for what is absent or what it drew."""
         paths = {r: Path(r.image) for game in games for r in game.referents}
         root = session.cache.root
         if needed and (asked := [r for r, own in paths.items() if root in own.parents or not own.is_file()]):

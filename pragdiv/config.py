@@ -69,7 +69,7 @@ class Settings:
     checkpoint: str | None = key("A run's folder or its .ckpt file. null is the newest under output_root")
     predictions: str | None = key("A file of anyone's output, to score in place of a speaker's")
     speaker: str | None = key("A file of conf/speakers, or a pretrained model's name or folder")
-    pretrained: PretrainedSettings = key("")  # noqa: RUF009
+    pretrained: PretrainedSettings = key("")
     sentinel_reset: bool = key("Give the sentinel gate zeros while decoding, as the authors' code does")
     listener_checkpoint: str | None = key("A trained listener. null is the one of the speaker's run")
     images: Any = key("Your own pictures, to be told from each other")

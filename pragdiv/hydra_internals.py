@@ -1,4 +1,4 @@
-"""All that leans on Hydra's internals or on the wording of its errors. Read it before raising Hydra's bound."""
+"""All that leans on Hydra's internals or on the wording of its errors. Check it when upgrading Hydra."""
 
 import itertools
 import os
