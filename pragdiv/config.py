@@ -114,7 +114,7 @@ KEYS = {
 }
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Config(Settings):
     """One job's checked settings, and where they came from."""
 

@@ -12,6 +12,7 @@ from typing import Any
 import hydra
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
@@ -64,7 +65,7 @@ class Catalogue:
     def _loader(self) -> ConfigLoaderImpl:
         path = create_config_search_path(self.sources[0])
         for source in self.sources[1:]:
-            path.append("command-line", source)
+            path.prepend("command-line", source, SearchPathQuery(provider="schema"))
         return ConfigLoaderImpl(path)
 
 

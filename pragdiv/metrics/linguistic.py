@@ -50,7 +50,7 @@ class Linguistic(Metric):
         )
 
     def resources(self) -> dict[str, Value]:
-        name = self._tagger and f"{self._tagger.name}-{self._tagger.version}"
+        name = f"{self._tagger.name}-{self._tagger.version}" if self._tagger else None
         return {"tagger": name, "wordnet": self._wordnet is not None}
 
     @cached_property

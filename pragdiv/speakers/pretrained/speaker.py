@@ -9,7 +9,7 @@ import torch
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent, Task
-from pragdiv.speakers.base import Lexicon, Prefixes
+from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
 from pragdiv.text import plain_text, words
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
@@ -27,7 +27,7 @@ BATCH_BYTES = 2**30  # of prompts' keys and values, if no two rows shared any
 MOST_ROWS = {"cpu": 240, "accelerator": 960}
 
 
-class PretrainedSpeaker:
+class PretrainedSpeaker(Speaker):
     task: Task | None = None
     training_images: frozenset[str] = frozenset()
     games_per_part = 50
