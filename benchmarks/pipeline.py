@@ -44,6 +44,9 @@ class Stopwatch:
         self._running = ["other"]
         self._since = time.perf_counter()
 
+    def __getstate__(self) -> None:
+        """Cache keys hold what a patched method refers to, and must not change as the watch runs."""
+
     def watch(self, kind: str, place: str) -> None:
         module, path = place.split(":")
         name, method = path.split(".")

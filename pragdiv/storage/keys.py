@@ -102,7 +102,8 @@ class _Description:
             digest, _, imports = _read_code(member.__code__)
             self._own.update(name for imported in imports for name in _imported(imported, module, is_own))
             return [digest, self([member.__defaults__, member.__kwdefaults__], "own")]
-        if (wrapped := _wrapped(member)) is not None:
+        is_patch = isinstance(member, FunctionType) and self._is_users(_module_of(member))
+        if not is_patch and (wrapped := _wrapped(member)) is not None:
             return [self._own_member(module, part) for part in wrapped]
         return self(member, "own")
 
