@@ -11,6 +11,21 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SMALL = ("dataset.train=40", "dataset.val=5", "dataset.test=8", "trainer.max_epochs=1", "logger=csv")
 
+HYDRA_PROGRAM = """
+import hydra
+from pragdiv.api import Lab
+from pragdiv.hydra_internals import CONF
+
+@hydra.main("conf", "evaluate", version_base=None)
+def main(config):
+    lab = Lab()
+    games = lab.games()
+    said = lab.decode(games, "rsa", alpha=config.strength)
+    print(CONF, len(lab.items(games, said)), lab.score(games, said)["cider"])
+
+main()
+"""
+
 pytestmark = pytest.mark.slow
 
 
@@ -46,17 +61,22 @@ def test_an_installed_package_trains_and_sweeps_and_never_writes_into_itself(sou
         [requirement] = tmp_path.glob("*.whl")
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--target", site)
     call(sys.executable, "-m", "pip", "install", *options, requirement)
-    for name in ("pragdiv", "conf"):
+    for name, place in {"pragdiv": site, "conf": site / "pragdiv"}.items():
         files = [path.relative_to(source) for path in (source / name).rglob("*.*")]
-        assert files and not [file for file in files if not (site / file).exists()]
+        assert files and not [file for file in files if not (place / file).exists()]
+    assert not (site / "conf").exists()
 
     home.mkdir()
     far = {"cwd": home, "env": os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}}
-    where = call(sys.executable, "-c", "import conf, pragdiv; print(conf.__file__, pragdiv.__file__)", **far)
-    assert where.count(str(site)) == 2
+    (home / "conf").mkdir()
+    (home / "conf/__init__.py").touch()
+    (home / "conf/evaluate.yaml").write_text("strength: 2")
+    (home / "mine.py").write_text(HYDRA_PROGRAM)
     installed = snapshot(site)
     call(site / "bin/pragdiv-train", *SMALL, **far)
     output = call(site / "bin/pragdiv-sweep", "decoder=rsa", "alpha=1,5", "logger=csv", **far)
     assert Path(output.splitlines()[-1].removeprefix("Report: ")).is_relative_to(home)
     assert "decoder" in call(site / "bin/pragdiv-evaluate", "--help", **far)
+    *_, where, items, cider = call(sys.executable, "mine.py", "strength=5", **far).split()
+    assert (Path(where), items) == (site / "pragdiv/conf", "8") and float(cider) >= 0
     assert snapshot(site) == installed

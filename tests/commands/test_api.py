@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from hydra import compose, initialize_config_dir
 
 from pragdiv.api import Lab, UserError
 from pragdiv.data import scenes
@@ -76,3 +77,29 @@ def test_status_says_what_is_present_and_what_is_missing(home):
     assert [states[name] for name in ("coco annotations", "adaptive shapes")] == ["present"] * 2
     assert [states[name] for name in ("refcocog refs", "mcn", "Java")] == ["missing"] * 3
     assert {"resnet152", "siglip", "Tagger", "WordNet 3.0", "GPU", "W&B login"} <= states.keys()
+
+
+def test_items_are_a_table_in_the_games_order_whose_means_are_the_scores(lab):
+    games = lab.games()[::-1]
+    said = lab.decode(games, "rsa")
+    table, scores = lab.items(games, said), lab.score(games, said)
+    assert list(zip(table["id"], table["text"], strict=True)) == [(own.id, own.text) for own in said]
+    assert list(table["correct"]) == list(table["choice"] == table["id"])
+    means = [100 * table["correct"].mean(), table["cider"].mean(), table["length"].mean()]
+    assert means == pytest.approx([scores["accuracy"], scores["cider"], scores["length"]])
+
+
+def test_typography_does_not_change_a_score(lab):
+    games = lab.games()
+    texts = [said.text for said in lab.decode(games)]
+    assert lab.score(games, [f"“{text}”" for text in texts]) == lab.score(games, texts)
+
+
+def test_a_lab_leaves_another_programs_hydra_as_it_is(home, tmp_path):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "conf/evaluate.yaml").write_text("metrics: [overlap]")
+    with initialize_config_dir(str(tmp_path / "conf"), version_base=None):
+        lab = Lab(output_root=home / "outputs", metrics=compose("evaluate").metrics)
+        games = lab.games(limit=5)
+        assert "cider" in lab.score(games, lab.decode(games))
+        assert compose("evaluate") == {"metrics": ["overlap"]}

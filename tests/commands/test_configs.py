@@ -1,10 +1,12 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hydra.utils import get_object
 
-from pragdiv.commands import planning
-from pragdiv.config import Config
+from pragdiv.commands import explanation, planning
+from pragdiv.config import KEYS, Config
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Catalogue, as_override
 from pragdiv.session import build, classes
@@ -108,3 +110,68 @@ def test_a_sweep_that_is_too_large_is_refused():
 )
 def test_file_names_need_no_second_quoting(argument, key, value):
     assert compose("evaluate", [as_override(argument)])[key] == value
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "message"),
+    [
+        ("evaluate", "alpah=2", "Did you mean alpha?"),
+        ("evaluate", "datset=coco", "Did you mean dataset?"),
+        ("evaluate", "decoder.serch.width=2", "Did you mean decoder.search.width?"),
+        ("evaluate", "dataset=coco dataset.archive.ulr=x", "Did you mean dataset.archive.url?"),
+        ("evaluate", "+callbacks.x=1", "adds a key that nothing uses"),
+        ("evaluate", "+metrics.x=1", "adds a key that nothing uses"),
+        ("evaluate", "+dataset.file=x", "adds a key that nothing uses"),
+        ("evaluate", "+pretrained.promt=x", "Did you mean pretrained.prompt?"),
+        ("evaluate", "decoder=es +decoder.rule.lamb=1", "Did you mean decoder.rule.lam?"),
+        ("evaluate", "beam_width=wide", "Give a whole number"),
+        ("evaluate", "keep_single=maybe", "Give true or false"),
+        ("evaluate", "limit=0", "out of range"),
+        ("train", "+alpha=1", "adds a key that nothing uses"),
+        ("train", "trainer.max_epoch=1", "Did you mean trainer.max_epochs?"),
+        ("train", "+models.vse.recipe.epoch=1", "Did you mean models.vse.recipe.epochs?"),
+    ],
+)
+def test_a_mistyped_key_or_value_is_named_with_the_nearest_key(command, arguments, message):
+    with pytest.raises(Exception) as raised:
+        Config.of(compose(command, map(as_override, arguments.split())))
+    assert message in explanation(raised.value)
+
+
+def test_a_files_key_is_refused_if_it_is_a_slip_and_noted_if_it_is_unused(tmp_path, caplog):
+    (tmp_path / "experiment").mkdir()
+    for name, line in {"slip": "alhpa: 3", "noted": "owner: me"}.items():
+        (tmp_path / f"experiment/{name}.yaml").write_text(f"# @package _global_\n{line}")
+    catalogue = Catalogue([*CATALOGUE.sources, f"file://{tmp_path}"])
+    with pytest.raises(UserError, match="Did you mean alpha"):
+        Config.of(catalogue.compose("evaluate", ["experiment=slip"]))
+    Config.of(catalogue.compose("evaluate", ["experiment=noted"]))
+    assert "sets owner, which nothing uses" in caplog.text
+
+
+def test_added_keys_that_something_reads_are_taken():
+    added = ["++limit=3", "+decoder.search.finish_all=true", "speaker=x", "+pretrained.processor={size:1}"]
+    config = Config.of(compose("evaluate", added))
+    assert (config.limit, config.pretrained.processor) == (3, {"size": 1})
+
+
+def test_mistakes_and_help_import_no_torch(tmp_path):
+    script = """
+import contextlib, importlib, sys
+for command, *arguments in map(str.split, sys.argv[1:]):
+    sys.argv = [command, *arguments]
+    with contextlib.suppress(SystemExit):
+        importlib.import_module(f"pragdiv.commands.{command}").main()
+print("torch" in sys.modules)
+"""
+    slips = [
+        "evaluate +callbacks.x=1",
+        "train trainer.max_epoch=1",
+        "sweep limt=1,2",
+        "sweep decoder=es lamda=1",
+    ]
+    command = [sys.executable, "-c", script, *slips, "train --help", "evaluate --help", "sweep --help"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.stderr.count("Error: ") == len(slips) and done.stdout.endswith("False\n")
+    assert done.stdout.count("Examples:") == 3
+    assert [name for name, own in KEYS.items() if own.metadata["meaning"][:30] not in done.stdout] == []

@@ -10,9 +10,9 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from safetensors.torch import load_file, save_file
 
-import conf
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
+from pragdiv.hydra_internals import CONF
 from pragdiv.listeners.dual_encoder import DualEncoder
 from pragdiv.vision.hub import model_folder
 from pragdiv.vision.images import referent_image
@@ -133,7 +133,7 @@ def test_a_model_without_two_towers_is_refused_at_once(folder, runtime):
 
 @pytest.mark.external
 def test_siglip_equals_its_own_logits(sample_root, runtime):
-    config = OmegaConf.load(Path(conf.__file__).with_name("listener") / "siglip.yaml")
+    config = OmegaConf.load(CONF / "listener/siglip.yaml")
     paths = sorted((sample_root / "coco" / "train2014").iterdir())[:2]
     network = transformers.AutoModel.from_pretrained(model_folder(config.model))
     processor = transformers.AutoProcessor.from_pretrained(model_folder(config.model))

@@ -21,9 +21,8 @@ from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechAct
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
-from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
+from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts, subword_lexicon
 from pragdiv.speakers.pretrained.prompts import picture
-from pragdiv.speakers.pretrained.speaker import subword_lexicon
 from pragdiv.text import words
 from pragdiv.vision.images import open_image
 from pragdiv.vision.runtime import Runtime
@@ -112,6 +111,7 @@ def test_greedy_equals_generate(family, built, runtime, games):
         assert list(said.tokens) == expected[:-1]
         at_limit = counted_words(speaker.lexicon, expected) > 3 or len(said.tokens) == 3 * MAX_TOKENS_PER_WORD
         assert at_limit or expected[-1] in speaker.lexicon.ends
+        assert said.truncated == at_limit
 
 
 @every_family
