@@ -111,7 +111,7 @@ class Lab:
             )
 
     def _notice_pictures(self, session: Session, games: Sequence[Game], needed: bool) -> None:
-        """Games may be your own, so the data set is asked only for what is absent or what it drew."""
+        """Games may be your own, so the data set is asked only for what is absent or drawn by it."""
         paths = {r: Path(r.image) for game in games for r in game.referents}
         root = session.cache.root
         if needed and (asked := [r for r, own in paths.items() if root in own.parents or not own.is_file()]):
@@ -126,7 +126,7 @@ class Lab:
         catalogue, values = Catalogue(self._sources), self._options | options
         try:
             named = own_keys(catalogue.option("decoder", values["decoder"])) if "decoder" in values else []
-            keys = [key.removesuffix("_") for key in values]
+            keys = [key if key.endswith("_target_") else key.removesuffix("_") for key in values]
             keys = [f"++{key}" if key in named and key not in KEYS else key for key in keys]
             overrides = [f"{key}={_written(value)}" for key, value in zip(keys, values.values(), strict=True)]
             yield Session(Config.of(catalogue.compose("evaluate", overrides)), self._memory)

@@ -6,9 +6,9 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from hydra.utils import get_object
 
@@ -22,6 +22,7 @@ from pragdiv.hydra_internals import Node
 from pragdiv.listeners.base import Listener, RankingListener
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import say_once
+from pragdiv.reporting.tracking import Tracker
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.base import Speaker, complete_speaker
 from pragdiv.storage.cache import Cache
@@ -31,9 +32,6 @@ from pragdiv.storage.runs import model_file, newest_model
 from pragdiv.vision.backbone_sources import backbone_name
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.runtime import Runtime, find_device
-
-if TYPE_CHECKING:
-    from pragdiv.reporting.tracking import Tracker
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -92,7 +90,7 @@ class Session:
         return None if all(is_own(one.__module__) for one in own) else self.cache.key(own, named_files(node))
 
     @cached_property
-    def tracker(self) -> "Tracker":
+    def tracker(self) -> Tracker:
         return self._kept("tracker", [self.config.logger], lambda: build(self.config.logger))
 
     @cached_property
@@ -182,11 +180,8 @@ class Session:
     def speaker(self) -> Speaker:
         config, path = self.config, self.checkpoint
         if node := self.speaker_node:
-            return self._kept(
-                "speaker",
-                [self.key(node)],
-                lambda: complete_speaker(self._model(node, config.speaker, runtime=self.runtime)),
-            )
+            make = partial(self._model, node, config.speaker, runtime=self.runtime)
+            return self._kept("speaker", [self.key(node)], lambda: complete_speaker(make()))
         if path is None:
             raise UserError(
                 f"There is no finished speaker for {self.dataset} under {config.path('output_root')}. "
@@ -334,10 +329,8 @@ def classes(node: Any) -> list[Any]:
     try:
         own = [get_object(node["_target_"])] if is_node(node) else []
     except ImportError as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(
-            f"Cannot import {node['_target_']} ({cause}). Check the name and PYTHONPATH."
-        ) from error
+        name, cause = node["_target_"], str(error).splitlines()[0]
+        raise UserError(f"Cannot import {name} ({cause}). Check the name and PYTHONPATH.") from error
     children = node.values() if isinstance(node, Mapping) else ()
     return own + [target for child in children for target in classes(child)]
 

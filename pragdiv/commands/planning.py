@@ -79,8 +79,8 @@ class Job:
 
     @property
     def plan(self) -> PlannedCell:
-        record, config = self.evaluation.record, self.evaluation.session.config
-        settings = {key: record[key] for key in (*PLANNED, *self.evaluation.parameters)}
+        (_, record, parameters), config = self.evaluation.description, self.evaluation.session.config
+        settings = {key: record[key] for key in (*PLANNED, *parameters)}
         return PlannedCell(folder=self.folder, settings=settings, baseline=config.baseline)
 
 
@@ -96,20 +96,16 @@ class Planner:
         cells = _limited((context, own) for context, decodings in self._contexts() for own in decodings)
         checked = progress("Checking cells", items=cells, leave=False)
         jobs = [self._job(number, context + own) for number, (context, own) in enumerate(checked)]
-        by_context: dict[Overrides, list[Job]] = {}
+        by_context: dict[Overrides, list[Evaluation]] = {}
         for (context, _), job in zip(cells, jobs, strict=True):
             plain = tuple(override for override in context if key_of(override) != "predictions")
-            by_context.setdefault(plain, []).append(job)
-        keys = {job.evaluation.identity.key for job in jobs}
+            by_context.setdefault(plain, []).append(job.evaluation)
         for context, members in by_context.items():
-            for decoding in _baselines([job.evaluation for job in members]):
+            present = [own.description.identity.decoder for own in members]
+            for decoding in _baselines(members):
                 place = f"hydra.sweep.subdir=baselines/{len(jobs) - len(cells)}"
                 job = self._job(len(jobs), (*context, *decoding, "baseline=true", place))
-                # With people's answers for a listener, a baseline differs from its cell only in lacking them.
-                same = [own.evaluation.identity.decoder for own in members]
-                if job.evaluation.identity.key not in keys and job.evaluation.identity.decoder not in same:
-                    keys.add(job.evaluation.identity.key)
-                    jobs.append(job)
+                jobs += [job] * (job.evaluation.description.identity.decoder not in present)
         if len({job.folder for job in jobs}) < len(jobs):
             raise UserError(
                 "hydra.sweep.subdir gives several cells one folder. Leave it out, to number them."
@@ -185,11 +181,13 @@ def _baselines(cells: Sequence["Evaluation"]) -> list[Overrides]:
     """Greedy and beam search as long, and beams as wide, as each cell, but otherwise plain. Then people."""
     session, widths = cells[0].session, dict[Overrides, list[Overrides]]()
     for cell in cells if session.config.speaker or session.checkpoint else ():
-        search = {key: f"{key}={json.dumps(value)}" for key, value in cell.identity.search.items()}
+        search = {
+            key: f"{key}={json.dumps(value)}" for key, value in cell.description.identity.search.items()
+        }
         width = search.pop("beam_width", None)
         if cell.generator or not any(own.generator for own in cells):
             own = widths.setdefault(tuple(search.values()), [])
-            own += [(width,)] if width and cell.record["decoder"] != "greedy" else []
+            own += [(width,)] if width and cell.description.record["decoder"] != "greedy" else []
     greedy = [("decoder=greedy", *shared) for shared in widths]
     beams = [("decoder=beam", *shared, *width) for shared, own in widths.items() for width in own or [()]]
     human = [("decoder=human",)] if all(game.references for game in session.games) else []

@@ -10,7 +10,7 @@ from pragdiv.data.corpus import fixed_subset
 from pragdiv.data.predictions import read_predictions
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
-from pragdiv.evaluation.identity import identify
+from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.texts import Generator, check_task, gallery_item
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.export import check_export, export_items
@@ -18,7 +18,7 @@ from pragdiv.metrics.base import Scores, Submission
 from pragdiv.metrics.diversity import percent
 from pragdiv.progress import say_once
 from pragdiv.session import Session, build, classes
-from pragdiv.storage.results import Cell, GalleryItem, Identity, Record, write_cell, write_predictions
+from pragdiv.storage.results import Cell, GalleryItem, Record, write_cell, write_predictions
 from pragdiv.text import plain_text
 from pragdiv.vision.images import image_identities
 
@@ -47,7 +47,8 @@ class Evaluation:
         self.vocabulary = vocabulary_of(session.speaker) if beside_speaker else None
 
     def run(self, folder: Path) -> Cell:
-        identity, known = self.identity, self.record | self._flags()
+        identity, record, parameters = self.description
+        known = record | self._flags()
         utterances = self.generator.decode(self.games) if self.generator else self._given
         notice_truncated(utterances)
         predictions = [
@@ -59,12 +60,10 @@ class Evaluation:
         write_predictions(folder, predictions)  # first, so that a failing metric or listener loses no text
         scores = score(self.session, self.games, utterances, self.vocabulary, self.human)
         if taken := known.keys() & scores.values.keys():
-            raise UserError(
-                f"A metric gives a score named {min(taken)}, which is a setting. Rename the score."
-            )
+            raise UserError(f"A metric gives a score named {min(taken)}, which is a setting. Rename it.")
         cell = Cell(
             metrics=known | scores.settings | scores.values,
-            parameters=self.parameters,
+            parameters=parameters,
             scores=list(scores.values),
             predictions=predictions,
             items=item_records(self.games, scores),
@@ -78,27 +77,10 @@ class Evaluation:
         self._export(cell)
         return cell
 
-    @property
-    def identity(self) -> Identity:
-        return self._identified[0]
-
-    @property
-    def record(self) -> Record:
-        """The cell's key, label, settings and provenance, as metrics.json has them."""
-        return self._identified[1]
-
-    @property
-    def parameters(self) -> list[str]:
-        return list(self._identified[2])
-
     @cached_property
-    def _identified(self) -> tuple[Identity, Record, Record]:
-        """It fetches the pictures, whose content is a part of it."""
-        listener, referents = self.session.listener, []
-        if self.generator or (listener and listener.needs_pixels):
-            referents = list(dict.fromkeys(referent for game in self.games for referent in game.referents))
-            self.session.data.fetch_images(referents)
-        return identify(self.session, self.generator, referents, self.vocabulary)
+    def description(self) -> Description:
+        """Asked for after the checks, since it fetches the pictures."""
+        return describe(self.session, self.generator, self.vocabulary)
 
     def _given_texts(self) -> list[Utterance]:
         if self.human:
@@ -128,10 +110,8 @@ class Evaluation:
             self.session.data.fetch_images([referent for game in self.games for referent in game.referents])
             texts = [prediction["text"] for prediction in cell.predictions]
             names = ("cell", "label", "dataset", "split", "decoder", *cell.parameters)
-            settings = {name: cell.metrics[name] for name in names}
-            shown = export_items(
-                self.games, texts, config.path("export"), config.seed, config.export_task, settings
-            )
+            own = {name: cell.metrics[name] for name in names}
+            shown = export_items(self.games, texts, config.export, config.seed, config.export_task, own)
             print(f"Items for outside listeners: {shown}")
 
     def _flags(self) -> Record:

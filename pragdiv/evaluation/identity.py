@@ -1,10 +1,10 @@
 """What a cell is: everything that can change its result. Its key, label and recorded settings follow."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pragdiv.data.distractors import resolve_context
 from pragdiv.evaluation.texts import Generator
-from pragdiv.games import Referent
 from pragdiv.hydra_internals import Node
 from pragdiv.reporting.names import cell_label
 from pragdiv.session import Session
@@ -15,33 +15,31 @@ from pragdiv.vision.images import pixel_keys
 COMPUTE_NO_RESULT = ("reporting", "training", "commands", "conf")
 
 
-def identify(
-    session: Session,
-    generator: Generator | None,
-    pictured: Sequence[Referent],
-    vocabulary: Sequence[str] | None,
-) -> tuple[Identity, Record, Record]:
-    """The identity, all that metrics.json records beside the scores, and the decoder's own parameters."""
+class Description(NamedTuple):
+    identity: Identity
+    record: Record  # all that metrics.json holds beside the scores
+    parameters: list[str]  # the keys of `record` that are the decoder's own
+
+
+def describe(session: Session, generator: Generator | None, words: Sequence[str] | None) -> Description:
+    """`words` are the vocabulary that coverage is measured against, if that is a speaker's."""
     config, listener = session.config, session.listener
     games, speaker = _games(session), _speaker(session) if generator else {}
     parameters = {"predictions": str(config.path("predictions"))} if config.predictions else config.parameters
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
-    if vocabulary and not generator:
-        decoder["vocabulary_sha256"] = fingerprint(vocabulary)
+    if words and not generator:
+        decoder["vocabulary_sha256"] = fingerprint(words)
     judge = {
         "listener": listener.name if listener else None,
         "listener_model": session.listener_node.get("model") if listener else None,
         "listener_sha256": listener.digest if listener else None,
     }
-    computation = {
-        "precision": config.precision,
-        "device": session.runtime.device.type,
-        "count_restval": session.data.count_restval,
-    }
+    computation: Record = {"precision": config.precision, "device": session.runtime.device.type}
+    computation["count_restval"] = session.data.count_restval
     identity = Identity(
-        games=games | _contents(session, pictured),
+        games=games | _contents(session, bool(generator or (listener and listener.needs_pixels))),
         speaker=speaker,
         decoder=decoder,
         search=generator.search if generator else {},
@@ -61,7 +59,7 @@ def identify(
         record["predictions_sha256"] = decoder["predictions_sha256"]
     if generator and not session.speaker_node:
         record["checkpoint"] = str(session.checkpoint)
-    return identity, record, parameters
+    return Description(identity, record, list(parameters))
 
 
 def _games(session: Session) -> Record:
@@ -78,27 +76,23 @@ def _games(session: Session) -> Record:
     }
 
 
-def _contents(session: Session, pictured: Sequence[Referent]) -> Record:
-    lines = [
-        {"id": game.id, "distractors": [other.id for other in game.distractors]} for game in session.games
-    ]
-    contents = {
-        "games_sha256": games_digest(lines),
-        "references_sha256": fingerprint([game.references for game in session.games]),
-        "min_count": session.data.min_count,
-    }
-    return contents | (
-        {"images_sha256": fingerprint(pixel_keys(pictured, session.cache))} if pictured else {}
-    )
+def _contents(session: Session, pictured: bool) -> Record:
+    games, data = session.games, session.data
+    lines = ({"id": game.id, "distractors": [other.id for other in game.distractors]} for game in games)
+    contents = {"games_sha256": games_digest(lines), "min_count": data.min_count}
+    contents["references_sha256"] = fingerprint([game.references for game in games])
+    if pictured:
+        data.fetch_images(referents := list(dict.fromkeys(r for game in games for r in game.referents)))
+        contents["images_sha256"] = fingerprint(pixel_keys(referents, session.cache))
+    return contents
 
 
 def _speaker(session: Session) -> Record:
     speaker = session.speaker
     settings = {"speaker": speaker.name} | speaker.settings
     code = _users_code(session, session.speaker_node, "speaker_")
-    shared = fingerprint(
-        settings | {"training_seed": None} | ({"config": session.speaker_node} if code else {})
-    )
+    config = {"config": session.speaker_node} if code else {}  # a user's class need not list its settings
+    shared = fingerprint(settings | {"training_seed": None} | config)
     recipe = {} if session.speaker_node else {"training_sha256": session.run.get("recipe_sha256")}
     return settings | {"checkpoint_sha256": speaker.digest, "speaker_settings_sha256": shared} | recipe | code
 
@@ -106,17 +100,10 @@ def _speaker(session: Session) -> Record:
 def _decoder(session: Session) -> Record:
     config = session.config
     if config.predictions:
-        path = config.path("predictions")
-        return {
-            "decoder": "predictions",
-            "predictions": str(path),
-            "predictions_sha256": session.cache.digest(path),
-        }
-    written = flattened(config.written["decoder"])
-    unseeded = {
-        key: value for key, value in flattened(config.decoder).items() if written.get(key) != "${seed}"
-    }
-    decoder = {"decoder": config.choices["decoder"]} | unseeded
+        digest = session.cache.digest(path := config.path("predictions"))
+        return {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
+    written, decoder = flattened(config.written["decoder"]), {"decoder": config.choices["decoder"]}
+    decoder |= {key: own for key, own in flattened(config.decoder).items() if written.get(key) != "${seed}"}
     if session.guide:
         decoder |= {"guide_sha256": session.guide.digest} | _users_code(session, session.guide_node, "guide_")
     return decoder | _users_code(session, config.decoder, "decoder_")

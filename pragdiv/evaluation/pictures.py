@@ -27,9 +27,7 @@ def picture_games(files: Sequence[str]) -> list[Game]:
     for name in map(str, files):
         path = absolute(name).resolve()
         if path in referents:
-            raise UserError(
-                f"images= names {name} twice, and no picture can be told from itself. Remove one."
-            )
+            raise UserError(f"images= names {name} twice, and nobody can tell it from itself. Remove one.")
         if not path.is_file():
             raise UserError(f"images= names {name}, and there is no file {path}. Check the path.")
         referents[path] = Referent(name, str(path), name, size=open_image(path).size)
@@ -41,9 +39,7 @@ def describe_pictures(session: Session, folder: Path) -> None:
     """Prints each picture's literal and pragmatic text, and writes predictions.jsonl and trace.html."""
     config = session.config
     if unused := [key for key in NEED_A_DATA_SET if key in config.given]:
-        raise UserError(
-            f"images= needs no data set and scores nothing, so {unused[0]}= has no effect. Remove it."
-        )
+        raise UserError(f"images= scores nothing, so {unused[0]}= has no effect. Remove it.")
     games = picture_games(config.images if isinstance(config.images, list) else [config.images])
     if is_human(session):
         raise UserError("Your own pictures have no human references. Choose another decoder, such as rsa.")
@@ -61,11 +57,9 @@ def describe_pictures(session: Session, folder: Path) -> None:
     write_predictions(folder, lines)
     write_trace_page(folder / "trace.html", [gallery_item(game) for game in games], rows)
     for position, game in enumerate(games):
-        print(
-            game.id,
-            *(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position]}" for row in rows),
-            sep="\n",
-        )
+        print(game.id)
+        for row in rows:
+            print(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position]}")
     notice_truncated(said)
     if not generator.decoder.uses_distractors or len(games) == 1:
         print("To tell pictures from each other, give two or more, and add decoder=rsa or decoder=es.")

@@ -11,7 +11,7 @@ import torch
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
-from pragdiv.storage.arrays import RowStore
+from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.images import pixel_keys, referent_image
 from pragdiv.vision.pretrained import Pretrained
@@ -34,7 +34,7 @@ class DualEncoder(RankingListener):
         self._key = runtime.cache.key(type(self), self._model.key)
         self._images = RowStore(runtime.cache, "listener-images", self._key)
         self._texts = RowStore(runtime.cache, "listener-texts", self._key)
-        self._batch_size = 16 if runtime.device.type == "cpu" else 128
+        self._batch = 16 if runtime.device.type == "cpu" else 128
 
     @cached_property
     def logit_scale(self) -> float:  # type: ignore[override]
@@ -43,26 +43,14 @@ class DualEncoder(RankingListener):
         )
 
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
-        keys = pixel_keys(referents, self._cache)
-        self._images.fill(
-            keys, referents, self._encode_images, self._batch_size, f"Showing images to {self.name}"
-        )
-        return self._images.read(keys)
+        keyed = list(zip(pixel_keys(referents, self._cache), referents, strict=True))
+        return rows_of(self._images, keyed, self._encode_images, self._batch, f"Images for {self.name}")
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
-        distinct = sorted(dict.fromkeys(texts), key=len)  # so that a batch needs little padding
-        key_of = {text: fingerprint(text)[:32] for text in distinct}
-        if keep or not texts:
-            keys = list(key_of.values())
-            self._texts.fill(
-                keys, distinct, self._encode_texts, self._batch_size, f"Reading texts to {self.name}"
-            )
-            return self._texts.read([key_of[text] for text in texts])
-        batches = [distinct[at : at + self._batch_size] for at in range(0, len(distinct), self._batch_size)]
-        encoded = dict(
-            zip(distinct, np.concatenate([self._encode_texts(batch) for batch in batches]), strict=True)
-        )
-        return np.stack([encoded[text] for text in texts])
+        order = np.argsort(list(map(len, texts)), kind="stable")  # so that a batch needs little padding
+        keyed, store = [(fingerprint(texts[at])[:32], texts[at]) for at in order], self._texts if keep else {}
+        rows = rows_of(store, keyed, self._encode_texts, self._batch, f"Texts for {self.name}")
+        return rows[order.argsort()]
 
     @cached_property
     def _network(self) -> Any:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import words
-from pragdiv.vision.images import open_image
+from pragdiv.vision.images import open_image, whole_image
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
 
@@ -41,10 +40,8 @@ class Grounding(Listener):
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if any(game.target.box is None for game in games):
-            raise UserError(
-                f"listener={self.name} finds boxes, so it cannot judge captions. Choose siglip or vse."
-            )
-        questions = [(_whole_image(game.target), text) for game, text in zip(games, texts, strict=True)]
+            raise UserError(f"listener={self.name} finds boxes, and cannot judge captions. Choose siglip.")
+        questions = [(whole_image(game.target), text) for game, text in zip(games, texts, strict=True)]
         boxes = self._answers([question for question in questions if words(question[1])])
         return [box_verdict(game, q[1], boxes.get(q)) for game, q in zip(games, questions, strict=True)]
 
@@ -56,9 +53,7 @@ class Grounding(Listener):
         if self._model.kind in OWLS:
             missing = set(self._boxes.missing(keys))
             images = [image for key, (image, _) in zip(keys, questions, strict=True) if key in missing]
-            self._features.fill(
-                self._image_keys(images), images, self._encode_images, 1, f"Showing images to {self.name}"
-            )
+            self._features.fill(self._image_keys(images), images, self._encode_images, 1, description)
             self._boxes.fill(keys, questions, self._ask_owl, QUESTIONS_PER_BATCH, description)
         else:
             self._boxes.fill(keys, questions, self._ask_dino, 1, description)
@@ -120,7 +115,3 @@ class Grounding(Listener):
             width = height = max(width, height)
         centres, sizes = found.cpu().double().chunk(2, dim=1)
         return torch.cat([centres - sizes / 2, sizes], dim=1).numpy() * [width, height, width, height]
-
-
-def _whole_image(target: Referent) -> Referent:
-    return replace(target, id=target.image_id, box=None, category=None)

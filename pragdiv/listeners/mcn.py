@@ -17,11 +17,11 @@ from torch.nn.utils.rnn import pad_packed_sequence
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.listeners.vse import packed, padded_tokens
-from pragdiv.storage.arrays import RowStore
+from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.features import Pyramids
-from pragdiv.vision.images import pixel_keys
+from pragdiv.vision.images import whole_image
 from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import PAD, Vocabulary
 
@@ -102,10 +102,6 @@ def cell_centres(side: int, device: torch.device) -> Tensor:
     return torch.cartesian_prod(steps, steps).flip(1)
 
 
-def whole_image(referent: Referent) -> Referent:
-    return Referent(referent.image_id, referent.image, referent.image_id, size=referent.size)
-
-
 class McnListener(Listener):
     name = "mcn"
     task = "reg"
@@ -137,25 +133,16 @@ class McnListener(Listener):
         return verdicts
 
     def _locate(self, images: list[Referent], texts: Sequence[str]) -> np.ndarray:
-        self.features.prepare(images)
-        pairs = list(zip(images, texts, strict=True))
-        if self._found is None:
-            return np.concatenate(
-                [self._find(pairs[at : at + BATCH_SIZE]) for at in range(0, len(pairs), BATCH_SIZE)]
-            )
-        keys = [
-            fingerprint(pair)[:32] for pair in zip(pixel_keys(images, self.runtime.cache), texts, strict=True)
-        ]
-        self._found.fill(keys, pairs, self._find, BATCH_SIZE, "Reading texts to mcn")
-        return self._found.read(keys)
+        asked = zip(self.features.prepare(images), images, texts, strict=True)
+        keyed = [(fingerprint((pixels, text))[:32], (image, text)) for pixels, image, text in asked]
+        return rows_of(self._found or {}, keyed, self._find, BATCH_SIZE, "Texts for mcn")
 
     @torch.no_grad()
     def _find(self, pairs: list[tuple[Referent, str]]) -> np.ndarray:
         device, images = self.runtime.device, list(dict.fromkeys(image for image, _ in pairs))
         tokens = padded_tokens([text for _, text in pairs], self.vocabulary).to(device)
+        scales = self.features.unpack(self.features.read(images).to(device).float())
         with self.runtime.autocast():
-            seen = self.network.encode_images(
-                self.features.unpack(self.features.read(images).to(device).float())
-            )
+            seen = self.network.encode_images(scales)
             confidences, boxes = self.network(seen[[images.index(image) for image, _ in pairs]], tokens)
         return boxes[range(len(pairs)), confidences.argmax(dim=1)].clamp(0, 1).cpu().numpy()

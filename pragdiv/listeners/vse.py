@@ -1,6 +1,6 @@
 """VSE++ (Faghri et al. 2018): a GRU and a linear map of the pooled image into one space."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_sequenc
 
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
-from pragdiv.storage.arrays import RowStore
+from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.features import Features, PooledFeatures
@@ -94,7 +94,7 @@ class VseListener(RankingListener):
         self.network, self.vocabulary = network.to(runtime.device), vocabulary
         self.features, self.runtime = features, runtime
         self.task = "reg" if network.sizes.location else "captioning"
-        self._images: dict[tuple[object, ...], np.ndarray] = {}
+        self._images: dict[str, np.ndarray] = {}
         self._texts: RowStore | None = None
 
     @classmethod
@@ -108,40 +108,24 @@ class VseListener(RankingListener):
         listener._texts = RowStore(runtime.cache, "listener-texts", [cls, listener.digest, runtime.key])
         return listener
 
-    @torch.no_grad()
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
         # Kept by content, so equal images tie exactly, though a product rounds differently in each batch.
-        located = self.task == "reg"
-        pixels = pixel_keys(referents, self.runtime.cache)
-        keys = [(key, *place) for key, place in zip(pixels, locations(referents, located), strict=True)]
-        new = {key: r for key, r in zip(keys, referents, strict=True) if key not in self._images}
-        if new:
-            self.features.prepare(list(new.values()))
-        unseen = list(new)
-        for start in range(0, len(unseen), BATCH_SIZE):
-            batch = unseen[start : start + BATCH_SIZE]
-            inputs = vse_inputs(self.features, [new[key] for key in batch], located).to(self.runtime.device)
-            with self.runtime.autocast():
-                self._images.update(zip(batch, self.network.encode_images(inputs).cpu().numpy(), strict=True))
-        return np.stack([self._images[key] for key in keys])
+        places, pixels = locations(referents, self.task == "reg"), pixel_keys(referents, self.runtime.cache)
+        keyed = [(f"{key} {place}", r) for key, place, r in zip(pixels, places, referents, strict=True)]
+        if new := [referent for key, referent in keyed if key not in self._images]:
+            self.features.prepare(new)
+        return rows_of(self._images, keyed, self._encode_images, BATCH_SIZE)
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
-        if keep and self._texts is not None:
-            keys = [fingerprint(text)[:32] for text in texts]
-            self._texts.fill(keys, texts, self._encode_texts, BATCH_SIZE, "Reading texts to vse")
-            return self._texts.read(keys)
-        distinct = list(dict.fromkeys(texts))
-        batches = [
-            self._encode_texts(distinct[at : at + BATCH_SIZE]) for at in range(0, len(distinct), BATCH_SIZE)
-        ]
-        encoded = dict(zip(distinct, np.concatenate(batches), strict=True))
-        return np.stack([encoded[text] for text in texts])
+        keyed, store = [(fingerprint(text)[:32], text) for text in texts], keep and self._texts
+        return rows_of(store or {}, keyed, self._encode_texts, BATCH_SIZE, "Texts for vse")
 
-    @torch.no_grad()
+    def _encode_images(self, referents: list[Referent]) -> np.ndarray:
+        return self._run(self.network.encode_images, vse_inputs(self.features, referents, self.task == "reg"))
+
     def _encode_texts(self, texts: list[str]) -> np.ndarray:
-        with self.runtime.autocast():
-            return (
-                self.network.encode_texts(padded_tokens(texts, self.vocabulary).to(self.runtime.device))
-                .cpu()
-                .numpy()
-            )
+        return self._run(self.network.encode_texts, padded_tokens(texts, self.vocabulary))
+
+    def _run(self, encode: Callable[[Tensor], Tensor], inputs: Tensor) -> np.ndarray:
+        with torch.no_grad(), self.runtime.autocast():
+            return encode(inputs.to(self.runtime.device)).cpu().numpy()

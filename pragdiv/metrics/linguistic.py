@@ -13,7 +13,7 @@ from pragdiv.metrics.resources import find_tagger, find_wordnet
 from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
 from pragdiv.metrics.wordnet import WordNet
 from pragdiv.progress import say_once
-from pragdiv.storage.arrays import RowStore
+from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.text import normalise
 
 PARTS_OF_SPEECH = ("adj", "noun", "verb")
@@ -76,8 +76,8 @@ class Linguistic(Metric):
         def count(batch: list[str]) -> np.ndarray:
             return np.array([self._count(tokens) for tokens in tagger.tag(batch)], dtype=np.int32)
 
-        store.fill(sentences, sentences, count, 512, "Tagging")
-        sums = store.read(sentences).reshape(-1, len(COUNTS)).sum(axis=0)
+        rows = rows_of(store, [(sentence, sentence) for sentence in sentences], count, 512, "Tagging")
+        sums = rows.reshape(-1, len(COUNTS)).sum(axis=0)
         return dict(zip(COUNTS, sums.tolist(), strict=True))
 
     def _count(self, tokens: list[tuple[str, str]]) -> list[int]:

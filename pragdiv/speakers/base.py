@@ -11,6 +11,8 @@ from pragdiv.errors import UserError, require_members
 from pragdiv.games import Referent, Task
 from pragdiv.vocabulary import SPECIAL_TOKENS
 
+DEFAULTS: dict[str, Any] = {"task": None, "device": torch.device("cpu"), "rows_per_batch": 256}
+
 
 @dataclass(frozen=True)
 class Lexicon:
@@ -80,20 +82,12 @@ def complete_speaker(speaker: Any) -> Speaker:
 
     writes_text = any(getattr(type(speaker), n, 0) is not getattr(Speaker, n) for n in ("text", "token_text"))
     require_members(speaker, Speaker, "begin", *([] if has("lexicon") and writes_text else ["tokens"]))
-    defaults: dict[str, Any] = {
-        "task": None,
-        "device": torch.device("cpu"),
-        "training_images": frozenset(),
-        "settings": {},
-    }
-    defaults["rows_per_batch"] = 256
+    defaults = DEFAULTS | {"training_images": frozenset(), "settings": {}}
     if not has("lexicon"):
         ids = {token: number for number, token in enumerate(speaker.tokens)}
         pad, start, end, unknown = (ids.get(token) for token in SPECIAL_TOKENS)
         if end is None:
-            raise UserError(
-                f"The tokens of {type(speaker).__name__} lack '<end>'. Add it, or give a lexicon."
-            )
+            raise UserError(f"{type(speaker).__name__}.tokens lacks '<end>'. Add it, or give a lexicon.")
         defaults["lexicon"] = Lexicon((end,), tuple(own for own in (pad, start) if own is not None), unknown)
     for name in (name for name in defaults if not has(name)):
         object.__setattr__(speaker, name, defaults[name])

@@ -36,14 +36,9 @@ LAYERS = {
 
 def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> Checkpoint:
     words, released = read_vocabulary(vocabulary_file), read_weights(weights_file)
-    weights = _renamed(
-        {key: value for key, value in released.items() if not key.startswith(RESNET)}, weights_file
-    )
-    backbone = _backbone(released, weights_file)
-    (size, embedding), (hidden, channels) = (
-        weights["embedding.weight"].shape,
-        weights["to_values.weight"].shape,
-    )
+    weights, backbone = _renamed(released, weights_file), _backbone(released, weights_file)
+    size, embedding = weights["embedding.weight"].shape
+    hidden, channels = weights["to_values.weight"].shape
     if size != (listed := len(SPECIAL_TOKENS) + len(words)):
         raise UserError(
             f"{weights_file} has {size:,} words, and {vocabulary_file} has {listed:,}. "
@@ -101,6 +96,8 @@ def _renamed(released: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
     weights = {}
     for key, tensor in released.items():
         layer, _, parameter = key.rpartition(".")
+        if key.startswith(RESNET):
+            continue
         if layer not in LAYERS:
             raise UserError(f"{path} is not the papers' speaker, which has no {key}. Check the path.")
         weights[f"{LAYERS[layer]}.{parameter.removesuffix('_l0')}"] = tensor.to(torch.float32)
@@ -111,11 +108,7 @@ def _renamed(released: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
 
 
 def _backbone(released: dict[str, Tensor], path: Path) -> Backbone:
-    parts = [
-        (key.removeprefix(RESNET).partition("."), value)
-        for key, value in released.items()
-        if key.startswith(RESNET)
-    ]
+    parts = [(k.removeprefix(RESNET).partition("."), v) for k, v in released.items() if k.startswith(RESNET)]
     weights = {f"{RESNET_PARTS.get(index, index)}.{rest}": value for (index, _, rest), value in parts}
     backbone = backbone_from_weights(weights, path)
     backbone.name, backbone.tuned = str(backbone.architecture), True  # as in the papers' recipe

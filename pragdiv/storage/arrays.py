@@ -134,6 +134,24 @@ class RowStore:
         self._places = {key: place for key, place in self._places.items() if place[0] != shard}
 
 
+def rows_of(
+    store: RowStore | dict[str, np.ndarray],
+    inputs: Sequence[tuple[str, T]],
+    compute: Callable[[list[T]], np.ndarray],
+    batch_size: int,
+    description: str = "",
+) -> np.ndarray:
+    """A row for each key with its input, computed unless the store, on disk or in memory, has it."""
+    keys, input_of = [key for key, _ in inputs], dict(inputs)
+    if isinstance(store, RowStore):
+        store.fill(list(input_of), list(input_of.values()), compute, batch_size, description)
+        return store.read(keys)
+    missing = [key for key in input_of if key not in store]
+    for batch in (missing[at : at + batch_size] for at in range(0, len(missing), batch_size)):
+        store.update(zip(batch, compute([input_of[key] for key in batch]), strict=True))
+    return np.array([store[key] for key in keys])
+
+
 def _batches(keys: list[str], size: int, description: str) -> Iterator[list[str]]:
     with progress(description, len(keys)) as bar:
         for start in range(0, len(keys), size):

@@ -53,6 +53,10 @@ def referent_image(referent: Referent) -> Image.Image:
     return image if referent.box is None else image.crop(pixel_box(referent, image))
 
 
+def whole_image(referent: Referent) -> Referent:
+    return Referent(referent.image_id, referent.image, referent.image_id, size=referent.size)
+
+
 def locations(referents: Sequence[Referent], wanted: bool) -> list[list[float]]:
     return [location(referent) if wanted else [] for referent in referents]
 

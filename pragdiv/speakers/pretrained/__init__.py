@@ -1,5 +1,150 @@
-"""Image-to-text models from transformers as speakers."""
+"""A pretrained image-to-text model behind the speaker's interface."""
 
-from pragdiv.speakers.pretrained.speaker import PretrainedSpeaker
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["PretrainedSpeaker"]
+import torch
+
+from pragdiv.errors import UserError, check_switch
+from pragdiv.games import Referent, Task
+from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
+from pragdiv.text import plain_text, words
+from pragdiv.vision.pretrained import Pretrained
+from pragdiv.vision.runtime import Runtime
+
+if TYPE_CHECKING:  # These import transformers, which checking a speaker's settings does not need.
+    from pragdiv.speakers.pretrained.families import Family
+    from pragdiv.speakers.pretrained.prompts import Prompts
+
+CAPTION_PROMPT = "Give a short caption describing what is in this photo."
+REG_PROMPTS = {
+    "crop": "Write a short caption for the main subject of this photo.",
+    "box": "Write a short caption for the part of this photo inside the red rectangle.",
+}
+BATCH_BYTES = 2**30  # of prompts' keys and values, if no two rows shared any
+MOST_ROWS = {"cpu": 240, "accelerator": 960}
+
+
+class PretrainedSpeaker(Speaker):
+    task: Task | None = None
+    training_images: frozenset[str] = frozenset()
+    games_per_part = 50
+
+    def __init__(
+        self,
+        model: str,
+        runtime: Runtime,
+        prompt: str | None = None,
+        reg_prompt: str | None = None,
+        region: str = "crop",
+        processor: Mapping[str, Any] | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if region not in REG_PROMPTS:
+            raise UserError(f"pretrained.region={region} is unknown. Choose crop or box.")
+        check_switch("pretrained.trust_remote_code", trust_remote_code)
+        self._options = dict(processor or {})
+        self._model = Pretrained(
+            model, runtime, "AutoModelForImageTextToText", self._options, trust_remote_code
+        )
+        if "vision_config" not in self._model.config and "auto_map" not in self._model.config:
+            raise UserError(
+                f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees "
+                "images nor BLIP. Choose one like HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        self.name, self.device, self._region = str(model), runtime.device, region
+        chats = self._model.kind != "blip"
+        self._prompt = _prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
+        self._reg_prompt = _prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
+        self.digest = self._model.digest
+        self.settings: dict[str, str | int | float | bool | None] = {
+            "speaker": self.name,
+            "prompt": self._prompt,
+            "reg_prompt": self._reg_prompt,
+            "region": self._region,
+            "processor": json.dumps(self._options, sort_keys=True),
+        }
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        size = self._family.text_config.vocab_size
+        return subword_lexicon(self._model.processor.tokenizer, size, self._family.ends, self.device)
+
+    @cached_property
+    def rows_per_batch(self) -> int:
+        most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
+        return max(1, min(most, BATCH_BYTES // self._family.state_bytes(self._prompts.layout())))
+
+    def prepare(self, referents: Sequence[Referent]) -> None:
+        self._prompts.prepare(referents)
+
+    def begin(self, referents: Sequence[Referent]) -> Prefixes:
+        return self._family.begin(self._prompts.states(referents))
+
+    def text(self, tokens: Sequence[int]) -> str:
+        spoken = [token for token in tokens if token not in self._silent]
+        return plain_text(self._model.processor.tokenizer.decode(spoken))
+
+    def token_text(self, token: int) -> str:
+        tokenizer = self._model.processor.tokenizer
+        piece = token_pieces(tokenizer, [token])[0]
+        return (
+            piece if piece.strip() and "\ufffd" not in piece else tokenizer.convert_ids_to_tokens(token) or ""
+        )
+
+    @cached_property
+    def _silent(self) -> frozenset[int]:
+        return frozenset(self.lexicon.ends + self.lexicon.banned)
+
+    @cached_property
+    def _family(self) -> "Family":
+        from pragdiv.speakers.pretrained.admission import admitted_family
+
+        return admitted_family(self._model, [self._prompt, self._reg_prompt])
+
+    @cached_property
+    def _prompts(self) -> "Prompts":
+        from pragdiv.speakers.pretrained.prompts import Prompts
+
+        return Prompts(
+            self._family, self._region, lambda r: self._prompt if r.box is None else self._reg_prompt
+        )
+
+
+def _prompt(key: str, given: object, default: str) -> str:
+    if given is not None and not isinstance(given, str):
+        raise UserError(f"pretrained.{key}={given} is not text. Quote it: \"pretrained.{key}='your words'\".")
+    return default if given is None else given
+
+
+def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
+    """What each token adds to a text, with its leading space. Part of a letter's bytes gives U+FFFD."""
+    # A token decoded alone would lose its space, or keep WordPiece's ##.
+    anchor = tokenizer.encode("a", add_special_tokens=False)
+    before, *after = tokenizer.batch_decode(
+        [anchor, *([*anchor, token] for token in tokens)], clean_up_tokenization_spaces=False
+    )
+    return [text[len(before) :] for text in after]
+
+
+def subword_lexicon(tokenizer: Any, size: int, ends: Sequence[int], device: torch.device) -> Lexicon:
+    """`size` is the number of logits, which may be more or fewer than the tokeniser's tokens."""
+    known = min(size, len(tokenizer))
+    special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder, *range(known, size)}
+    pieces = token_pieces(tokenizer, range(known)) + [""] * (size - known)
+    pieces = ["" if token in special or token in ends else piece for token, piece in enumerate(pieces)]
+    steps = torch.tensor([[_step(before, piece) for piece in pieces] for before in ("", "a")], device=device)
+    return Lexicon(
+        ends=tuple(ends),
+        banned=tuple(sorted(token for token in special - set(ends) if token < size)),
+        words_begun=steps[..., 0].contiguous(),
+        inside_word=steps[..., 1].bool(),
+    )
+
+
+def _step(before: str, piece: str) -> tuple[int, int]:
+    """The words that `piece` begins, and whether one more letter would join its last word."""
+    count = len(words(before + piece))
+    return count - len(before), len(words(f"{before}{piece}a")) == count
