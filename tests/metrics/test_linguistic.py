@@ -53,8 +53,9 @@ from pragdiv.storage.cache import Cache
 scores = Linguistic().score(Submission([], ["red dogs"], Cache(sys.argv[1]), None))
 print(scores.values, "spacy" in sys.modules)
 """
-    output = subprocess.check_output([sys.executable, "-c", script, cache.root], text=True)
-    assert output == f"{expected} False\n"
+    for loads in (True, False):
+        output = subprocess.check_output([sys.executable, "-c", script, cache.root / "own"], text=True)
+        assert output == f"{expected} {loads}\n"
 
 
 def test_without_a_tagger_the_scores_are_none_and_one_line_says_why(no_resources, submit, caplog):
