@@ -1,7 +1,7 @@
 """A user's own images with captions, or boxes with expressions."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -183,7 +183,10 @@ def _assign_splits(path: Path, entries: list[Entry]) -> None:
     if unusual := sorted(map(str, names - {None, *USUAL_SPLITS})):
         problem = f"splits that are used only if split= names them: {examples(unusual, 10)}"
         say_once(log, f"{path} has {problem}.", logging.WARNING)
-    _warn_of_overlap(path, entries)
+    trained_on = {entry.image for entry in entries if entry.split == "train"}
+    if shared := sorted(trained_on & {entry.image for entry in entries if entry.split != "train"}):
+        count = f"{len(shared):,} images of {path} ({examples(shared)})"
+        say_once(log, f"{count} have objects both in train and in another split.", logging.WARNING)
 
 
 def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
@@ -197,12 +200,3 @@ def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
         entry.split = split_of[entry.image]
     counts = ", ".join(f"{count:,} {name}" for name, count in Counter(split_of.values()).most_common())
     say_once(log, f"{reason} divided by a fixed rule: {counts}. To choose, fill in a split column.")
-
-
-def _warn_of_overlap(path: Path, entries: list[Entry]) -> None:
-    splits = defaultdict(set)
-    for entry in entries:
-        splits[entry.image].add(entry.split)
-    if shared := [image for image, names in splits.items() if "train" in names and len(names) > 1]:
-        count = f"{len(shared):,} images of {path} ({examples(shared)})"
-        say_once(log, f"{count} have objects both in train and in another split.", logging.WARNING)

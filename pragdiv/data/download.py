@@ -9,11 +9,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import requests
-from filelock import FileLock
 from PIL import Image
 
 from pragdiv.errors import UserError
@@ -23,6 +22,7 @@ from pragdiv.storage.files import (
     atomic_file,
     file_digest,
     fingerprint,
+    holding,
     require_free_space,
     write_bytes,
 )
@@ -84,16 +84,13 @@ def unpack(archive: Path, folder: Path, names: Collection[str] | None = None) ->
 @contextmanager
 def locked(folder: Path, name: str) -> Iterator[None]:
     """The lock lies beside the data, since jobs that share a data root may not share a cache."""
-    lock = FileLock(folder / f".{name}.lock")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except OSError as error:
-        raise DownloadError(f"Cannot download into {folder}: {error.strerror}.") from error
-    try:
+    with ExitStack() as held:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(holding(folder / f".{name}.lock", f"that is downloading into {folder}"))
+        except OSError as error:
+            raise DownloadError(f"Cannot download into {folder}: {error.strerror}.") from error
         yield
-    finally:
-        lock.release()
 
 
 def with_retries(url: str, attempt: Callable[[], None], received: Callable[[], int] = lambda: 0) -> None:

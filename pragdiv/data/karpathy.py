@@ -41,11 +41,7 @@ class KarpathyDataModule(PublishedDataModule):
     def image_folders(self) -> dict[str, Path]:
         return {name: self.images / name for name in self.image_archives} or {"": self.images}
 
-    def sources(self) -> list[Path] | None:
-        return self.fetch_annotations()
-
-    def read(self) -> Corpus:
-        self.fetch_annotations()
+    def parse(self) -> Corpus:
         return read_karpathy(self.annotations, self.images, self.cache)
 
 

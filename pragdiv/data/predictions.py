@@ -44,11 +44,6 @@ def read_predictions(path: Path | str, games: Sequence[Game]) -> list[str]:
     return [texts[game.id] for game in games]
 
 
-def stored_distractors(path: Path | str) -> dict[Id, list[Id]]:
-    """The distractors that each text was decoded against, if the file is one of ours."""
-    return _distractors(_read(path))
-
-
 def id_column(table: Table, games: Sequence[Game]) -> str:
     """A plain `id` comes after the task's own name: in COCO's files it numbers the captions."""
     boxes = any(game.target.box is not None for game in games)
@@ -91,11 +86,6 @@ def _read(path: Path | str) -> Table:
     return table
 
 
-def _distractors(table: Table) -> dict[Id, list[Id]]:
-    listed = [row for row in table.rows if isinstance(row.get("distractors"), list) and "id" in row.cells]
-    return {row.id("id"): [as_id(other) for other in row.get("distractors")] for row in listed}
-
-
 def _missing(path: Path, games: Sequence[Game], texts: dict[Id, str], outside: dict[Id, None]) -> UserError:
     missing = [game for game in games if game.id not in texts]
     message = f"{path} has no text for {len(missing):,} of the {len(games):,} items ("
@@ -119,7 +109,8 @@ def _report(path: Path, texts: dict[Id, str], outside: dict[Id, None], differing
 
 
 def _compare_distractors(table: Table, games: Sequence[Game]) -> None:
-    stored = _distractors(table)
+    listed = [row for row in table.rows if isinstance(row.get("distractors"), list) and "id" in row.cells]
+    stored = {row.id("id"): [as_id(other) for other in row.get("distractors")] for row in listed}
     # A text decoded without distractors fits any context.
     changed = [
         game.id

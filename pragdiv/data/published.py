@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from pragdiv.data.corpus import Corpus
 from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
 from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
@@ -42,8 +43,6 @@ class Archive:
 class PublishedDataModule(GameDataModule):
     """`image_archives` is keyed by the publisher's folder, which also follows `image_url` in addresses."""
 
-    name: str  # Lightning declares it optional
-
     def __init__(
         self,
         name: str,
@@ -57,8 +56,6 @@ class PublishedDataModule(GameDataModule):
         image_archives: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         super().__init__(name, cache, min_count, count_restval)
-        if not (download is None or isinstance(download, bool)):
-            raise UserError(f"download must be true or false, not {download!r}.")
         self.root = absolute(root)
         self.download = download
         self.archive = Archive(**archive) if archive else None
@@ -83,16 +80,24 @@ class PublishedDataModule(GameDataModule):
         self.annotation_files.append(DataFile(key, path, url))
         return path
 
-    def fetch_annotations(self) -> list[Path]:
-        missing = [file for file in self.annotation_files if not file.path.is_file()]
+    def parse(self) -> Corpus:
+        """Read the annotation files, which are there."""
+        raise NotImplementedError
+
+    def read(self) -> Corpus:
+        self.fetch_annotations()
+        return self.parse()
+
+    def sources(self) -> list[Path] | None:
+        self.fetch_annotations()
+        return [file.path for file in self.annotation_files]
+
+    def fetch_annotations(self) -> None:
+        if not (missing := [file for file in self.annotation_files if not file.path.is_file()]):
+            return
         for file in missing:
             if file.url is None:
                 raise UserError(f"There is no file {file.path}. Correct dataset.{file.key}= or data_root=.")
-        if missing:
-            self._fetch_archive(missing)
-        return [file.path for file in self.annotation_files]
-
-    def _fetch_archive(self, missing: list[DataFile]) -> None:
         assert self.archive is not None
         needs = [f"{file.path}, from {self.archive}" for file in missing] + [
             f"once a step needs pixels, its images in {path}: at most {self.image_archives[name]}"
@@ -114,10 +119,8 @@ class PublishedDataModule(GameDataModule):
                     f"({examples(path.name for path in paths)}), and pragdiv has no address for them. "
                     "Put them there, or set dataset.images= to their folder."
                 )
-        if by_folder:
-            self._fetch_folders({names[folder]: paths for folder, paths in by_folder.items()})
-
-    def _fetch_folders(self, missing: Mapping[str, list[Path]]) -> None:
+        if not (missing := {names[folder]: paths for folder, paths in by_folder.items()}):
+            return
         needs = [self._describe_images(name, paths) for name, paths in missing.items()]
         with self._listing(needs):
             # Archives are deleted one by one, so only the largest lies beside the images.

@@ -47,19 +47,15 @@ class RefCocoDataModule(PublishedDataModule):
     def image_folders(self) -> dict[str, Path]:
         return {"train2014": self.images}
 
-    def fetch_annotations(self) -> list[Path]:
+    def fetch_annotations(self) -> None:
         published = PUBLISHED_SPLITS.get(self.name, (self.split_by,))
         if self.split_by not in published and not self.refs.exists():
             raise UserError(
                 f"{self.name} has no dataset.split_by={self.split_by}. Choose from: {', '.join(published)}."
             )
-        return super().fetch_annotations()
+        super().fetch_annotations()
 
-    def sources(self) -> list[Path] | None:
-        return self.fetch_annotations()
-
-    def read(self) -> Corpus:
-        self.fetch_annotations()
+    def parse(self) -> Corpus:
         return read_refcoco(self.refs, self.instances, self.images, self.cache)
 
 

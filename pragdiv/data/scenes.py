@@ -88,11 +88,6 @@ def expression(figure: Figure, rng: random.Random) -> str:
     return f"{rng.choice(['the ', 'the ', ''])}{side}{_noun_phrase(figure, EXPRESSION_DETAIL, rng)}"
 
 
-def full_expression(figure: Figure) -> str:
-    """Names every trait, so it fits no other figure of the scene."""
-    return f"the {figure.side} {figure.size} {figure.pattern} {figure.colour} {figure.shape}"
-
-
 def draw(scene: Scene) -> Image.Image:
     ground = tuple(map(sum, zip(GROUNDS[scene.ground], scene.tint, strict=True)))
     image = Image.new("RGB", (SIDE * OVERSAMPLING,) * 2, ground)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data import scenes
-from pragdiv.data.corpus import Corpus
 from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.data.refcoco import RefCocoDataModule
 from pragdiv.errors import check_count
@@ -49,15 +48,13 @@ class Drawings:
 
     def restore(self, paths: list[Path], content: Callable[[Path], bytes]) -> None:
         """Write each file that is missing, or is no longer as it was written."""
-        found = self.cache.digests(str(path) for path in paths if path.is_file())
-        written = self.cache.read("drawn", self.folder.name) or {}
-        if damaged := [path for path in paths if found.get(str(path), "") != written.get(path.name)]:
-            with self.cache.lock(f"drawn-{self.folder.name}"):
-                written = self.cache.read("drawn", self.folder.name) or {}
+        with self.cache.lock(f"drawn-{self.folder.name}"):
+            found = self.cache.digests(str(path) for path in paths if path.is_file())
+            written = self.cache.read("drawn", self.folder.name) or {}
+            if damaged := [path for path in paths if found.get(str(path), "") != written.get(path.name)]:
                 for path in progress("Drawing scenes", items=damaged):
-                    if not path.is_file() or file_digest(path) != written.get(path.name):
-                        write_bytes(path, content(path))
-                        written[path.name] = file_digest(path)
+                    write_bytes(path, content(path))
+                    written[path.name] = file_digest(path)
                 self.cache.write("drawn", self.folder.name, written)
 
 
@@ -71,12 +68,8 @@ class ShapesDataModule(KarpathyDataModule):
         folder = self.drawings.folder
         super().__init__(name, cache, folder / "dataset_shapes.json", folder / "images", min_count=min_count)
 
-    def sources(self) -> list[Path]:
-        return []
-
-    def read(self) -> Corpus:
+    def fetch_annotations(self) -> None:
         self.drawings.restore([self.annotations], lambda _: _karpathy_file(self.drawings))
-        return super().read()
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         self.drawings.draw_missing(referents)
@@ -95,14 +88,10 @@ class ShapesRegDataModule(RefCocoDataModule):
         files = folder / "refs(unc).p", folder / "instances.json", folder / "images"
         super().__init__(name, cache, "unc", *files, min_count=min_count)
 
-    def sources(self) -> list[Path]:
-        return []
-
-    def read(self) -> Corpus:
+    def fetch_annotations(self) -> None:
         self.drawings.restore(
             [self.refs, self.instances], lambda path: _refcoco_files(self.drawings)[path.suffix]
         )
-        return super().read()
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         self.drawings.draw_missing(referents)

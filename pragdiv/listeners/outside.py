@@ -13,15 +13,13 @@ from pragdiv.data.tables import BOX_NAMES, Row, as_id, box_columns, read_table, 
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.listeners.export import CODE, blind_code, check_export, export_items, options
+from pragdiv.listeners.export import CODE, blind_code, options
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest, fingerprint
 from pragdiv.text import plain_text, words
 
 if TYPE_CHECKING:
     from pragdiv.vision.runtime import Runtime
-
-__all__ = ["FileListener", "check_export", "export_items"]
 
 log = logging.getLogger(__name__)
 

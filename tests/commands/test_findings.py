@@ -42,7 +42,8 @@ def accuracy_on_full_descriptions(home, listener):
         )
         for game in games
     ]
-    return lab.score(games, list(map(scenes.full_expression, figures)), metrics=["informativity"])["accuracy"]
+    texts = [f"the {own.side} {own.size} {own.pattern} {own.colour} {own.shape}" for own in figures]
+    return lab.score(games, texts, metrics=["informativity"])["accuracy"]
 
 
 def test_mcn_finds_fully_specified_targets(tmp_path):

@@ -51,7 +51,9 @@ def test_sources_are_what_the_corpus_depends_on(cache, write, tmp_path):
     annotations = write("a.json", "{}")
     assert KarpathyDataModule("coco", cache, annotations).sources() == [annotations]
     assert Mine("coco", cache, annotations).sources() is None
-    assert ShapesDataModule("shapes", cache, 1, 1, 1).sources() == []
+    assert [path.name for path in ShapesDataModule("shapes", cache, 1, 1, 1).sources()] == [
+        "dataset_shapes.json"
+    ]
     for name in ("a.jpg", "b.jpg"):
         Image.new("RGB", (9, 9)).save(tmp_path / name)
     file = write("a.csv", "image,text,box,width,height\na.jpg,it,1 2 3 4,,\nb.jpg,it,1 2 3 4,9,9")

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pragdiv.data import tables
-from pragdiv.data.predictions import read_predictions, stored_distractors
+from pragdiv.data.predictions import read_predictions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.storage.results import write_predictions
@@ -62,7 +62,6 @@ def test_repeats_strangers_and_empty_texts_are_reported(write, caplog):
 def test_our_own_file_warns_of_other_distractors(tmp_path, caplog):
     write_predictions(tmp_path, [{"id": n, "text": "a", "distractors": [49 - n]} for n in (7, 42)])
     path = tmp_path / "predictions.jsonl"
-    assert stored_distractors(path) == {7: [42], 42: [7]}
     assert read_predictions(path, GAMES) == ["a", "a"] and not caplog.messages
     read_predictions(path, [GAMES[0], Game(SECOND)])
     assert "(42) were decoded against other distractors" in caplog.text

@@ -9,8 +9,8 @@ from PIL import Image
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Verdict
-from pragdiv.listeners.export import blind_code, letter, options
-from pragdiv.listeners.outside import FileListener, export_items
+from pragdiv.listeners.export import blind_code, export_items, letter, options
+from pragdiv.listeners.outside import FileListener
 from pragdiv.storage.cache import Cache
 
 COLOURS = ["red", "green", "blue"]
