@@ -135,18 +135,13 @@ def _weights(catalogue: Catalogue) -> Iterator[ResourceStatus]:
     for group in ("listener", "speakers"):
         for name in catalogue.names(group):
             if model := catalogue.option(group, name).get("model"):
-                yield ResourceStatus(
-                    name, is_cached(model), model + ("" if is_cached(model) else f" ({FETCHED})")
-                )
+                present = is_cached(model)
+                yield ResourceStatus(name, present, model + ("" if present else f" ({FETCHED})"))
 
 
 def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus]:
     for model in catalogue.names("models"):
-        found = [
-            newest
-            for name in catalogue.names("dataset")
-            if (newest := newest_model(output_root, model, name))
-        ]
+        found = [*filter(None, (newest_model(output_root, model, own) for own in catalogue.names("dataset")))]
         yield from (ResourceStatus(f"{model} {newest.dataset}", True, str(newest.path)) for newest in found)
         if not found:
             yield ResourceStatus(model, False, f"Run `python train.py dataset=NAME model={model}`.")

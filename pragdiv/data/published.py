@@ -1,13 +1,14 @@
 """Data sets that live under the data root and fetch what is missing there."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+from more_itertools import map_reduce
 
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
@@ -108,9 +109,7 @@ class PublishedDataModule(GameDataModule):
             self._take_from(self.archive, missing[0].path.parent, [file.path for file in missing])
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
-        by_folder = defaultdict(list)
-        for path in missing_images(referents):
-            by_folder[path.parent].append(path)
+        by_folder = map_reduce(missing_images(referents), lambda path: path.parent)
         names = {path: name for name, path in self.image_folders().items()}
         for folder, paths in by_folder.items():
             if folder not in names or not (self.image_url or names[folder] in self.image_archives):

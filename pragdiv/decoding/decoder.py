@@ -1,11 +1,11 @@
 """A decoder is a rule times a search."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
+from more_itertools import chunked, map_reduce
 
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
@@ -63,13 +63,8 @@ class Decoder:
                 hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
                 found.update(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
                 bar.update(len(batch))
-        return [
-            [
-                CutCandidate(*own) if len(own.tokens) >= constraints.max_steps else own
-                for own in found[position]
-            ]
-            for position in range(len(games))
-        ]
+        most, ordered = constraints.max_steps, map(found.__getitem__, range(len(games)))
+        return [[CutCandidate(*one) if len(one.tokens) >= most else one for one in own] for own in ordered]
 
 
 def utterance_of(game: Game, speaker: Speaker, chosen: Candidate) -> Utterance:
@@ -78,10 +73,5 @@ def utterance_of(game: Game, speaker: Speaker, chosen: Candidate) -> Utterance:
 
 def equal_batches(games: Sequence[Game], size: Callable[[Game], int], budget: int) -> Iterator[list[int]]:
     """Positions of equally large games, with at most `budget` referents a batch unless one game has more."""
-    by_size = defaultdict(list)
-    for position, game in enumerate(games):
-        by_size[size(game)].append(position)
-    for referents, positions in by_size.items():
-        step = max(budget // referents, 1)
-        for start in range(0, len(positions), step):
-            yield positions[start : start + step]
+    for referents, positions in map_reduce(range(len(games)), lambda at: size(games[at])).items():
+        yield from chunked(positions, max(budget // referents, 1))

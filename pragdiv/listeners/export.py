@@ -14,26 +14,20 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
-from filelock import FileLock
 from PIL import ImageDraw
 
 from pragdiv.data.locations import absolute, missing_images
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.progress import progress
-from pragdiv.storage.files import (
-    atomic_file,
-    file_digest,
-    fingerprint,
-    require_free_space,
-    write_json,
-    write_text,
-)
+from pragdiv.storage import files
+from pragdiv.storage.files import fingerprint, holding, write_json, write_text
+from pragdiv.storage.results import Record
 from pragdiv.text import plain_text, words
 from pragdiv.vision.images import open_image, pixel_box
 
 KEY_VERSION = 1
-Record = dict[str, Any]
+LOCK = ".export.lock"
 # The prefix keeps a spreadsheet from reading a code as a number.
 CODE = re.compile(r"item-[0-9a-f]{16}", re.IGNORECASE)
 
@@ -50,7 +44,7 @@ def check_export(games: Sequence[Game], folder: Path | str, task: str = "choice"
     if folder.is_file():
         raise UserError(f"{folder} is a file. Set export= to a folder.")
     if folder.exists():
-        with _lock(folder):
+        with holding(folder / LOCK, f"that is exporting to {folder}"):
             _earlier_items(folder, task)
 
 
@@ -77,7 +71,7 @@ def export_items(
     pictures = _Pictures()
     added = [_key_entry(game, text, task, pictures) for game, text in asked]
     pictures.write(folder / "blind")
-    with _lock(folder):
+    with holding(folder / LOCK, f"that is exporting to {folder}"):
         entries = {entry["blind"]["item"]: entry for entry in _earlier_items(folder, task)}
         for entry in added:
             sources = entries.setdefault(entry["blind"]["item"], entry)["settings"]
@@ -85,7 +79,9 @@ def export_items(
                 sources.append(dict(settings))
         shuffled = [entries[code] for code in sorted(entries, key=lambda code: seed_of(seed, code))]
         write_json(folder / "key.json", {"format_version": KEY_VERSION, "task": task, "items": shuffled})
-        _write_blind(folder / "blind", [entry["blind"] for entry in shuffled], task)
+        blind = [entry["blind"] for entry in shuffled]
+        write_text(folder / "blind" / "items.jsonl", "".join(json.dumps(item) + "\n" for item in blind))
+        write_text(folder / "blind" / "items.csv", _sheet(blind, task))
     return folder / "blind"
 
 
@@ -94,7 +90,7 @@ class _Pictures:
 
     def __init__(self) -> None:
         self._wanted: dict[str, Referent] = {}
-        self._digest = cache(file_digest)
+        self._digest = cache(files.file_digest)
 
     def name(self, referent: Referent, outlined: bool = False) -> str:
         shown = referent if outlined else replace(referent, box=None)
@@ -106,7 +102,7 @@ class _Pictures:
         # In order of name, so that the files' times do not tell targets from distractors.
         names = sorted(name for name in self._wanted if not (folder / name).exists())
         size = sum(Path(self._wanted[name].image).stat().st_size for name in names)
-        require_free_space(folder, size, "the exported images")
+        files.require_free_space(folder, size, "the exported images")
         for name in progress("Exporting images", items=names):
             referent = self._wanted[name]
             image = open_image(referent.image, referent.size)
@@ -118,7 +114,7 @@ class _Pictures:
                 around = (left - width, top - width, right + width - 1, bottom + width - 1)
                 inside = [min(max(v, 0), side - 1) for v, side in zip(around, image.size * 2, strict=True)]
                 ImageDraw.Draw(image).rectangle(inside, outline="red", width=width)
-            with atomic_file(folder / name) as file:
+            with files.atomic_file(folder / name) as file:
                 image.save(file, "JPEG", quality=95)
 
 
@@ -142,16 +138,10 @@ def _option(referent: Referent, pictures: _Pictures) -> Record:
     )
 
 
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / ".export.lock")
-
-
 def _earlier_items(folder: Path, task: str) -> list[Record]:
-    path = folder / "key.json"
-    if not path.exists() and (folder / "blind" / "items.csv").exists():
-        raise UserError(
-            f"{folder} is in use, and has no key.json of an earlier export. Choose another export=."
-        )
+    path, sheet = folder / "key.json", folder / "blind" / "items.csv"
+    if not path.exists() and sheet.exists():
+        raise UserError(f"{folder} is in use, and has no key.json. Choose another export=.")
     if not path.exists():
         return []
     try:
@@ -163,19 +153,9 @@ def _earlier_items(folder: Path, task: str) -> list[Record]:
         raise UserError(f"{path} has key format {version}. Upgrade pragdiv, or choose another export=.")
     if earlier_task != task:
         raise UserError(f"{folder} holds items of export_task={earlier_task}. Choose another export=.")
-    _refuse_to_lose_answers(folder / "blind", items, task)
-    return items
-
-
-def _refuse_to_lose_answers(folder: Path, entries: list[Record], task: str) -> None:
-    sheet = folder / "items.csv"
-    if sheet.exists() and sheet.read_bytes() != _sheet([entry["blind"] for entry in entries], task).encode():
+    if sheet.exists() and sheet.read_bytes() != _sheet([entry["blind"] for entry in items], task).encode():
         raise UserError(f"{sheet} was edited, and may hold answers. Move it, or choose another export=.")
-
-
-def _write_blind(folder: Path, items: list[Record], task: str) -> None:
-    write_text(folder / "items.jsonl", "".join(json.dumps(item) + "\n" for item in items))
-    write_text(folder / "items.csv", _sheet(items, task))
+    return items
 
 
 def _sheet(items: list[Record], task: str) -> str:

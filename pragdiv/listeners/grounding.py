@@ -1,10 +1,10 @@
 """A zero-shot detector as a listener: it answers each expression with its best box in the whole image."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from more_itertools import map_reduce
 
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Referent, Task
@@ -75,11 +75,8 @@ class Grounding(Listener):
         network = self._model.network
         encoder = getattr(network, self._model.kind)
         queries = encoder.get_text_features(**self._tokens([text for _, text in questions])).pooler_output
-        positions = defaultdict(list)
-        for position, (image, _) in enumerate(questions):
-            positions[image].append(position)
         boxes = np.empty((len(questions), 4))
-        for image, asked in positions.items():
+        for image, asked in map_reduce(range(len(questions)), lambda at: questions[at][0]).items():
             grid = self._model.from_bytes(self._features.read(self._image_keys([image])))
             patches = grid.flatten(1, 2)
             best = network.class_predictor(patches, queries[None, asked])[0][0].argmax(dim=0)

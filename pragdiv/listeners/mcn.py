@@ -73,9 +73,8 @@ class McnNetwork(nn.Module):
 
     def forward(self, seen: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """Confidence logits [B, C] and boxes [B, C, 4], for each expression and its own image's map."""
-        gate, shift, collect, diffuse = self.from_text(self._encode_texts(tokens))[:, :, None, None].chunk(
-            4, dim=1
-        )
+        said = self.from_text(self._encode_texts(tokens))
+        gate, shift, collect, diffuse = said[:, :, None, None].chunk(4, dim=1)
         fused = self.fuse(seen * gate + shift)
         fused = fused + self.spread(fused)
         # The expression gathers a summary of the whole image and hands it back, for "left" and "bigger".
@@ -84,10 +83,8 @@ class McnNetwork(nn.Module):
         summary = fused.flatten(2) @ gathered[:, :, None]
         fused = fused + summary[..., None] * (scale * (fused * diffuse).sum(dim=1, keepdim=True)).sigmoid()
         output = self.head(self.refine(fused)).flatten(2).transpose(1, 2).float()
-        centres, reach = (
-            cell_centres(seen.shape[-1], seen.device),
-            2 * TYPICAL_REACH * F.softplus(output[..., 1:] - 1),
-        )
+        centres = cell_centres(seen.shape[-1], seen.device)
+        reach = 2 * TYPICAL_REACH * F.softplus(output[..., 1:] - 1)
         return output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:

@@ -31,9 +31,7 @@ class Scores:
     values: dict[str, float | int | None]  # an undefined score is None, never 0 or NaN
     per_item: dict[str, Sequence[Any]] = field(default_factory=dict)
     settings: dict[str, Value] = field(default_factory=dict)  # recorded beside the scores, like the tokeniser
-    averages: dict[str, str] = field(
-        default_factory=dict
-    )  # the column of `per_item` that a score is the mean of
+    averages: dict[str, str] = field(default_factory=dict)  # the per-item column behind a score
 
 
 class Metric(ABC):

@@ -5,7 +5,7 @@ last step is restated here, and tests hold it equal to theirs.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -26,11 +26,12 @@ class Overlap(ReferenceMetric):
     names = (*BLEU, "rouge_l", "cider")
 
     def measure(self, texts: list[str], references: References) -> Measured:
-        statistics = _statistics(tuple(map(tuple, references)))
-        values: dict[str, float | None] = dict(zip(BLEU, statistics.bleu(texts), strict=True))
-        each = {"rouge_l": statistics.rouge_l(texts)}
+        references = tuple(map(tuple, references))
+        bleu = _bleu_scorer(references).retest(texts).compute_score(option="closest")[0]
+        values: dict[str, float | None] = dict(zip(BLEU, bleu, strict=True))
+        each = {"rouge_l": [_rouge_l(*pair) for pair in zip(texts, references, strict=True)]}
         if len(texts) > 1:  # otherwise every n-gram is in all documents, and weighs nothing
-            each["cider"] = statistics.cider(texts)
+            each["cider"] = _cider_scorer(references).scores(texts).tolist()
         means = {name: fmean(each[name]) if name in each else None for name in ("rouge_l", "cider")}
         return values | means, each
 
@@ -41,40 +42,21 @@ def cider(texts: Sequence[str], references: References) -> float:
     if len(pairs) < 2:
         return 0.0
     tokenise = NltkTokeniser()
-    statistics = _statistics(tuple(tuple(tokenise(group)) for _, group in pairs))
-    return fmean(statistics.cider(tokenise([text for text, _ in pairs])))
+    scorer = _cider_scorer(tuple(tuple(tokenise(group)) for _, group in pairs))
+    return fmean(scorer.scores(tokenise([text for text, _ in pairs])))
 
 
 @lru_cache(maxsize=4)  # a sweep may alternate between the test splits of a data set
-def _statistics(references: References) -> "ReferenceStatistics":
-    return ReferenceStatistics(references)
+def _bleu_scorer(references: References) -> Any:
+    scorer = BleuScorer(n=ORDERS)
+    for group in references:
+        scorer.cook_append(None, group)
+    return scorer
 
 
-class ReferenceStatistics:
-    """All texts are tokenised, and every item has at least one reference."""
-
-    def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self.references = references
-
-    def bleu(self, texts: Sequence[str]) -> list[float]:
-        return self._bleu.retest(texts).compute_score(option="closest")[0]
-
-    def cider(self, texts: Sequence[str]) -> list[float]:
-        return self._cider.scores(texts).tolist()
-
-    def rouge_l(self, texts: Sequence[str]) -> list[float]:
-        return [_rouge_l(text, group) for text, group in zip(texts, self.references, strict=True)]
-
-    @cached_property
-    def _bleu(self) -> Any:
-        scorer = BleuScorer(n=ORDERS)
-        for group in self.references:
-            scorer.cook_append(None, group)
-        return scorer
-
-    @cached_property
-    def _cider(self) -> "_Cider":
-        return _Cider(self.references)
+@lru_cache(maxsize=4)
+def _cider_scorer(references: References) -> "_Cider":
+    return _Cider(references)
 
 
 class _Cider:

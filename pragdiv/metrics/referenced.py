@@ -6,12 +6,11 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Any
 
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
 
 from pragdiv.errors import UserError
-from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.java import require_java, run_java, shipped
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
@@ -27,7 +26,9 @@ class ReferenceMetric(Metric):
     names: tuple[str, ...]
 
     def __init__(self, tokeniser: str = "nltk") -> None:
-        self.tokeniser = choose_tokeniser(tokeniser)
+        if (name := str(tokeniser).lower()) not in ("nltk", "ptb"):
+            raise UserError(f"There is no tokeniser '{name}'. Use tokeniser=nltk or tokeniser=ptb.")
+        self.tokeniser = NltkTokeniser() if name == "nltk" else PtbTokeniser()
 
     @abstractmethod
     def measure(self, texts: list[str], references: References) -> Measured:
@@ -41,19 +42,17 @@ class ReferenceMetric(Metric):
         self.tokeniser.check()
 
     def score(self, submission: Submission) -> Scores:
-        games, settings = submission.games, {"tokeniser": self.tokeniser.name}
+        games, settings = submission.games, dict[str, Value](tokeniser=self.tokeniser.name)
         scored = [position for position, game in enumerate(games) if game.references]
         if submission.human or not scored:
-            return Scores(dict.fromkeys(self.names), settings={**settings})
+            return Scores(dict.fromkeys(self.names), settings=settings)
         if len(scored) < len(games):
             lacking = f"{len(games) - len(scored)} of {len(games)} items have no reference"
             say_once(logger, f"{lacking}, so the overlap scores leave them out.", logging.WARNING)
         values, per_item = self._measure_once(submission, scored)
-        spread: dict[str, Sequence[Any]] = {}
-        for name, scores in per_item.items():
-            score_at = dict(zip(scored, scores, strict=True))
-            spread[name] = [score_at.get(position) for position in range(len(games))]
-        return Scores({**values}, spread, {**settings})
+        placed = {name: dict(zip(scored, own, strict=True)) for name, own in per_item.items()}
+        places = range(len(games))
+        return Scores({**values}, {name: [*map(own.get, places)] for name, own in placed.items()}, settings)
 
     def _measure_once(self, submission: Submission, scored: list[int]) -> Measured:
         texts = [submission.texts[position] for position in scored]
@@ -106,15 +105,6 @@ class PtbTokeniser:
         return [
             " ".join(word for word in line.rstrip().split(" ") if word not in PUNCTUATIONS) for line in lines
         ]
-
-
-def choose_tokeniser(name: str) -> NltkTokeniser | PtbTokeniser:
-    match str(name).lower():
-        case "nltk":
-            return NltkTokeniser()
-        case "ptb":
-            return PtbTokeniser()
-    raise UserError(f"There is no tokeniser '{name}'. Use tokeniser=nltk, or tokeniser=ptb for Java's.")
 
 
 @lru_cache(maxsize=2**17)

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -154,12 +155,13 @@ def _install(destination: Path, source: Source, is_sound: Callable[[Path], objec
 def tagger_sources() -> dict[str, Source]:
     managers = [name for name in ("micromamba", "mamba", "conda") if shutil.which(name)]
     sources: dict[str, Source] = {name: partial(_tagger_from_conda, name) for name in managers[:1]}
-    return sources | {"spaCy's download": _tagger_from_spacy}
+    return sources | {"spaCy's download": lambda folder: _download(TAGGER_URL, None, folder) / DEFAULT_TAGGER}
 
 
 def wordnet_sources() -> dict[str, Source]:
     has_apt = shutil.which("apt-get") and shutil.which("dpkg-deb")
-    return ({"apt": _wordnet_from_apt} if has_apt else {}) | {"NLTK's download": _wordnet_from_nltk}
+    sources: dict[str, Source] = {"apt": _wordnet_from_apt} if has_apt else {}
+    return sources | {"NLTK's download": partial(_download, WORDNET_URL, FILES)}
 
 
 def _tagger_from_conda(program: str, folder: Path) -> Path:
@@ -172,12 +174,8 @@ def _tagger_from_conda(program: str, folder: Path) -> Path:
     }
     options = ["--yes", "--quiet", "--no-deps", "--download-only", "--override-channels", "-c", "conda-forge"]
     package = f"spacy-model-{DEFAULT_TAGGER}={TAGGER_VERSION}"
-    _run([program, "create", "--prefix", str(folder / "prefix"), *options, package], folder, settings)
+    _run([program, "create", "--prefix", str(folder / "prefix"), *options, package], folder, **settings)
     return next(folder.glob(f"packages/**/site-packages/{DEFAULT_TAGGER}"), folder / "packages")
-
-
-def _tagger_from_spacy(folder: Path) -> Path:
-    return _download(TAGGER_URL, folder) / DEFAULT_TAGGER
 
 
 def _wordnet_from_apt(folder: Path) -> Path:
@@ -189,18 +187,15 @@ def _wordnet_from_apt(folder: Path) -> Path:
         (folder / "lists" / "partial").mkdir(parents=True)
         apt += ["-o", f"Dir::State::Lists={folder / 'lists'}"]
         # One unreachable repository fails the update, though another may well have the package.
-        _run([*apt, "update"], folder, may_fail=True)
+        with suppress(UserError):
+            _run([*apt, "update"], folder)
         _run([*apt, "download", "wordnet-base"], folder)
     for package in folder.glob("*.deb"):
         _run(["dpkg-deb", "-x", str(package), "unpacked"], folder)
     return folder / "unpacked/usr/share/wordnet"
 
 
-def _wordnet_from_nltk(folder: Path) -> Path:
-    return _download(WORDNET_URL, folder, FILES)
-
-
-def _download(url: str, folder: Path, names: Sequence[str] | None = None) -> Path:
+def _download(url: str, names: Sequence[str] | None, folder: Path) -> Path:
     from pragdiv.data.download import fetch, unpack
 
     archive = folder / url.rpartition("/")[2]
@@ -209,23 +204,14 @@ def _download(url: str, folder: Path, names: Sequence[str] | None = None) -> Pat
     return folder / "unpacked"
 
 
-def _run(
-    command: list[str], folder: Path, settings: Mapping[str, str] | None = None, may_fail: bool = False
-) -> None:
+def _run(command: list[str], folder: Path, **settings: str) -> None:
     # A file, since a pipe that a child process inherits would outlast the time-out.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
+        run = partial(subprocess.run, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
         try:
-            status = subprocess.run(
-                command,
-                cwd=folder,
-                env={**os.environ, **(settings or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                timeout=COMMAND_SECONDS,
-            ).returncode
+            run(command, cwd=folder, env=os.environ | settings, timeout=COMMAND_SECONDS)
         except subprocess.TimeoutExpired as error:
             raise UserError(f"no result within {COMMAND_SECONDS} seconds") from error
-        if status and not may_fail:
+        except subprocess.CalledProcessError as error:
             log.seek(0)
-            raise UserError(log.read().strip().rpartition("\n")[2] or f"exit status {status}")
+            raise UserError(log.read().strip().rpartition("\n")[2] or str(error)) from error

@@ -164,11 +164,8 @@ def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, in
     if count < 2:
         return None
     mean = sums.sum() / sizes.sum()
-    return (
-        float(mean),
-        float(count / (count - 1) * ((sums - mean * sizes) ** 2).sum() / sizes.sum() ** 2),
-        count,
-    )
+    variance = count / (count - 1) * ((sums - mean * sizes) ** 2).sum() / sizes.sum() ** 2
+    return float(mean), float(variance), count
 
 
 def _critical_value(clusters: int) -> float:

@@ -39,6 +39,7 @@ class Spice(ReferenceMetric):
         super().__init__(tokeniser)
         self.folder = Path(corenlp).expanduser().absolute() if corenlp else None
         self.download, self.url, self.sha256 = download, url, sha256
+        self._by_hand = f"Unpack {url} and set metrics.spice.corenlp= to its folder."
 
     def check(self) -> None:
         if not self._works_with_javascript:
@@ -89,9 +90,7 @@ class Spice(ReferenceMetric):
             self._download_corenlp()
         if jars := find_corenlp(self.folder):
             return jars
-        cause = (
-            " and download=false forbids fetching them" if self.download is False and not self.folder else ""
-        )
+        cause = "" if self.folder or self.download is not False else " and download=false is set"
         raise UserError(
             f"SPICE needs {' and '.join(CORENLP_JARS)}. {self.folder or resource_folder()} does not hold "
             f"both, whole{cause}. {self._by_hand}"
@@ -108,7 +107,3 @@ class Spice(ReferenceMetric):
                     archive.unlink()
         except DownloadError as error:
             raise UserError(f"SPICE needs CoreNLP 3.6.0. {error} {self._by_hand}") from error
-
-    @property
-    def _by_hand(self) -> str:
-        return f"Unpack {self.url} and set metrics.spice.corenlp= to its folder."

@@ -8,17 +8,6 @@ from functools import cached_property
 from importlib.resources.abc import Traversable
 
 FILES = ("index.noun", "data.noun", "noun.exc")
-PLURAL_ENDINGS = {
-    "s": "",
-    "ses": "s",
-    "ves": "f",
-    "xes": "x",
-    "zes": "z",
-    "ches": "ch",
-    "shes": "sh",
-    "men": "man",
-    "ies": "y",
-}
 
 
 def is_wordnet_3_0(folder: Traversable) -> bool:
@@ -39,34 +28,26 @@ class WordNet:
 
     def depth(self, noun: str) -> int | None:
         """The nodes on the shortest hypernym path of the first synset, or None for an unknown noun."""
-        stems = [noun.removesuffix(end) + new for end, new in PLURAL_ENDINGS.items() if noun.endswith(end)]
-        forms = [noun, *(self._irregular[noun].split() if noun in self._irregular else stems)]
-        for form in forms:
-            if form in self._lemmas:
+        from nltk.corpus.reader.wordnet import WordNetCorpusReader
+
+        (lemmas, _, irregular), endings = self._tables, WordNetCorpusReader.MORPHOLOGICAL_SUBSTITUTIONS["n"]
+        stems = [noun.removesuffix(end) + new for end, new in endings if noun.endswith(end)]
+        for form in (noun, *(irregular[noun].split() if noun in irregular else stems)):
+            if form in lemmas:
                 # The part of speech and the number of synsets come first, and the synsets last.
-                fields = self._lemmas[form].split()
+                fields = lemmas[form].split()
                 return self._synset_depth(fields[-int(fields[1])])
         return None
 
     def _synset_depth(self, offset: str) -> int:
         if offset not in self._depths:
-            fields = self._synsets[offset].partition(" | ")[0].split()
+            fields = self._tables[1][offset].partition(" | ")[0].split()
             hypernyms = [fields[at + 1] for at, field in enumerate(fields) if field in ("@", "@i")]
             self._depths[offset] = 1 + min(map(self._synset_depth, hypernyms), default=0)
         return self._depths[offset]
 
     @cached_property
-    def _lemmas(self) -> dict[str, str]:
-        return self._lines_by_first_field("index.noun")
-
-    @cached_property
-    def _synsets(self) -> dict[str, str]:
-        return self._lines_by_first_field("data.noun")
-
-    @cached_property
-    def _irregular(self) -> dict[str, str]:
-        return self._lines_by_first_field("noun.exc")
-
-    def _lines_by_first_field(self, name: str) -> dict[str, str]:
-        lines = (line.partition(" ") for line in (self.folder / name).read_text("utf-8").splitlines())
-        return {first: rest for first, _, rest in lines if first}  # the licence's lines are indented
+    def _tables(self) -> list[dict[str, str]]:
+        """The lines of each of FILES, by their first field. The licence's lines are indented."""
+        files = ((self.folder / name).read_text("utf-8").splitlines() for name in FILES)
+        return [{key: rest for key, _, rest in (line.partition(" ") for line in own) if key} for own in files]

@@ -185,11 +185,8 @@ def _label_settings(axes: Axes, findings: Findings, x: str, y: str) -> None:
 
 
 def _numbered_style(number: int) -> Style:
-    return {
-        "color": COLOURS[number % len(COLOURS)],
-        "marker": MARKERS[number % len(MARKERS)],
-        "linestyle": DASHES[number % len(DASHES)],
-    }
+    kinds: dict[str, Sequence[object]] = {"color": COLOURS, "marker": MARKERS, "linestyle": DASHES}
+    return {kind: values[number % len(values)] for kind, values in kinds.items()}
 
 
 def _curve_styles(findings: Findings) -> dict[Curve, Style]:

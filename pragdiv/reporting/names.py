@@ -1,9 +1,10 @@
 """What decoders, their settings and scores are called, and how their values are written."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+
+from more_itertools import map_reduce
 
 from pragdiv.storage.results import Identity, Record, flattened
 
@@ -156,7 +157,4 @@ def told_apart(labels: Sequence[str], records: Sequence[Record]) -> list[str]:
 
 
 def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups = defaultdict(list)
-    for thing in things:
-        groups[key(thing)].append(thing)
-    return list(groups.values())
+    return list(map_reduce(things, key).values())

@@ -4,16 +4,16 @@ import io
 import json
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
+from more_itertools import map_reduce
 
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
-from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes, write_json
+from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes
 
 T = TypeVar("T")
 SHARD_SECONDS = 30  # the most work that a kill can cost
@@ -23,22 +23,21 @@ SHARD_BYTES = 128 * 2**20
 class RowStore:
     """Rows under string keys, in memory-mapped shards. Each row is computed once, by whichever job is first.
 
-    A shard is `NAME.npy` with `NAME.json`, which is written last and holds its keys and checksum.
+    A shard is `NAME.npy` with its keys in `NAME.json`, which is written last. NAME ends in their checksum.
     """
 
     def __init__(self, cache: Cache, kind: str, key: Any) -> None:
         self._cache = cache
         self.folder = cache.root / kind / cache.key(key)[:32]
         self._places: dict[str, tuple[str, int]] = {}
-        self._checksums: dict[str, int] = {}
-        self._verified: dict[str, tuple[int, int] | None] = {}  # with the stamp of its file then
+        self._shards: dict[str, object] = {}  # each with the stamp of its file when it was verified
 
     def missing(self, keys: Sequence[str]) -> list[str]:
         """The distinct keys that have no sound row."""
         if any(key not in self._places for key in keys):
             self._scan()
         for shard in {self._places[key][0] for key in keys if key in self._places}:
-            if self._verified.get(shard, ()) != self._stamp(shard):
+            if self._shards[shard] != self._stamp(shard):
                 self._verify(shard)
         return [key for key in dict.fromkeys(keys) if key not in self._places]
 
@@ -77,60 +76,51 @@ class RowStore:
 
     def read(self, keys: Sequence[str]) -> np.ndarray:
         """The rows of keys that were filled. Shards are mapped only meanwhile, so memory stays flat."""
-        wanted = defaultdict(list)
-        for position, key in enumerate(keys):
-            shard, row = self._places[key]
-            wanted[shard].append((position, row))
         rows = np.empty(0)
-        for shard, pairs in wanted.items():
+        for shard, positions in map_reduce(range(len(keys)), lambda at: self._places[keys[at]][0]).items():
             mapped = np.load(self.folder / f"{shard}.npy", mmap_mode="r")
             if not rows.size:
                 rows = np.empty((len(keys), *mapped.shape[1:]), mapped.dtype)
-            for position, row in pairs:
-                rows[position] = mapped[row]
+            for position in positions:
+                rows[position] = mapped[self._places[keys[position]][1]]
         return rows
 
     def _save(self, keys: list[str], rows: np.ndarray) -> None:
-        shard, content = fingerprint(keys)[:32], io.BytesIO()
+        index, content = json.dumps({"keys": keys}).encode(), io.BytesIO()
         np.save(content, rows)
-        checksum = zlib.crc32(content.getbuffer(), _keys_checksum(keys))
+        shard = f"{fingerprint(keys)[:24]}{zlib.crc32(content.getbuffer(), zlib.crc32(index)):08x}"
         write_bytes(self.folder / f"{shard}.npy", content.getbuffer())
-        write_json(self.folder / f"{shard}.json", {"checksum": checksum, "keys": keys}, indent=None)
-        self._register(shard, keys, checksum)
-        self._verified[shard] = self._stamp(shard)
+        write_bytes(self.folder / f"{shard}.json", index)
+        self._register(shard, keys, self._stamp(shard))
 
-    def _register(self, shard: str, keys: list[str], checksum: int) -> None:
-        self._checksums[shard] = checksum
+    def _register(self, shard: str, keys: list[str], stamp: object) -> None:
+        self._shards[shard] = stamp
         for row, key in enumerate(keys):
             self._places.setdefault(key, (shard, row))
 
     def _stamp(self, shard: str) -> tuple[int, int] | None:
         """The cache may be deleted while a notebook stays open."""
-        try:
-            status = (self.folder / f"{shard}.npy").stat()
-        except FileNotFoundError:
-            return None
-        return status.st_size, status.st_mtime_ns
+        with suppress(FileNotFoundError):
+            return (status := (self.folder / f"{shard}.npy").stat()).st_size, status.st_mtime_ns
+        return None
 
     def _scan(self) -> None:
-        for path in sorted(self.folder.glob("*.json")):
-            if path.stem not in self._checksums and (index := _read_index(path)):
-                self._register(path.stem, index["keys"], index["checksum"])
+        for path in (path for path in sorted(self.folder.glob("*.json")) if path.stem not in self._shards):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                self._register(path.stem, json.loads(path.read_bytes())["keys"], "unverified")
 
     def _verify(self, shard: str) -> None:
         array, index = self.folder / f"{shard}.npy", self.folder / f"{shard}.json"
-        listed = _read_index(index)
-        if listed and array.exists():
-            checksum = _keys_checksum(listed["keys"])
-            with array.open("rb") as file:
-                while chunk := file.read(2**22):
-                    checksum = zlib.crc32(chunk, checksum)
-            if checksum == self._checksums[shard]:
-                self._verified[shard] = self._stamp(shard)
+        with suppress(FileNotFoundError), array.open("rb") as file:
+            checksum = zlib.crc32(index.read_bytes())
+            while chunk := file.read(2**22):
+                checksum = zlib.crc32(chunk, checksum)
+            if shard.endswith(f"{checksum:08x}"):
+                self._shards[shard] = self._stamp(shard)
                 return
         index.unlink(missing_ok=True)
         array.unlink(missing_ok=True)
-        del self._checksums[shard]
+        del self._shards[shard]
         self._places = {key: place for key, place in self._places.items() if place[0] != shard}
 
 
@@ -157,15 +147,3 @@ def _batches(keys: list[str], size: int, description: str) -> Iterator[list[str]
         for start in range(0, len(keys), size):
             yield keys[start : start + size]
             bar.update(min(size, len(keys) - start))
-
-
-def _keys_checksum(keys: list[str]) -> int:
-    return zlib.crc32(json.dumps(keys).encode())
-
-
-def _read_index(path: Path) -> dict[str, Any] | None:
-    try:
-        index = json.loads(path.read_bytes())
-        return {"keys": list(index["keys"]), "checksum": index["checksum"]}
-    except (OSError, ValueError, KeyError, TypeError):
-        return None

@@ -3,11 +3,12 @@
 import json
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from more_itertools import map_reduce
 
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
@@ -73,11 +74,8 @@ class Cache:
 
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         """Each file's SHA-256. A file is read again only when its size or times have changed."""
-        by_folder = defaultdict(list)
-        for path in dict.fromkeys(paths):
-            by_folder[Path(path).parent].append(path)
         digests: dict[str, str] = {}
-        for folder, members in by_folder.items():
+        for folder, members in map_reduce(dict.fromkeys(paths), lambda path: Path(path).parent).items():
             digests |= self._folder_digests(folder.resolve(), members)
         return digests
 

@@ -24,13 +24,9 @@ class FinishedModel:
 
 
 def announce(path: Path, model: str, dataset: str, output_root: Path) -> None:
-    card = {
-        "format_version": VERSIONS["checkpoint"],
-        "model": model,
-        "dataset": dataset,
-        "finished": time.time(),
-    }
-    write_json(path.with_suffix(CARD_SUFFIX), card | {"file": path.name})
+    card = {"format_version": VERSIONS["checkpoint"], "model": model, "dataset": dataset}
+    card |= {"finished": time.time(), "file": path.name}
+    write_json(path.with_suffix(CARD_SUFFIX), card)
     if not path.resolve().is_relative_to(output_root.resolve()):
         elsewhere = output_root / "train" / f"{fingerprint(str(path.resolve()))[:16]}{CARD_SUFFIX}"
         write_json(elsewhere, card | {"file": str(path.resolve())})

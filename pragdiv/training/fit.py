@@ -1,6 +1,5 @@
 """Training one model to its end: its features, its ranks, a Lightning fit per stage, its finished file."""
 
-import inspect
 import logging
 import math
 import multiprocessing
@@ -85,10 +84,7 @@ DEFAULTS = {"enable_model_summary": False, "num_sanity_val_steps": 0}
 
 
 def check_trainer_options(options: Mapping[str, Any]) -> None:
-    known = inspect.signature(Trainer.__init__).parameters
     for key, value in options.items():
-        if key not in known:
-            raise UserError(f"trainer.{key} is not an argument of Lightning's Trainer. Check its spelling.")
         if key in FIXED and value != FIXED[key]:
             raise UserError(f"trainer.{key} is set by pragdiv, which saves and logs by itself. Leave it out.")
     if "precision" in options:

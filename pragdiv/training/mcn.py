@@ -62,10 +62,8 @@ class McnLearner(ListenerLearner):
         seen = self.network.encode_images(self.features.unpack(pyramids.float()))
         confidences, boxes = self.network(seen.index_select(0, owners), tokens)
         side = math.isqrt(confidences.shape[1])
-        centre, extent = (
-            (wanted[:, :2] + wanted[:, 2:]) / 2,
-            (wanted[:, 2:] - wanted[:, :2]).clamp(min=1 / side),
-        )
+        centre = (wanted[:, :2] + wanted[:, 2:]) / 2
+        extent = (wanted[:, 2:] - wanted[:, :2]).clamp(min=1 / side)
         offsets = (cell_centres(side, self.device) - centre[:, None]) / (CENTRE_SPREAD * extent[:, None])
         nearness = (-0.5 * offsets.square().sum(dim=2)).softmax(dim=1)
         misfit = generalized_box_iou_loss(boxes, wanted[:, None].expand_as(boxes))

@@ -1,7 +1,9 @@
 """Pretrained models by name or folder: their files on this machine, and the digest of those files."""
 
 import logging
+from contextlib import suppress
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from pragdiv.errors import UserError
@@ -43,17 +45,12 @@ def model_digest(folder: Path, cache: Cache) -> str:
 
 def _needed(names: list[str]) -> list[str]:
     visible = [name for name in names if "/" not in name and not name.startswith(".")]
-    patterns = SMALL_FILES + _weights_among(visible)[:1]
+    patterns = SMALL_FILES + [own for own in WEIGHTS if any(fnmatch(name, own) for name in visible)][:1]
     return [name for name in visible if any(fnmatch(name, pattern) for pattern in patterns)]
 
 
-def _weights_among(names: list[str]) -> list[str]:
-    return [pattern for pattern in WEIGHTS if any(fnmatch(name, pattern) for name in names)]
-
-
 def _is_whole(folder: Path) -> bool:
-    names = [path.name for path in folder.iterdir() if path.is_file()]
-    return "config.json" in names and bool(_weights_among(names))
+    return (folder / "config.json").is_file() and any(any(folder.glob(weights)) for weights in WEIGHTS)
 
 
 def _local_folder(model: str) -> Path | None:
@@ -61,16 +58,12 @@ def _local_folder(model: str) -> Path | None:
         return folder.absolute()
     from huggingface_hub import snapshot_download
 
-    for weights in WEIGHTS:
-        try:  # This raises if an interrupted download left some of the files out.
-            wanted = [*SMALL_FILES, weights]
-            found = snapshot_download(
-                model, local_files_only=True, allow_patterns=wanted, ignore_patterns="*/*"
-            )
-        except (OSError, ValueError):
-            return None
-        if any(Path(found).glob(weights)) and _is_whole(Path(found)):
-            return Path(found)
+    look_up = partial(snapshot_download, model, local_files_only=True, ignore_patterns="*/*")
+    with suppress(OSError, ValueError):  # as it raises if an interrupted download left some files out
+        for weights in WEIGHTS:
+            found = Path(look_up(allow_patterns=[*SMALL_FILES, weights]))
+            if any(found.glob(weights)) and _is_whole(found):
+                return found
     return None
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from more_itertools import chunked, map_reduce
 from PIL import Image, ImageDraw
 
 from pragdiv.games import Referent
@@ -59,16 +60,13 @@ class Prompts:
         if unseen := [referent for referent in referents if referent not in self._views]:
             self.prepare(unseen)
         views = [self._views[referent] for referent in referents]
-        unread = defaultdict(list)
-        for view in dict.fromkeys(views):
-            if view in self._states:
-                self._states.move_to_end(view)
-            else:
-                unread[view.layout].append(view)
-        for layout, alike in unread.items():
+        for view in (view for view in views if view in self._states):
+            self._states.move_to_end(view)
+        unread = [view for view in dict.fromkeys(views) if view not in self._states]
+        for layout, alike in map_reduce(unread, lambda view: view.layout).items():
             size = max(1, FEATURES_PER_READING // self._family.feature_count(self._layouts[layout]))
-            for start in range(0, len(alike), size):
-                self._read(layout, alike[start : start + size])
+            for batch in chunked(alike, size):
+                self._read(layout, batch)
         states = [self._states[view] for view in views]
         while self._kept_bytes > KEPT_BYTES:
             self._kept_bytes -= self._states.popitem(last=False)[1].nbytes
