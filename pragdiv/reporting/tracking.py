@@ -1,28 +1,30 @@
 """Where runs are logged: the classes that `logger=` chooses from. They are pickled for other processes."""
 
-import csv
 import logging
 import os
 import re
 import secrets
 import shlex
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from PIL import Image, ImageOps
 
 from pragdiv.errors import UserError
 from pragdiv.reporting.names import record_label
-from pragdiv.reporting.summary import cell_name, columns_of, csv_bytes, result_rows, write_records
-from pragdiv.storage.files import fingerprint, write_bytes
+from pragdiv.reporting.summary import columns_of, result_rows, write_records
+from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import Cell, Record, flattened
 
 log = logging.getLogger(__name__)
 
 MODES = ("auto", "online", "offline", "disabled")
+ALONE = "evaluate"  # the group of a cell that belongs to no sweep
 SAMPLES = 40
 # A sweep starts dozens of runs, so each collects nothing but what it is given.
 LEAN_SETTINGS = {
@@ -30,7 +32,7 @@ LEAN_SETTINGS = {
     "disable_code": True,
     "disable_git": True,
     "disable_job_creation": True,
-    "init_timeout": 30,
+    "finish_timeout_raises": True,
     "save_code": False,
     "silent": True,
     "symlink": False,
@@ -40,12 +42,6 @@ LEAN_SETTINGS = {
     "x_disable_stats": True,
     "x_save_requirements": False,
 }
-
-
-class TrainingLog(Protocol):
-    def log(self, values: dict[str, float], step: int) -> None: ...
-
-    def log_samples(self, rows: list[Record], step: int) -> None: ...
 
 
 class Tracker(ABC):
@@ -60,10 +56,10 @@ class Tracker(ABC):
         """Call it after the report is built, whose figures it takes."""
 
     @abstractmethod
-    def training_run(
+    def training_logger(
         self, name: str, config: Record, folder: Path, run_id: str
-    ) -> AbstractContextManager[TrainingLog]:
-        """Resumed training passes the same `run_id` again."""
+    ) -> AbstractContextManager[Any]:
+        """A Lightning logger that writes on rank 0 only. Resumed training passes the same `run_id` again."""
 
     def closing_notice(self) -> str | None:
         return None
@@ -83,8 +79,10 @@ class CsvTracker(Tracker):
         write_records(self.folder / _slug(group) / "results.csv", result_rows(sweep_folder))
 
     @contextmanager
-    def training_run(self, name: str, config: Record, folder: Path, run_id: str) -> Iterator[TrainingLog]:
-        yield _CsvLog(folder)
+    def training_logger(self, name: str, config: Record, folder: Path, run_id: str) -> Iterator[Any]:
+        from pragdiv.reporting.loggers import CsvLogger
+
+        yield CsvLogger(folder)
 
     def _write_run(self, record: Record, group: str) -> None:
         # A file per run, so that parallel jobs need no lock.
@@ -92,31 +90,231 @@ class CsvTracker(Tracker):
         write_records(self.folder / _slug(group) / name, [record])
 
 
-class _CsvLog:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.started = False
+class TensorBoardTracker(Tracker):
+    def __init__(self, output_root: str | Path) -> None:
+        self.folder = Path(output_root).expanduser().absolute() / "tensorboard"
 
-    def log(self, values: dict[str, float], step: int) -> None:
-        path = self.folder / "training.csv"
-        if not self.started:
-            write_bytes(path, csv_bytes([("step", "name", "value"), *_rows_before(path, step)]))
-            self.started = True
-        with path.open("ab") as file:
-            file.write(csv_bytes((step, name, value) for name, value in values.items()))
+    def log_cell(self, cell: Cell, group: str) -> None:
+        config, scores = _config_and_scores(cell)
+        with self._logger(group, _run_name(config)) as logger:
+            logger.log_hyperparams(config, scores)
+            _log_rows(logger, "samples", _samples(cell))
 
-    def log_samples(self, rows: list[Record], step: int) -> None:
-        write_records(self.folder / "samples" / f"step-{step}.csv", rows)
+    def log_failure(self, settings: Record, message: str, group: str) -> None:
+        with self._logger(group, _run_name(settings)) as logger:
+            _log_rows(logger, "error", [settings | {"error": message}])
+
+    def log_summary(self, sweep_folder: Path, group: str) -> None:
+        with self._logger(group, "summary") as logger:
+            _log_rows(logger, "results", result_rows(sweep_folder))
+
+    def training_logger(
+        self, name: str, config: Record, folder: Path, run_id: str
+    ) -> AbstractContextManager[Any]:
+        return self._logger("train", f"{name} {run_id}")
+
+    def closing_notice(self) -> str:
+        return f"To see the runs: tensorboard --logdir {shlex.quote(str(self.folder))}"
+
+    @contextmanager
+    def _logger(self, group: str, name: str) -> Iterator[Any]:
+        from pragdiv.reporting.loggers import TensorBoardTableLogger
+
+        logger = TensorBoardTableLogger(self.folder, _slug(group), _slug(name), default_hp_metric=False)
+        try:
+            yield logger
+        finally:
+            logger.finalize("finished")
 
 
-def _rows_before(path: Path, step: int) -> list[Sequence[Any]]:
-    """Resumed training repeats the steps since its checkpoint. A killed one may have left half a line."""
-    lines = path.read_text(encoding="utf-8").split("\n")[1:-1] if path.exists() else []
-    return [(int(at), name, float(value)) for at, name, value in csv.reader(lines) if int(at) < step]
+class WandbTracker(Tracker):
+    """Online for those who are logged in, otherwise offline, and never a prompt."""
+
+    def __init__(
+        self,
+        output_root: str | Path,
+        project: str = "pragdiv",
+        entity: str | None = None,
+        mode: str = "auto",
+        download: bool | str | None = None,
+        patience: float = 15,
+    ) -> None:
+        if mode not in MODES:
+            raise UserError(f"logger.mode={mode} is unknown. Choose from {', '.join(MODES)}.")
+        if not isinstance(patience, int | float) or not patience > 0:
+            raise UserError(f"logger.patience={patience} must be a number of seconds above 0.")
+        self.project, self.entity, self.patience = str(project), entity and str(entity), patience
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise UserError(f"logger.project={project}: W&B takes up to 128 characters, and none of /\\#?%:")
+        self.output_root = Path(output_root).expanduser().absolute()
+        self._mode = "offline" if download is False and mode != "disabled" else mode
+        if self._mode == "online" and not wandb_logged_in():
+            raise UserError("logger.mode=online needs a W&B login. Run `wandb login`, or leave the mode out.")
+
+    @property
+    def mode(self) -> str:
+        if self._mode == "auto":
+            chosen = _wandb_settings().mode  # by WANDB_MODE or `wandb offline`
+            online = chosen in ("online", "run", "shared") and wandb_logged_in()
+            self._mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
+        return self._mode
+
+    def go_offline(self, error: Exception) -> None:
+        log.warning("W&B failed (%s), so runs are kept offline from here on.", error)
+        self._mode = "offline"
+
+    def log_cell(self, cell: Cell, group: str) -> None:
+        config, scores = _config_and_scores(cell)
+        with self._run(_run_name(config), config, group, "evaluate") as run:
+            run.log(scores, samples=_samples(cell))
+
+    def log_failure(self, settings: Record, message: str, group: str) -> None:
+        with self._run(_run_name(settings), settings, group, "evaluate") as run:
+            run.do(lambda own: own.summary.update({"error": message}))
+            run.finish(failed=True)
+
+    def log_summary(self, sweep_folder: Path, group: str) -> None:
+        figures = sorted((sweep_folder / "paper").glob("*.png"))
+        with self._run(f"summary {group}", {"folder": str(sweep_folder)}, group, "summary") as run:
+            run.log({}, figures, results=result_rows(sweep_folder))
+        self._outage_mark(group).unlink(missing_ok=True)
+
+    @contextmanager
+    def training_logger(self, name: str, config: Record, folder: Path, run_id: str) -> Iterator[Any]:
+        from pragdiv.reporting.loggers import PatientWandbLogger
+
+        settings, node = flattened(config) | {"folder": str(folder)}, config.get("dataset")
+        # As in a cell's config, so that one filter finds a speaker's training and its cells.
+        settings.setdefault("dataset", node and (node.get("name") if isinstance(node, dict) else node))
+        options = {"name": f"{name} {run_id}", "id": run_id, "resume": "allow", "job_type": "train"}
+        with WandbRun(self, options | {"config": settings, "group": f"train {settings['dataset']}"}) as run:
+            yield PatientWandbLogger(run)
+
+    def closing_notice(self) -> str | None:
+        if self.mode != "offline":
+            return None
+        folder = shlex.quote(str(self.output_root / "wandb"))
+        return f"W&B runs are kept offline. To upload them: wandb login && wandb sync {folder}"
+
+    @contextmanager
+    def _run(self, name: str, config: Record, group: str, job_type: str) -> Iterator["WandbRun"]:
+        """A sweep's processes tell each other of an outage, so that only the first waits for it."""
+        mark = self._outage_mark(group)
+        if self.mode == "online" and mark.exists():
+            self._mode = "offline"
+        online, shown = self.mode == "online", f"{ALONE} {config.get('dataset')}" if group == ALONE else group
+        # An id of its own, or a WANDB_RUN_ID left in the shell would merge all cells into one run.
+        options = {"name": name, "id": secrets.token_hex(4), "group": shown, "job_type": job_type}
+        with WandbRun(self, options | {"config": flattened(config)}) as run:
+            yield run
+        if online and self.mode == "offline" and group != ALONE:
+            with suppress(OSError):
+                mark.touch()
+
+    def _outage_mark(self, group: str) -> Path:
+        return self.output_root / "wandb" / f".outage-{_slug(group)}"
 
 
-def _slug(name: str) -> str:
-    return re.sub(r"[^\w+-]+", "_", name)
+class WandbRun(AbstractContextManager["WandbRun"]):
+    """Starts when first used. If the service fails or stalls, it is written again offline, whole."""
+
+    def __init__(self, tracker: WandbTracker, options: Record) -> None:
+        self.tracker, self.options = tracker, options
+        self._actions: list[Callable[[Any], Any]] = []
+        self._run: Any = None
+        self._over = False
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        self.finish(failed=kind is not None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WandbRun, (self.tracker, self.options)
+
+    def log(self, values: Record, figures: Sequence[Path] = (), **tables: Sequence[Record]) -> None:
+        def action(run: Any) -> None:  # a table or an image belongs to one run, so each gets new ones
+            media = {key: _table(rows) for key, rows in tables.items()}
+            run.log(values | media | ({"figures": _images(figures)} if figures else {}))
+
+        self.do(action)
+
+    def finish(self, failed: bool = False) -> None:
+        if self._actions:
+            self.do(lambda run: run.finish(exit_code=int(failed)))
+        self._over = True
+
+    def do(self, action: Callable[[Any], Any]) -> Any:
+        """Returns W&B's own run."""
+        self._actions.append(action)
+        if not self._over and self.tracker.mode == "online":
+            try:
+                self._run = self._run or self._patiently(self._starter())
+                self._patiently(lambda: action(self._run))
+                return self._run
+            except Exception as error:  # the client has no common base for its errors
+                self.tracker.go_offline(error)
+                self._abandon()
+        try:
+            if not self._over:
+                pending = self._actions[-1:] if self._run else self._actions
+                self._run = self._run or self._starter()()
+                for own in pending:
+                    own(self._run)
+        except Exception as error:
+            log.warning("The W&B run %s is not logged: %s", self.options["name"], error)
+            self._over = True
+        return self._run
+
+    def _starter(self) -> Callable[[], Any]:
+        """Starting W&B's own process takes a while on a busy machine, which is no outage."""
+        tracker, wandb = self.tracker, import_wandb()
+        tracker.output_root.mkdir(parents=True, exist_ok=True)
+        # Tables wait here to be synced, not in the home folder, which a cluster's nodes may not share.
+        os.environ.setdefault("WANDB_DATA_DIR", str(tracker.output_root / "wandb"))
+        _wandb_settings()
+        limits = {"init_timeout": tracker.patience, "finish_timeout": tracker.patience}
+        settings = wandb.Settings(**LEAN_SETTINGS, **(limits if tracker.mode == "online" else {}))
+        where = {"dir": tracker.output_root, "project": tracker.project, "entity": tracker.entity}
+        options = where | self.options | {"mode": tracker.mode, "reinit": "create_new", "settings": settings}
+
+        def start() -> Any:
+            run = wandb.init(**options)
+            if options["job_type"] == "train":
+                # W&B drops steps of its own that go backwards, as they do when training resumes.
+                run.define_metric("*", step_metric="step")
+            return run
+
+        return start
+
+    def _abandon(self) -> None:
+        """Frees the id, so that syncing the offline run completes the online one."""
+        run, self._run, wandb = self._run, None, import_wandb()
+        # Only a teardown frees the id of a run that never started, and it would end a run of the user's.
+        release = run.finish if run else wandb.teardown if wandb.run is None else None
+        try:
+            if release:
+                with suppress(TimeoutError):  # the upload's, after which the id is free
+                    self._patiently(release)
+                return
+        except (Exception, SystemExit):
+            pass
+        self.options = self.options | {"id": f"{self.options['id']}-offline"}
+
+    def _patiently(self, call: Callable[[], Any]) -> Any:
+        """Some of W&B's requests have no time limit, so they are left behind in a thread."""
+        outcome: Future[Any] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(call())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        thread.join(self.tracker.patience + 2)  # W&B's own limits come first
+        if thread.is_alive():
+            raise ConnectionError(f"no answer in {self.tracker.patience:g} s")
+        return outcome.result()
 
 
 def import_wandb() -> Any:
@@ -131,7 +329,7 @@ def wandb_logged_in() -> bool:
     wandb = import_wandb()
     from wandb.sdk.lib.wbauth import authenticate_session
 
-    host = wandb.setup().settings.base_url
+    host = _wandb_settings().base_url
     try:
         return bool(authenticate_session(host=host, source="pragdiv", prompt=False, update_session=False))
     except wandb.errors.AuthenticationError as error:
@@ -139,109 +337,25 @@ def wandb_logged_in() -> bool:
         return False
 
 
-class WandbTracker(Tracker):
-    def __init__(
-        self,
-        output_root: str | Path,
-        project: str = "pragdiv",
-        entity: str | None = None,
-        mode: str = "auto",
-        download: bool | str | None = None,
-    ) -> None:
-        if mode not in MODES:
-            raise UserError(f"logger.mode={mode} is unknown. Choose from {', '.join(MODES)}.")
-        self.project, self.entity = str(project), entity and str(entity)
-        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
-            raise UserError(f"logger.project={project}: W&B takes up to 128 characters, and none of /\\#?%:")
-        self.output_root = Path(output_root).expanduser().absolute()
-        self._mode = "offline" if download is False and mode != "disabled" else mode
-        if self._mode == "online" and not wandb_logged_in():
-            raise UserError("logger.mode=online needs a W&B login. Run `wandb login`, or leave the mode out.")
-
-    @property
-    def mode(self) -> str:
-        if self._mode == "auto":
-            chosen = import_wandb().setup().settings.mode  # by WANDB_MODE or `wandb offline`
-            online = chosen in ("online", "run", "shared") and wandb_logged_in()
-            self._mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
-        return self._mode
-
-    def log_cell(self, cell: Cell, group: str) -> None:
-        config = {key: value for key, value in cell.metrics.items() if key not in cell.scores}
-        scores = {key: cell.metrics[key] for key in cell.scores if cell.metrics.get(key) is not None}
-        with self._run(_run_name(cell_name(cell), config), config, group=group, job_type="evaluate") as run:
-            run.log(scores | {"samples": _table(_samples(cell))})
-
-    def log_failure(self, settings: Record, message: str, group: str) -> None:
-        name = record_label(settings)
-        with self._run(_run_name(name, settings), settings, group=group, job_type="evaluate") as run:
-            run.summary["error"] = message
-            run.finish(exit_code=1)
-
-    def log_summary(self, sweep_folder: Path, group: str) -> None:
-        figures = sorted((sweep_folder / "paper").glob("*.png"))
-        with self._run("summary", {"folder": str(sweep_folder)}, group=group, job_type="summary") as run:
-            images = _images(figures)
-            run.log({"results": _table(result_rows(sweep_folder))} | ({"figures": images} if images else {}))
-
-    @contextmanager
-    def training_run(self, name: str, config: Record, folder: Path, run_id: str) -> Iterator[TrainingLog]:
-        settings = config | {"folder": str(folder)}
-        with self._run(name, settings, job_type="train", id=run_id, resume="allow") as run:
-            # W&B drops steps of its own that go backwards, as they do when training resumes.
-            run.define_metric("*", step_metric="step")
-            yield _WandbLog(run)
-
-    def closing_notice(self) -> str | None:
-        if self.mode != "offline":
-            return None
-        folder = shlex.quote(str(self.output_root / "wandb"))
-        return f"W&B runs are kept offline. To upload them: wandb login && wandb sync {folder}"
-
-    @contextmanager
-    def _run(self, name: str, config: Record, **options: Any) -> Iterator[Any]:
-        self.output_root.mkdir(parents=True, exist_ok=True)
-        # Tables wait here to be synced, not in the home folder, which a cluster's nodes may not share.
-        os.environ.setdefault("WANDB_DATA_DIR", str(self.output_root / "wandb"))
-        # An id of its own, or a WANDB_RUN_ID left in the shell would merge all cells into one run.
-        with self._start(
-            name=name, config=flattened(config), **{"id": secrets.token_hex(4)} | options
-        ) as run:
-            yield run
-
-    def _start(self, **options: Any) -> Any:
-        wandb = import_wandb()
-        try:
-            return wandb.init(
-                dir=self.output_root,
-                project=self.project,
-                entity=self.entity,
-                mode=self.mode,
-                reinit="create_new",
-                settings=wandb.Settings(**LEAN_SETTINGS),
-                **options,
-            )
-        except wandb.errors.CommError as error:
-            if self.mode != "online":
-                raise
-            log.warning("Cannot reach W&B (%s), so runs are kept offline from here on.", error)
-            self._mode = "offline"
-            return self._start(**options)
+def _wandb_settings() -> Any:
+    """Starts W&B's own process. Its address is a local socket, which jobs on other nodes must not inherit."""
+    os.environ.pop("WANDB_SERVICE", None)
+    settings = import_wandb().setup().settings
+    os.environ.pop("WANDB_SERVICE", None)
+    return settings
 
 
-class _WandbLog:
-    def __init__(self, run: Any) -> None:
-        self.run = run
-
-    def log(self, values: dict[str, float], step: int) -> None:
-        self.run.log(values | {"step": step})
-
-    def log_samples(self, rows: list[Record], step: int) -> None:
-        self.run.log({"samples": _table(rows), "step": step})
+def _config_and_scores(cell: Cell) -> tuple[Record, Record]:
+    config = {key: value for key, value in cell.metrics.items() if key not in cell.scores}
+    recipe = flattened(cell.config.get("speaker_recipe") or {}, "speaker_recipe.")
+    scores = {key: cell.metrics[key] for key in cell.scores if cell.metrics.get(key) is not None}
+    return config | recipe, scores
 
 
-def _run_name(label: str, settings: Record) -> str:
-    return f"{label} distractors={settings['distractors']}" if "distractors" in settings else label
+def _run_name(settings: Record) -> str:
+    context = [str(settings[key]) for key in ("dataset", "split") if key in settings]
+    context += [f"{key}={settings[key]}" for key in ("distractors", "seed") if key in settings]
+    return " · ".join(filter(None, [record_label(settings), " ".join(context), settings.get("cell")]))
 
 
 def _samples(cell: Cell) -> list[Record]:
@@ -258,7 +372,7 @@ def _samples(cell: Cell) -> list[Record]:
 def _images(paths: Sequence[Path]) -> list[Any]:
     """W&B shows a list of images properly only if they are of one size."""
     pictures = [Image.open(path).convert("RGB") for path in paths]
-    size = max((p.width for p in pictures), default=0), max((p.height for p in pictures), default=0)
+    size = max(p.width for p in pictures), max(p.height for p in pictures)
     return [
         import_wandb().Image(ImageOps.pad(picture, size, color="white"), caption=path.stem)
         for picture, path in zip(pictures, paths, strict=True)
@@ -270,3 +384,12 @@ def _table(rows: Sequence[Record]) -> Any:
     data = [[row.get(key) for key in columns] for row in rows]
     # Mixed types, since `distractors` may be 2 in one row and "all" in the next.
     return import_wandb().Table(columns=columns, data=data, allow_mixed_types=True)
+
+
+def _log_rows(logger: Any, key: str, rows: Sequence[Record]) -> None:
+    columns = columns_of(rows)
+    logger.log_table(key, columns, [[row.get(column) for column in columns] for row in rows])
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w+=.-]+", "_", name)[-200:]

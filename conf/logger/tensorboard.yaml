@@ -1,0 +1,2 @@
+_target_: pragdiv.reporting.tracking.TensorBoardTracker
+output_root: ${output_root}
