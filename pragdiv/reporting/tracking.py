@@ -154,9 +154,12 @@ class WandbTracker(Tracker):
     @property
     def mode(self) -> str:
         if self._mode == "auto":
-            chosen = _wandb_settings().mode  # by WANDB_MODE or `wandb offline`
-            online = chosen in ("online", "run", "shared") and wandb_logged_in()
-            self._mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
+            try:
+                chosen = _wandb_settings().mode  # by WANDB_MODE or `wandb offline`
+                online = chosen in ("online", "run", "shared") and wandb_logged_in()
+                self._mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
+            except Exception as error:  # W&B's own process does not start
+                self.go_offline(error)
         return self._mode
 
     def go_offline(self, error: Exception) -> None:
@@ -256,7 +259,7 @@ class WandbRun(AbstractContextManager["WandbRun"]):
         try:
             if not self._over:
                 pending = self._actions[-1:] if self._run else self._actions
-                self._run = self._run or self._starter()()
+                self._run = self._run or self._start_offline()
                 for own in pending:
                     own(self._run)
         except Exception as error:
@@ -265,7 +268,7 @@ class WandbRun(AbstractContextManager["WandbRun"]):
         return self._run
 
     def _starter(self) -> Callable[[], Any]:
-        """Starting W&B's own process takes a while on a busy machine, which is no outage."""
+        """Starts W&B's own process at once, since the time that this takes is no outage."""
         tracker, wandb = self.tracker, import_wandb()
         tracker.output_root.mkdir(parents=True, exist_ok=True)
         # Tables wait here to be synced, not in the home folder, which a cluster's nodes may not share.
@@ -289,15 +292,16 @@ class WandbRun(AbstractContextManager["WandbRun"]):
         """Frees the id, so that syncing the offline run completes the online one."""
         run, self._run, wandb = self._run, None, import_wandb()
         # Only a teardown frees the id of a run that never started, and it would end a run of the user's.
-        release = run.finish if run else wandb.teardown if wandb.run is None else None
+        if run or wandb.run is None:
+            with suppress(Exception, SystemExit):
+                self._patiently(run.finish if run else wandb.teardown)
+
+    def _start_offline(self) -> Any:
         try:
-            if release:
-                with suppress(TimeoutError):  # the upload's, after which the id is free
-                    self._patiently(release)
-                return
-        except (Exception, SystemExit):
-            pass
-        self.options = self.options | {"id": f"{self.options['id']}-offline"}
+            return self._starter()()
+        except Exception:  # the id is still held
+            self.options = self.options | {"id": f"{self.options['id']}-offline"}
+            return self._starter()()
 
     def _patiently(self, call: Callable[[], Any]) -> Any:
         """Some of W&B's requests have no time limit, so they are left behind in a thread."""

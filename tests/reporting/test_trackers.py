@@ -12,7 +12,7 @@ import pytest
 
 from pragdiv.errors import UserError
 from pragdiv.reporting import dashboard
-from pragdiv.reporting.tracking import CsvTracker, WandbTracker
+from pragdiv.reporting.tracking import CsvTracker, TensorBoardTracker, WandbTracker
 from pragdiv.storage.results import read_cell
 
 ROOT = Path(__file__).parents[2]
@@ -63,21 +63,25 @@ def runs(sweep, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outputs")
     tracker = pickle.loads(pickle.dumps(WandbTracker(folder)))
     for number in LOGGED.values():
-        tracker.log_cell(read_cell(sweep / number), "group")
+        cell = read_cell(sweep / number)
+        cell.config["speaker_recipe"] = {"recipe": {"lr": 0.003}}
+        tracker.log_cell(cell, "group")
     tracker.log_failure({"decoder": "es", "lambda": 0.1}, "Out of memory", "group")
     tracker.log_summary(sweep, "group")
     assert f"wandb sync {folder / 'wandb'}" in tracker.closing_notice()
-    return {run["display_name"]: run for run in read_runs(folder)}
+    return {run["display_name"].split(" · ")[0]: run for run in read_runs(folder)}
 
 
 def test_each_cell_is_a_run_of_its_own(runs, sweep):
     assert len({run["run_id"] for run in runs.values()}) == len(LOGGED) + 2
     assert {run["run_group"] for run in runs.values()} == {"group"}
-    run, cell = runs["ES λ=0.7 distractors=2"], read_cell(sweep / LOGGED["es"])
+    run, cell = runs["ES λ=0.7"], read_cell(sweep / LOGGED["es"])
     [step] = run["history"]
     assert {key: (run["config"] | step)[key] for key in cell.metrics} == cell.metrics
-    assert "lambda" not in runs["RSA α=1 distractors=2"]["config"]
-    assert "cider" not in runs["Human distractors=2"]["history"][0]
+    assert run["display_name"] == f"ES λ=0.7 · coco test distractors=2 seed=0 · {cell.metrics['cell']}"
+    assert run["config"]["speaker_recipe.recipe.lr"] == 0.003
+    assert "lambda" not in runs["RSA α=1"]["config"]
+    assert "cider" not in runs["Human"]["history"][0]
     samples = table(run, "samples")
     assert len(samples) == 40 and all(row["text"] == cell.predictions[row["id"]]["text"] for row in samples)
 
@@ -87,7 +91,7 @@ def test_a_failed_cell_is_a_failed_run(runs):
 
 
 def test_the_summary_run_holds_the_results_and_figures(runs, sweep):
-    run = runs["summary"]
+    run = runs["summary group"]
     results = table(run, "results")
     assert [row["cider"] for row in results] == [
         read_cell(sweep / str(n)).metrics["cider"] for n in range(10)
@@ -106,7 +110,17 @@ def test_every_key_of_the_dashboard_is_logged_by_the_real_commands(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
     runs = read_runs(tmp_path)
     trained, evaluated = ([r for r in runs if (r["job_type"] == "train") == own] for own in (True, False))
-    assert (len(trained), len(evaluated)) == (2, 4) and "samples" in logged_keys(trained)
+    assert (len(trained), len(evaluated)) == (2, 6) and "samples" in logged_keys(trained)
+    assert {run["config"].get("decoder") for run in evaluated} == {
+        "es",
+        "rsa",
+        "human",
+        "beam",
+        "greedy",
+        None,
+    }
+    assert {run["config"]["dataset"] for run in runs if run["job_type"] != "summary"} == {"shapes"}
+    assert len({run["display_name"] for run in runs}) == len(runs)
     logged = {("config", key) for run in evaluated for key in run["config"]}
     logged |= {("history", key) for key in logged_keys(evaluated)}
     logged |= {("training", key) for key in logged_keys(trained)}
@@ -136,7 +150,7 @@ def test_without_a_login_runs_stay_offline_and_nothing_prompts(tmp_path):
         assert subprocess.check_output([sys.executable, "-c", code], **options).strip() == b"offline"
 
 
-@pytest.mark.parametrize("options", [{"mode": "ofline"}, {"project": "a/b"}])
+@pytest.mark.parametrize("options", [{"mode": "ofline"}, {"project": "a/b"}, {"patience": 0}])
 def test_wrong_logger_settings_are_named(tmp_path, options):
     with pytest.raises(UserError, match=f"logger.{next(iter(options))}="):
         WandbTracker(tmp_path, **options)
@@ -153,7 +167,53 @@ def test_the_csv_tracker_writes_a_file_for_each_run(sweep, tmp_path, read_csv):
 
 def test_resumed_training_replaces_the_steps_that_it_repeats(tmp_path, read_csv):
     for loss, steps in ((2.0, (1, 2, 3)), (1.0, (3, 4))):
-        with CsvTracker(tmp_path).training_run("speaker", {}, tmp_path, "id") as log:
+        with CsvTracker(tmp_path).training_logger("speaker", {}, tmp_path, "id") as logger:
             for step in steps:
-                log.log({"loss": loss}, step)
+                logger.log_metrics({"loss": loss}, step)
     assert [row["value"] for row in read_csv(tmp_path / "training.csv")] == ["2.0", "2.0", "1.0", "1.0"]
+
+
+def events(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("events.out.tfevents.*"))
+
+
+@pytest.mark.parametrize("tracker", [CsvTracker, TensorBoardTracker, WandbTracker])
+def test_a_trainer_and_its_callbacks_log_through_each_tracker(tracker, tmp_path, read_csv):
+    from pytorch_lightning import Trainer
+    from pytorch_lightning.callbacks import LearningRateMonitor
+    from pytorch_lightning.demos.boring_classes import BoringModel
+
+    quiet = dict.fromkeys(["enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    short = {"accelerator": "cpu", "max_steps": 2, "limit_val_batches": 0, "log_every_n_steps": 1}
+    with tracker(tmp_path).training_logger("m", {"dataset": {"name": "shapes"}}, tmp_path, "id") as logger:
+        Trainer(logger=logger, callbacks=[LearningRateMonitor("step")], **quiet, **short).fit(BoringModel())
+        logger.log_table("samples", ["text"], [["a dog"]])
+        pickle.dumps(logger)
+    if tracker is CsvTracker:
+        assert [(row["name"], row["value"]) for row in read_csv(tmp_path / "training.csv")] == [
+            ("lr-SGD", "0.1")
+        ] * 2
+        assert read_csv(tmp_path / "samples/step-1.csv") == [{"text": "a dog"}]
+    elif tracker is TensorBoardTracker:
+        assert events(tmp_path).count(b"lr-SGD") == 2 and b"a dog" in events(tmp_path)
+    else:
+        [run] = read_runs(tmp_path)
+        assert (run["run_id"], run["config"]["dataset"], run["exit"]) == ("id", "shapes", 0)
+        assert [step.get("lr-SGD") for step in run["history"]] == [0.1, 0.1, None]
+        assert table(run, "samples") == [{"text": "a dog"}]
+
+
+def test_tensorboard_gets_each_cell(sweep, tmp_path):
+    tracker, cell = TensorBoardTracker(tmp_path), read_cell(sweep / "4")
+    tracker.log_cell(cell, "group")
+    tracker.log_failure({"decoder": "rsa"}, "Out of memory", "group")
+    tracker.log_summary(sweep, "group")
+    es, rsa, summary = map(events, sorted(tmp_path.glob("tensorboard/group/*")))
+    assert all(text.encode() in es for text in ("cider", cell.metrics["cell"], cell.predictions[0]["text"]))
+    assert b"Out of memory" in rsa and b"finished" in summary
+
+
+def test_a_folder_that_cannot_hold_runs_stops_nothing(sweep, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    WandbTracker(tmp_path / "file").log_cell(read_cell(sweep / "1"), "group")
+    assert "is not logged" in caplog.text
