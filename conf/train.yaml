@@ -2,6 +2,9 @@ defaults:
   - common
   - _self_
   - models: [adaptive, vse, mcn]
+  - optimizer: adam
+  - scheduler: null
+  - callbacks: null
   - dataset: shapes
   - listener: null # trained after the speaker, if it needs training; null is the data set's default
   - logger: wandb
@@ -10,6 +13,9 @@ defaults:
   - override hydra/hydra_logging: quiet
 
 model: null
+scheduler: null
+callbacks: null
+ckpt_path: null
 resume: true
 save_seconds: 300
 workers: 0
@@ -28,4 +34,5 @@ hydra:
       Examples:
         python train.py dataset=refcocog
         python train.py dataset=coco backbone=resnet50 trainer.max_epochs=3
+        python train.py ckpt_path=outputs/train/RUN trainer.max_epochs=12
         python train.py experiment=paper_coco

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +15,31 @@ from pragdiv.games import Game, Referent, Utterance, id_order
 from pragdiv.hydra_internals import CONF, Catalogue, quoted
 from pragdiv.metrics.base import Scores
 from pragdiv.progress import say_once
-from pragdiv.session import Memory, Session, build
+from pragdiv.session import Memory, Session, build, classes
 from pragdiv.speakers.base import Speaker
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Game", "Lab", "Referent", "UserError", "Utterance"]
+    from pragdiv.training.data import TrainingDataModule
+    from pragdiv.training.mcn import McnDataModule, McnModule
+    from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
+    from pragdiv.training.vse import VseDataModule, VseModule
+
+__all__ = [
+    "Game", "Lab", "McnDataModule", "McnModule", "Referent", "SpeakerDataModule", "SpeakerModule",
+    "UserError", "Utterance", "VseDataModule", "VseModule",
+]  # fmt: skip
 
 Texts = Sequence[Utterance | str]
+
+
+def __getattr__(name: str) -> Any:
+    """The LightningModules and their data modules, which load when they are first used."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    model = name.removesuffix("Module").removesuffix("Data").lower()
+    return getattr(import_module(f"pragdiv.training.{model}"), name)
 
 
 class Lab:
@@ -51,6 +68,20 @@ class Lab:
         """Takes split, distractors, distractor_source, limit, keep_single and seed."""
         with self._session(**options) as session:
             return list(session.games)
+
+    def datamodule(
+        self, model: str = "adaptive", batch_size: int = 60, workers: int = 0, **options: Any
+    ) -> "TrainingDataModule":
+        """A model's batches of this data set, for your own Trainer. Takes backbone, limit and seed too."""
+        with self._session(**options) as session:
+            config = session.config
+            kind = classes(config.catalogue.option("models", model)[model])[0].data_class
+            seed = config.seed if "seed" in config.given else None
+            data = kind(
+                session.data, config.backbone, batch_size, config.limit, workers, seed, session.runtime
+            )
+            data.origin |= {"dataset": session.dataset, "data": session.data_options}
+            return data
 
     def decode(self, games: Sequence[Game], decoder: str = "beam", **parameters: Any) -> list[Utterance]:
         with self._session(decoder=decoder, **parameters) as session:

@@ -1,5 +1,5 @@
 adaptive:
-  _target_: pragdiv.training.speaker.SpeakerLearner
+  _target_: pragdiv.training.speaker.SpeakerModule
   embedding: 256
   hidden: 512
   attention: 49

@@ -1,5 +1,5 @@
 mcn:
-  _target_: pragdiv.training.mcn.McnLearner
+  _target_: pragdiv.training.mcn.McnModule
   image_size: 256
   embedding: 300
   width: 128

@@ -1,5 +1,5 @@
 vse:
-  _target_: pragdiv.training.vse.VseLearner
+  _target_: pragdiv.training.vse.VseModule
   embedding: 300
   joint: 1024
   margin: 0.2

@@ -19,3 +19,7 @@ def train(composed: DictConfig) -> None:
     from pragdiv.commands.training import Training
 
     Training(config, Path(HydraConfig.get().runtime.output_dir)).run()
+
+
+if __name__ == "__main__":  # as Lightning starts the other ranks
+    main()

@@ -1,161 +1,259 @@
-"""The models of one train command, from their configs to their finished checkpoints."""
+"""The models of one train command, from their settings to their finished checkpoints."""
 
 import logging
+import os
 import shutil
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import instantiate
+from hydra.core.hydra_config import HydraConfig
+from pytorch_lightning.loggers.logger import DummyLogger
 
-from pragdiv.commands import reported
 from pragdiv.config import Config
 from pragdiv.errors import UserError
-from pragdiv.hydra_internals import Node
-from pragdiv.session import Session, build, is_node
-from pragdiv.storage.files import code_version, fingerprint, holding
-from pragdiv.training.callbacks import Checkpointer
-from pragdiv.training.fit import (
-    check_trainer_options,
-    fit,
-    own_device,
-    prepare,
-    publish,
-    rank,
-    ranks_to_start,
-    start_ranks,
-    world_size,
-)
-from pragdiv.training.learner import Learner, Setting
-from pragdiv.vision.backbone_sources import load_backbone
+from pragdiv.hydra_internals import Node, quoted
+from pragdiv.session import Session, build, classes
+from pragdiv.storage.files import fingerprint, holding
+from pragdiv.storage.runs import state_file
+from pragdiv.training.fit import Run, check_trainer_options, lightning_errors, prepare
+from pragdiv.training.module import TrainingModule
+from pragdiv.training.ranks import Ranks, process_group
+from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.images import pixel_keys
+
+log = logging.getLogger(__name__)
 
 # A run may go on with other values of these.
 RESUMABLE = ("max_epochs", "max_time", "max_steps", "enable_progress_bar", "log_every_n_steps", "profiler")
+# What `ckpt_path=` takes from its run, besides the data set and the model's own settings.
+INHERITED = ("seed", "limit", "precision")
+INHERITED_BY_TRAINER = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+ITEMS_PER_TRIAL_BATCH = 128
 
 
 class Training:
     def __init__(self, config: Config, folder: Path) -> None:
-        self.config, self.folder = config, folder
         check_trainer_options(config.trainer)
         if config.model not in (None, *config.models):
             raise UserError(f"model={config.model} is unknown. Choose from: {', '.join(config.models)}.")
-        self.session = Session(replace(config, device=own_device(config.device, config.trainer)))
+        self.folder, self.starts = folder, _starting_models(config)
+        earlier = next(iter(self.starts.values())).training if self.starts else {}
+        self.config = config = _with_earlier_settings(config, earlier) if earlier else config
+        self.repeats = (
+            earlier.get("dataset") == config.choices["dataset"] and "experiment" not in config.given
+        )
+        with lightning_errors():
+            self.ranks = Ranks.find(config.device, config.trainer)
+        if self.ranks.rank:
+            logging.getLogger("pragdiv").setLevel(logging.WARNING)
+        self.session = Session(replace(config, device=str(self.ranks.device)))
+        self.session.run = earlier
+
         listener = self.session.listener_node.get("trained")
-        self.models = [config.model] if config.model else ["adaptive", *filter(None, [listener])]
+        usual = [config.model] if config.model else ["adaptive", *filter(None, [listener])]
+        self.models = list(self.starts) or usual
         for key in config.given:
             if key.startswith("models.") and key.split(".")[1] not in self.models:
                 trained = " and ".join(self.models)
                 raise UserError(f"{key} has no effect, since this command trains only {trained}.")
 
     def run(self) -> None:
-        tracker = self.session.tracker
-        count = ranks_to_start(self.config.trainer, self.setting.runtime.device)
-        prepare(self.learners, self.config.path("output_root"))
-        with ExitStack() as locks:
-            if rank() == 0:
-                for checkpointer in self.checkpointers:
-                    locks.enter_context(
-                        holding(checkpointer.folder.with_suffix(".lock"), "with the same settings")
-                    )
-                    if not self.config.resume:
-                        shutil.rmtree(checkpointer.folder, ignore_errors=True)
-            if count:
-                start_ranks(count, _train_as_rank, self.config, self.folder)
-            else:
-                self.train()
-            # Kept until now, so that an interrupted listener does not cost the speaker's training.
-            for checkpointer in self.checkpointers if rank() == 0 else ():
-                shutil.rmtree(checkpointer.folder)
-        if rank() == 0 and (notice := tracker.closing_notice()):
+        ranks, tracker = self.ranks, self.session.tracker
+        try:
+            runs = [self._plan(model) for model in self.models]
+            if all(run.continues and run.module.epoch == run.module.recipe.epochs for run in runs):
+                raise UserError(
+                    f"{self.config.ckpt_path} has had its {runs[0].module.epoch} epochs. Raise "
+                    "trainer.max_epochs to continue it, or change its recipe or data to fine-tune it."
+                )
+            prepare([run.module for run in runs], self.config.path("output_root"))
+            log.info(
+                "Training on %s%s.", ranks.device, f", as one of {ranks.count} ranks" * (ranks.count > 1)
+            )
+            with process_group(), _as_a_command(self.config):
+                if self.config.trainer.get("fast_dev_run"):
+                    for run in runs:
+                        run.fit(DummyLogger(), None, self.folder)
+                    log.info("That was a trial, so nothing is saved.")
+                elif ranks.rank == 0:
+                    self._lead([self._identified(run) for run in runs])
+                else:
+                    starts = [self._identified(run).starting_state(self.config.resume) for run in runs]
+                    for run, start in zip(runs, starts, strict=True):
+                        run.fit(DummyLogger(), start, self.folder)
+        except KeyboardInterrupt:
+            if ranks.rank:  # a failure would have the launcher kill rank 0, which is still closing its logs
+                sys.exit(0)
+            raise
+        if ranks.rank == 0 and (notice := tracker.closing_notice()):
             print(notice)
 
-    def train(self) -> None:
-        options = self._trainer_options()  # once, since Lightning deletes WORLD_SIZE after a fit
-        for checkpointer in self.checkpointers if self.config.resume else ():
-            checkpointer.restore()
-        for checkpointer in self.checkpointers:
-            if rank() > 0:
-                fit(checkpointer.learner, checkpointer, options)
-                continue
-            dataset, model = self.config.choices["dataset"], checkpointer.learner.name
-            config = checkpointer.provenance["config"] | {"model": model}
-            with self.session.tracker.training_run(
-                f"{model} {dataset}", config, self.folder / model, checkpointer.run_id
-            ) as run:
-                fit(checkpointer.learner, checkpointer, options, run)
-            publish(checkpointer, self.folder, dataset, self.config.path("output_root"))
+    def _lead(self, runs: list[Run]) -> None:
+        """Rank 0 alone locks, logs and publishes."""
+        with ExitStack() as locks:
+            for run in runs:
+                locks.enter_context(holding(run.folder.with_suffix(".lock"), "with the same settings"))
+            starts = [run.starting_state(self.config.resume) for run in runs]
+            for run, start in zip(runs, starts, strict=True):
+                model, origin = run.module.name, run.module.data.origin
+                name, config = f"{model} {origin['dataset']}", origin["config"] | {"model": model}
+                with self.session.tracker.training_logger(
+                    name, config, self.folder / model, run.id
+                ) as logger:
+                    run.fit(logger, start, self.folder)
+                run.publish(self.folder, self.config.path("output_root"))
+            # Kept until now, so that an interrupted listener does not cost the speaker's training.
+            for run in runs:
+                shutil.rmtree(run.folder)
 
-    @cached_property
-    def setting(self) -> Setting:
-        config, data = self.config, self.session.data
-        backbone = load_backbone(config.backbone or data.default_backbone)
-        return Setting(data, backbone, self.session.runtime, config.seed, config.limit, config.workers)
-
-    @cached_property
-    def learners(self) -> list[Learner]:
-        return [build(self._model_node(model), setting=self.setting) for model in self.models]
-
-    @cached_property
-    def checkpointers(self) -> list[Checkpointer]:
-        return [
-            self._checkpointer(model, learner)
-            for model, learner in zip(self.models, self.learners, strict=True)
-        ]
-
-    def _model_node(self, model: str) -> Node:
-        node, epochs = self.config.models[model], self.config.trainer.get("max_epochs")
-        return node if epochs is None else node | {"recipe": node["recipe"] | {"epochs": epochs}}
-
-    def _checkpointer(self, model: str, learner: Learner) -> Checkpointer:
-        config, setting, node = self.config, self.setting, self._model_node(model)
-        options = {key: value for key, value in config.trainer.items() if key not in RESUMABLE}
-        recipe = fingerprint(
-            node | {"recipe": node["recipe"] | {"epochs": None}},
-            options,
-            [setting.data.corpus.digest, learner.vocabulary.words, setting.limit],
-            [setting.backbone.digest, setting.runtime.precision],
-            pixel_keys(learner.referents(), setting.runtime.cache),
+    def _plan(self, model: str) -> Run:
+        config, session, start, node = self.config, self.session, self.starts.get(model), self._node(model)
+        arguments = {key: value for key, value in node.items() if key != "_target_"}
+        module = classes(node)[0](**arguments | {"recipe": build(node["recipe"]), "seed": config.seed})
+        if start:
+            module.restore(start)
+        # A trial takes few items, or it would encode every image first.
+        trial = ITEMS_PER_TRIAL_BATCH * (config.trainer.get("fast_dev_run") or 0)
+        limit = min(filter(None, [config.limit, trial]), default=None)
+        data = module.data_class(
+            session.data,
+            config.backbone,
+            module.recipe.batch_size,
+            limit,
+            config.workers,
+            config.seed,
+            session.runtime,
         )
-        provenance = {
-            "dataset": config.choices["dataset"],
-            "data": self.session.data_options,
-            "data_sha256": setting.data.corpus.digest,
-            "backbone": str(config.backbone or setting.data.default_backbone),
-            "recipe_sha256": fingerprint(recipe, learner.recipe.epochs, config.trainer),
-            "code_version": code_version(),
-            "config": config.resolved | {"dataset": self.session.data_node, "models": {model: node}},
+        module.attach(data)
+
+        # A schedule may depend on the number of epochs. Otherwise a run can go on with another.
+        recipe = node["recipe"] | {"patience": None} | ({} if node["scheduler"] else {"epochs": None})
+        settings = [node | {"recipe": recipe}, session.data.corpus.digest, limit, config.precision]
+        own = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
+        data.origin |= {
+            "dataset": session.dataset,
+            "data": session.data_options,
+            "backbone": config.backbone or (start.backbone.name if start else session.data.default_backbone),
+            "settings_sha256": fingerprint(settings),
+            "config": config.resolved | own | {"dataset": session.data_node, "models": {model: node}},
         }
-        state = (
-            config.path("output_root") / "unfinished" / f"{model}-{fingerprint(recipe, setting.seed)[:16]}"
+        run = Run(
+            module,
+            self.folder,
+            self.ranks,
+            config.trainer,
+            [*(config.callbacks or {}).values()],
+            config.save_seconds,
         )
-        return Checkpointer(learner, state, provenance, config.save_seconds)
+        if start and start.path and not trial:
+            same = (start.training.get("settings_sha256"), start.training.get("seed"))
+            if same == (fingerprint(settings), config.seed) and state_file(start.path).is_file():
+                run.continue_from(start.path)
+            else:
+                log.info("Fine-tuning %s from the weights of %s, with a new optimiser.", model, start.path)
+        return run
 
-    def _trainer_options(self) -> dict[str, Any]:
-        options = {key: _built(value) for key, value in self.config.trainer.items()}
-        device = self.setting.runtime.device
-        if world_size() == 1:
-            options["devices"] = [device.index] if device.type == "cuda" else 1
-        elif options.get("devices") in (1, "auto", -1):
-            options["devices"] = world_size() // options.get("num_nodes", 1)
-        return options | {"accelerator": device.type, "default_root_dir": self.folder}
+    def _node(self, model: str) -> Node:
+        config, start = self.config, self.starts.get(model)
+        node = {"optimizer": config.optimizer, "scheduler": config.scheduler} | config.models[model]
+        node["recipe"] = recipe = dict(node["recipe"])
+        if start:
+            kind: type[TrainingModule] = classes(node)[0]
+            earlier = kind.stored_hyperparameters(start) if self.repeats else dict(start.sizes)
+            given = {key.partition(".")[0] for key in config.given} | config.given
+            for key in earlier.keys() & node.keys() - {"_target_", "recipe"}:
+                if not given & {f"models.{model}.{key}", key}:
+                    node[key] = earlier[key]
+            earlier = start.model_config.get("recipe", {}) | earlier if self.repeats else {}
+            for key in earlier.keys() & recipe.keys() - {"_target_"}:
+                if f"models.{model}.recipe.{key}" not in given:
+                    recipe[key] = earlier[key]
+        if (epochs := config.trainer.get("max_epochs")) is not None:
+            recipe["epochs"] = epochs
+        return node
+
+    def _identified(self, run: Run) -> Run:
+        """Names the folder of its state after all that can change its weights, which includes the pixels."""
+        config, data, model = self.config, run.module.data, run.module.name
+        start, node = self.starts.get(model), self._node(model)
+        recipe = fingerprint(
+            [data.origin["settings_sha256"], run.module.recipe.patience, self.session.users_code(node)],
+            [{key: value for key, value in config.trainer.items() if key not in RESUMABLE}, config.callbacks],
+            [data.vocabulary.words, data.backbone.digest, pixel_keys(data.referents(), self.session.cache)],
+            start and start.training.get("recipe_sha256"),
+        )
+        data.origin["recipe_sha256"] = fingerprint(recipe, node["recipe"]["epochs"], config.trainer)
+        state = self.session.cache.key(recipe, config.seed, start and start.path, classes(node))
+        run.folder = config.path("output_root") / "unfinished" / f"{model}-{state[:16]}"
+        return run
 
 
-def _built(value: Any) -> Any:
-    """Callbacks, profilers and strategies are given as `_target_` nodes."""
-    if isinstance(value, list):
-        return [_built(member) for member in value]
-    return instantiate(value) if is_node(value) else value
+def _starting_models(config: Config) -> dict[str, Checkpoint]:
+    """The models that `ckpt_path=` names: one file's, or those of a run's folder."""
+    if not config.ckpt_path:
+        return {}
+    path = config.path("ckpt_path")
+    if not path.is_dir():
+        stored = Checkpoint.load(path, config.model)
+        if stored.model not in config.models:
+            raise UserError(f"{path} holds a model of kind '{stored.model}', which conf/models lacks.")
+        return {stored.model: stored}
+    files = {model: path / f"{model}.ckpt" for model in ([config.model] if config.model else config.models)}
+    if not (
+        found := {model: Checkpoint.load(file, model) for model, file in files.items() if file.is_file()}
+    ):
+        names = " or ".join(file.name for file in files.values())
+        raise UserError(
+            f"ckpt_path={config.ckpt_path} has no {names}. Give a finished run's folder or a file."
+        )
+    return found
 
 
-def _train_as_rank(*arguments: Any) -> None:
-    logging.basicConfig(format="%(message)s", stream=sys.stdout)
-    logging.getLogger("pragdiv").setLevel(logging.INFO if rank() == 0 else logging.WARNING)
-    with reported():
-        training = Training(*arguments)
-        for learner in training.learners:
-            learner.prepare()
-        training.train()
+def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
+    """What the user has not set is as it was in the run of `ckpt_path=`."""
+    if "experiment" in config.given:
+        return config
+    if "dataset" not in config.given and earlier.get("dataset") != config.choices["dataset"]:
+        if earlier.get("dataset") not in config.catalogue.names("dataset"):
+            raise UserError(f"{config.ckpt_path} names no data set that pragdiv knows. Give dataset=.")
+        job = HydraConfig.get()
+        overrides = [f"dataset={quoted(earlier['dataset'])}", *job.overrides.task]
+        config = Config.of(config.catalogue.compose(job.job.config_name, overrides), config.catalogue)
+    if earlier.get("dataset") != config.choices["dataset"]:
+        return config
+    settings = earlier.get("config", {})
+    own = {key: settings[key] for key in INHERITED if key in settings and key not in config.given}
+    trainer = {
+        key: value for key, value in settings.get("trainer", {}).items() if key in INHERITED_BY_TRAINER
+    }
+    numbers = {key: value for key, value in trainer.items() if isinstance(value, int | float)}
+    return replace(config, **own, trainer=numbers | config.trainer)
+
+
+@contextmanager
+def _as_a_command(config: Config) -> Iterator[None]:
+    """Lightning starts the other ranks by running this process's command again.
+
+    Under `-m` or a launcher, that would be the whole sweep, so it is shown this job's own command instead.
+    """
+    main, job = sys.modules["__main__"], HydraConfig.get()
+    first, *others = config.catalogue.sources
+    flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={job.job.config_name}"]
+    searched = [f"hydra.searchpath=[{','.join(map(quoted, others))}]"] if others else []
+    before, path = (sys.argv, main.__spec__), os.environ.get("PYTHONPATH")
+    sys.argv, main.__spec__ = (
+        [sys.argv[0], *flags, *searched, *job.overrides.task],
+        find_spec("pragdiv.commands.train"),
+    )
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    try:
+        yield
+    finally:
+        sys.argv, main.__spec__ = before
+        del os.environ["PYTHONPATH"]
+        os.environ.update({} if path is None else {"PYTHONPATH": path})

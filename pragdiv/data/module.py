@@ -19,6 +19,7 @@ class GameDataModule(LightningDataModule):
     name: str
     default_backbone = "resnet152"
     default_listener: str | None = None  # None leaves it to the task
+    batch_size = 64  # items
 
     def __init__(self, name: str, cache: Cache, min_count: int = 5, count_restval: bool = True) -> None:
         super().__init__()
@@ -51,13 +52,21 @@ class GameDataModule(LightningDataModule):
     def training_text(self) -> TrainingText:
         return read_training_text(self.corpus, self.min_count, self.count_restval, self.cache)
 
-    # What a batch holds depends on the model, so the model in training collates its own.
+    # For a model of your own. Those of pragdiv.training turn the items into tensors for pragdiv's models.
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._model().loader(training=True)
+        return self._loader("train")
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return self._model().loader(training=False)
+        return self._loader("val")
 
-    def _model(self) -> Any:
-        assert self.trainer is not None, "Loaders exist only during Trainer.fit"
-        return self.trainer.lightning_module
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._loader("test")
+
+    def transfer_batch_to_device(self, batch: Any, *_: Any, **options: Any) -> Any:
+        return batch  # it holds no tensors
+
+    def _loader(self, split: str) -> DataLoader[Any]:
+        """Lists of items, whose pictures exist."""
+        items: Any = self.corpus.items(split)
+        self.fetch_images([item.referent for item in items])
+        return DataLoader(items, self.batch_size, shuffle=split == "train", collate_fn=list)

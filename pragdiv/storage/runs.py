@@ -52,6 +52,11 @@ def model_file(given: str | Path, model: str, key: str) -> Path:
     return file
 
 
+def state_file(model: Path) -> Path:
+    """Beside a finished model, which is the best epoch's, lies the state after the last epoch."""
+    return model.with_suffix(".last.ckpt")
+
+
 def _cards(root: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for folder, subfolders, files in os.walk(root):
         subfolders[:] = [name for name in subfolders if name not in WITHOUT_MODELS]

@@ -1,188 +1,173 @@
-"""Checkpoints and progress.
-
-Lightning's own checkpoints repeat batches after a mid-epoch resume and are not written atomically.
-"""
+"""The checkpoints and the progress of train.py."""
 
 import logging
 import math
+import signal
 import time
-import uuid
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint as CheckpointCallback
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from pragdiv.errors import UserError
 from pragdiv.progress import above_bars, progress
-from pragdiv.storage.files import PARTIAL_SUFFIX, write_text
-from pragdiv.storage.results import Record
-from pragdiv.training.learner import Learner
-from pragdiv.vision.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from pragdiv.training.data import STOP_SIGNALS
+from pragdiv.vision.checkpoint import read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Position:
-    epoch: int = 0  # finished epochs
-    batches: int = 0  # finished batches of the next
-    step: int = 0  # finished batches in all
-    best_epoch: int = 0  # counted from 1
-    best_score: float | None = None
-    stopped: bool = False
+class CheckedIO(TorchCheckpointIO):
+    """Lightning's own writes are not atomic across file systems, and its reads ignore checksums."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, *_: Any, **options: Any) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
 
 
-class Checkpointer(Callback):
-    """Keeps `last.ckpt`, from which training goes on, and the best epoch's finished model."""
+class BestCheckpoint(ModelCheckpoint):
+    """One file that each better epoch replaces, so that `last.ckpt` never refers to a deleted one."""
 
-    def __init__(self, learner: Learner, folder: Path, provenance: Record, save_seconds: float) -> None:
-        self.learner, self.folder = learner, folder
-        self.provenance, self.save_seconds = provenance, save_seconds
-        self.position = Position()
-        self._saved_at = time.monotonic()
-
-    @property
-    def best_file(self) -> Path:
-        return self.folder / f"best-{self.position.best_epoch}.ckpt"
-
-    @property
-    def run_id(self) -> str:
-        """The same after every interruption, and new once a run has finished."""
-        path = self.folder / "run_id"
-        if not path.exists():
-            write_text(path, uuid.uuid4().hex[:12])
-        return path.read_text(encoding="utf-8")
-
-    def restore(self) -> None:
-        path = self.folder / "last.ckpt"
-        if not path.exists():
-            return
-        try:
-            state = read_checkpoint(path)
-            self.position = Position(**state["position"])
-            if self.position.best_epoch:
-                Checkpoint.load(self.best_file)
-        except UserError as error:
-            raise UserError(f"{error}\nTo train from the start instead, add resume=false.") from error
-        if state["tuning"]:
-            self.learner.begin_tuning()
-        self.learner.load_state_dict(state["weights"])
-        self.learner.optimiser_state = state["optimiser"]
-        self.learner.batches_done = self.position.batches
-        if self.position.epoch + (self.position.batches > 0) > self.learner.recipe.epochs:
-            raise UserError(
-                f"An interrupted run of these settings is past epoch {self.learner.recipe.epochs} already. "
-                "Raise trainer.max_epochs to go on with it, or add resume=false to start anew."
-            )
-        log.info(
-            "Resuming %s in epoch %d, after batch %d.",
-            self.learner.name,
-            self.position.epoch + 1,
-            self.position.batches,
+    def __init__(self, path: Path, monitor: str) -> None:
+        super().__init__(
+            path.parent,
+            path.stem,
+            monitor,
+            mode="max",
+            save_weights_only=True,
+            save_on_train_epoch_end=False,
+            enable_version_counter=False,
         )
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.position.step += 1
-        self.position.batches = self.learner.batches_done = self.position.batches + 1
-        if time.monotonic() - self._saved_at >= self.save_seconds and self._can_resume_here(trainer):
-            self._save(trainer)
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Lightning would forget the best score once the folder has been moved."""
+        path, score = self.format_checkpoint_name({}), state_dict["best_model_score"]
+        if score is not None and Path(path).exists():
+            here = {"best_model_path": path, "kth_best_model_path": path, "best_k_models": {path: score}}
+            super().load_state_dict(state_dict | here | {"dirpath": self.dirpath})
+        elif score is not None:
+            log.warning("%s is gone, so the best epoch is chosen among the remaining ones.", path)
 
-    def on_train_epoch_end(self, trainer: Trainer, *_: Any) -> None:
-        position, validation, patience = self.position, self.learner.validation, self.learner.recipe.patience
-        position.epoch += 1
-        position.batches = self.learner.batches_done = 0
-        score, self.learner.validation = validation and validation[0], None
-        # Without validation, the newest weights are the best known.
-        if position.best_score is None or (score is not None and score > position.best_score):
-            position.best_epoch, position.best_score = position.epoch, score
-            if trainer.is_global_zero:
-                outcome = {"epoch": position.epoch, self.learner.monitor: score}
-                self.learner.checkpoint(self.provenance | outcome).save(self.best_file)
-        last = position.epoch == self.learner.recipe.epochs
-        if patience is not None and position.epoch - position.best_epoch >= patience and not last:
-            log.info("Stopping early: no gain in %d epochs.", patience)
-            trainer.should_stop = True
-        position.stopped = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
-        self._save(trainer)
 
-    def on_exception(self, trainer: Trainer, _: Any, exception: BaseException) -> None:
-        # Lightning raises this one between batches. Any other may have cut an update in half.
-        if isinstance(exception, SIGTERMException):
-            if self._can_resume_here(trainer):
-                self._save(trainer)
-            elif self.position.batches == self.learner.batches_per_epoch:
-                self.on_train_epoch_end(trainer)
+class LastCheckpoint(CheckpointCallback):
+    """Saves the state of training after each epoch, every `save_seconds`, and when a signal ends it.
 
-    def _can_resume_here(self, trainer: Trainer) -> bool:
-        batches = self.position.batches
-        return batches < self.learner.batches_per_epoch and batches % trainer.accumulate_grad_batches == 0
+    It saves only where Lightning resumes exactly: after an update that no validation follows, or after an
+    epoch. It keeps `max_steps` too, since a Trainer with that limit miscounts the epochs when it resumes.
+    """
 
-    def _save(self, trainer: Trainer) -> None:
-        self.learner.keep_optimiser_state()
-        if trainer.is_global_zero:
-            state = {
-                "position": asdict(self.position),
-                "tuning": self.learner.tuning,
-                "weights": self.learner.state_dict(),
-                "optimiser": self.learner.optimiser_state,
-            }
-            write_checkpoint(self.folder / "last.ckpt", state)
-            for outdated in [*self.folder.glob("best-*.ckpt"), *self.folder.glob(f".*{PARTIAL_SUFFIX}")]:
-                if outdated != self.best_file:
-                    outdated.unlink()
+    def __init__(self, path: Path, save_seconds: float, max_steps: int = -1) -> None:
+        self.path, self.save_seconds, self.max_steps = path, save_seconds, max_steps
+        self.signalled = False
         self._saved_at = time.monotonic()
 
+    def on_train_start(self, trainer: Trainer, _: Any) -> None:
+        # Lightning's handler broadcasts at once, which crashes a job whose ranks are at different points.
+        # It puts the earlier handlers back when the fit ends.
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._note_signal)
+        if (
+            trainer.world_size > 1
+            and self._on_any_rank(
+                trainer, trainer.strategy.broadcast(trainer.global_step) != trainer.global_step
+            )[0]
+        ):
+            raise UserError(
+                f"The ranks resumed from different states. Put {self.path.parent} on a file system that they "
+                "share, and run the command again."
+            )
 
-class Log(Protocol):
-    def log(self, values: dict[str, float], step: int) -> None: ...
+    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        done = batch_idx + 1
+        if 0 < self.max_steps <= trainer.global_step:
+            trainer.should_stop = True
+        counted = done if trainer.check_val_every_n_epoch else trainer.fit_loop.total_batch_idx + 1
+        validates = trainer.should_stop or counted % (trainer.val_check_batch or math.inf) == 0
+        if validates or done == trainer.num_training_batches or done % trainer.accumulate_grad_batches:
+            return
+        self._save(trainer, due=time.monotonic() - self._saved_at >= self.save_seconds)
 
-    def log_samples(self, rows: list[Record], step: int) -> None: ...
+    def on_train_epoch_end(self, trainer: Trainer, _: Any) -> None:
+        self._save(trainer, due=True)
+
+    def on_save_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["stopped"] = trainer.should_stop
+
+    def on_load_checkpoint(self, trainer: Trainer, _: Any, checkpoint: dict[str, Any]) -> None:
+        """A speaker that stopped early stays finished when its listener is resumed."""
+        trainer.should_stop = checkpoint.get("stopped", False)
+
+    def _note_signal(self, *_: Any) -> None:
+        self.signalled = True
+
+    def _save(self, trainer: Trainer, due: bool) -> None:
+        due, signalled = self._on_any_rank(trainer, due, self.signalled)
+        if due or signalled:
+            trainer.save_checkpoint(self.path, weights_only=False)
+            self._saved_at = time.monotonic()
+        if signalled:
+            raise SIGTERMException
+
+    def _on_any_rank(self, trainer: Trainer, *flags: bool) -> list[bool]:
+        if trainer.world_size == 1:
+            return list(flags)
+        counts = torch.tensor(flags, dtype=torch.float, device=trainer.strategy.root_device)
+        return trainer.strategy.reduce(counts, reduce_op="sum").bool().tolist()
 
 
 class Progress(Callback):
-    """One bar for all epochs, so that it shows the time left of the whole training."""
+    """One bar for all epochs, so that it shows the time left of the whole training, and a line per epoch."""
 
-    def __init__(self, learner: Learner, position: Position, tracker: Log | None, show_bar: bool) -> None:
-        self.learner, self.position, self.tracker, self.show_bar = learner, position, tracker, show_bar
-        self._losses: list[Any] = []
-        self._loss = math.nan
+    def __init__(self, show_bar: bool) -> None:
+        self.show_bar = show_bar
+        self._total: Any = 0.0  # of this epoch's losses; it stays on the device until it is shown
+        self._batches = 0
         self._bar: Any = None
 
-    def on_train_start(self, trainer: Trainer, *_: Any) -> None:
-        total = self.learner.recipe.epochs * self.learner.batches_per_epoch
-        hidden = not (self.show_bar and trainer.is_global_zero)
+    @property
+    def _loss(self) -> float:
+        return float(self._total) / max(self._batches, 1)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._bar = progress(
-            f"Training {self.learner.name}", total, initial=self.position.step, disable=hidden, leave=False
+            f"Training {module.name}",
+            (trainer.max_epochs or 1) * trainer.num_training_batches,
+            initial=trainer.fit_loop.total_batch_idx + 1,
+            disable=not (self.show_bar and trainer.is_global_zero),
+            leave=False,
         )
 
-    def on_train_batch_end(self, trainer: Trainer, _: Any, outputs: Any, *__: Any) -> None:
-        self._losses.append(outputs["loss"] * trainer.accumulate_grad_batches)
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self._total, self._batches = 0.0, 0
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._total += outputs["loss"] * trainer.accumulate_grad_batches
+        self._batches += 1
         self._bar.update()
-        last = self.learner.batches_done + 1 == self.learner.batches_per_epoch
-        if len(self._losses) < trainer.log_every_n_steps and not last:  # type: ignore[attr-defined]
-            return
-        self._loss, self._losses = float(sum(self._losses) / len(self._losses)), []
-        if not math.isfinite(self._loss):
-            raise UserError(f"The loss is {self._loss}. Lower models.{self.learner.name}.recipe.lr.")
-        self._bar.set_postfix(epoch=self.position.epoch + 1, loss=f"{self._loss:.3f}", refresh=False)
-        if self.tracker:
-            rate = self.learner.recipe.rate(self.position.epoch)
-            self.tracker.log(
-                {"loss": self._loss, "epoch": self.position.epoch + 1, "lr": rate}, self.position.step + 1
-            )
+        if self._batches % trainer.log_every_n_steps == 0 or trainer.is_last_batch:
+            if not math.isfinite(loss := self._loss):
+                raise UserError(f"The loss is {loss}. Lower models.{module.name}.recipe.lr.")
+            self._bar.set_postfix(epoch=module.epoch, loss=f"{loss:.3f}", refresh=False)
 
-    def on_validation_end(self, trainer: Trainer, *_: Any) -> None:
-        if self.learner.validation is None or trainer.sanity_checking or not self.tracker:
-            return
-        score, samples = self.learner.validation
-        epoch = self.position.epoch + 1
-        with above_bars():
-            log.info("Epoch %d: loss %.3f, %s %.3f", epoch, self._loss, self.learner.monitor, score)
-        self.tracker.log({self.learner.monitor: score, "epoch": epoch}, self.position.step)
-        if samples:
-            self.tracker.log_samples(samples, self.position.step)
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero and not trainer.sanity_checking:
+            with above_bars():
+                log.info(
+                    "Epoch %d: loss %.3f, %s %.3f", module.epoch, self._loss, module.monitor, module.score
+                )
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self._bar.close()
+        if trainer.should_stop and module.epoch != trainer.max_epochs:
+            log.info("Stopping early, in epoch %d.", module.epoch)
+
+    def on_exception(self, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()

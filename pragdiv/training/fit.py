@@ -1,252 +1,275 @@
-"""Training one model to its end: its features, its ranks, a Lightning fit per stage, its finished file."""
+"""One model's training as train.py does it: its features, Lightning's fit, and its finished file."""
 
 import logging
 import math
-import multiprocessing
-import os
-import signal
-import socket
-import threading
+import uuid
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from multiprocessing.connection import wait
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import SLURMEnvironment
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import EarlyStopping
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
-from pragdiv.storage.files import readable_size, require_free_space, write_bytes
-from pragdiv.storage.runs import announce
-from pragdiv.training.callbacks import Checkpointer, Log, Progress
-from pragdiv.training.learner import Learner, ListenerLearner
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.storage.files import PARTIAL_SUFFIX, readable_size, require_free_space, write_bytes, write_text
+from pragdiv.storage.runs import announce, state_file
+from pragdiv.training.callbacks import BestCheckpoint, CheckedIO, LastCheckpoint, Progress
+from pragdiv.training.module import ListenerModule, TrainingModule
+from pragdiv.training.ranks import Ranks, cluster
+from pragdiv.vision.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 
-# The state with Adam's two moments, twice while it is replaced, and three finished models.
-COPIES_OF_WEIGHTS = 9
-
-
-def prepare(learners: Sequence[Learner], output_root: Path) -> None:
-    """Says what the cache will take, checks the disk, fetches the images and computes their features."""
-    setting = learners[0].setting
-    # The speaker and a ranking listener read the same rows.
-    wanted = {learner.features.folder: (learner.features, dict[Referent, None]()) for learner in learners}
-    for learner in learners:
-        wanted[learner.features.folder][1].update(dict.fromkeys(learner.referents()))
-    total = sum(features.row_bytes * len(referents) for features, referents in wanted.values())
-    stored = sum(file.stat().st_size for folder in wanted for file in folder.glob("*.npy"))
-    cache = setting.runtime.cache.root
-    log.info("The feature cache for this run takes %s, in %s.", readable_size(total), cache)
-    # What is stored may be other images', so this is checked again once they can be told apart.
-    require_free_space(cache, total - stored, "the feature cache")
-    for learner in learners:
-        setting.data.fetch_images(learner.referents())
-    missing = sum(f.row_bytes * f.count_missing(list(referents)) for f, referents in wanted.values())
-    require_free_space(cache, missing, "the feature cache")
-    weights = [*setting.backbone.weights.values(), *(p for own in learners for p in own.network.parameters())]
-    require_free_space(output_root, COPIES_OF_WEIGHTS * sum(w.nbytes for w in weights), "the checkpoints")
-    for learner in learners:
-        learner.prepare()
-
-
-def publish(checkpointer: Checkpointer, folder: Path, dataset: str, output_root: Path) -> None:
-    learner, score = checkpointer.learner, checkpointer.position.best_score
-    path = folder / f"{learner.name}.ckpt"
-    Checkpoint.load(checkpointer.best_file)  # refuses a damaged one
-    write_bytes(path, checkpointer.best_file.read_bytes())
-    announce(path, learner.name, dataset, output_root)
-    outcome = "" if score is None else f", {learner.monitor} {score:.3f}"
-    log.info("Saved %s (epoch %d%s).", path, checkpointer.position.best_epoch, outcome)
-    if isinstance(learner, ListenerLearner) and score is not None:
-        chance = learner.chance
-        message = "On human validation text, %s is right %.1f%% of the time. Chance is %.1f%%."
-        log.info(message, learner.name, score, chance)
-        if score < chance + max(5, 2 * math.sqrt(chance * (100 - chance) / len(learner.games))):
-            log.warning("That is near chance, so its verdicts say little. Train it longer or on more data.")
-
-
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed"}
-FIXED = {
-    "enable_checkpointing": False,
-    "logger": False,
-    "reload_dataloaders_every_n_epochs": 1,
-    "use_distributed_sampler": False,
-    "inference_mode": False,
-}
 DEFAULTS = {"enable_model_summary": False, "num_sanity_val_steps": 0}
+INSTEAD = {
+    "precision": "Set precision=fp32 or precision=bf16",
+    "logger": "Choose one with logger=",
+    "enable_checkpointing": "Training always saves. For a trial, set trainer.fast_dev_run=true",
+    "overfit_batches": "Set limit=",
+}
+STOPPERS = ("Timer", "EarlyStopping")
+OWN_SCORES = (None, "val_cider", "val_accuracy")
+# Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
+COPIES_OF_WEIGHTS = 12
+ADVICE = (
+    "does not have many workers",
+    "in eval mode at the start",
+    "LeafSpec",
+    "`srun` command",
+    "exists and is not empty",
+    "smaller than the logging interval",
+    "Experiment logs directory",
+)
 
 
 def check_trainer_options(options: Mapping[str, Any]) -> None:
     for key, value in options.items():
-        if key in FIXED and value != FIXED[key]:
-            raise UserError(f"trainer.{key} is set by pragdiv, which saves and logs by itself. Leave it out.")
-    if "precision" in options:
-        raise UserError("Set precision=fp32 or precision=bf16 instead of trainer.precision.")
-    if any(
-        word in str(options.get("strategy")) for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")
-    ):
+        if key in INSTEAD and value:
+            raise UserError(f"trainer.{key} is set by pragdiv. {INSTEAD[key]} instead.")
+    strategy = str(options.get("strategy")).lower()
+    if any(word in strategy for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")):
         raise UserError(f"trainer.strategy={options['strategy']} is not supported. Use trainer.strategy=ddp.")
 
 
-def fit(
-    learner: Learner, checkpointer: Checkpointer, given: Mapping[str, Any], tracker: Log | None = None
-) -> None:
-    """A second fit for the second stage lets DDP wrap the model anew, or the ranks would silently diverge."""
-    options: dict[str, Any] = {**DEFAULTS, **given, **FIXED}
-    learner.batch_limit = options.pop("limit_train_batches", None) or 1.0
-    show_bar, max_steps = options.pop("enable_progress_bar", True), options.pop("max_steps", -1)
-    own_callbacks = options.pop("callbacks", None) or []
-    position = checkpointer.position
-    for end, tuning in learner.recipe.stages():
-        if position.stopped or position.epoch >= end:
-            continue
-        if tuning:
-            log.info("Fine-tuning the backbone's last stages, on images.")
-            learner.begin_tuning()
-        updates = position.step // options.get("accumulate_grad_batches", 1)
-        options |= {"max_epochs": end, "max_steps": max(max_steps - updates, 1) if max_steps > 0 else -1}
-        with _lightning():
-            trainer = Trainer(
-                **options,
-                precision=PRECISIONS[learner.setting.runtime.precision],  # type: ignore[arg-type]
-                callbacks=[*own_callbacks, Progress(learner, position, tracker, show_bar), checkpointer],
-                enable_progress_bar=False,
-                # Slurm's own requeueing resumes from last.ckpt, like any restart.
-                plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
+    """Says what the cache will take, checks the disk, fetches the images and computes their features."""
+    datas = [module.data for module in modules]
+    cached = [data for data in datas if data.needs_features]
+    # The speaker and a ranking listener read the same rows.
+    wanted = {data.features.folder: (data.features, dict[Referent, None]()) for data in cached}
+    for data in cached:
+        wanted[data.features.folder][1].update(dict.fromkeys(data.referents()))
+    total = sum(features.row_bytes * len(referents) for features, referents in wanted.values())
+    stored = sum(file.stat().st_size for folder in wanted for file in folder.glob("*.npy"))
+    cache = datas[0].runtime.cache.root
+    log.info("The feature cache for this run takes %s, in %s.", readable_size(total), cache)
+    # What is stored may be other images', so this is checked again once they can be told apart.
+    require_free_space(cache, total - stored, "the feature cache")
+    for data in datas:
+        data.dataset.fetch_images(data.referents())
+    missing = sum(f.row_bytes * f.count_missing(list(referents)) for f, referents in wanted.values())
+    require_free_space(cache, missing, "the feature cache")
+    weights = [*datas[0].backbone.weights.values(), *(p for own in modules for p in own.network.parameters())]
+    require_free_space(output_root, COPIES_OF_WEIGHTS * sum(w.nbytes for w in weights), "the checkpoints")
+    for data in datas:
+        data.prepare_features()
+
+
+@dataclass
+class Run:
+    """`trainer` holds Lightning's arguments. There and in `callbacks`, objects are given as `_target_`s."""
+
+    module: TrainingModule  # with its data attached
+    folder: Path  # of the state, until the run has finished
+    ranks: Ranks
+    trainer: Mapping[str, Any] = field(default_factory=dict)
+    callbacks: Sequence[Mapping[str, Any]] = ()
+    save_seconds: float = 300
+    continues: Path | None = None  # a finished model, with its last state beside it
+
+    @property
+    def last(self) -> Path:
+        return self.folder / "last.ckpt"
+
+    @property
+    def best(self) -> Path:
+        return self.folder / f"best-{self.module.monitor}.ckpt"
+
+    @property
+    def id(self) -> str:
+        """The same after every interruption, and new once a run has finished."""
+        path = self.folder / "run_id"
+        if not path.exists():
+            write_text(path, uuid.uuid4().hex[:12])
+        return path.read_text(encoding="utf-8")
+
+    def continue_from(self, model: Path) -> None:
+        """Goes on after the last epoch of a finished run, as if that had never ended."""
+        module, state = self.module, Checkpoint.load(state_file(model))
+        self.continues, module.epoch = model, state.training["epoch"]
+        module.recipe = replace(module.recipe, epochs=max(module.recipe.epochs, module.epoch))
+        module.data.needs_features &= (
+            not module.data.backbone.tuned or module.hparams["finetune_after"] is None
+        )
+        if module.epoch < module.recipe.epochs:
+            log.info("Continuing %s after epoch %d.", module.name, module.epoch)
+
+    def starting_state(self, resume: bool) -> Path | None:
+        """The checkpoint that training goes on from. Rank 0 must hold the folder's lock."""
+        if resume and self.last.exists():
+            self._check_resumable()
+            return self.last
+        if self.ranks.rank == 0:
+            for outdated in self.folder.glob("*"):
+                outdated.unlink()
+            if self.continues:
+                write_bytes(self.best, self.continues.read_bytes())
+        return self.continues and state_file(self.continues)
+
+    def fit(self, logger: Logger | None, start: Path | None, root: Path) -> None:
+        """Ctrl-C and SIGTERM both end it between two batches, in KeyboardInterrupt."""
+        module, given = self.module, dict(self.trainer)
+        last = LastCheckpoint(self.last, self.save_seconds, given.pop("max_steps", None) or -1)
+        trial = given.get("fast_dev_run")
+        with lightning_errors():
+            callbacks = [*self._chosen_callbacks(given.pop("callbacks", None) or [], root)]
+            callbacks += [Progress(given.pop("enable_progress_bar", True))]
+            callbacks += [] if trial else [BestCheckpoint(self.best, module.monitor), last]
+            options = self._defaults(root) | {key: _built(value) for key, value in given.items()}
+            tunes = module.hparams["finetune_after"] is not None
+            if tunes and self.ranks.count > 1 and options.get("strategy", "auto") in ("auto", "ddp"):
+                # The backbone joins DDP at once, since the ranks would silently diverge if it came later.
+                options["strategy"] = "ddp_find_unused_parameters_true"
+            plugins = options.get("plugins") or []
+            options |= self.ranks.options | {
+                "max_epochs": module.recipe.epochs,
+                "precision": PRECISIONS[module.data.runtime.precision],
+                "plugins": [*(plugins if isinstance(plugins, list) else [plugins]), *cluster(), CheckedIO()],
+                "callbacks": callbacks,
+                "logger": logger or False,
+                "enable_checkpointing": True,
+                "enable_progress_bar": False,
+            }
+            try:
+                trainer = Trainer(**options)
+            except (TypeError, ValueError) as error:
+                raise MisconfigurationException(error) from error
+            trainer.fit(module, datamodule=module.data, ckpt_path=start)
+            if not trial and not trainer.strategy.broadcast(self.best.exists()):
+                trainer.save_checkpoint(
+                    self.best, weights_only=True
+                )  # without a score, the newest is the best
+        if last.signalled:
+            raise KeyboardInterrupt
+
+    def publish(self, folder: Path, output_root: Path) -> None:
+        module, path = self.module, folder / f"{self.module.name}.ckpt"
+        training = Checkpoint.load(self.best).training  # refuses a damaged one
+        if self.last.exists():
+            state = read_checkpoint(self.last)
+            # Whoever continues it wants more training, whatever ended this one.
+            kept = {key: own for key, own in state["callbacks"].items() if not key.startswith(STOPPERS)}
+            write_checkpoint(state_file(path), state | {"stopped": False, "callbacks": kept})
+        elif self.continues:
+            write_bytes(state_file(path), state_file(self.continues).read_bytes())
+        write_bytes(path, self.best.read_bytes())
+        announce(path, module.name, training["dataset"], output_root)
+        score = training[module.monitor]
+        outcome = "" if score is None else f", {module.monitor} {score:.3f}"
+        log.info("Saved %s (epoch %d%s).", path, training["epoch"], outcome)
+        if isinstance(module, ListenerModule) and score is not None:
+            chance, games = module.chance, len(module.data.games("val"))
+            message = "On human validation text, %s is right %.1f%% of the time. Chance is %.1f%%."
+            log.info(message, module.name, score, chance)
+            if score < chance + max(5, 2 * math.sqrt(chance * (100 - chance) / games)):
+                log.warning(
+                    "That is near chance, so its verdicts say little. Train it longer or on more data."
+                )
+
+    def _check_resumable(self) -> None:
+        remedy = "To train from the start instead, add resume=false."
+        try:
+            epoch = Checkpoint.load(self.last).training["epoch"]
+        except UserError as error:
+            raise UserError(f"{error}\n{remedy}") from error
+        try:
+            if self.best.exists():
+                Checkpoint.load(self.best)
+        except UserError as error:
+            raise UserError(f"{error}\nDelete it to go on from {self.last} without it. {remedy}") from error
+        if epoch > self.module.recipe.epochs:
+            raise UserError(
+                f"An interrupted run of these settings is past epoch {self.module.recipe.epochs} already. "
+                "Raise trainer.max_epochs to go on with it, or add resume=false to start anew."
             )
-            epochs: Any = trainer.fit_loop.epoch_progress.current
-            epochs.ready = epochs.started = epochs.processed = epochs.completed = position.epoch
-            learner.train()
-            trainer.fit(learner, datamodule=learner.setting.data)
+        log.info("Resuming %s from epoch %d.", self.module.name, epoch)
+        for abandoned in self.folder.glob(f".*{PARTIAL_SUFFIX}") if self.ranks.rank == 0 else ():
+            abandoned.unlink()
+
+    def _defaults(self, root: Path) -> dict[str, Any]:
+        data = self.module.data
+        batches = sum(len(item.references) for item in data.items) // data.batch_size
+        return DEFAULTS | {"default_root_dir": root, "log_every_n_steps": min(max(batches, 1), 50)}
+
+    def _chosen_callbacks(self, more: Any, root: Path) -> Iterator[Callback]:
+        """One command trains several models, so each one's score stands in for the other's."""
+        module, stops = self.module, False
+        for node in [*self.callbacks, *(more if isinstance(more, list) else [more])]:
+            own = isinstance(node, Mapping) and node.get("monitor", "") in OWN_SCORES
+            node = {"mode": "max", **node, "monitor": module.monitor} if own else node
+            if isinstance(node, Mapping) and str(node.get("_target_")).endswith(".ModelCheckpoint"):
+                node = {"dirpath": str(root / module.name / "checkpoints"), **node}
+            callback = _built(node)
+            if not isinstance(callback, Callback):
+                raise UserError(f"The callback {node} is not one of Lightning's. Give it a _target_.")
+            stops |= isinstance(callback, EarlyStopping)
+            yield callback
+        if module.recipe.patience is not None and not stops:
+            yield EarlyStopping(
+                module.monitor, patience=module.recipe.patience, mode="max", check_on_train_epoch_end=False
+            )
+
+
+def _built(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_built(member) for member in value]
+    return (
+        instantiate(value, _convert_="all") if isinstance(value, Mapping) and "_target_" in value else value
+    )
 
 
 @contextmanager
-def _lightning() -> Iterator[None]:
-    """Quiet, and with both Ctrl-C and SIGTERM ending between two batches in KeyboardInterrupt."""
+def lightning_errors() -> Iterator[None]:
+    """Quiet, with Lightning's refusals as UserError, and its ways of ending as KeyboardInterrupt."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    interrupt = signal.signal(signal.SIGINT, lambda *_: signal.raise_signal(signal.SIGTERM))
-    terminate = signal.signal(signal.SIGTERM, signal.SIG_DFL)  # or Lightning would call it mid-batch
     try:
         with warnings.catch_warnings():
-            for advice in (
-                ".*does not have many workers",
-                ".*in eval mode at the start",
-                ".*LeafSpec",
-                ".*`srun` command",
-            ):
-                warnings.filterwarnings("ignore", advice)
+            for advice in ADVICE:
+                warnings.filterwarnings("ignore", f".*{advice}")
             yield
-    except SIGTERMException:  # a SystemExit with status 0
-        raise KeyboardInterrupt from None
-    except MisconfigurationException as error:
-        raise UserError(f"Lightning refuses the trainer settings: {error}") from error
-    finally:
-        signal.signal(signal.SIGINT, interrupt)
-        signal.signal(signal.SIGTERM, terminate)
-
-
-GRACE_SECONDS = 120
-
-
-def rank() -> int:
-    return int(os.environ.get("RANK") or (os.environ.get("SLURM_PROCID") if _under_srun() else 0) or 0)
-
-
-def local_rank() -> int:
-    return int(os.environ.get("LOCAL_RANK") or (os.environ.get("SLURM_LOCALID") if _under_srun() else 0) or 0)
-
-
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE") or (os.environ["SLURM_STEP_NUM_TASKS"] if _under_srun() else 1))
-
-
-def own_device(device: str, trainer: Mapping[str, Any]) -> str:
-    """This rank's device, from `device=` and Lightning's `accelerator` and `devices`."""
-    if device == "auto":
-        accelerator = str(trainer.get("accelerator", "auto")).replace("gpu", "cuda")
-        device = "cuda" if accelerator == "auto" and torch.cuda.is_available() else accelerator
-    devices = trainer.get("devices")
-    if device == "cuda":
-        return f"cuda:{devices[local_rank()] if isinstance(devices, list) else local_rank()}"
-    return device
-
-
-def ranks_to_start(trainer: Mapping[str, Any], device: torch.device) -> int:
-    """0 if this process is the only one, or is already a rank."""
-    if "LOCAL_RANK" in os.environ or _under_srun():
-        return 0
-    if trainer.get("num_nodes", 1) > 1:
-        raise UserError("For trainer.num_nodes above 1, start the command with srun or torchrun.")
-    devices = trainer.get("devices", 1)
-    if devices in ("auto", -1):
-        devices = torch.cuda.device_count() if device.type == "cuda" else 1
-    count = len(devices) if isinstance(devices, list) else devices
-    if not isinstance(count, int) or count < 1:
-        raise UserError(f"trainer.devices={devices} is no number of devices. Give a count, a list or auto.")
-    return count if count > 1 else 0
-
-
-def start_ranks(count: int, function: Callable[..., None], *arguments: Any) -> None:
-    """Lightning would run the whole command again for each rank, which under `-m` repeats every job."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    context = multiprocessing.get_context("spawn")
-    threads = max(torch.get_num_threads() // count, 1)
-    ranks = [
-        context.Process(target=_run, args=(index, count, port, threads, function, arguments))
-        for index in range(count)
-    ]
-    try:
-        for process in ranks:
-            process.start()
-        running = ranks
-        while running and not any(process.exitcode for process in ranks):
-            wait([process.sentinel for process in running])
-            running = [process for process in ranks if process.is_alive()]
-    finally:
-        # Each rank saves its state when it is asked to end. One that waits for a dead peer has to be killed.
-        crashed = any(process.exitcode not in (None, 0, 128 + signal.SIGINT) for process in ranks)
-        started = [process for process in ranks if process.pid]
-        for process in started:
-            process.terminate()
-        for process in started:
-            process.join(5 if crashed else GRACE_SECONDS)
-            process.kill()
-    if crashed:
-        raise UserError("A training process failed, for the reason above. Run the command again to resume.")
-    if any(process.exitcode for process in ranks):
-        raise KeyboardInterrupt
-
-
-def _under_srun() -> bool:
-    # A batch script has the task count too, but only srun's steps have several running.
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
-
-
-def _run(
-    index: int, count: int, port: int, threads: int, function: Callable[..., None], arguments: tuple
-) -> None:
-    for key in [key for key in os.environ if key.startswith("SLURM_")]:
-        del os.environ[key]
-    os.environ.update(RANK=str(index), LOCAL_RANK=str(index), WORLD_SIZE=str(count))
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-    if "lo" in dict(socket.if_nameindex()).values():
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    torch.set_num_threads(threads)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    function(*arguments)
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    except SystemExit as error:  # SIGTERMException has status 0
+        if isinstance(error, SIGTERMException) or isinstance(error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    except (MisconfigurationException, InstantiationException) as error:
+        raise UserError(f"Lightning refuses the settings: {error}") from error
+    except torch.OutOfMemoryError as error:  # a smaller batch would be another recipe, so the user chooses
+        raise UserError(
+            "Training ran out of the device's memory. Halve models.NAME.recipe.batch_size and add "
+            "trainer.accumulate_grad_batches=2, or set precision=bf16."
+        ) from error
+    except RuntimeError as error:
+        if str(error).startswith("Early stopping conditioned"):
+            raise UserError(str(error)) from error
+        raise

@@ -1,7 +1,9 @@
-"""The LightningModule of the MCN box listener."""
+"""Training the MCN box listener."""
 
 import math
 from collections import defaultdict
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +13,8 @@ from pragdiv.data.corpus import Item
 from pragdiv.games import Id, Referent
 from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres, whole_image
 from pragdiv.listeners.vse import padded_tokens
-from pragdiv.training.learner import ListenerLearner, Setting
+from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
 from pragdiv.vision.images import location
@@ -20,32 +23,27 @@ BOX_WEIGHT = 3.0
 CENTRE_SPREAD = 1 / 6  # of the box's side
 
 
-class McnLearner(ListenerLearner):
+class McnDataModule(TrainingDataModule):
     """A batch holds all expressions of each of its images."""
 
-    name, tasks = "mcn", ("reg",)
-    features: Pyramids
+    tasks = ("reg",)
+    image_size = 256  # the model sets its own
 
-    def __init__(
-        self, setting: Setting, recipe: Recipe, image_size: int = 256, dropout: float = 0.1, **sizes: int
-    ) -> None:
-        super().__init__(setting, recipe)
-        self.features = Pyramids(setting.backbone, setting.runtime, image_size)
+    @cached_property
+    def features(self) -> Pyramids:
+        return Pyramids(self.backbone, self.runtime, self.image_size)
+
+    @cached_property
+    def examples(self) -> list[list[Item]]:
         by_image: dict[Id, list[Item]] = defaultdict(list)
         for item in self.items:
             by_image[item.referent.image_id].append(item)
-        self.examples = list(by_image.values())
-        channels = tuple(shape[0] for shape in self.features.shapes)
-        self.seed_weights()
-        self.network = McnNetwork(McnSizes(len(self.vocabulary), channels, image_size, **sizes), dropout)
+        return list(by_image.values())
 
     def referents(self) -> list[Referent]:
         return list(dict.fromkeys(map(whole_image, super().referents())))
 
-    def listener(self) -> McnListener:
-        return McnListener(self.network, self.vocabulary, self.features)
-
-    def collate(self, examples: list[list[Item]]) -> tuple[Tensor, ...]:
+    def collate(self, examples: list[list[Item]], epoch: int) -> tuple[Tensor, ...]:
         rows = [
             (owner, text, location(item.referent)[:4])
             for owner, items in enumerate(examples)
@@ -56,10 +54,41 @@ class McnLearner(ListenerLearner):
         pyramids = self.features.read([whole_image(items[0].referent) for items in examples])
         return pyramids, torch.tensor(owners), padded_tokens(texts, self.vocabulary), torch.tensor(boxes)
 
+
+class McnModule(ListenerModule):
+    name = "mcn"
+    data_class, network_class, sizes_class = McnDataModule, McnNetwork, McnSizes
+
+    def __init__(
+        self,
+        data: McnDataModule | None = None,
+        image_size: int = 256,
+        embedding: int = 300,
+        width: int = 128,
+        dropout: float = 0.1,
+        recipe: Recipe | None = None,
+        **options: Any,
+    ) -> None:
+        own = {"image_size": image_size, "embedding": embedding, "width": width, "dropout": dropout}
+        super().__init__(data, own, recipe, **options)
+
+    def sizes(self, data: McnDataModule) -> McnSizes:
+        own = {key: self.hparams[key] for key in ("image_size", "embedding", "width")}
+        shapes = Pyramids(data.backbone, data.runtime, own["image_size"]).shapes
+        return McnSizes(len(data.vocabulary), tuple(shape[0] for shape in shapes), **own)
+
+    def attach(self, data: Any) -> None:
+        super().attach(data)
+        if data.image_size != self.network.sizes.image_size:
+            data.adopt(image_size=self.network.sizes.image_size)
+
+    def listener(self) -> McnListener:
+        return McnListener(self.network, self.vocabulary, self.data.features)
+
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         """Cells near the box's centre should be the most confident, and should each give the box."""
         pyramids, owners, tokens, wanted = batch
-        seen = self.network.encode_images(self.features.unpack(pyramids.float()))
+        seen = self.network.encode_images(self.data.features.unpack(pyramids.float()))
         confidences, boxes = self.network(seen.index_select(0, owners), tokens)
         side = math.isqrt(confidences.shape[1])
         centre = (wanted[:, :2] + wanted[:, 2:]) / 2
@@ -68,3 +97,6 @@ class McnLearner(ListenerLearner):
         nearness = (-0.5 * offsets.square().sum(dim=2)).softmax(dim=1)
         misfit = generalized_box_iou_loss(boxes, wanted[:, None].expand_as(boxes))
         return (nearness * (BOX_WEIGHT * misfit - confidences.log_softmax(dim=1))).sum(dim=1).mean()
+
+
+McnLearner = McnModule  # its name in the first release's configs

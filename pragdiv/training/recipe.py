@@ -1,8 +1,19 @@
 """How a model is optimised."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from pragdiv.errors import check_count, check_number
+from hydra.utils import get_class
+from pytorch_lightning import Trainer
+from torch.optim import Adam, AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
+
+from pragdiv.errors import UserError, check_count, check_number
+
+# A module's hyper-parameters. The rest of a recipe belongs to the Trainer and the data module.
+OPTIMISATION = ("lr", "beta1", "decay_after", "half_life", "clip", "finetune_after", "backbone_lr")
+Factory = Mapping[str, Any] | Callable[..., Any]  # a `_target_` with its arguments, or a class or a partial
 
 
 @dataclass(frozen=True)
@@ -31,14 +42,55 @@ class Recipe:
         if self.finetune_after is not None:
             check_count("finetune_after", self.finetune_after, 0, 100_000)
 
-    def rate(self, epoch: int) -> float:
-        """Epochs count from 0."""
+    def share(self, epoch: int) -> float:
+        """Of the full learning rate. Epochs count from 0."""
         if self.half_life is None:
-            return self.lr
-        return self.lr * 0.5 ** (max(epoch + 1 - self.decay_after, 0) / self.half_life)
+            return 1.0
+        return 0.5 ** (max(epoch + 1 - self.decay_after, 0) / self.half_life)
 
-    def stages(self) -> list[tuple[int, bool]]:
-        """The epoch at which each stage ends, and whether it tunes the backbone."""
-        if self.finetune_after is None or self.finetune_after >= self.epochs:
-            return [(self.epochs, False)]
-        return [(self.finetune_after, False), (self.epochs, True)]
+    def optimizer(self, groups: list[dict[str, Any]], factory: Factory | None, fused: bool) -> Optimizer:
+        kind, given = _opened(factory or Adam, "optimizer", Optimizer)
+        usual: dict[str, Any] = {} if "lr" in getattr(kind, "keywords", ()) else {"lr": self.lr}
+        if kind in (Adam, AdamW):
+            usual |= {"betas": (self.beta1, 0.999), "fused": fused}
+        return _made(kind, groups, usual | given)
+
+    def scheduler(self, optimizer: Optimizer, factory: Factory | None, trainer: Trainer) -> dict[str, Any]:
+        """As Lightning wants it. Without a factory, the network's rate decays and the backbone's does not."""
+        if factory is None:
+            shares = [
+                lambda epoch: self.share(epoch),
+                lambda _: 1.0,
+            ]  # a checkpoint would hold a method's object
+            return {"scheduler": LambdaLR(optimizer, shares[: len(optimizer.param_groups)])}
+        kind, given = _opened(factory, "scheduler", LRScheduler)
+        interval = given.pop("interval", "epoch")
+        for key in ("T_max", "total_steps", "total_iters"):
+            if key in given and given[key] is None:
+                given[key] = trainer.max_epochs if interval == "epoch" else trainer.estimated_stepping_batches
+        scheduler = _made(kind, optimizer, ({"mode": "max"} if kind is ReduceLROnPlateau else {}) | given)
+        if isinstance(
+            scheduler, ReduceLROnPlateau
+        ):  # the module steps it, but Lightning insists on a monitor
+            return {"scheduler": scheduler, "monitor": "lr"}
+        return {"scheduler": scheduler, "interval": interval}
+
+
+def _opened(factory: Factory, key: str, base: type) -> tuple[Any, dict[str, Any]]:
+    if callable(factory):
+        return factory, {}
+    target = factory.get("_target_")
+    try:
+        kind = get_class(str(target))
+    except (ImportError, ValueError) as error:
+        raise UserError(f"{key}._target_={target} is not a class. Check its spelling.") from error
+    if not issubclass(kind, base):
+        raise UserError(f"{key}._target_={target} must be a subclass of torch's {base.__name__}.")
+    return kind, {name: value for name, value in factory.items() if name not in ("_target_", "_partial_")}
+
+
+def _made(kind: Callable[..., Any], first: Any, arguments: dict[str, Any]) -> Any:
+    try:
+        return kind(first, **arguments)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{getattr(kind, '__name__', kind)} refuses its settings: {error}") from error

@@ -1,8 +1,11 @@
-"""The LightningModule of the adaptive-attention speaker, for captions and for referring expressions."""
+"""Training the adaptive-attention speaker, for captions and for referring expressions."""
 
+import logging
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -20,62 +23,44 @@ from pragdiv.games import Game, Referent, seed_of
 from pragdiv.metrics.overlap import cider
 from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
-from pragdiv.storage.results import Record
-from pragdiv.training.learner import Learner, Setting, on_cpu
+from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.module import TrainingModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
-from pragdiv.vision.features import Features
 from pragdiv.vision.images import LOCATION_FEATURES, locations, referent_image
+from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, PAD, START
+
+log = logging.getLogger(__name__)
 
 SAMPLES = 8
 AVERAGED_REFERENTS = 256
 LEAST_CROP = 224 / 256
 
 
-class SpeakerLearner(Learner):
-    """A batch holds all texts of each of its referents, so that an image is projected once."""
+class SpeakerDataModule(TrainingDataModule):
+    """A batch holds all texts of each of its referents, so that an image is projected once.
 
-    name, monitor = "adaptive", "val_cider"
+    It is (features or pixels, locations, each text's referent, tokens), with the longest text first.
+    """
 
-    def __init__(
-        self,
-        setting: Setting,
-        recipe: Recipe,
-        dropout: float = 0.5,
-        allow_unknown: bool = False,
-        **sizes: int,
-    ) -> None:
-        super().__init__(setting, recipe)
-        self.located = self.task == "reg"
-        self.features = Features(setting.backbone, setting.runtime)
-        self.examples = self.items
-        self.games = [Game(item.referent, (), item.references) for item in self.described("val")]
-        self.greedy = Decoder(Literal(), Beam(width=1), allow_unknown=allow_unknown)
-        self.backbone: BackboneNetwork | None = None
-        if recipe.stages()[-1][1]:
-            setting.backbone.network().tunable_parameters()  # refuses now, rather than after the first stage
-        cells, channels = setting.backbone.shape
-        self.seed_weights()
-        self.network = AdaptiveNetwork(
-            Sizes(len(self.vocabulary), cells, channels, LOCATION_FEATURES * self.located, **sizes), dropout
-        )
+    pixels_from: float = math.inf  # the epoch from which a tuned backbone needs augmented images
 
-    def begin_tuning(self) -> None:
-        if self.backbone is None:
-            self.backbone, self.tuning = self.setting.backbone.network(), True
-            for parameter in self.backbone.tunable_parameters():
-                parameter.requires_grad_(True)
+    @property
+    def located(self) -> bool:
+        return self.task == "reg"
 
-    def trained_backbone(self) -> Backbone:
-        if self.backbone is None:
-            return self.setting.backbone
-        return replace(self.setting.backbone, weights=on_cpu(self.backbone.body), tuned=True)
+    @cached_property
+    def examples(self) -> list[Item]:
+        return self.items
 
-    def collate(self, examples: list[Item]) -> tuple[Tensor, ...]:
+    def build_games(self, split: str) -> list[Game]:
+        return [Game(item.referent, (), item.references) for item in self.described(split)]
+
+    def collate(self, examples: list[Item], epoch: int) -> tuple[Tensor, ...]:
         referents = [item.referent for item in examples]
-        if self.tuning:
-            seen = torch.stack([self.setting.backbone.pixels(self._augmented(r)) for r in referents])
+        if epoch >= self.pixels_from:
+            seen = torch.stack([self.backbone.pixels(self._augmented(r, epoch)) for r in referents])
         else:
             seen = self.features.read(referents)
         texts = [
@@ -87,38 +72,8 @@ class SpeakerLearner(Learner):
         padded = pad_sequence(list(tokens), batch_first=True, padding_value=PAD)
         return seen, torch.tensor(locations(referents, self.located)), torch.tensor(owners), padded
 
-    def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
-        seen, places, owners, tokens = batch
-        grids = seen.float() if self.backbone is None else self.backbone(seen)
-        real = tokens[:, 1:] != PAD
-        logits = self.network(*self.network.encode(grids, places), owners, tokens[:, :-1], real)
-        return F.cross_entropy(logits.float(), tokens[:, 1:].T[real.T])
-
-    def on_validation_epoch_start(self) -> None:
-        super().on_validation_epoch_start()
-        step = max(len(self.items) // AVERAGED_REFERENTS, 1)
-        referents = [item.referent for item in self.items[::step][:AVERAGED_REFERENTS]]
-        places = torch.tensor(locations(referents, self.located), device=self.device)
-        values, summaries = self.network.encode(self._grids().read(referents).to(self.device).float(), places)
-        self.network.average_values.copy_(values.mean(dim=0))
-        self.network.average_summary.copy_(summaries.mean(dim=0))
-
-    def validate_games(self, games: Sequence[Game]) -> list[str]:
-        speaker = AdaptiveSpeaker(self.network, self.vocabulary, self._grids(), self.setting.runtime)
-        return [utterance.text for utterance in self.greedy.decode(speaker, games)]
-
-    def summarise(self, games: Sequence[Game], outcomes: list[Any]) -> tuple[float, list[Record]]:
-        samples = [
-            {"id": game.id, "text": text, "references": " | ".join(game.references)}
-            for game, text in zip(games[:SAMPLES], outcomes, strict=False)
-        ]
-        return cider(outcomes, [game.references for game in games]), samples
-
-    def _grids(self) -> Grids:
-        return self.features if self.backbone is None else _LiveGrids(self.backbone, self.setting)
-
-    def _augmented(self, referent: Referent) -> Image.Image:
-        rng = random.Random(seed_of("augment", self.setting.seed, self.current_epoch, referent.id))
+    def _augmented(self, referent: Referent, epoch: int) -> Image.Image:
+        rng = random.Random(seed_of("augment", self.seed, epoch, referent.id))
         image = referent_image(referent)
         width, height = (max(round(side * rng.uniform(LEAST_CROP, 1)), 1) for side in image.size)
         left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
@@ -127,19 +82,114 @@ class SpeakerLearner(Learner):
         return ImageOps.mirror(image) if self.task == "captioning" and rng.random() < 0.5 else image
 
 
+class SpeakerModule(TrainingModule):
+    """Logs `loss` and `val_cider`, the CIDEr of greedy decoding."""
+
+    name, score_name = "adaptive", "cider"
+    data_class, network_class, sizes_class = SpeakerDataModule, AdaptiveNetwork, Sizes
+    backbone: BackboneNetwork | None  # only if it is to be tuned
+    tuning = False  # whether it has changed
+
+    def __init__(
+        self,
+        data: SpeakerDataModule | None = None,
+        embedding: int = 256,
+        hidden: int = 512,
+        attention: int = 49,
+        dropout: float = 0.5,
+        allow_unknown: bool = False,
+        recipe: Recipe | None = None,
+        **options: Any,
+    ) -> None:
+        own = {"embedding": embedding, "hidden": hidden, "attention": attention, "dropout": dropout}
+        super().__init__(data, own | {"allow_unknown": allow_unknown}, recipe, **options)
+
+    def sizes(self, data: SpeakerDataModule) -> Sizes:
+        own = {key: self.hparams[key] for key in ("embedding", "hidden", "attention")}
+        return Sizes(len(data.vocabulary), *data.backbone.shape, LOCATION_FEATURES * data.located, **own)
+
+    def built(self) -> None:
+        self.backbone = None if self.hparams["finetune_after"] is None else self._backbone.network()
+        for parameter in self.backbone.tunable_parameters() if self.backbone else ():
+            parameter.requires_grad_(True)
+
+    def attach(self, data: Any) -> None:
+        super().attach(data)
+        data.pixels_from = math.inf if self.backbone is None else self.hparams["finetune_after"]
+        data.needs_features &= data.pixels_from > 0
+
+    def trained_backbone(self) -> Backbone:
+        if self.backbone is None or not self.tuning:
+            return self._backbone
+        weights = {
+            name: value.to("cpu", copy=True) for name, value in self.backbone.body.state_dict().items()
+        }
+        return replace(self._backbone, weights=weights, tuned=True)
+
+    def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
+        seen, places, owners, tokens = batch
+        self.tuning = seen.dtype == torch.uint8
+        grids = self.backbone(seen) if self.backbone and self.tuning else seen.float()
+        real = tokens[:, 1:] != PAD
+        logits = self.network(*self.network.encode(grids, places), owners, tokens[:, :-1], real)
+        return F.cross_entropy(logits.float(), tokens[:, 1:].T[real.T])
+
+    def on_train_epoch_start(self) -> None:
+        if self.current_epoch == self.hparams["finetune_after"] and self.global_rank == 0:
+            log.info("Fine-tuning the backbone's last stages, on images.")
+
+    def on_validation_epoch_start(self) -> None:
+        super().on_validation_epoch_start()
+        if self.trainer.state.fn != "fit":
+            return
+        items = self.data.items
+        step = max(len(items) // AVERAGED_REFERENTS, 1)
+        referents = [item.referent for item in items[::step][:AVERAGED_REFERENTS]]
+        places = torch.tensor(locations(referents, self.data.located), device=self.device)
+        values, summaries = self.network.encode(self._grids().read(referents).to(self.device).float(), places)
+        self.network.average_values.copy_(values.mean(dim=0))
+        self.network.average_summary.copy_(summaries.mean(dim=0))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.tuning = checkpoint["backbone"]["tuned"]
+
+    def play(self, games: Sequence[Game]) -> list[str]:
+        speaker = AdaptiveSpeaker(self.network, self.vocabulary, self._grids(), self.runtime)
+        greedy = Decoder(Literal(), Beam(width=1), allow_unknown=self.hparams["allow_unknown"])
+        return [utterance.text for utterance in greedy.decode(speaker, games)]
+
+    def summarise(self, games: Sequence[Game], outcomes: list[Any]) -> float:
+        pairs = zip(games[:SAMPLES], outcomes, strict=False)
+        rows = [[game.id, text, " | ".join(game.references)] for game, text in pairs]
+        for logger in self.loggers if self.global_rank == 0 and not self.trainer.sanity_checking else ():
+            if hasattr(logger, "log_table"):
+                logger.log_table(
+                    "samples", ["id", "text", "references"], rows, step=self.trainer.global_step - 1
+                )
+        return cider(outcomes, [game.references for game in games])
+
+    def _grids(self) -> Grids:
+        if self.backbone and (self.tuning or not self.data.needs_features):
+            return _LiveGrids(self.backbone, self._backbone, self.runtime)
+        return self.data.features
+
+
+SpeakerLearner = SpeakerModule  # its name in the first release's configs
+
+
 @dataclass
 class _LiveGrids:
     """The features of a backbone that is still changing, rounded as the cache would round them."""
 
     network: BackboneNetwork
-    setting: Setting
+    backbone: Backbone
+    runtime: Runtime
 
     def prepare(self, referents: Sequence[Referent]) -> None:
         pass
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
-        pixels = torch.stack([self.setting.backbone.pixels(referent_image(r)) for r in referents])
-        with self.setting.runtime.autocast():
-            return torch.cat(
-                [self.network(part.to(self.setting.runtime.device)) for part in pixels.split(16)]
-            ).half()
+        pixels = torch.stack([self.backbone.pixels(referent_image(r)) for r in referents])
+        with self.runtime.autocast():
+            return torch.cat([self.network(part.to(self.runtime.device)) for part in pixels.split(16)]).half()

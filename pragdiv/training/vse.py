@@ -1,6 +1,8 @@
-"""The LightningModule of the VSE++ listener."""
+"""Training the VSE++ listener."""
 
 from collections import defaultdict
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,52 +10,40 @@ from torch import Tensor
 from pragdiv.games import Id, Referent
 from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_tokens, vse_inputs
 from pragdiv.text import normalise
-from pragdiv.training.learner import ListenerLearner, Setting
+from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
-from pragdiv.vision.features import Features, PooledFeatures
+from pragdiv.vision.features import PooledFeatures
 from pragdiv.vision.images import LOCATION_FEATURES
 
 STANDARDISED_ON = 4096
 
 
-class VseLearner(ListenerLearner):
-    """For the first `warmup` epochs every negative counts, since the hardest ones are mere noise at first."""
+class VseDataModule(TrainingDataModule):
+    @property
+    def located(self) -> bool:
+        return self.task == "reg"
 
-    name = "vse"
+    @cached_property
+    def examples(self) -> list[tuple[Referent, str]]:
+        return [(item.referent, text) for item in self.items for text in item.references]
 
-    def __init__(
-        self,
-        setting: Setting,
-        recipe: Recipe,
-        margin: float = 0.2,
-        warmup: int = 2,
-        dropout: float = 0.0,
-        **sizes: int,
-    ) -> None:
-        super().__init__(setting, recipe)
-        self.margin, self.warmup, self.located = margin, warmup, self.task == "reg"
-        self.features = Features(setting.backbone, setting.runtime)
-        self.pooled = PooledFeatures(self.features)
-        self.examples = [(item.referent, text) for item in self.items for text in item.references]
-        self.said = {item.referent: item.references for item in self.items}
-        self.neighbours: dict[Id, list[Referent]] = defaultdict(list)
+    @cached_property
+    def said(self) -> dict[Referent, tuple[str, ...]]:
+        return {item.referent: item.references for item in self.items}
+
+    @cached_property
+    def neighbours(self) -> dict[Id, list[Referent]]:
+        by_image = defaultdict(list)
         for item in self.items:
-            self.neighbours[item.referent.image_id].append(item.referent)
-        channels = setting.backbone.shape[1]
-        self.seed_weights()
-        self.network = VseNetwork(
-            VseSizes(len(self.vocabulary), channels, LOCATION_FEATURES * self.located, **sizes), dropout
-        )
+            by_image[item.referent.image_id].append(item.referent)
+        return by_image
 
-    def prepare(self) -> None:
+    def compute_features(self) -> None:
+        self.pooled = PooledFeatures(self.features)
         self.pooled.prepare(self.referents())
-        some = [item.referent for item in self.items[:: max(len(self.items) // STANDARDISED_ON, 1)]]
-        self.network.standardise(vse_inputs(self.pooled, some, self.located))
 
-    def listener(self) -> VseListener:
-        return VseListener(self.network, self.vocabulary, self.pooled, self.setting.runtime)
-
-    def collate(self, examples: list[tuple[Referent, str]]) -> tuple[Tensor, ...]:
+    def collate(self, examples: list[tuple[Referent, str]], epoch: int) -> tuple[Tensor, ...]:
         """The batch's referents with their images' other objects, and which text is true of which."""
         referents = list(dict.fromkeys(r for target, _ in examples for r in self.neighbours[target.image_id]))
         column = {referent: index for index, referent in enumerate(referents)}
@@ -70,10 +60,50 @@ class VseLearner(ListenerLearner):
         tokens = padded_tokens([text for _, text in examples], self.vocabulary)
         return vse_inputs(self.pooled, referents, self.located), tokens, targets, true, beside
 
+
+class VseModule(ListenerModule):
+    """For the first `warmup` epochs every negative counts, since the hardest ones are mere noise at first."""
+
+    name = "vse"
+    data_class, network_class, sizes_class = VseDataModule, VseNetwork, VseSizes
+
+    def __init__(
+        self,
+        data: VseDataModule | None = None,
+        embedding: int = 300,
+        joint: int = 1024,
+        margin: float = 0.2,
+        warmup: int = 2,
+        dropout: float = 0.0,
+        recipe: Recipe | None = None,
+        **options: Any,
+    ) -> None:
+        own = {"embedding": embedding, "joint": joint, "margin": margin, "warmup": warmup, "dropout": dropout}
+        super().__init__(data, own, recipe, **options)
+
+    def sizes(self, data: VseDataModule) -> VseSizes:
+        own = {key: self.hparams[key] for key in ("embedding", "joint")}
+        return VseSizes(len(data.vocabulary), data.backbone.shape[1], LOCATION_FEATURES * data.located, **own)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        data = self.data
+        data.prepare_features()
+        if not self.network.centre.any():  # a trained network keeps its own
+            some = [item.referent for item in data.items[:: max(len(data.items) // STANDARDISED_ON, 1)]]
+            self.network.standardise(vse_inputs(data.pooled, some, data.located))
+
+    def listener(self) -> VseListener:
+        return VseListener(self.network, self.vocabulary, self.data.pooled, self.runtime)
+
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         inputs, tokens, targets, true, beside = batch
         similarities = (self.network.encode_texts(tokens) @ self.network.encode_images(inputs).T).float()
-        return hinge_loss(similarities, targets, true, beside, self.margin, self.current_epoch >= self.warmup)
+        hardest = self.current_epoch >= self.hparams["warmup"]
+        return hinge_loss(similarities, targets, true, beside, self.hparams["margin"], hardest)
+
+
+VseLearner = VseModule  # its name in the first release's configs
 
 
 def hinge_loss(

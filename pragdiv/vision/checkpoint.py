@@ -34,15 +34,30 @@ class Checkpoint:
     backbone: Backbone
     training_images: list[str]
     training: dict[str, Any]  # how it came about: dataset, data_root, seed, items, score, config, …
+    hyperparameters: dict[str, Any] = field(default_factory=dict, init=False)  # if a Trainer saved it
     path: Path | None = field(default=None, init=False)  # where it was read from
 
+    @property
+    def model_config(self) -> dict[str, Any]:
+        """Its node of conf/models, if train.py made it."""
+        return self.training.get("config", {}).get("models", {}).get(self.model, {})
+
+    def content(self) -> dict[str, Any]:
+        """A Trainer saves these beside its own entries. The tensors that both hold are stored once."""
+        version = {"format_version": VERSIONS["checkpoint"]}
+        return version | _arguments(self) | {"backbone": _arguments(self.backbone)}
+
     def save(self, path: Path) -> None:
-        write_checkpoint(path, _arguments(self) | {"backbone": _arguments(self.backbone)})
+        write_checkpoint(path, self.content())
 
     @classmethod
     def load(cls, path: Path, model: str | None = None) -> "Checkpoint":
         content = read_checkpoint(path, model)
         try:
+            if "state_dict" in content:  # the entry that weight averaging and other tools change
+                content["weights"] = _within(content["state_dict"], "network.")
+                if tuned := _within(content["state_dict"], "backbone.body."):
+                    content["backbone"]["weights"] = tuned
             content["backbone"] = Backbone(**content["backbone"])
             checkpoint = cls(**{own.name: content[own.name] for own in fields(cls) if own.init})
             if len(SPECIAL_TOKENS) + len(checkpoint.vocabulary) != checkpoint.sizes["vocabulary"]:
@@ -51,7 +66,7 @@ class Checkpoint:
             raise UserError(
                 f"{path} is not a finished model: it lacks {error}. Give a run's folder or its .ckpt file."
             ) from error
-        checkpoint.path = path
+        checkpoint.path, checkpoint.hyperparameters = path, content.get("hyper_parameters", {})
         return checkpoint
 
     def network(self, kind: type[Network], sizes: type, **options: Any) -> Network:
@@ -81,7 +96,7 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         raise UserError(f"{name} is not finite, so {path} is not written. Lower the learning rate.")
     # Through memory, since torch.save reports a full disk as an obscure RuntimeError.
     buffer = io.BytesIO()
-    torch.save({"format_version": VERSIONS["checkpoint"], **content}, buffer)
+    torch.save(content, buffer)
     write_bytes(path, buffer.getbuffer())
 
 
@@ -124,11 +139,17 @@ def _read(path: Path) -> Any:
 def _not_finite(content: Mapping[Any, Any]) -> str | None:
     """The name of the first tensor that holds NaN or infinity."""
     for key, value in content.items():
+        if key == "callbacks":  # their best score begins at infinity
+            continue
         if isinstance(value, Tensor) and not value.isfinite().all():
             return str(key)
         if isinstance(value, Mapping) and (name := _not_finite(value)):
             return f"{key}.{name}"
     return None
+
+
+def _within(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
 
 
 def _damaged(path: Path | None, cause: str) -> UserError:

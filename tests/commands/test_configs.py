@@ -13,6 +13,9 @@ from pragdiv.session import build, classes
 
 CONF = Path(__file__).parents[2] / "conf"
 COMMANDS = {
+    "callbacks": ("train",),
+    "optimizer": ("train",),
+    "scheduler": ("train",),
     "dataset": ("train", "sweep"),
     "decoder": ("evaluate",),
     "experiment": ("train", "evaluate", "sweep"),

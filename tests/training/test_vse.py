@@ -2,10 +2,7 @@ import torch
 
 from pragdiv.data.shapes import ShapesRegDataModule
 from pragdiv.text import normalise
-from pragdiv.training.learner import Setting
-from pragdiv.training.recipe import Recipe
-from pragdiv.training.vse import VseLearner, hinge_loss
-from pragdiv.vision.backbone_sources import load_backbone
+from pragdiv.training.vse import VseDataModule, hinge_loss
 
 
 def test_the_hardest_negatives_loss_is_that_of_the_paper():
@@ -17,17 +14,14 @@ def test_the_hardest_negatives_loss_is_that_of_the_paper():
 
 
 def test_no_true_pair_is_a_negative_when_a_batch_meets_a_referent_twice(runtime):
-    data = ShapesRegDataModule("shapes_reg", runtime.cache, train=6, val=2, test=1)
-    learner = VseLearner(
-        Setting(data, load_backbone("tiny"), runtime), Recipe(1, 8, 1e-3), embedding=8, joint=8
-    )
-    data.fetch_images(learner.referents())
-    learner.prepare()
-    _, _, targets, true, beside = learner.collate(learner.examples)
-    column = {referent: int(target) for (referent, _), target in zip(learner.examples, targets, strict=True)}
+    dataset = ShapesRegDataModule("shapes_reg", runtime.cache, train=6, val=2, test=1)
+    data = VseDataModule(dataset, runtime=runtime)
+    data.prepare_features()
+    _, _, targets, true, beside = data.collate(data.examples, epoch=0)
+    column = {referent: int(target) for (referent, _), target in zip(data.examples, targets, strict=True)}
     perfect = torch.zeros(true.shape)
-    for row, (_, text) in enumerate(learner.examples):
-        for item in learner.items:
+    for row, (_, text) in enumerate(data.examples):
+        for item in data.items:
             perfect[row, column[item.referent]] = normalise(text) in map(normalise, item.references)
     assert len(column) < len(targets) < perfect.sum()
     for hardest in (False, True):

@@ -1,0 +1,2 @@
+_target_: torch.optim.AdamW
+weight_decay: 0.01

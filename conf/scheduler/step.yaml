@@ -1,0 +1,3 @@
+_target_: torch.optim.lr_scheduler.StepLR
+step_size: 3 # epochs
+gamma: 0.5

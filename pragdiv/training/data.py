@@ -1,0 +1,264 @@
+"""What the LightningDataModules share. A batch follows from the seed, the epoch and its number alone."""
+
+import copy
+import math
+import multiprocessing
+import os
+import pickle
+import random
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from pragdiv.data.corpus import Item, fixed_subset
+from pragdiv.data.distractors import build_games
+from pragdiv.data.module import GameDataModule
+from pragdiv.errors import UserError, check_count
+from pragdiv.games import Game, Referent, Task, seed_of
+from pragdiv.storage.results import Record
+from pragdiv.vision.backbone import Backbone
+from pragdiv.vision.backbone_sources import load_backbone
+from pragdiv.vision.features import Features
+from pragdiv.vision.images import image_identities
+from pragdiv.vision.runtime import Runtime, find_device
+from pragdiv.vocabulary import Vocabulary
+
+GAMES_PER_BATCH = 500
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def chosen_seed(seed: int | None) -> int:
+    """Without one, that of Lightning's `seed_everything`, or else 0."""
+    return int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+
+
+class TrainingDataModule(LightningDataModule):
+    """One kind of model's batches of a data set. A subclass gives `examples` and `collate`.
+
+    `batch_size` counts texts, over all devices together. `limit` applies to each split.
+    """
+
+    tasks: ClassVar[tuple[Task, ...]] = ("captioning", "reg")
+
+    def __init__(
+        self,
+        dataset: GameDataModule,
+        backbone: str | None = None,
+        batch_size: int = 60,
+        limit: int | None = None,
+        workers: int = 0,
+        seed: int | None = None,
+        runtime: Runtime | None = None,
+    ) -> None:
+        super().__init__()
+        check_count("batch_size", batch_size, 1, 100_000)
+        self.dataset, self.backbone_source = dataset, backbone
+        self.batch_size, self.limit, self.workers, self.seed = batch_size, limit, workers, chosen_seed(seed)
+        self.runtime = runtime or Runtime(dataset.cache, find_device())
+        self.task = dataset.corpus.task
+        if self.task not in self.tasks:
+            raise UserError(f"This model finds boxes, and {dataset.name} has none. Try model=vse.")
+        # What a checkpoint records of its data. It tells evaluation which data set to take.
+        self.origin: Record = {"dataset": dataset.name, "data_sha256": dataset.corpus.digest}
+        self._games: dict[str, list[Game]] = {}
+        self.needs_features = True
+        self._prepared = False
+
+    @cached_property
+    def examples(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def collate(self, examples: list[Any], epoch: int) -> Any:
+        raise NotImplementedError
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return self.described("train")
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        if not (words := self.dataset.training_text.vocabulary):
+            raise UserError(
+                f"No training word occurs {self.dataset.min_count} times. "
+                "Add data, or set dataset.min_count=1."
+            )
+        return Vocabulary(words)
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return load_backbone(self.backbone_source or self.dataset.default_backbone)
+
+    @cached_property
+    def features(self) -> Features:
+        return Features(self.backbone, self.runtime)
+
+    @cached_property
+    def image_identities(self) -> list[str]:
+        return image_identities([item.referent for item in self.items], self.runtime.cache)
+
+    def adopt(self, **attributes: Any) -> None:
+        """A trained model must go on reading its own vocabulary and backbone."""
+        vars(self).update(attributes)
+        vars(self).pop("features", None)
+        self._prepared = False
+
+    def described(self, split: str) -> list[Item]:
+        items = [item for item in self.dataset.corpus.items(split) if item.references]
+        if len(items) < 2:
+            raise UserError(f"Training needs at least 2 described items in the {split} split.")
+        return [items[p] for p in fixed_subset([item.referent.id for item in items], self.limit)]
+
+    def games(self, split: str) -> list[Game]:
+        """What a model is scored on."""
+        if split not in self._games:
+            self._games[split] = self.build_games(split)
+        return self._games[split]
+
+    def build_games(self, split: str) -> list[Game]:
+        games = build_games(self.dataset.corpus, self.runtime.cache, split, limit=self.limit)
+        if not (games := [game for game in games if game.references]):
+            raise UserError(f"A listener needs items in the {split} split that have a distractor and a text.")
+        return games
+
+    def referents(self) -> list[Referent]:
+        """Everything whose features training reads."""
+        validated = [referent for game in self.games("val") for referent in game.referents]
+        return list(dict.fromkeys([item.referent for item in self.items] + validated))
+
+    def prepare_features(self) -> None:
+        """Every rank calls this. The cache has one of them compute while the others wait."""
+        if not self._prepared:
+            self.dataset.fetch_images(self.referents())
+            if self.needs_features:
+                self.compute_features()
+            self._prepared = True
+
+    def compute_features(self) -> None:
+        self.features.prepare(self.referents())
+
+    def train_dataloader(self) -> "ResumableLoader":
+        self.prepare_features()
+        rank, ranks = self._rank()
+        texts_per_example = sum(len(item.references) for item in self.items) / len(self.examples)
+        size = max(round(self.batch_size / texts_per_example / ranks), 1)
+        return ResumableLoader(
+            _Batches(self),
+            batch_size=None,
+            sampler=_ShuffledBatches(len(self.examples), size, self.seed, rank, ranks),
+            num_workers=self.workers,
+            persistent_workers=self.workers > 0,
+            worker_init_fn=_obey_only_the_parent,
+            pin_memory=self.runtime.device.type == "cuda",
+        )
+
+    def val_dataloader(self) -> DataLoader[Any]:
+        self.prepare_features()
+        return self._game_loader("val")
+
+    def test_dataloader(self) -> DataLoader[Any]:
+        self.dataset.fetch_images([referent for game in self.games("test") for referent in game.referents])
+        return self._game_loader("test")
+
+    def _game_loader(self, split: str) -> DataLoader[Any]:
+        games, (rank, ranks) = self.games(split), self._rank()
+        # Lightning would repeat games to give the ranks equally many steps. Empty batches do so instead.
+        starts = range(
+            0, math.ceil(len(games) / GAMES_PER_BATCH / ranks) * ranks * GAMES_PER_BATCH, GAMES_PER_BATCH
+        )
+        batches: Any = [GameBatch(games[start : start + GAMES_PER_BATCH], start) for start in starts]
+        return DataLoader(
+            batches, batch_size=None, sampler=DistributedSampler(batches, ranks, rank, shuffle=False)
+        )
+
+    def _rank(self) -> tuple[int, int]:
+        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+class GameBatch:
+    """Not a dataclass, or Lightning would search it for tensors and stumble over the frozen games."""
+
+    def __init__(self, games: list[Game], start: int) -> None:
+        self.games, self.start = games, start
+
+
+class _ShuffledBatches(DistributedSampler):
+    """Gives the epoch with each batch's positions, so that workers can outlive an epoch."""
+
+    def __init__(self, examples: int, size: int, seed: int, rank: int, ranks: int) -> None:
+        batches: Any = range(math.ceil(examples / size))
+        super().__init__(batches, ranks, rank, seed=seed)
+        self.examples, self.size, self.skipped = examples, size, 0
+
+    def __iter__(self) -> Iterator[Any]:
+        order, size = list(range(self.examples)), self.size
+        random.Random(seed_of("order", self.seed, self.epoch)).shuffle(order)
+        for batch in range(self.rank, self.total_size, self.num_replicas)[self.skipped :]:
+            yield self.epoch, order[batch * size : (batch + 1) * size] or order[:size]
+
+
+class _Batches(Dataset):
+    def __init__(self, data: TrainingDataModule) -> None:
+        self.data = data
+
+    def __getitem__(self, key: tuple[int, list[int]]) -> Any:
+        epoch, positions = key
+        return self.data.collate([self.data.examples[position] for position in positions], epoch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For workers that are not forked. Pickled apart, a backbone's tensors take no file descriptors."""
+        data = copy.copy(self.data)
+        data.trainer = None
+        return _unpickled_batches, (pickle.dumps(data),)
+
+
+def _unpickled_batches(content: bytes) -> _Batches:
+    return _Batches(pickle.loads(content))
+
+
+class ResumableLoader(DataLoader):
+    """Lightning saves its state, so a resumed epoch goes on with the batch that was next."""
+
+    sampler: _ShuffledBatches
+    _given = _resume_at = (0, 0)  # an epoch, and a count of its batches
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        (epoch, done), self._resume_at = self._resume_at, (0, 0)
+        self.sampler.skipped = done if epoch == self.sampler.epoch else 0
+        # Workers inherit the mask, so that a signal to the whole job does not end them as they start.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            batches = super().__iter__()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for count, batch in enumerate(batches, self.sampler.skipped + 1):
+            self._given = self.sampler.epoch, count
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epoch": self._given[0], "batches": self._given[1]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._given = self._resume_at = state["epoch"], state["batches"]
+
+
+def _obey_only_the_parent(_: int) -> None:
+    """Ctrl-C and Slurm signal every process, but training needs its workers until it has saved."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+            pass
+        os._exit(0)
+
+    parent = multiprocessing.parent_process().pid  # type: ignore[union-attr]
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=wait, daemon=True).start()
+    else:  # macOS cannot tell who sent a signal
+        os.setpgrp()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
