@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # CI sets this to nothing, to run the tests that need downloads, Java or many processes as well.
 TESTS ?= not external and not slow
+DEVICE ?= auto
 
-.PHONY: setup demo test bench
+.PHONY: setup demo test bench gpu-check
 
 setup: .venv/installed
 	$(BIN)/pragdiv setup
@@ -23,6 +24,9 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m '$(TESTS)'
+
+gpu-check: .venv/installed
+	$(BIN)/python -m benchmarks.gpu_check --device $(DEVICE)
 
 bench: setup
 	$(BIN)/python benchmarks/decode.py

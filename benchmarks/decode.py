@@ -41,7 +41,8 @@ from pragdiv.games import Game, Utterance, seed_of
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes
 from pragdiv.storage.cache import Cache
-from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime, find_device
+from pragdiv.vision.devices import find_device
+from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime
 
 LEAST_IMAGES = 200  # so that a batch's distractors differ, as in a real split
 PROJECTED = 32

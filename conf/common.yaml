@@ -8,6 +8,7 @@ backbone: null
 seed: 0
 limit: null
 device: auto
+batch_size: null
 precision: fp32
 
 # The authors' code departs from the papers' formulas. See docs/metrics.md.

@@ -1,15 +1,24 @@
-"""Progress bars and notices, which stay quiet for short steps and sparse in log files."""
+"""Long work in batches, with bars and notices that stay quiet for short steps and sparse in log files."""
 
 import logging
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from pragdiv.errors import UserError
+
+log = logging.getLogger(__name__)
+T, R = TypeVar("T"), TypeVar("R")
+
+OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|_ALLOC_FAILED"
+)  # each backend words it its own way
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
 IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
 
@@ -27,6 +36,32 @@ def progress(
 ) -> "tqdm[Any]":
     bar, style = (tqdm, IN_TERMINAL | options) if sys.stderr.isatty() else (_Lines, options | IN_FILE)
     return bar(items, desc=description, total=total, maxinterval=60, smoothing=0.05, **style)
+
+
+def in_batches(
+    items: Sequence[T], compute: Callable[[list[T]], R], size: int, description: str | None = None
+) -> Iterator[R]:
+    """Each batch's result. Running out of memory halves the batch, for the rest too."""
+    done = 0
+    with progress(description or "", len(items), disable=not description) as bar:
+        while batch := list(items[done : done + size]):
+            try:
+                result = compute(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+                    raise
+                if len(batch) == 1:
+                    remedy = "Free the device, or try precision=bf16, a smaller beam or fewer distractors."
+                    raise UserError(f"Out of memory for a single item. {remedy}") from error
+                size = len(batch) // 2
+                message = (
+                    "Out of memory, so the batch is halved. batch_size= sets a smaller one from the start."
+                )
+                say_once(log, message, logging.WARNING)
+                continue
+            yield result
+            done += len(batch)
+            bar.update(len(batch))
 
 
 def above_bars() -> AbstractContextManager[Any]:

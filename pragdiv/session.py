@@ -31,7 +31,8 @@ from pragdiv.storage.results import Record, canonical
 from pragdiv.storage.runs import model_file, newest_model
 from pragdiv.vision.backbone_sources import backbone_name
 from pragdiv.vision.checkpoint import Checkpoint
-from pragdiv.vision.runtime import Runtime, find_device
+from pragdiv.vision.devices import device_name, find_device
+from pragdiv.vision.runtime import Runtime
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -75,7 +76,10 @@ class Session:
             os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True
         root = config.path("cache_root")
         self.cache = self.memory.get("cache", str(root), lambda: Cache(root))
-        self.runtime = Runtime(self.cache, find_device(device or config.device), config.precision)
+        found = find_device(device or config.device)
+        self.runtime = Runtime(self.cache, found, config.precision, config.batch_size)
+        if device is None:
+            say_once(log, f"Device: {device_name(found)}")
         if device is None and self.runtime.emulates_bfloat16:
             message = "This processor lacks bfloat16, so precision=bf16 is slower here. Use precision=fp32."
             say_once(log, message, logging.WARNING)
@@ -287,7 +291,7 @@ class Session:
         return model
 
     def _kept(self, kind: str, key: Iterable[Any], make: Callable[[], T]) -> T:
-        where = [str(self.cache.root), str(self.runtime.device), self.runtime.key]
+        where = [str(self.cache.root), str(self.runtime.device), self.runtime.key, self.runtime.batch_size]
         return self.memory.get(kind, self.cache.key(*key, where), make)
 
     def _training_command(self, model: str | None = None) -> str:

@@ -20,6 +20,7 @@ DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOT
 
 def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # the CPU does what Apple's GPUs lack
     # Hydra takes the help as a template, in which $ is special.
     OmegaConf.register_new_resolver(
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True

@@ -1,8 +1,9 @@
 """sweep.py: a Hydra multirun over decoders, which ends in a table and a report."""
 
 import logging
+import socket
 import traceback
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from pragdiv.commands import explanation, launch
 from pragdiv.commands.planning import Grid, Job, Planner
+from pragdiv.commands.slurm import MAX_ARRAY, is_requeue, run_array
 from pragdiv.config import Config
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Catalogue, job_failure, register_sweeper
@@ -22,7 +24,7 @@ from pragdiv.storage.results import is_finished, read_plan, write_failure, write
 
 if TYPE_CHECKING:
     from pragdiv.reporting.tracking import Tracker
-    from pragdiv.session import Memory
+    from pragdiv.session import Memory, Session
 
 log = logging.getLogger(__name__)
 
@@ -37,16 +39,17 @@ def main() -> None:
 def sweep_cell(composed: DictConfig) -> None:
     """A failure is recorded and not raised, so that every launcher goes on with the other cells."""
     from pragdiv.evaluation.cell import Evaluation
-    from pragdiv.session import Session
 
     hydra = HydraConfig.get()
     folder, sweep_folder = Path(hydra.runtime.output_dir), Path(hydra.sweep.dir).absolute()
     plan, number = read_plan(sweep_folder), int(hydra.job.num)
     job = _planned_here.pop(number, None)
-    session = job.evaluation.session if job else Session(Config.of(composed), _memory_of_worker())
+    session = job.evaluation.session if job else _session_of_worker(Config.of(composed), sweep_folder)
     try:
         cell = (job.evaluation if job else Evaluation(session)).run(folder)
     except (Exception, SystemExit) as error:  # Hydra would let a SystemExit end the sweep with status 0
+        if is_requeue(error):
+            raise
         message = explanation(error) or traceback.format_exc().strip()
         log.error("[%d/%d] failed: %s", number + 1, len(plan), message)
         write_failure(folder, message)
@@ -58,6 +61,14 @@ def sweep_cell(composed: DictConfig) -> None:
     )
     if not session.config.baseline:
         session.tracker.log_cell(cell, sweep_folder.name)
+
+
+def _session_of_worker(config: Config, sweep_folder: Path) -> "Session":
+    from pragdiv.session import Session
+    from pragdiv.vision.devices import device_of_worker
+
+    config.device = device_of_worker(config.device, sweep_folder / ".workers" / socket.gethostname())
+    return Session(config, _memory_of_worker())
 
 
 @cache
@@ -106,9 +117,19 @@ class GridSweeper(Sweeper):
         return self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
 
     def _launch(self, jobs: list[tuple[str, ...]], local: bool) -> None:
+        assert self.config is not None
+        launcher = self.config.hydra.launcher
+        if not launcher._target_.endswith(".SlurmLauncher"):
+            return self._launch_from(0, jobs, local)
+        for first in range(0, len(jobs), MAX_ARRAY):
+            array = partial(self._launch_from, first, jobs[first : first + MAX_ARRAY], local)
+            run_array(array, launcher.submitit_folder)
+        return None
+
+    def _launch_from(self, first: int, jobs: list[tuple[str, ...]], local: bool) -> None:
         assert self.launcher is not None
         try:
-            results = self.launcher.launch(jobs, initial_job_idx=0)
+            results = self.launcher.launch(jobs, initial_job_idx=first)
         except Exception as error:  # a worker that was killed, or a scheduler that refuses
             if local:
                 raise

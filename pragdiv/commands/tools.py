@@ -148,12 +148,15 @@ def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus
 
 
 def _machine() -> Iterator[ResourceStatus]:
-    import torch
-
     from pragdiv.reporting.tracking import wandb_logged_in
+    from pragdiv.vision.devices import OLDER_CLUSTERS, accelerators, device_name, find_device
 
-    names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    yield ResourceStatus("GPU", bool(names), ", ".join(names) or "Everything runs on the CPU.")
+    found = accelerators()
+    if None in found.values():
+        yield ResourceStatus("GPU", True, device_name(find_device()))
+    else:
+        causes = "".join(f"{kind}: {cause}. " for kind, cause in found.items())
+        yield ResourceStatus("GPU", False, f"{causes}Everything runs on the CPU. {OLDER_CLUSTERS}")
     logged_in = wandb_logged_in()
     yield ResourceStatus(
         "W&B login", logged_in, "Runs go online." if logged_in else "Runs stay offline until `wandb login`."

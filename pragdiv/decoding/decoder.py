@@ -1,18 +1,18 @@
 """A decoder is a rule times a search."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
-from more_itertools import chunked, map_reduce
+from more_itertools import map_reduce
 
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import Candidate, CutCandidate, Search
 from pragdiv.errors import check_number, check_switch, require_members
 from pragdiv.games import Game, Utterance
-from pragdiv.progress import progress
+from pragdiv.progress import in_batches, progress
 from pragdiv.speakers.base import Speaker
 
 
@@ -55,14 +55,19 @@ class Decoder:
         """All of the search's finished candidates, its own choice first."""
         speaker.prepare(list(dict.fromkeys(r for game in games for r in self.rule.referents(game))))
         constraints = Constraints(speaker.lexicon, self.search.max_length, self.allow_unknown, speaker.device)
+
+        def search(positions: list[int]) -> dict[int, list[Candidate]]:
+            batch = [games[position] for position in positions]
+            hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
+            return dict(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
+
         found: dict[int, list[Candidate]] = {}
         budget = speaker.rows_per_batch // (getattr(self.search, "slots", None) or 1)
         with progress("Decoding", len(games), leave=False) as bar:
-            for positions in equal_batches(games, lambda game: len(self.rule.referents(game)), budget):
-                batch = [games[position] for position in positions]
-                hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
-                found.update(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
-                bar.update(len(batch))
+            for positions, size in equal_games(games, lambda game: len(self.rule.referents(game)), budget):
+                for searched in in_batches(positions, search, size):
+                    found |= searched
+                    bar.update(len(searched))
         most, ordered = constraints.max_steps, map(found.__getitem__, range(len(games)))
         return [[CutCandidate(*one) if len(one.tokens) >= most else one for one in own] for own in ordered]
 
@@ -71,7 +76,9 @@ def utterance_of(game: Game, speaker: Speaker, chosen: Candidate) -> Utterance:
     return Utterance(game.id, speaker.text(chosen.tokens), chosen.tokens, isinstance(chosen, CutCandidate))
 
 
-def equal_batches(games: Sequence[Game], size: Callable[[Game], int], budget: int) -> Iterator[list[int]]:
-    """Positions of equally large games, with at most `budget` referents a batch unless one game has more."""
-    for referents, positions in map_reduce(range(len(games)), lambda at: size(games[at])).items():
-        yield from chunked(positions, max(budget // referents, 1))
+def equal_games(
+    games: Sequence[Game], size: Callable[[Game], int], budget: int
+) -> list[tuple[list[int], int]]:
+    """The positions of equally large games, and how many of them fit a `budget` of referents."""
+    by_size = map_reduce(range(len(games)), lambda at: size(games[at]))
+    return [(positions, max(budget // referents, 1)) for referents, positions in by_size.items()]

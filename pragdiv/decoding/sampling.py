@@ -58,9 +58,15 @@ class Sampling:
         probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
             probabilities.masked_fill_(~self.truncation(probabilities), 0)
-        is_open, mass = ~slots.ended, probabilities.cumsum_(dim=1)
+        is_open = ~slots.ended
+        mass = probabilities.cumsum_(dim=1) if probabilities.is_cpu else level_cumsum(probabilities)
         # At the first step a game's slots share one row, and later each has its own.
         # A point in (0, total] never falls on a token of probability 0.
         points = (1 - draws[is_open].view(len(mass), -1)) * mass[:, -1:]
         picked = torch.searchsorted(mass, points).clamp_(max=scores.shape[1] - 1)
         return torch.zeros_like(slots.rows).masked_scatter(is_open, picked)
+
+
+def level_cumsum(probabilities: Tensor) -> Tensor:
+    """A GPU sums in parallel, so rounding can make its sum rise at a token of probability 0. This cannot."""
+    return probabilities.cumsum(dim=1).masked_fill_(probabilities == 0, 0).cummax(dim=1).values

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.decoder import equal_batches
+from pragdiv.decoding.decoder import equal_games
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
+from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.results import TraceStep
 
@@ -26,8 +27,9 @@ def trace(
     rule = _LiteralInContext()
     speaker.prepare(list(dict.fromkeys(referent for game in games for referent in game.referents)))
     constraints = Constraints(speaker.lexicon, MAX_LENGTH, allow_unknown, speaker.device)
-    traces: list[list[TraceStep]] = [[] for _ in games]
-    for positions in equal_batches(games, lambda game: len(game.referents), speaker.rows_per_batch):
+
+    def follow(positions: list[int]) -> dict[int, list[TraceStep]]:
+        traces: dict[int, list[TraceStep]] = {position: [] for position in positions}
         hypotheses = Hypotheses.begin(speaker, [games[p] for p in positions], rule, constraints, 0)
         step = 0
         while rows := [row for row, position in enumerate(positions) if step < len(tokens[position])]:
@@ -50,7 +52,13 @@ def trace(
                 )
             hypotheses = hypotheses.extend(*torch.tensor([rows, said], device=speaker.device))
             step += 1
-    return traces
+        return traces
+
+    found: dict[int, list[TraceStep]] = {}
+    for alike, size in equal_games(games, lambda game: len(game.referents), speaker.rows_per_batch):
+        for followed in in_batches(alike, follow, size):
+            found |= followed
+    return [found[position] for position in range(len(games))]
 
 
 def _as_bytes(weights: Tensor) -> list[int]:

@@ -37,7 +37,7 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
         "listener_sha256": listener.digest if listener else None,
     }
     computation: Record = {"precision": config.precision, "device": session.runtime.device.type}
-    computation["count_restval"] = session.data.count_restval
+    computation |= {"tf32": session.runtime.rounds_to_tf32, "count_restval": session.data.count_restval}
     identity = Identity(
         games=games | _contents(session, bool(generator or (listener and listener.needs_pixels))),
         speaker=speaker,

@@ -17,7 +17,8 @@ from pragdiv.vision.images import pixel_keys, referent_image
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import FrozenLinear, Runtime
 
-# These read the text's last position and were trained with every text padded to the full length.
+# These read the text's last position and were trained with every text in lower case and padded to
+# the full length. SigLIP 2's tokeniser does not lower the case itself.
 FULLY_PADDED = ("siglip", "siglip2")
 
 
@@ -34,7 +35,7 @@ class DualEncoder(RankingListener):
         self._key = runtime.cache.key(type(self), self._model.key)
         self._images = RowStore(runtime.cache, "listener-images", self._key)
         self._texts = RowStore(runtime.cache, "listener-texts", self._key)
-        self._batch = 16 if runtime.device.type == "cpu" else 128
+        self._batch = runtime.batch_size or (16 if runtime.device.type == "cpu" else 128)
 
     @cached_property
     def logit_scale(self) -> float:  # type: ignore[override]
@@ -73,7 +74,7 @@ class DualEncoder(RankingListener):
     def _encode_texts(self, texts: list[str]) -> np.ndarray:
         tokenizer = self._model.processor.tokenizer
         inputs = tokenizer(
-            texts,
+            [text.lower() for text in texts] if self._model.kind in FULLY_PADDED else texts,
             padding="max_length" if self._model.kind in FULLY_PADDED else "longest",
             truncation=True,
             max_length=min(

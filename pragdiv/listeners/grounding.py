@@ -18,7 +18,7 @@ from pragdiv.vision.runtime import Runtime
 
 OWLS = ("owlvit", "owlv2")  # see the image without the text, so its features serve every text
 DINOS = ("grounding-dino", "mm-grounding-dino")  # fuse the two from the start
-QUESTIONS_PER_BATCH = 32
+QUESTIONS = 32  # in a batch
 Question = tuple[Referent, str]  # a whole image, and an expression
 
 
@@ -54,7 +54,9 @@ class Grounding(Listener):
             missing = set(self._boxes.missing(keys))
             images = [image for key, (image, _) in zip(keys, questions, strict=True) if key in missing]
             self._features.fill(self._image_keys(images), images, self._encode_images, 1, description)
-            self._boxes.fill(keys, questions, self._ask_owl, QUESTIONS_PER_BATCH, description)
+            self._boxes.fill(
+                keys, questions, self._ask_owl, self._runtime.batch_size or QUESTIONS, description
+            )
         else:
             self._boxes.fill(keys, questions, self._ask_dino, 1, description)
         return dict(zip(questions, map(tuple, self._boxes.read(keys).tolist()), strict=True))

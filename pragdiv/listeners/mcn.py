@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_packed_sequence
 
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.listeners.vse import packed, padded_tokens
+from pragdiv.listeners.vse import padded_tokens, run_gru
 from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.checkpoint import Checkpoint
@@ -88,7 +88,9 @@ class McnNetwork(nn.Module):
         return output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
-        states, _ = pad_packed_sequence(self.gru(packed(self.embedding(tokens), tokens))[0], batch_first=True)
+        states, _ = pad_packed_sequence(
+            run_gru(self.gru, self.embedding(tokens), tokens)[0], batch_first=True
+        )
         weights = self.word_weight(states).masked_fill((tokens == PAD)[:, :, None], -torch.inf).softmax(dim=1)
         return (weights * states).sum(dim=1)
 
@@ -132,7 +134,9 @@ class McnListener(Listener):
     def _locate(self, images: list[Referent], texts: Sequence[str]) -> np.ndarray:
         asked = zip(self.features.prepare(images), images, texts, strict=True)
         keyed = [(fingerprint((pixels, text))[:32], (image, text)) for pixels, image, text in asked]
-        return rows_of(self._found or {}, keyed, self._find, BATCH_SIZE, "Texts for mcn")
+        return rows_of(
+            self._found or {}, keyed, self._find, self.runtime.batch_size or BATCH_SIZE, "Texts for mcn"
+        )
 
     @torch.no_grad()
     def _find(self, pairs: list[tuple[Referent, str]]) -> np.ndarray:

@@ -32,9 +32,10 @@ def padded_tokens(texts: Sequence[str], vocabulary: Vocabulary) -> Tensor:
     return pad_sequence(rows, batch_first=True, padding_value=PAD)
 
 
-def packed(embedded: Tensor, tokens: Tensor) -> PackedSequence:
+def run_gru(gru: nn.GRU, embedded: Tensor, tokens: Tensor) -> tuple[PackedSequence, Tensor]:
     lengths = (tokens != PAD).sum(dim=1).cpu()
-    return pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
+    with torch.autocast("cuda", enabled=False):  # under bfloat16 autocast, cuDNN would run it in float16
+        return gru(pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False))
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class VseNetwork(nn.Module):
 
     def encode_texts(self, tokens: Tensor) -> Tensor:
         embedded = self.dropout(self.embedding(tokens))
-        return F.normalize(self.gru(packed(embedded, tokens))[1][0].float(), dim=1)
+        return F.normalize(run_gru(self.gru, embedded, tokens)[1][0].float(), dim=1)
 
 
 def vse_inputs(features: PooledFeatures, referents: Sequence[Referent], located: bool) -> Tensor:
@@ -96,6 +97,7 @@ class VseListener(RankingListener):
         self.task = "reg" if network.sizes.location else "captioning"
         self._images: dict[str, np.ndarray] = {}
         self._texts: RowStore | None = None
+        self._batch = runtime.batch_size or BATCH_SIZE
 
     @classmethod
     def load(cls, checkpoint: Path, runtime: Runtime) -> "VseListener":
@@ -114,11 +116,11 @@ class VseListener(RankingListener):
         keyed = [(f"{key} {place}", r) for key, place, r in zip(pixels, places, referents, strict=True)]
         if new := [referent for key, referent in keyed if key not in self._images]:
             self.features.prepare(new)
-        return rows_of(self._images, keyed, self._encode_images, BATCH_SIZE)
+        return rows_of(self._images, keyed, self._encode_images, self._batch)
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
         keyed, store = [(fingerprint(text)[:32], text) for text in texts], keep and self._texts
-        return rows_of(store or {}, keyed, self._encode_texts, BATCH_SIZE, "Texts for vse")
+        return rows_of(store or {}, keyed, self._encode_texts, self._batch, "Texts for vse")
 
     def _encode_images(self, referents: list[Referent]) -> np.ndarray:
         return self._run(self.network.encode_images, vse_inputs(self.features, referents, self.task == "reg"))

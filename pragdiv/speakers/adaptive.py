@@ -50,7 +50,7 @@ class AdaptiveSpeaker:
         self.device = runtime.device
         # On a CPU, a step's [rows × vocabulary] scores should stay in the last-level cache.
         scores_per_batch = 2**22 if self.device.type == "cpu" else 2**27
-        self.rows_per_batch = max(64, min(scores_per_batch // len(vocabulary), scores_per_batch // 2**12))
+        self.rows_per_batch = runtime.batch_size or max(64, scores_per_batch // max(len(vocabulary), 2**12))
         self.digest = ""
         self.settings: dict[str, str | int | float | bool | None] = {}
         self.training_images: frozenset[str] = frozenset()

@@ -4,14 +4,14 @@ import io
 import json
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
 from more_itertools import map_reduce
 
-from pragdiv.progress import progress
+from pragdiv.progress import in_batches
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes
 
@@ -60,8 +60,10 @@ class RowStore:
             done: list[np.ndarray] = []
             saved, saved_at = 0, time.monotonic()
             try:
-                for batch in _batches(missing, batch_size, description):
-                    done.append(compute([input_of[key] for key in batch]))
+                for computed in in_batches(
+                    [input_of[key] for key in missing], compute, batch_size, description
+                ):
+                    done.append(computed)
                     if (
                         time.monotonic() - saved_at > SHARD_SECONDS
                         or len(done) * done[0].nbytes > SHARD_BYTES
@@ -137,13 +139,6 @@ def rows_of(
         store.fill(list(input_of), list(input_of.values()), compute, batch_size, description)
         return store.read(keys)
     missing = [key for key in input_of if key not in store]
-    for batch in (missing[at : at + batch_size] for at in range(0, len(missing), batch_size)):
-        store.update(zip(batch, compute([input_of[key] for key in batch]), strict=True))
+    batches = in_batches([input_of[key] for key in missing], compute, batch_size)
+    store.update(zip(missing, (row for batch in batches for row in batch), strict=True))
     return np.array([store[key] for key in keys])
-
-
-def _batches(keys: list[str], size: int, description: str) -> Iterator[list[str]]:
-    with progress(description, len(keys)) as bar:
-        for start in range(0, len(keys), size):
-            yield keys[start : start + size]
-            bar.update(min(size, len(keys) - start))

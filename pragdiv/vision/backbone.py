@@ -91,7 +91,7 @@ class BackboneNetwork(nn.Module):
         elif getattr(self.body, "output_fmt", "NCHW") == "NHWC":
             output = output.permute(0, 3, 1, 2)
         if output.shape[-1] > GRID_SIDE:
-            output = F.adaptive_avg_pool2d(output, GRID_SIDE)
+            output = pooled(output, (GRID_SIDE, GRID_SIDE))
         return output.flatten(2).transpose(1, 2)
 
     def last_stages(self, pixels: Tensor) -> list[Tensor]:
@@ -116,6 +116,12 @@ class BackboneNetwork(nn.Module):
     def _require(self, attribute: str, lack: str) -> None:
         if not hasattr(self.body, attribute):
             raise UserError(f"This backbone {lack}. Choose one of timm's, such as backbone=resnet50.")
+
+
+def pooled(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Apple's MPS pools only by whole factors, so the CPU does the others for it."""
+    uneven = maps.is_mps and (maps.shape[-2] % size[0] or maps.shape[-1] % size[1])
+    return F.adaptive_avg_pool2d(maps.cpu() if uneven else maps, size).to(maps.device)
 
 
 def empty_network(architecture: str | dict[str, Any]) -> nn.Module:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.storage.arrays import RowStore
-from pragdiv.vision.backbone import Backbone, BackboneNetwork
+from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
 from pragdiv.vision.images import pixel_keys, referent_image
 from pragdiv.vision.runtime import Runtime
 
@@ -44,7 +43,8 @@ class Features:
 
     def prepare(self, referents: Sequence[Referent]) -> list[str]:
         """Gives the key of each referent's pixels as they are now."""
-        keys, batch_size = self._keys_of(referents), 8 if self.runtime.device.type == "cpu" else 64
+        keys = self._keys_of(referents)
+        batch_size = self.runtime.batch_size or (8 if self.runtime.device.type == "cpu" else 64)
         self._store.fill(keys, referents, self._compute, batch_size, "Image features")
         self.__dict__.pop("_network", None)
         return keys
@@ -126,4 +126,4 @@ class Pyramids(Features):
 
 def _scales(network: BackboneNetwork, pixels: Tensor) -> list[Tensor]:
     fine, middle, coarse = network.last_stages(pixels)
-    return [F.adaptive_avg_pool2d(fine, (middle.shape[2], middle.shape[3])), middle, coarse]
+    return [pooled(fine, (middle.shape[2], middle.shape[3])), middle, coarse]

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pragdiv.errors import UserError
 from pragdiv.storage.cache import Cache
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -21,6 +20,7 @@ class Runtime:
     cache: Cache
     device: torch.device
     precision: str = "fp32"
+    batch_size: int | None = None  # None leaves it to each model
 
     @property
     def dtype(self) -> torch.dtype:
@@ -29,26 +29,23 @@ class Runtime:
     @property
     def key(self) -> list[str]:
         """The part of a cache key that says how a value was computed."""
-        return [self.device.type, self.precision]
+        return [self.device.type, self.precision, *["tf32"] * self.rounds_to_tf32]
+
+    @property
+    def rounds_to_tf32(self) -> bool:
+        """pragdiv turns this off, but a notebook may turn it on."""
+        backends = torch.backends
+        return self.device.type == "cuda" and (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)
 
     @property
     def emulates_bfloat16(self) -> bool:
-        if (self.device.type, self.precision) != ("cpu", "bf16"):
+        can_tell = hasattr(torch.cpu, "get_capabilities")  # older releases of PyTorch cannot
+        if (self.device.type, self.precision) != ("cpu", "bf16") or not can_tell:
             return False
         return not any(torch.cpu.get_capabilities().get(name) for name in BFLOAT16_INSTRUCTIONS)
 
     def autocast(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
-
-
-def find_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"device={name} cannot be used here ({cause}). Try device=cpu.") from error
 
 
 class FrozenLinear:

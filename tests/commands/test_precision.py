@@ -15,7 +15,7 @@ COMMANDS = {
 
 
 def pretend_processor(instruction):
-    real = torch.cpu.get_capabilities()
+    real = getattr(torch.cpu, "get_capabilities", dict)()
     capabilities = {name: value for name, value in real.items() if "bf16" not in name} | {instruction: True}
     torch.cpu.get_capabilities = lambda: capabilities
 

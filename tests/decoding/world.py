@@ -30,7 +30,7 @@ class Grids:
 
 def grid(referent):
     generator = torch.Generator().manual_seed(seed_of(referent.image))
-    return torch.randn(CELLS, CHANNELS, generator=generator).half()
+    return torch.randn(CELLS, CHANNELS, generator=generator, device="cpu").half()
 
 
 def referent(number):

@@ -75,7 +75,8 @@ class PretrainedSpeaker(Speaker):
     @cached_property
     def rows_per_batch(self) -> int:
         most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
-        return max(1, min(most, BATCH_BYTES // self._family.state_bytes(self._prompts.layout())))
+        fitting = BATCH_BYTES // self._family.state_bytes(self._prompts.layout())
+        return self._model.runtime.batch_size or max(1, min(most, fitting))
 
     def prepare(self, referents: Sequence[Referent]) -> None:
         self._prompts.prepare(referents)

@@ -1,0 +1,57 @@
+"""Waiting for a sweep's Slurm jobs.
+
+Hydra's launcher stops waiting at the first job that Slurm kills, waits for it for ever on a cluster without
+accounting, and cancels nothing. So it runs in a thread, and the queue itself says when the jobs are over.
+"""
+
+import getpass
+import logging
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+MAX_ARRAY = 1000  # Slurm's default limit is 1,001
+POLL_SECONDS = 10
+
+
+def is_requeue(error: BaseException) -> bool:
+    """submitit ends a preempted job in this way, once it has put it back in the queue."""
+    return isinstance(error, SystemExit) and error.code == -1 and "SUBMITIT_EXECUTOR" in os.environ
+
+
+def run_array(launch: Callable[[], None], submitit_folder: str) -> None:
+    """`launch` submits one array and raises nothing. An interruption cancels the array."""
+    folder = Path(submitit_folder.partition("%")[0])
+    earlier, thread = _submitted(folder), threading.Thread(target=launch, daemon=True)
+    thread.start()
+    try:
+        while thread.is_alive() and not _submitted(folder) - earlier:
+            thread.join(0.1)
+        while _any_queued(_submitted(folder) - earlier):
+            time.sleep(POLL_SECONDS)
+    except KeyboardInterrupt:
+        while thread.is_alive() and not _submitted(folder) - earlier:  # sbatch may be under way
+            thread.join(0.1)
+        if arrays := sorted(_submitted(folder) - earlier):
+            log.warning("Cancelling Slurm job %s.", ", ".join(arrays))
+            subprocess.run(["scancel", *arrays], check=False)
+        raise
+
+
+def _submitted(folder: Path) -> set[str]:
+    """The arrays' ids, after which submitit names its files."""
+    return {file.name.partition("_")[0] for file in folder.rglob("[0-9]*_submitted.pkl")}
+
+
+def _any_queued(arrays: set[str]) -> bool:
+    """A controller that does not answer has not said that they are over."""
+    if not arrays:
+        return False
+    command = ["squeue", "--noheader", "--all", "--format=%F", "--user", getpass.getuser()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return bool(done.returncode or arrays & set(done.stdout.split()))

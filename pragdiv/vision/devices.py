@@ -1,0 +1,83 @@
+"""Which device to compute on. One counts only once it has done a real operation."""
+
+import logging
+import shutil
+import warnings
+from functools import cache
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+
+from pragdiv.errors import UserError
+from pragdiv.progress import say_once
+
+log = logging.getLogger(__name__)
+
+OLDER_CLUSTERS = (
+    "PyTorch's default wheel needs NVIDIA's driver 580 and a GPU of sm_75 or later. For an older one, run "
+    "`pip install torch==2.6.0 torchvision==0.21.0`, which is built for CUDA 12.4."
+)
+
+
+def find_device(name: str = "auto") -> torch.device:
+    if name != "auto":
+        if cause := _failure(name):
+            remedy = f"Try device=cpu. {OLDER_CLUSTERS}" if name.startswith("cuda") else "Try device=cpu."
+            raise UserError(f"device={name} cannot be used here ({cause}). {remedy}")
+        return torch.empty(0, device=name).device
+    for kind, cause in accelerators().items():
+        if cause is None:
+            return find_device(kind)
+        remedy = OLDER_CLUSTERS if kind == "cuda" else ""
+        say_once(
+            log, f"The {kind} device does not work ({cause}), so the CPU is used. {remedy}", logging.WARNING
+        )
+    return torch.device("cpu")
+
+
+def accelerators() -> dict[str, str | None]:
+    """Each kind that this machine seems to have, with why it does not work, or None if it does."""
+    seen = {
+        "cuda": torch.cuda.device_count() or shutil.which("nvidia-smi"),
+        "mps": torch.backends.mps.is_available(),
+    }
+    return {kind: _failure(kind) for kind in seen if seen[kind]}
+
+
+def device_name(device: torch.device) -> str:
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+
+
+def device_of_worker(name: str, folder: Path) -> str:
+    """Under `auto` or `cuda`, the processes that share `folder` take this machine's GPUs in turn."""
+    if name not in ("auto", "cuda") or (count := torch.cuda.device_count()) < 2 or _failure("cuda"):
+        return name
+    return f"cuda:{_seat(folder)[0] % count}"
+
+
+@cache
+def _seat(folder: Path) -> tuple[int, FileLock]:
+    """The lowest number that no living process holds."""
+    number = 0
+    while True:
+        try:
+            (lock := FileLock(folder / f"{number}.lock")).acquire(timeout=0)
+            return number, lock
+        except TimeoutError:
+            number += 1
+
+
+@cache
+def _failure(name: str) -> str | None:
+    """A wheel that lacks the GPU's kernels says that it is available, and fails only when one is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ones = torch.ones(2, 2, device=name)
+            (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().splitlines()[0]
+    if ones.is_cuda:
+        torch.backends.cudnn.allow_tf32 = False  # or convolutions in fp32 would keep only 10 bits
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it makes a new plan for each length, so at each step
+    return None
