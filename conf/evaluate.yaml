@@ -12,8 +12,6 @@ defaults:
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
 
-images: null
-
 hydra:
   job:
     name: evaluate
@@ -25,3 +23,4 @@ hydra:
         python evaluate.py decoder=es lambda=0.5
         python evaluate.py dataset=coco predictions=captions.json 'metrics=[overlap,diversity]'
         python evaluate.py speaker=smolvlm 'images=[a.jpg,b.jpg]' decoder=rsa
+        python evaluate.py speaker=smolvlm images=photos decoder=rsa

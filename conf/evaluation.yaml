@@ -4,9 +4,11 @@ speaker: null
 listener_checkpoint: null
 sentinel_reset: ${as_authors}
 
+images: null
 split: test
 distractors: null
 distractor_source: null
+distractor_encoder: null
 keep_single: false
 tokeniser: nltk
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pragdiv.commands import explanation
 from pragdiv.config import KEYS, Config, own_keys, refuse_unused
+from pragdiv.data.columns import note_oddities
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import is_human, item_records, notice_truncated, score, vocabulary_of
 from pragdiv.evaluation.texts import Generator, check_task
@@ -131,6 +132,7 @@ class Lab:
         # TTR depends on the order, and is defined in that of the ids.
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
         with self._session(**options) as session:
+            note_oddities("this call", [utterance.text for utterance in said])
             self._notice_pictures(session, games, needed=False)
             ours = all(utterance.tokens is not None for utterance in said)
             vocabulary = vocabulary_of(session.speaker) if ours else None

@@ -23,6 +23,7 @@ from pragdiv.storage.results import flattened
 log = logging.getLogger(__name__)
 
 Number = int | float  # kept as it was typed, so that results say 1 and not 1.0
+PICTURES = "pictures"  # the data set of images=
 TRAINER = "pytorch_lightning.trainer.trainer.Trainer"
 
 
@@ -48,6 +49,7 @@ class Settings:
     output_root: str = key("The folder of runs, offline W&B files and the cache")
     cache_root: str = key("A folder that jobs can share. Deleting it loses only time")
     download: bool | None = key("null fetches what is missing, true also makes a data_root, false is offline")
+    columns: Any = key("Which column of your files is the id, image, text and so on, as in columns.text=pred")
     backbone: str | None = key("tiny, resnet152, a timm name or a weights file. null is the data set's")
     listener: Any = key("Who judges the texts, and is trained if need be. null is the data set's")
     logger: Any = key("Where runs are recorded")
@@ -77,11 +79,14 @@ class Settings:
     pretrained: PretrainedSettings = key("")
     sentinel_reset: bool = key("Give the sentinel gate zeros while decoding, as the authors' code does")
     listener_checkpoint: str | None = key("A trained listener. null is the one of the speaker's run")
-    images: Any = key("Your own pictures, to be told from each other")
-    split: Any = key("A split, or a list of splits to pool")
+    images: Any = key("Your own pictures, to be told from each other: a folder, a glob or a list of files")
+    split: Any = key("A split, a list of splits to pool, or all")
     distractors: int | str | None = key("A count, or all. null is 2 for captions and all for objects")
     distractor_source: str | None = key(
-        "jaccard or random; for objects referred, annotated or category; given"
+        "jaccard or random; for objects referred, annotated or category; visual; given"
+    )
+    distractor_encoder: str | None = key(
+        "The backbone that finds visual distractors. null is DINOv2, or tiny"
     )
     keep_single: bool = key("Keep objects that have no distractor, for the text metrics")
     metrics: Any = key("A list of the metrics to compute")
@@ -159,6 +164,10 @@ class Config(Settings):
             raise UserError("speaker= and checkpoint= each name what to evaluate. Give one of them.")
         if self.predictions and "decoder" in self.given:
             raise UserError("predictions= scores a file, so there is nothing to decode. Remove decoder=.")
+        if self.images is not None and (name := self.choices.get("dataset")) not in (None, PICTURES):
+            raise UserError(
+                f"images= needs no data set, so dataset={name} has no effect. Did you mean dataset.images=?"
+            )
         misfits = ("backbone", "sentinel_reset") if self.speaker else ("pretrained",)
         if unused := sorted(name for name in self.given if _within(name, misfits)):
             raise UserError(

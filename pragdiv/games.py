@@ -19,6 +19,7 @@ class Referent:
     box: Box | None = None
     size: tuple[int, int] | None = None  # annotated width and height; the file may be a downsized copy
     category: Id | None = None
+    aliases: tuple[Id, ...] = field(default=(), compare=False, repr=False)  # other ids that files may use
 
 
 @dataclass(frozen=True, slots=True)

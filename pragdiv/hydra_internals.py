@@ -91,12 +91,14 @@ def without_hydra(config: DictConfig) -> DictConfig:
 
 
 def as_override(argument: str) -> str:
-    """Quotes what Hydra's grammar would refuse, such as a file name with brackets or accents."""
+    """Quotes what Hydra's grammar would misread, such as a file name with brackets, accents or a comma."""
     key, assigned, value = argument.partition("=")
     if not assigned or key.startswith("-"):
         return argument
     if key.startswith("trainer."):  # any of Lightning's arguments, so they need not be in the config
         key = f"++{key}"
+    if "," in value and os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
+        return f"{key}={quoted(value)}"
     try:
         OverridesParser.create().parse_override(f"{key}={value}")
     except HydraException:

@@ -5,19 +5,22 @@ import logging
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from hydra.utils import get_object
 
-from pragdiv.config import Config
-from pragdiv.data.distractors import build_games
-from pragdiv.data.locations import data_files
+from pragdiv.config import PICTURES, Config
+from pragdiv.data.columns import share_out
+from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.locations import absolute, data_files
 from pragdiv.data.module import GameDataModule
+from pragdiv.data.predictions import default_split
 from pragdiv.errors import UserError, nearest, require_members
-from pragdiv.games import Game
+from pragdiv.games import Game, Referent
 from pragdiv.hydra_internals import Node
 from pragdiv.listeners.base import Listener, RankingListener
 from pragdiv.metrics.base import Metric
@@ -29,9 +32,10 @@ from pragdiv.storage.cache import Cache
 from pragdiv.storage.keys import is_own, named_files
 from pragdiv.storage.results import Record, canonical
 from pragdiv.storage.runs import model_file, newest_model
-from pragdiv.vision.backbone_sources import backbone_name
+from pragdiv.vision.backbone_sources import backbone_name, load_backbone
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.devices import device_name, find_device
+from pragdiv.vision.features import Embeddings
 from pragdiv.vision.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -40,7 +44,8 @@ T = TypeVar("T")
 PRETRAINED = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 # A checkpoint may say where its data was, but not which code reads it or what to contact.
 NOT_INHERITED = ("_target_", "name", "download", "image_url")
-KEPT = {"speaker": 1, "listener": 4, "data": 4}  # and 16 of each lighter kind
+VISUAL_ENCODER = "facebook/dinov2-small"
+KEPT = {"speaker": 1, "encoder": 1, "listener": 4, "data": 4}  # and 16 of each lighter kind
 
 
 class Memory:
@@ -104,7 +109,8 @@ class Session:
             return model_file(self.config.checkpoint, "adaptive", "checkpoint")
         if self.config.command == "train":
             return None
-        newest = newest_model(self.config.path("output_root"), "adaptive", self.config.choices.get("dataset"))
+        trained_on = None if self.config.images is not None else self.config.choices.get("dataset")
+        newest = newest_model(self.config.path("output_root"), "adaptive", trained_on)
         return newest.path if newest else None
 
     @cached_property
@@ -116,6 +122,8 @@ class Session:
 
     @cached_property
     def dataset(self) -> str:
+        if self.config.images is not None:
+            return PICTURES
         name = self.config.choices.get("dataset") or str(self.run.get("dataset", "shapes"))
         if not name.replace("+", "").replace("-", "_").isidentifier():
             raise UserError(f"{self.checkpoint} names no data set that pragdiv knows. Give dataset=.")
@@ -123,6 +131,24 @@ class Session:
 
     @cached_property
     def data_node(self) -> Node:
+        node = self._inherited_data_node
+        if "columns" not in node:
+            return node
+        same_file = self.run.get("dataset") == self.dataset and "dataset.file" not in self.config.given
+        inherited = self.run.get("data", {}).get("columns", {}) if same_file else {}
+        own = {role: name for role, name in (node["columns"] or {}).items() if name is not None}
+        return node | {"columns": inherited | self.columns.get("dataset", {}) | own}
+
+    @cached_property
+    def columns(self) -> dict[str, Node]:
+        """The part of `columns` that is for each of the user's files."""
+        data, listener = self._inherited_data_node, self.config.listener or {}
+        files = {"dataset": "columns" in data and data.get("file"), "predictions": self.config.predictions}
+        files["answers"] = listener.get("answers")
+        return share_out(self.config.columns or {}, {use: absolute(own) for use, own in files.items() if own})
+
+    @cached_property
+    def _inherited_data_node(self) -> Node:
         config, given, options = self.config, self.config.given, self.run.get("data", {})
         node = dict(config.dataset or config.option("dataset", self.dataset))
         stated = "data_root" in given or ("root" in node and "PRAGDIV_DATA" in os.environ)
@@ -145,7 +171,7 @@ class Session:
 
     @cached_property
     def data(self) -> GameDataModule:
-        if not self.config.choices.get("dataset"):
+        if not self.config.choices.get("dataset") and self.dataset != PICTURES:
             say_once(log, f"Data set: {self.dataset}")
         return self._data[1]
 
@@ -157,16 +183,49 @@ class Session:
         return {
             key: str(paths[key]) if value and paths.get(key) else value
             for key, value in self.data_node.items()
-            if key not in NOT_INHERITED and _is_plain(value)
+            if key not in NOT_INHERITED and (_is_plain(value) or (key == "columns" and value))
         }
+
+    @cached_property
+    def split(self) -> Any:
+        """As it was set, except for predictions for a whole file that has no splits."""
+        config, named = self.config, self.columns.get("predictions")
+        if not config.predictions or "split" in config.given or config.split != "test":
+            return config.split
+        return default_split(config.path("predictions"), self.data.corpus, named)
 
     @cached_property
     def games(self) -> list[Game]:
         config, data = self.config, self.data
-        names = ("split", "distractors", "distractor_source", "limit", "keep_single", "seed")
-        values = [getattr(config, name) for name in names]
+        names = ("distractors", "distractor_source", "limit", "keep_single", "seed")
+        values = [self.split, *(getattr(config, name) for name in names)]
+        if self.distractor_encoder:  # not kept, since these games follow the pictures' content
+            return build_games(data.corpus, self.cache, *values, embed=self._embed)  # type: ignore[misc]
         key = [self._data[0], build_games, values]
         return self._kept("games", key, lambda: build_games(data.corpus, self.cache, *values))
+
+    @cached_property
+    def distractor_encoder(self) -> str | None:
+        """None unless the distractors are visual. What needs no download goes on without one."""
+        config, data = self.config, self.data
+        if (
+            resolve_context(data.corpus, self.split, config.distractors, config.distractor_source)[1]
+            != "visual"
+        ):
+            if config.distractor_encoder:
+                raise UserError(
+                    "distractor_encoder= is for distractor_source=visual. Add that, or remove it."
+                )
+            return None
+        tiny = "tiny" in (data.default_backbone, None if config.speaker else self.run.get("backbone"))
+        return config.distractor_encoder or ("tiny" if tiny else VISUAL_ENCODER)
+
+    def _embed(self, referents: Sequence[Referent]) -> np.ndarray:
+        self.data.fetch_images(referents)
+        name = str(self.distractor_encoder)
+        say_once(log, f"Finding the distractors among {len(referents):,} pictures with {name}")
+        backbone = self._kept("encoder", [name, named_files(name)], lambda: load_backbone(name))
+        return Embeddings(backbone, self.runtime)(referents)
 
     @cached_property
     def speaker_node(self) -> Node | None:
@@ -212,7 +271,8 @@ class Session:
     def listener_node(self) -> Node:
         if self.config.listener:
             return self.config.listener
-        by_task = "vse" if self.data.corpus.task == "reg" else "siglip"
+        own_judge = self.dataset == PICTURES and self._beside("vse")
+        by_task = "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
         return self.config.option("listener", self.data.default_listener or by_task)
 
     @cached_property
@@ -251,11 +311,18 @@ class Session:
             raise UserError(f"{role}_checkpoint= is for a trained listener. Add {role}=vse, or remove it.")
         if given or not model:
             return model_file(given, model, f"{role}_checkpoint") if model else None
-        beside = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
-        if beside and beside.is_file() and self.run.get("dataset") == self.dataset:
+        if beside := self._beside(model):
             return beside
         newest = newest_model(self.config.path("output_root"), model, self.dataset)
         return newest.path if newest else None
+
+    def _beside(self, model: str) -> Path | None:
+        """A listener of the speaker's run. For a user's pictures, whichever data that was trained on."""
+        path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
+        fits = (
+            not self.config.speaker if self.dataset == PICTURES else self.run.get("dataset") == self.dataset
+        )
+        return path if path and fits and path.is_file() else None
 
     @cached_property
     def _data(self) -> tuple[str, GameDataModule]:
@@ -275,6 +342,8 @@ class Session:
             say_once(log, f"{role.capitalize()}: {path}")
             offered["checkpoint"] = path
         own = {key: value for key, value in node.items() if key != "trained"}
+        if "answers" in own and (named := self.columns.get("answers")):
+            own["columns"] = named
         return self._kept("listener", [self.key(own), path], lambda: self._model(own, name, **offered))
 
     def _model(self, node: Node, name: str | None, **offered: Any) -> Any:
@@ -295,9 +364,11 @@ class Session:
         return self.memory.get(kind, self.cache.key(*key, where), make)
 
     def _training_command(self, model: str | None = None) -> str:
-        node, words = self.data_node, [f"dataset={self.dataset}", *([f"model={model}"] if model else [])]
+        named = [] if self.dataset == PICTURES else [f"dataset={self.dataset}"]
+        node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
         words += [f"dataset.file={node['file']}"] if node.get("file") else []
+        words += [f"dataset.columns.{role}={name}" for role, name in node.get("columns", {}).items()]
         words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") else []
         words += [f"output_root={self.config.output_root}"] if "output_root" in self.config.given else []
         return f"python train.py {shlex.join(words)}"

@@ -7,6 +7,7 @@ from omegaconf import DictConfig
 
 from pragdiv.commands import launch
 from pragdiv.config import Config, refuse_unused
+from pragdiv.data.locations import names_files, picture_files
 
 
 def main() -> None:
@@ -17,18 +18,24 @@ def evaluate(composed: DictConfig) -> None:
     config, folder = Config.of(composed), Path(HydraConfig.get().runtime.output_dir)
     decoders = {} if config.predictions else {config.choices["decoder"]: config.written["decoder"]}
     refuse_unused(config.given, decoders, config.catalogue)
+    listed = config.images is not None and names_files(config.images) and not config.distractor_source
+    if config.images is not None and not listed:  # before the imports, which take a while
+        print(f"Describing {len(picture_files(config.images)):,} pictures", flush=True)
 
+    from pragdiv.evaluation.captions import CAPTIONS
     from pragdiv.evaluation.cell import Evaluation
     from pragdiv.evaluation.pictures import describe_pictures
     from pragdiv.reporting.summary import print_cell
     from pragdiv.session import Session
 
     session = Session(config)
-    if config.images is not None:
+    if listed:
         describe_pictures(session, folder)
         return
     evaluation, tracker = Evaluation(session), session.tracker
     cell = evaluation.run(folder)
     print_cell(cell)
+    if (folder / CAPTIONS).exists():
+        print(f"Captions: {folder / CAPTIONS}")
     tracker.log_cell(cell, group="evaluate")
     print(*filter(None, [tracker.closing_notice(), f"Results: {folder}"]), sep="\n")

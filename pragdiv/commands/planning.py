@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # These import torch, which a mistyped key should not wait fo
     from pragdiv.session import Memory, Session
 
 MAX_CELLS = 5000
+OF_A_FILE = ("predictions", "columns")  # keys that a baseline does without
 PLANNED = ("cell", "label", "dataset", "split", "decoder", "distractors", "seed")
 
 Axes = dict[str, list[str]]  # each key's alternatives, as whole overrides
@@ -98,7 +99,7 @@ class Planner:
         jobs = [self._job(number, context + own) for number, (context, own) in enumerate(checked)]
         by_context: dict[Overrides, list[Evaluation]] = {}
         for (context, _), job in zip(cells, jobs, strict=True):
-            plain = tuple(override for override in context if key_of(override) != "predictions")
+            plain = tuple(own for own in context if key_of(own).partition(".")[0] not in OF_A_FILE)
             by_context.setdefault(plain, []).append(job.evaluation)
         for context, members in by_context.items():
             present = [own.description.identity.decoder for own in members]
@@ -125,7 +126,7 @@ class Planner:
                 lines, common = self._lines(session)
                 decodings = [own + self._guide_pin(session, own) for own in self.grid.decodings(lines)]
             if config.separate_splits:
-                names = session.data.corpus.split_names(config.split)
+                names = session.data.corpus.split_names(session.split)
                 common |= {"split": [f"split={quoted(name)}" for name in names]}
             pinned = context + self._pins(session)
             for own in _crossed(common):
@@ -138,17 +139,24 @@ class Planner:
         if self.grid.decoders and not config.grid:
             return [], {}
         grid = self.grid.catalogue.option("grids", config.grid or session.data.corpus.task)
-        count, _ = resolve_context(session.data.corpus, config.split, None, config.distractor_source)
+        count, _ = resolve_context(session.data.corpus, session.split, None, config.distractor_source)
         fixed = config.given | ({"distractors"} if count == "all" else set())
         common = _axes(shlex.split(grid.get("common", "")))
-        return grid["cells"], {key: values for key, values in common.items() if key not in fixed}
+        described = any(item.references for item in session.data.corpus.items(session.split))
+        lines = [line for line in grid["cells"] if described or line != "decoder=human"]
+        return lines, {key: values for key, values in common.items() if key not in fixed}
 
     def _pins(self, session: "Session") -> Overrides:
         """A model that finishes training halfway through must not take over."""
         config = session.config
         pins = {"listener_checkpoint": session.trained_listener(session.listener_node, "listener")}
         pins["checkpoint"] = None if config.speaker else session.checkpoint
-        named = () if config.choices.get("dataset") else (f"dataset={session.dataset}",)
+        named = [] if config.choices.get("dataset") else [f"dataset={session.dataset}"]
+        # What follows from the predictions must hold for their baselines too.
+        named += [f"split={session.split}"] if session.split != config.split else []
+        if session.columns.get("dataset"):
+            own = {f"dataset.columns.{role}": name for role, name in session.data_node["columns"].items()}
+            named += [f"{key}={quoted(name)}" for key, name in own.items() if key not in config.given]
         return *named, *(f"{k}={quoted(path)}" for k, path in pins.items() if path and not getattr(config, k))
 
     def _guide_pin(self, session: "Session", decoding: Overrides) -> Overrides:

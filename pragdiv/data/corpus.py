@@ -27,10 +27,12 @@ class Corpus:
     splits: dict[str, list[Item]]  # under the publisher's names, such as restval and testA
     digest: str  # of the annotation files' content, and of any option that changes how they are read
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
+    divided: bool = False  # by pragdiv's own rule, since the annotations give no splits
 
     def split_names(self, split: str | Sequence[str]) -> list[str]:
         """`train` includes `restval`, and `test` pools testA and testB if no split has that name."""
         pools = {
+            "all": list(self.splits),
             "train": ["train", "restval"],
             "test": ["test"] if "test" in self.splits else ["testA", "testB"],
         }
@@ -41,7 +43,7 @@ class Corpus:
             found = [spelling[name.lower()] for name in wanted if name.lower() in spelling]
             if not found:
                 raise UserError(
-                    f"This data set has no split '{asked}'. Choose from: {', '.join(self.splits)}."
+                    f"This data set has no split '{asked}'. Choose from: {', '.join(self.splits)}, all."
                 )
             names += found
         if not names:
@@ -52,6 +54,10 @@ class Corpus:
         """In order of id."""
         pooled = [item for name in self.split_names(split) for item in self.splits[name]]
         return sorted(pooled, key=lambda item: id_order(item.referent.id))
+
+    def referents(self) -> list[Referent]:
+        """Of the items of every split."""
+        return [item.referent for items in self.splits.values() for item in items]
 
 
 def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:

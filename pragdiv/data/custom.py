@@ -1,18 +1,20 @@
 """A user's own images with captions, or boxes with expressions."""
 
 import logging
+import posixpath
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from PIL import ExifTags, Image
+from pillow_heif import register_heif_opener
 
+from pragdiv.data.columns import Named, reaches_outside
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.entries import Entry, read_entries
-from pragdiv.data.locations import DataFile, absolute, missing_images
+from pragdiv.data.ids import as_id, match_names
+from pragdiv.data.locations import DataFile, absolute, files_under, is_picture, missing_images
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.tables import as_id
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, id_order, seed_of
 from pragdiv.progress import examples, say_once
@@ -24,7 +26,6 @@ log = logging.getLogger(__name__)
 USUAL_SPLITS = ("train", "restval", "val", "test", "testA", "testB")
 HELD_OUT = 0.1  # of the images, for validation and again for testing
 SMALLEST_SPLIT = 3  # a target and two distractors
-BOX_OVERHANG = 0.02  # of the image's side: annotators draw a little past the edge
 
 
 class CustomDataModule(GameDataModule):
@@ -36,36 +37,43 @@ class CustomDataModule(GameDataModule):
         images: Path | str | None = None,
         min_count: int = 1,
         count_restval: bool = True,
+        columns: Named | None = None,
     ) -> None:
         super().__init__(name, cache, min_count, count_restval)
         self.file = absolute(file) if file else None
         self.images = absolute(images) if images else None
+        self.columns = {role: name for role, name in (columns or {}).items() if name is not None}
 
     def files(self) -> list[DataFile]:
         if self.file is None:
             return []
-        return [DataFile("file", self.file), DataFile("images", self.images or self.file.parent)]
+        return [DataFile("file", self.file), DataFile("images", _image_folder(self.file, self.images))]
 
     def sources(self) -> list[Path]:
-        """With the images that boxes take their size from."""
-        file = self._checked_file()
-        measured = self.cache.get("measured", [_without_size, file], lambda: _without_size(file))
-        images = [(self.images or file.parent) / name for name in measured]
-        return [file, *(image for image in images if image.is_file())]
+        """With the pictures that give a box's size, complete a name, or have their texts beside them."""
+        if (file := self._checked_file()).is_dir():
+            return files_under(file)
+        key, folder = [_pictures_consulted, file, self.columns], _image_folder(file, self.images)
+        consulted = self.cache.get("consulted", key, lambda: _pictures_consulted(file, self.columns))
+        completed = _completed(consulted, folder)
+        pictures = [folder / completed.get(name, name) for name in consulted]
+        return [file, *(picture for picture in pictures if picture.is_file())]
 
     def read(self) -> Corpus:
-        return read_custom(self._checked_file(), self.images)
+        return read_custom(self._checked_file(), self.images, self.columns)
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         if missing := missing_images(referents):
             raise UserError(
-                f"{len(missing):,} images that {self.file} names are missing ({examples(missing)}). "
+                f"{len(missing):,} images that {self.file} names are missing ({examples(missing, 20)}). "
                 "Set dataset.images= to the folder that their names start from."
             )
 
     def _checked_file(self) -> Path:
         if self.file is None:
-            raise UserError("dataset=custom needs dataset.file=, a JSON Lines, CSV or COCO caption file.")
+            raise UserError(
+                "dataset=custom needs dataset.file=, a JSON, CSV or COCO caption file, or a folder."
+            )
         if not self.file.exists():
             raise UserError(f"There is no file {self.file}. Correct dataset.file=.")
         if self.images and not self.images.is_dir():
@@ -73,33 +81,55 @@ class CustomDataModule(GameDataModule):
         return self.file
 
 
-def read_custom(file: Path | str, images: Path | str | None = None) -> Corpus:
+def read_custom(file: Path | str, images: Path | str | None = None, columns: Named | None = None) -> Corpus:
     path = absolute(file)
-    folder = absolute(images) if images else path.parent
-    entries = sorted(read_entries(path), key=lambda entry: id_order(entry.id))
+    folder = _image_folder(path, images)
+    entries = sorted(read_entries(path, columns), key=lambda entry: id_order(entry.id))
+    completed = _completed({entry.image for entry in entries}, folder)
+    for entry in entries:
+        entry.file = completed.get(entry.image, "")
     described = [entry for entry in entries if entry.texts]
     if not described:
         raise UserError(f"No row of {path} has a text. Fill in the captions or expressions.")
+    undescribed = [entry.id for entry in entries if not entry.texts]
     if entries[0].box:
         _place_boxes(entries, folder)
     else:
         _refuse_repeated_images(entries)
-    _resolve_distractors(entries)
+    entries += _resolve_distractors(entries, folder)
+    divided = all(entry.split is None for entry in described)
     _assign_splits(path, described)
-    if undescribed := [entry.id for entry in entries if not entry.texts]:
+    if undescribed:
         count = f"{len(undescribed):,} items of {path} ({examples(undescribed)})"
         say_once(log, f"{count} have no text, so they are not targets.", logging.WARNING)
-    return _corpus(entries, folder)
+    return _corpus(entries, folder, divided)
 
 
-def _corpus(entries: list[Entry], folder: Path) -> Corpus:
+def _image_folder(file: Path, images: Path | str | None) -> Path:
+    return absolute(images) if images else file if file.is_dir() else file.parent
+
+
+def _completed(names: Iterable[str], folder: Path) -> dict[str, str]:
+    """A name without a suffix, or an id, stands for the one picture of its folder that it fits."""
+    bare = [name for name in names if not is_picture(name) and not (folder / name).exists()]
+    parents = {posixpath.dirname(name) for name in bare}
+    files = [posixpath.join(p, file.name) for p in parents for file in (folder / p).glob("[!.]*")]
+    found = match_names(map(as_id, bare), [Referent(name, name, name) for name in files if is_picture(name)])
+    return {name: str(found[as_id(name)]) for name in bare if as_id(name) in found}
+
+
+def _corpus(entries: list[Entry], folder: Path, divided: bool) -> Corpus:
     # Of the entries and not of the file, because sizes may have come from the images.
     content = [[e.id, e.image, e.texts, e.box, e.size, e.split, e.category, e.distractors] for e in entries]
-    corpus = Corpus("reg" if entries[0].box else "captioning", {}, fingerprint("custom", content))
+    corpus = Corpus(
+        "reg" if entries[0].box else "captioning", {}, fingerprint("custom", content), divided=divided
+    )
+    uses = Counter(entry.image for entry in entries)
     for entry in entries:
-        image_id = entry.image if entry.box else entry.id
+        image_id = entry.image if entry.box or uses[entry.image] > 1 else entry.id
+        place = str(folder / (entry.file or entry.image))
         referent = Referent(
-            entry.id, str(folder / entry.image), image_id, entry.box, entry.size, entry.category
+            entry.id, place, image_id, entry.box, entry.size, entry.category, tuple(entry.aliases)
         )
         if entry.texts:
             item = Item(referent, tuple(entry.texts), tuple(entry.distractors or ()) or None)
@@ -110,53 +140,84 @@ def _corpus(entries: list[Entry], folder: Path) -> Corpus:
 
 
 def _refuse_repeated_images(entries: list[Entry]) -> None:
+    """Only trials, which each have their own distractors, may share a picture."""
     firsts: dict[str, Entry] = {}
     for entry in entries:
-        if (first := firsts.setdefault(entry.image, entry)) is not entry:
+        first = firsts.setdefault(entry.image, entry)
+        if first is not entry and not all(own.distractors or not own.texts for own in (first, entry)):
             raise entry.row.error(
                 f"{entry.image} has the id {entry.id} here, and {first.id} in {first.row.place}, so it would "
-                "be its own distractor. Give an image one id, or delete the id column."
+                "be its own distractor. If the ids number the texts, set columns.id= to the images' column. "
+                "If the rows are trials, give each its distractors."
             )
 
 
-def _without_size(file: Path) -> list[str]:
-    entries = read_entries(file)
-    return sorted({e.image for e in entries if e.box} - {e.image for e in entries if e.size})
+def _pictures_consulted(file: Path, columns: Named) -> list[str]:
+    entries = read_entries(file, columns)
+    unsized = {e.image for e in entries if e.box} - {e.image for e in entries if e.size}
+    return sorted(unsized | {entry.image for entry in entries if not is_picture(entry.image)})
 
 
 def _place_boxes(entries: list[Entry], folder: Path) -> None:
     sizes = {entry.image: entry.size for entry in entries if entry.size}
-    measure = cache(_upright_size)
+    sizes |= _upright_sizes({e.image: folder / (e.file or e.image) for e in entries if e.image not in sizes})
     for entry in entries:
         assert entry.box is not None
-        size = sizes.get(entry.image) or measure(folder / entry.image)
-        if entry.size not in (None, size):
+        if entry.size not in (None, size := sizes[entry.image]):
             raise entry.row.error(f"{entry.image} has the size {entry.size} here, and {size} in another row.")
-        entry.size, (x, y, width, height) = size, entry.box
-        for start, end, side in ((x, x + width, size[0]), (y, y + height, size[1])):
-            if start < -BOX_OVERHANG * side or end > (1 + BOX_OVERHANG) * side or start >= side or end <= 0:
-                raise entry.row.error(
-                    f"the box {entry.box} reaches outside the {size[0]}×{size[1]} image. A box is x, y, "
-                    "width and height in pixels; for corners, name the columns x1, y1, x2 and y2. "
-                    "If the images were resized, give the annotated image_width and image_height."
-                )
+        entry.size = size
+        if reaches_outside(entry.box, size):
+            raise entry.row.error(
+                f"the box {entry.box} reaches outside the {size[0]}×{size[1]} image. A box is x, y, "
+                "width and height in pixels; if it holds corners, set columns.corners= to its column. "
+                "If the images were resized, give the annotated image_width and image_height."
+            )
 
 
-def _upright_size(path: Path) -> tuple[int, int]:
-    try:
-        with Image.open(path) as image:
-            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return (image.height, image.width) if on_its_side else image.size
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+def _upright_sizes(paths: dict[str, Path]) -> dict[str, tuple[int, int]]:
+    register_heif_opener()
+    sizes, unreadable = {}, []
+    for name, path in paths.items():
+        try:
+            with Image.open(path) as image:
+                on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                sizes[name] = (image.height, image.width) if on_its_side else image.size
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            unreadable.append(path)
+    if unreadable:
         raise UserError(
-            f"Cannot read the size of {path} ({error}). Set dataset.images= to the images' folder, "
-            "or give each row an image_width and image_height."
-        ) from error
+            f"Cannot read the size of {len(unreadable):,} images ({examples(unreadable, 20)}). Set "
+            "dataset.images= to the images' folder, or give each row an image_width and image_height."
+        )
+    return sizes
 
 
-def _resolve_distractors(entries: list[Entry]) -> None:
-    known = {as_id(entry.image): entry.id for entry in entries if not entry.box}
-    known |= {entry.id: entry.id for entry in entries}
+def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
+    """Turn names into ids. Gives new entries for the pictures that have no row, or a row for each trial."""
+    by_id, by_image = {entry.id: entry for entry in entries}, defaultdict(list)
+    for entry in entries:
+        by_image[entry.image].append(entry)
+    pictures = [] if entries[0].box else [Referent(image, image, image) for image in by_image]
+    known: dict[Id, Entry] = {alias: entry for entry in entries for alias in entry.aliases} | by_id
+    written = {name for entry in entries for name in entry.distractors or () if name not in known}
+    written |= {as_id(part) for name in written for part in str(name).split()} - known.keys()
+    # A number is an id here: read as a stem, a mistyped one would find a picture.
+    images = match_names([name for name in written if isinstance(name, str)], pictures, "picture")
+    images |= {
+        n: n
+        for n in written
+        if pictures and n not in images and is_picture(n) and (folder / str(n)).is_file()
+    }
+    added: dict[Id, Entry] = {}
+    for name, image in images.items():
+        if len(own := by_image[str(image)]) == 1:
+            known[name] = own[0]
+        else:
+            file = own[0].file if own else ""
+            blank = Entry(
+                entries[0].row, as_id(image), str(image), [], None, None, None, None, None, [], file
+            )
+            known[name] = by_id.get(blank.id) or added.setdefault(blank.id, blank)
     for entry in entries:
         names: list[Id] = []
         for name in entry.distractors or []:
@@ -165,9 +226,10 @@ def _resolve_distractors(entries: list[Entry]) -> None:
             raise entry.row.error(
                 f"the distractor {unknown[0]} is not in this file. Give it a row of its own."
             )
-        entry.distractors = list(dict.fromkeys(known[name] for name in names))
-        if entry.id in entry.distractors:
+        if any((known[name].image, known[name].box) == (entry.image, entry.box) for name in names):
             raise entry.row.error(f"item {entry.id} is its own distractor. Take it out of the list.")
+        entry.distractors = list(dict.fromkeys(known[name].id for name in names))
+    return sorted(added.values(), key=lambda entry: id_order(entry.id))
 
 
 def _assign_splits(path: Path, entries: list[Entry]) -> None:
@@ -186,7 +248,7 @@ def _assign_splits(path: Path, entries: list[Entry]) -> None:
     trained_on = {entry.image for entry in entries if entry.split == "train"}
     if shared := sorted(trained_on & {entry.image for entry in entries if entry.split != "train"}):
         count = f"{len(shared):,} images of {path} ({examples(shared)})"
-        say_once(log, f"{count} have objects both in train and in another split.", logging.WARNING)
+        say_once(log, f"{count} are both in train and in another split.", logging.WARNING)
 
 
 def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
@@ -199,4 +261,6 @@ def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
     for entry in entries:
         entry.split = split_of[entry.image]
     counts = ", ".join(f"{count:,} {name}" for name, count in Counter(split_of.values()).most_common())
-    say_once(log, f"{reason} divided by a fixed rule: {counts}. To choose, fill in a split column.")
+    say_once(
+        log, f"{reason} divided by a fixed rule: {counts}. A split column chooses, and split=all takes all."
+    )

@@ -1,43 +1,34 @@
 """From a corpus to games: which items are targets, and what each must be told from."""
 
+import hashlib
 import logging
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pragdiv.data.corpus import Corpus, Item, fixed_subset
+from pragdiv.data.neighbours import most_alike, nearest_vectors
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Referent, id_order, seed_of
-from pragdiv.progress import progress, say_once
+from pragdiv.progress import examples, say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.text import words
 
 log = logging.getLogger(__name__)
 
 Split = str | Sequence[str]
+Embed = Callable[[Sequence[Referent]], np.ndarray]
 SOURCES = {
-    "captioning": ("jaccard", "random", "given"),
-    "reg": ("referred", "annotated", "category", "given"),
+    "captioning": ("jaccard", "random", "visual", "given"),
+    "reg": ("referred", "annotated", "category", "visual", "given"),
 }
+COUNTED = ("jaccard", "random", "visual")  # these give every target the same number
 DEFAULT_COUNT = 2
 SHARED_COUNT = 9  # one search serves every count up to the papers' largest
 MAX_COUNT = 1_000
-MAX_JACCARD_IMAGES = 200_000
-# NLTK's English list, less the forms with an apostrophe, which normalised text lacks.
-STOP_WORDS = """
-i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers
-herself it its itself they them their theirs themselves what which who whom this that these those am is are
-was were be been being have has had having do does did doing a an the and but if or because as until while
-of at by for with about against between into through during before after above below to from up down in out
-on off over under again further then once here there when where why how all any both each few more most
-other some such no nor not only own same so than too very s t can will just don should now d ll m o re ve y
-ain aren couldn didn doesn hadn hasn haven isn ma mightn mustn needn shan shouldn wasn weren won wouldn
-"""
-PAIRS_PER_BLOCK = 2_000_000
+MAX_SEARCHED = 200_000
 
 
 def resolve_context(
@@ -49,7 +40,7 @@ def resolve_context(
         raise UserError(f"distractors must be a whole number from 0 up, or all, not {distractors!r}.")
     count = distractors if isinstance(distractors, int) else 0
     source = _checked_source(corpus, items, source, counted=count > 0)
-    if source not in ("jaccard", "random"):
+    if source not in COUNTED:
         if count:
             raise UserError(
                 f"distractors={count} does not apply: with distractor_source={source}, each target has "
@@ -57,16 +48,17 @@ def resolve_context(
             )
         return "all" if distractors is None else distractors, source
     if distractors == "all":
-        raise UserError("distractors=all is for referring expressions. For captions give a count, such as 2.")
-    count = DEFAULT_COUNT if distractors is None else count
-    if count > min(len(items) - 1, MAX_COUNT):
+        raise UserError(f"distractors=all does not fit distractor_source={source}: give a count, such as 2.")
+    images = len({_shown(item) for item in items})
+    count = min(DEFAULT_COUNT, images - 1) if distractors is None else count
+    if count > min(images - 1, MAX_COUNT):
         raise UserError(
-            f"distractors={count} is too many: the split has {len(items):,} images. "
-            f"Use at most {min(len(items) - 1, MAX_COUNT):,}."
+            f"distractors={count} is too many: the split has {images:,} images. "
+            f"Use at most {min(images - 1, MAX_COUNT):,}."
         )
-    if count and source == "jaccard" and len(items) > MAX_JACCARD_IMAGES:
+    if count and source != "random" and images > MAX_SEARCHED:
         raise UserError(
-            f"The split has {len(items):,} images, and the Jaccard search takes {MAX_JACCARD_IMAGES:,}. "
+            f"The split has {images:,} images, and the {source} search takes {MAX_SEARCHED:,}. "
             "Use a smaller split, or distractor_source=random."
         )
     return count, source
@@ -81,31 +73,55 @@ def build_games(
     limit: int | None = None,
     keep_single: bool = False,
     seed: int = 0,
+    embed: Embed | None = None,
 ) -> list[Game]:
-    """In order of id."""
+    """In order of id. `embed` is the image encoder of `source="visual"`."""
     count, source = resolve_context(corpus, split, distractors, source)
     if limit is not None and not (type(limit) is int and limit > 0):
         raise UserError(f"limit must be a whole number from 1 up, not {limit!r}.")
     items = corpus.items(split)
-    if source not in ("jaccard", "random"):
+    if source not in COUNTED:
         games = _games_in_context(corpus, items, source, limit, keep_single)
         return games if count else [Game(game.target, (), game.references) for game in games]
     targets = fixed_subset([item.referent.id for item in items], limit)
-    if source == "jaccard" and count:
-        others = _jaccard(items, targets, int(count), cache)
+    # Several items may show one picture. The first stands for them all, so none is its own distractor.
+    if source == "visual" and count:
+        assert embed is not None, "Visual distractors need an image encoder"
+        pool, places, nearest = _visual(items, int(count), embed, cache)
+        others = [nearest[places[target]] for target in targets]
     else:
-        others = [_drawn(items, target, int(count), seed) for target in targets]
+        pool, places = _distinct([_shown(item) for item in items])
+        if source == "jaccard" and count:
+            others = _jaccard(items, places, targets, int(count), cache)
+        else:
+            others = [_drawn(len(pool), places[t], int(count), seed, items[t].referent.id) for t in targets]
     return [
-        Game(items[target].referent, tuple(items[p].referent for p in positions), items[target].references)
-        for target, positions in zip(targets, others, strict=True)
+        Game(items[t].referent, tuple(items[pool[p]].referent for p in found), items[t].references)
+        for t, found in zip(targets, others, strict=True)
     ]
+
+
+def _shown(item: Item) -> Hashable:
+    return item.referent.image_id, item.referent.image, item.referent.box
+
+
+def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """The position of each distinct key's first use, and each key's place among those."""
+    numbers: dict[Hashable, int] = {}
+    places = [numbers.setdefault(key, len(numbers)) for key in keys]
+    return np.unique(places, return_index=True)[1].tolist(), places
 
 
 def _checked_source(corpus: Corpus, items: list[Item], source: str | None, counted: bool) -> str:
     has_sets = any(item.distractors for item in items)
     choices = SOURCES[corpus.task]
     if source is None:
-        return "given" if has_sets and not counted else choices[0]
+        usual = choices[0] if any(item.references for item in items) else "visual"
+        return "given" if has_sets and not counted else usual
+    if source == "jaccard" and not any(item.references for item in items):
+        raise UserError(
+            "distractor_source=jaccard compares captions, and these pictures have none. Use visual."
+        )
     if source not in choices:
         raise UserError(f"distractor_source={source} does not fit this data. Choose: {', '.join(choices)}.")
     if source == "given" and not has_sets:
@@ -115,19 +131,44 @@ def _checked_source(corpus: Corpus, items: list[Item], source: str | None, count
     return source
 
 
-def _jaccard(items: list[Item], targets: list[int], count: int, cache: Cache) -> list[list[int]]:
-    captions, depth = [item.references for item in items], min(max(count, SHARED_COUNT), len(items) - 1)
-    key = [most_alike, fingerprint(captions, targets), depth]
-    nearest = cache.get("distractors", key, lambda: most_alike(captions, targets, depth))
+def _jaccard(
+    items: list[Item], places: list[int], targets: list[int], count: int, cache: Cache
+) -> list[list[int]]:
+    captions: list[list[str]] = [[] for _ in range(max(places) + 1)]
+    for item, place in zip(items, places, strict=True):
+        captions[place] += item.references
+    wanted, depth = [places[target] for target in targets], min(max(count, SHARED_COUNT), len(captions) - 1)
+    key = [most_alike, fingerprint(captions, wanted), depth]
+    nearest = cache.get("distractors", key, lambda: most_alike(captions, wanted, depth))
     return [positions[:count] for positions in nearest]
 
 
-def _drawn(items: list[Item], target: int, count: int, seed: int) -> list[int]:
+def _visual(
+    items: list[Item], count: int, embed: Embed, cache: Cache
+) -> tuple[list[int], list[int], list[list[int]]]:
+    vectors = embed([item.referent for item in items])
+    digests = [hashlib.sha256(vector.tobytes()).hexdigest() for vector in vectors]
+    pool, places = _distinct(digests)
+    copies = [item for item, p in zip(items, places, strict=True) if _shown(item) != _shown(items[pool[p]])]
+    if copies:
+        named = f"{len(copies):,} pictures ({examples(item.referent.id for item in copies)})"
+        say_once(log, f"{named} are copies of others. None is a distractor of its own copy.", logging.WARNING)
+    if count >= len(pool):
+        raise UserError(
+            f"distractors={count} is too many: only {len(pool):,} of the pictures differ. Use fewer."
+        )
+    depth = min(max(count, SHARED_COUNT), len(pool) - 1)
+    key = [nearest_vectors, fingerprint([digests[first] for first in pool]), depth]
+    nearest = cache.get("distractors", key, lambda: nearest_vectors(vectors[pool], depth))
+    return pool, places, [positions[:count] for positions in nearest]
+
+
+def _drawn(size: int, target: int, count: int, seed: int, target_id: Id) -> list[int]:
     """A larger count only adds to the draw. Of Python's draws, only `random()` is fixed across versions."""
-    generator = random.Random(seed_of("distractors", seed, items[target].referent.id))
+    generator = random.Random(seed_of("distractors", seed, target_id))
     drawn = {target: None}
     while len(drawn) <= count:
-        drawn.setdefault(int(generator.random() * len(items)))
+        drawn.setdefault(int(generator.random() * size))
     return list(drawn)[1:]
 
 
@@ -156,7 +197,7 @@ def _games_in_context(
 
 def _contexts(corpus: Corpus, items: list[Item], source: str) -> list[tuple[Referent, ...]]:
     # From every split: some splits divide an image's objects, and a listener still sees them all.
-    objects = [item.referent for members in corpus.splits.values() for item in members]
+    objects = corpus.referents()
     if source != "referred":
         objects += [referent for members in corpus.unreferred.values() for referent in members]
     if source == "given":
@@ -180,38 +221,3 @@ def _rivals(target: Referent, objects: list[Referent], source: str) -> tuple[Ref
 def _note_left_out(before: int, after: int, reason: str) -> None:
     if after < before:
         say_once(log, f"Left out {before - after:,} of {before:,} items that {reason} (see keep_single).")
-
-
-def most_alike(captions: Sequence[Sequence[str]], targets: Sequence[int], count: int) -> list[list[int]]:
-    """For each target, the positions of `count` other images, best first. Ties go to the earlier one."""
-    has_word = _word_sets(captions)
-    by_word = has_word.T.tocsr()
-    sizes = np.diff(has_word.indptr)
-    step = max(PAIRS_PER_BLOCK // len(captions), 1)
-    nearest = []
-    for start in progress("Finding distractors", items=range(0, len(targets), step)):
-        block = np.asarray(targets[start : start + step])
-        shared = (has_word[block] @ by_word).toarray()
-        # Division rounds correctly, so equal fractions give equal floats and ties are exact.
-        likeness = shared / np.maximum(sizes[block, None] + sizes - shared, 1)
-        likeness[np.arange(len(block)), block] = -1
-        nearest += [_best(row, count) for row in likeness]
-    return nearest
-
-
-def _word_sets(captions: Sequence[Sequence[str]]) -> csr_array:
-    numbers: dict[str, int] = {}
-    columns: list[int] = []
-    ends, stop_words = [0], set(STOP_WORDS.split())
-    for own in captions:
-        columns += [numbers.setdefault(word, len(numbers)) for word in set(words(" ".join(own))) - stop_words]
-        ends.append(len(columns))
-    parts = tuple(np.asarray(part, dtype=np.int32) for part in (np.ones(len(columns)), columns, ends))
-    return csr_array(parts, shape=(len(captions), max(len(numbers), 1)))
-
-
-def _best(likeness: np.ndarray, count: int) -> list[int]:
-    # The count-th best of a sample is a floor for that of the row, and far cheaper to find.
-    sample = likeness[: max(len(likeness) // 16, count)]
-    contenders = np.flatnonzero(likeness >= np.partition(sample, -count)[-count])
-    return contenders[np.argsort(-likeness[contenders], kind="stable")[:count]].tolist()

@@ -1,6 +1,7 @@
 """Downloads that resume and are checked, and archives that unpack only inside their folder."""
 
 import io
+import logging
 import os
 import shutil
 import threading
@@ -9,11 +10,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import requests
 from PIL import Image
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
@@ -27,8 +30,11 @@ from pragdiv.storage.files import (
     write_bytes,
 )
 
+log = logging.getLogger(__name__)
+
 PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
-TIMEOUTS = (5, 60)  # seconds to connect, and of silence afterwards
+LONGEST_WAIT = 300  # seconds of a server's Retry-After that are waited out
+TIMEOUTS = (10, 60)  # seconds to connect, and of silence afterwards
 MAX_REPEATED_BYTES = 10**9  # a larger file that arrives wrong is not fetched again unasked
 CHUNK = 1 << 16
 RETRIED_STATUSES = (408, 416, 425, 429)  # besides the 500s
@@ -41,6 +47,8 @@ class DownloadError(UserError):
 
 class BadAnswer(Exception):
     """An attempt failed in a way that the next one may not."""
+
+    wait = 0.0  # seconds that the server asked for
 
 
 def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = None) -> None:
@@ -102,17 +110,24 @@ def with_retries(url: str, attempt: Callable[[], None], received: Callable[[], i
         except (BadAnswer, requests.RequestException) as error:
             if received() > furthest:
                 failures, furthest = 0, received()
-            # Waiting out a second timeout would only delay the message on a machine that is offline.
-            hopeless = isinstance(error, requests.ConnectTimeout | ValueError) and not furthest
-            if hopeless or failures == len(PAUSES):
+            if (isinstance(error, ValueError) and not furthest) or failures == len(PAUSES):  # a bad address
                 raise DownloadError(f"Cannot download {url}: {_cause(error)}.") from error
-        time.sleep(PAUSES[failures])
+            if (wait := error.wait if isinstance(error, BadAnswer) else 0) > LONGEST_WAIT:
+                raise DownloadError(
+                    f"Cannot download {url}: {error}. Try again in {wait / 60:.0f} minutes."
+                ) from error
+        if wait > PAUSES[-1]:
+            log.info("The server of %s asks for a pause of %.0f seconds.", url, wait)
+        time.sleep(max(PAUSES[failures], wait))
         failures += 1
 
 
 def check_status(url: str, response: requests.Response) -> None:
     if response.status_code >= 500 or response.status_code in RETRIED_STATUSES:
-        raise BadAnswer(f"the server answered {response.status_code} {response.reason}")
+        failure = BadAnswer(f"the server answered {response.status_code} {response.reason}")
+        with suppress(InvalidHeader):
+            failure.wait = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+        raise failure
     if response.status_code not in (200, 206):
         raise DownloadError(f"Cannot download {url}: the server answered {response.status_code}.")
     if "text/html" in response.headers.get("Content-Type", ""):

@@ -1,25 +1,22 @@
 """From the rows of a custom data set to one entry for each image or object."""
 
-import io
-import json
+import logging
 import posixpath
 import re
-from contextlib import redirect_stdout
+from collections import defaultdict
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-from pragdiv.data.corpus import checked_ids, expecting
-from pragdiv.data.tables import BOX_NAMES, Row, Table, as_id, box_columns, read_table, refuse_fractions
+from pragdiv.data.columns import BY_A_MODEL, NAMES, Columns, Named, note_oddities, refuse_fractions, texts_in
+from pragdiv.data.ids import as_id
+from pragdiv.data.tables import Row
 from pragdiv.games import Box, Id
+from pragdiv.progress import examples, say_once
 
-IMAGE_NAMES = ("image", "file", "file_name", "filename", "image_name", "image_file", "image_path", "path")
-TEXT_NAMES = ("text", "caption", "expression", "sentence", "sent", "reference", "description", "comment")
-HEADER_NAMES = ("image", *TEXT_NAMES, *IMAGE_NAMES, *BOX_NAMES, "id", "split", "captions", "caption_1")
+log = logging.getLogger(__name__)
+
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
-Record = dict[str, Any]
 
 
 @dataclass
@@ -33,10 +30,15 @@ class Entry:
     split: str | None
     category: Id | None
     distractors: list[Id] | None
+    aliases: list[Id]
+    file: str = ""  # the picture, if `image` is only its stem or its id
 
     def absorb(self, later: "Entry") -> None:
         self.texts += later.texts
-        for name in (field.name for field in fields(self) if field.name not in ("row", "texts")):
+        self.aliases += [name for name in (later.id, *later.aliases) if name not in (self.id, *self.aliases)]
+        for name in (
+            field.name for field in fields(self) if field.name not in ("row", "id", "texts", "aliases")
+        ):
             own, other = getattr(self, name), getattr(later, name)
             if own is None:
                 setattr(self, name, other)
@@ -47,74 +49,98 @@ class Entry:
                 )
 
 
-class _Columns:
-    def __init__(self, table: Table) -> None:
-        self.image = table.required(*IMAGE_NAMES)
-        self.texts = _text_columns(table)
-        self.box = box_columns(table)
-        if self.box and not any(self.box.read(row) for row in table.rows):
+class _Roles:
+    def __init__(self, columns: Columns) -> None:
+        present = set(columns.table.columns)
+        self.texts = columns.texts(unless=BY_A_MODEL)
+        if not self.texts:
+            raise columns.table.lacks("'text'", "text")
+        self.box = columns.box()
+        if self.box and not any(self.box.read(row) for row in columns.rows):
             self.box = None
-        names = [n for n in (("ref_id", "id") if self.box else ("image_id", "id")) if n in table.columns]
-        self.id = next((n for n in names if any(row.get(n) is not None for row in table.rows)), None)
-        self.split = table.column("split", "splits", "subset", "partition", "set")
-        self.category = table.column("category") or table.column("category_id")
-        self.distractors = table.column("distractors", "distractor", "distractor_ids")
+        self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
+        others = [name for name in NAMES["id"].split() if name in present]
+        of_images = [name for name in others if name.startswith(("im", "coco"))]
+        self.aliases = [name for name in others if name != "id" and (name in of_images) != bool(self.box)]
+        # Scoring text needs no pictures, so an id may stand in for the file's name.
+        stand_in = (of_images if self.box else [self.id or "", *others]) or [""]
+        self.image = columns.image() or next(filter(None, stand_in), "")
+        if not self.image:
+            raise columns.table.lacks("'image'", "image")
+        self.split, self.distractors = columns.find("split"), columns.find("distractors")
+        self.category = columns.first("category", NAMES["category"].split())
         self.size = ("image_width", "image_height")
-        if self.box and "width" not in self.box.names and not set(self.size) & set(table.columns):
+        if self.box and "width" not in self.box.names and not set(self.size) & present:
             self.size = ("width", "height")
 
 
-def read_entries(path: Path) -> list[Entry]:
-    table = read_table(path, HEADER_NAMES, partial(nested_records, path))
-    columns = _Columns(table)
+def read_entries(path: Path, named: Named | None = None) -> list[Entry]:
+    columns = Columns(path, named)
+    roles = _Roles(columns)
+    rows = [_entry(row, roles) for row in columns.accepted()]
+    if roles.id is None:
+        _number_trials(rows)
     entries: dict[Id, Entry] = {}
-    for row in table.rows:
-        entry = _entry(row, columns)
+    for entry in rows:
         if (first := entries.setdefault(entry.id, entry)) is not entry:
             first.absorb(entry)
-    refuse_fractions(table, [entry.box for entry in entries.values() if entry.box])
-    return list(entries.values())
+    refuse_fractions(path, [entry.box for entry in entries.values() if entry.box])
+    note_oddities(path, [text for entry in entries.values() for text in entry.texts])
+    return _one_per_box(path, list(entries.values())) if roles.box else list(entries.values())
 
 
-def _text_columns(table: Table) -> list[str]:
-    """All of one name, such as caption_1 to caption_5. A comment is the text only if nothing else is."""
-    by_name = {n: [c for c in table.columns if re.fullmatch(rf"{n}s?_?[0-9]*", c)] for n in TEXT_NAMES}
-    firsts = [found[0] for name, found in by_name.items() if found and name != "comment"]
-    first = table.required(*(firsts or by_name["comment"][:1] or ["text"]))
-    return next(found for found in by_name.values() if first in found)
+def _number_trials(rows: list[Entry]) -> None:
+    """A target that is listed with several sets of distractors plays one game against each."""
+    contexts: dict[Id, dict[frozenset[Id], int]] = defaultdict(dict)
+    listed = [(row, frozenset(row.distractors)) for row in rows if row.distractors]
+    for row, context in listed:
+        contexts[row.id].setdefault(context, len(contexts[row.id]) + 1)
+    for row, context in listed:
+        if len(own := contexts[row.id]) > 1:
+            row.id = f"{row.id}#{own[context]}"
 
 
-def _entry(row: Row, columns: _Columns) -> Entry:
-    if not (written := row.text(columns.image)):
-        raise row.error(f"'{columns.image}' is empty. Give the image's file name, or delete the row.")
+def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
+    """Some files give each sentence an id. Entries with their own distractors are trials, and stay apart."""
+    firsts: dict[object, Entry] = {}
+    merged = []
+    for entry in entries:
+        key = entry.id if entry.distractors else (entry.image, entry.box, entry.category, entry.split)
+        if (first := firsts.setdefault(key, entry)) is not entry:
+            first.absorb(entry)
+            merged.append(entry.id)
+    if merged:
+        problem = f"{len(merged):,} ids of {path} ({examples(merged)}) have the same box as an earlier one"
+        say_once(log, f"{problem}. Each box is one item, with all its texts.", logging.WARNING)
+    return list(firsts.values())
+
+
+def _entry(row: Row, roles: _Roles) -> Entry:
+    if row.separator:
+        row.require(roles.texts)
+    if not (written := row.text(roles.image)):
+        raise row.error(f"'{roles.image}' is empty. Give the image's file name, or delete the row.")
     image = posixpath.normpath(written.replace("\\", "/"))
-    box = columns.box.read(row) if columns.box else None
-    if columns.box and (box is None or min(box[2:]) == 0):
+    box = roles.box.read(row) if roles.box else None
+    if roles.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
     own_id = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
-    split = row.label(columns.split)
-    category = row.label(columns.category) if box else ""
+    split = row.label(roles.split)
+    category = row.label(roles.category) if box else ""
     return Entry(
         row=row,
-        id=row.id(columns.id) if columns.id else as_id(own_id),
+        id=row.id(roles.id) if roles.id else as_id(own_id),
         image=image,
-        texts=[text for column in columns.texts for text in _texts(row, column) if text],
+        texts=[text for column in roles.texts for text in texts_in(row, column) if text],
         box=box,
-        size=_size(row, columns.size) if box else None,
+        size=_size(row, roles.size) if box else None,
         split=SPLIT_NAMES.get(split, split) or None,
         category=as_id(category) if category else None,
-        distractors=_distractors(row, columns.distractors),
+        distractors=_distractors(row, roles.distractors),
+        aliases=[
+            as_id(row.get(name)) for name in roles.aliases if name != roles.id and row.get(name) is not None
+        ],
     )
-
-
-def _texts(row: Row, column: str) -> list[str]:
-    value = row.get(column)
-    if isinstance(value, str) and re.fullmatch(r"""\[\s*["'].*["']\s*\]""", value, re.DOTALL):
-        try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise row.error(f"'{column}' holds a list that is not JSON. Give each text a row.") from error
-    return [row.as_utterance(text, column) for text in (value if isinstance(value, list) else [value])]
 
 
 def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:
@@ -131,53 +157,3 @@ def _distractors(row: Row, column: str | None) -> list[Id] | None:
     parts = value if isinstance(value, list) else re.split(r"[,;|\n]", row.text(column).strip("[]"))
     names = (row.as_text(part, column).strip("\"'") for part in parts)
     return [as_id(name) for name in names if name] or None
-
-
-def nested_records(path: Path, document: Record) -> list[Record] | None:
-    if "images" not in document:
-        return None
-    if "annotations" in document:
-        with expecting(path, "in COCO's caption format"):
-            return _coco(document)
-    with expecting(path, "in COCO's caption format or Karpathy's"):
-        return [_karpathy(image) for image in document["images"]]
-
-
-def _coco(document: Record) -> list[Record]:
-    from pycocotools.coco import COCO
-
-    checked_ids(as_id(image["id"]) for image in document["images"])
-    coco = COCO()
-    coco.dataset = {"images": document["images"], "annotations": document["annotations"]}
-    with redirect_stdout(io.StringIO()):
-        coco.createIndex()
-    if unknown := coco.imgToAnns.keys() - coco.imgs.keys():
-        raise ValueError(f"an annotation has the image_id {unknown.pop()!r}, which 'images' does not list")
-    return [
-        _coco_record(image, annotation)
-        for image_id, image in coco.imgs.items()
-        for annotation in coco.imgToAnns[image_id]
-        if not annotation.get("iscrowd")
-    ]
-
-
-def _coco_record(image: Record, annotation: Record) -> Record:
-    record = {"id": image["id"], "image": image["file_name"], "text": annotation.get("caption")}
-    record |= {key: annotation.get(key, image.get(key)) for key in ("split", "distractors")}
-    if "bbox" in annotation:
-        record |= {
-            "id": annotation["id"],
-            "box": annotation["bbox"],
-            "category": annotation.get("category_id"),
-        }
-        record |= {"image_width": image.get("width"), "image_height": image.get("height")}
-    return record
-
-
-def _karpathy(image: Record) -> Record:
-    return {
-        "id": image.get("cocoid", image.get("imgid")),
-        "image": str(Path(image.get("filepath", ""), image["filename"])),
-        "text": [sentence["raw"] for sentence in image["sentences"]],
-        "split": image.get("split"),
-    }

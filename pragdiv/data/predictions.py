@@ -1,89 +1,101 @@
 """Anyone's output, matched to the games."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from pragdiv.data.columns import BY_PEOPLE, Columns, Named, note_oddities, texts_in
+from pragdiv.data.corpus import Corpus
+from pragdiv.data.ids import as_id
 from pragdiv.data.locations import absolute
-from pragdiv.data.tables import Table, as_id, read_table
+from pragdiv.data.tables import Row, Table
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.results import check_version
+from pragdiv.text import normalise, plain_text
 
 log = logging.getLogger(__name__)
 
-TEXT_NAMES = ("text", "caption", "sent", "sentence", "expression", "prediction")
-ID_NAMES = ("id", "image_id", "ref_id", "image", "file_name")
 
-
-def read_predictions(path: Path | str, games: Sequence[Game]) -> list[str]:
-    """One text for each game."""
-    table = _read(path)
-    key, column = id_column(table, games), table.required(*TEXT_NAMES)
-    known = spellings(games)
+def read_predictions(
+    path: Path | str, games: Sequence[Game], columns: Named | None = None, corpus: Corpus | None = None
+) -> list[str]:
+    """One text for each game. `corpus` tells whether a name also fits an item that is not being evaluated."""
+    file = _read(path, columns)
+    column, wanted = _text_column(file), {game.id for game in games}
+    referents = corpus.referents() if corpus else [game.target for game in games]
     texts: dict[Id, str] = {}
     outside: dict[Id, None] = {}
     differing: dict[Id, None] = {}
-    for row in table.rows:
-        if column not in row.cells:
-            raise row.error(f"'{column}' is missing. Add it, as \"\" if the text is empty.")
-        if (written := row.id(key)) not in known:
+    for row in file.rows:
+        row.require([column])
+    for row, (written, item) in zip(file.rows, file.items(referents), strict=True):
+        if item is None or item not in wanted:
             outside[written] = None
             continue
-        item, text = known[written], row.as_utterance(row.get(column), column)
-        if texts.get(item, text) != text:
+        if texts.get(item, text := _text(row, column)) != text:
             differing[item] = None
         texts[item] = text
     if len(texts) < len(games):
-        raise _missing(table.path, games, texts, outside)
-    _report(table.path, texts, outside, differing)
-    _compare_distractors(table, games)
+        raise _missing(file.path, games, texts, outside)
+    _refuse_references(file, column, games, texts)
+    _report(file.path, texts, outside, differing)
+    _compare_distractors(file.table, games)
     return [texts[game.id] for game in games]
 
 
-def id_column(table: Table, games: Sequence[Game]) -> str:
-    """A plain `id` comes after the task's own name: in COCO's files it numbers the captions."""
-    boxes = any(game.target.box is not None for game in games)
-    if not boxes and "ref_id" in table.columns:
-        raise UserError(
-            f"{table.path} is keyed by ref_id, so it is about referring expressions, and this data set has "
-            "captions. Set dataset= to the one that the file was made for."
-        )
-    for name in ("ref_id", "id") if boxes else ("image_id", "id", "image", "file_name"):
-        if name in table.columns:
-            return name
-    if "image_id" in table.columns:
-        raise UserError(
-            f"{table.path} is keyed by image_id, and this data set's items are objects in images. "
-            "Key it by ref_id, or set dataset= to the one that the file was made for."
-        )
-    raise table.lacks("'id'")
+def default_split(path: Path | str, corpus: Corpus, columns: Named | None = None) -> str:
+    """A file without splits is scored whole, unless the predictions keep to the held-out part."""
+    if not corpus.divided:
+        return "test"
+    file, held_out = _read(path, columns), {item.referent.id for item in corpus.items("test")}
+    named = {item for _, item in file.items(corpus.referents())} - {None}
+    if named <= held_out:
+        return "test"
+    say_once(log, f"{file.path} goes beyond the held-out test part, so split=all is scored.")
+    return "all"
 
 
-def spellings(games: Sequence[Game]) -> dict[Id, Id]:
-    """From what a file may call an item to its id. A whole image may go by its file's name."""
-    named = [(as_id(Path(game.target.image).name), game.id) for game in games if game.target.box is None]
-    uses = Counter(name for name, _ in named)
-    return {name: item for name, item in named if uses[name] == 1} | {as_id(g.id): g.id for g in games}
+def _read(path: Path | str, columns: Named | None = None) -> Columns:
+    file = Columns(absolute(path), columns)
+    if "images" in file.table.outer and "annotations" in file.table.outer:
+        raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
+    versions = {
+        file.table.outer.get("format_version"),
+        *(str(row.get("format_version")) for row in file.rows),
+    }
+    for version in versions - {None, "None"}:
+        check_version({"format_version": as_id(version)}, "predictions", file.path)
+    return file
 
 
-def _read(path: Path | str) -> Table:
-    path = absolute(path)
+def _text_column(file: Columns) -> str:
+    if "format_version" in file.table.columns and "text" in file.table.columns and "text" not in file.named:
+        return "text"
+    if not (found := file.texts(unless=BY_PEOPLE)):
+        raise file.table.lacks("'text'", "text")
+    if len(found) > 1:
+        raise file.undecided("text", *found[:2])
+    return found[0]
 
-    def unwrap(document: dict[str, Any]) -> Any:
-        if "predictions" in document and "format_version" in document:
-            check_version(document, "predictions", path)
-        if "annotations" in document:
-            raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
-        return document.get("predictions")
 
-    table = read_table(path, ("id", *TEXT_NAMES, *ID_NAMES), unwrap)
-    for version in {str(row.get("format_version")) for row in table.rows} - {"None"}:
-        check_version({"format_version": as_id(version)}, "predictions", path)
-    return table
+def _text(row: Row, column: str) -> str:
+    if "format_version" in row.cells:  # our own, whose texts are what they seem
+        return plain_text(row.text(column))
+    if len(texts := texts_in(row, column)) > 1:
+        raise row.error(f"'{column}' must be one text, and is a list of {len(texts)}. Keep the one to score.")
+    return "".join(texts)
+
+
+def _refuse_references(file: Columns, column: str, games: Sequence[Game], texts: dict[Id, str]) -> None:
+    """A column that repeats the references is not the output, if another column could be."""
+    if "text" in file.named or "format_version" in file.table.columns:
+        return
+    if all(normalise(texts[game.id]) in map(normalise, game.references) for game in games):
+        for other in file.unknown():
+            if other != column and file.is_prose(other):
+                raise file.undecided("text", column, other)
 
 
 def _missing(path: Path, games: Sequence[Game], texts: dict[Id, str], outside: dict[Id, None]) -> UserError:
@@ -98,6 +110,7 @@ def _missing(path: Path, games: Sequence[Game], texts: dict[Id, str], outside: d
 
 
 def _report(path: Path, texts: dict[Id, str], outside: dict[Id, None], differing: dict[Id, None]) -> None:
+    note_oddities(path, list(texts.values()))
     if outside:
         say_once(log, f"Passed over {len(outside):,} items of {path} that are not being evaluated.")
     if differing:

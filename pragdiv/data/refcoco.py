@@ -65,9 +65,11 @@ def read_refcoco(refs: Path, instances: Path, images: Path, cache: Cache) -> Cor
     folder = absolute(images)
     frames = {key: (f"{folder}/{file}", (width, height)) for key, file, width, height in stored["images"]}
 
-    def referent(object_id: Id, image_id: Id, box: list[float], category: Id | None) -> Referent:
+    def referent(
+        object_id: Id, image_id: Id, box: list[float], category: Id | None, *aliases: Id
+    ) -> Referent:
         file, size = frames[image_id]
-        return Referent(object_id, file, image_id, (box[0], box[1], box[2], box[3]), size, category)
+        return Referent(object_id, file, image_id, (box[0], box[1], box[2], box[3]), size, category, aliases)
 
     corpus = Corpus("reg", {}, digest)
     for split, expressions, *fields in stored["referred"]:
@@ -99,7 +101,7 @@ def _parse(refs: Path, instances: Path) -> dict[str, list[Any]]:
                     f"{instances} lacks annotation {ref['ann_id']} of image {ref['image_id']}, which {refs} "
                     "refers to. Use the instances.json that was published with that file."
                 )
-        referred = [[*fields, *_placed(objects[ann_id])] for *fields, ann_id in expressions]
+        referred = [[*fields, *_placed(objects[ann_id]), ann_id] for *fields, ann_id in expressions]
         mentioned = {ann_id for *_, ann_id in expressions}
         unreferred = [
             [f"ann{ann_id}", *_placed(entry)]

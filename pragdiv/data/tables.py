@@ -1,47 +1,45 @@
-"""The one reader of users' tables: JSON, JSON Lines, CSV and TSV, gzipped or not."""
+"""The one reader of users' tables: JSON, JSON Lines, CSV, TSV, and folders of .txt files."""
 
 import csv
 import gzip
 import io
 import json
+import logging
 import math
 import re
 import unicodedata
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from pragdiv.data.ids import as_id
+from pragdiv.data.layouts import children, records_of
+from pragdiv.data.locations import files_under, is_picture
 from pragdiv.errors import UserError
-from pragdiv.games import Box, Id
-from pragdiv.progress import examples
-from pragdiv.text import plain_text
+from pragdiv.games import Id
+from pragdiv.progress import examples, say_once
+from pragdiv.text import readable
 
-# Three zeros stay text, since 1.000 is a thousand in many countries.
-WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,30})([.,]00?)?")
+log = logging.getLogger(__name__)
+
 SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
 THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
 SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
-FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 MAX_BYTES = 500_000_000
 MAX_TITLE_ROWS = 50
 SEPARATORS = ",;\t|"
 JSON_START = re.compile(r"""\s*(\{|\[\s*[\[\]{"0-9])""")
 NOT_SPACE = re.compile(r"\S")
 
-Unwrap = Callable[[dict[str, Any]], list[Any] | None]
-IN_ONE_CELL = ("box", "bbox")
-WITH_SIZE = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("left", "top", "width", "height"))
-WITH_CORNERS = (
-    ("x1", "y1", "x2", "y2"),
-    ("xmin", "ymin", "xmax", "ymax"),
-    ("x_min", "y_min", "x_max", "y_max"),
-    ("left", "top", "right", "bottom"),
+# Files without a header: Flickr8k's NAME.jpg#0, and a picture's name with a tab after it.
+HEADERLESS = (
+    re.compile(r"(?P<image>[^\t,#]+\.\w+)#(?:[a-z]+#)?[0-9]+[\t ](?P<text>.*)"),
+    re.compile(r"(?P<image>[^\t,]+\.(?i:jpe?g|png))\t(?P<text>[^\t]*)"),
 )
-BOX_NAMES = (*IN_ONE_CELL, *(name for names in WITH_SIZE + WITH_CORNERS for name in names))
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +47,7 @@ class Row:
     path: Path
     place: str  # such as "line 3"
     cells: dict[str, Any]  # by lower-case column name
-    semicolons: bool = False  # as spreadsheets save where a point may mark thousands
+    separator: str = ""  # between the cells of a delimited file
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}, {self.place}: {problem}")
@@ -72,11 +70,11 @@ class Row:
             raise self.error(f"'{column}' holds half of a Unicode character. Correct the text.")
         return text
 
-    def as_utterance(self, value: object, column: str) -> str:
-        text = plain_text(self.as_text(value, column))
-        if text in FORMULA_ERRORS:
-            raise self.error(f"a spreadsheet has replaced the text by {text}. Format the column as text.")
-        return text
+    def require(self, columns: Sequence[str]) -> None:
+        """Refuse a row that has none of these cells, not even an empty one."""
+        if not any(column in self.cells for column in columns):
+            remedy = f"Look for a lost {self.separator!r}" if self.separator else "Add it"
+            raise self.error(f"'{columns[0]}' is missing. {remedy}, and give \"\" if it is empty.")
 
     def label(self, column: str | None) -> str:
         """The name of a split or category, however it was typed."""
@@ -94,7 +92,8 @@ class Row:
         text = unicodedata.normalize("NFKC", str(value)).strip()
         if SPACED_THOUSANDS.fullmatch(text):
             text = text.replace(" ", "")
-        if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.semicolons):
+        # Spreadsheets save with semicolons where a point may mark thousands.
+        if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.separator == ";"):
             whole, decimal = text[0] + text[2:], f"{text[0]}.{text[2:]}0"
             raise self.error(f"{text} may have decimals or thousands. Write {decimal} or {whole}.")
         try:
@@ -105,57 +104,69 @@ class Row:
         raise self.error(f"'{column}' must be a number, not {'empty' if value is None else repr(value):.60}.")
 
 
-def as_id(value: object) -> Id:
-    """42, "42", "042" and "42.0" are one id, since spreadsheets turn each into the others."""
-    text = unicodedata.normalize("NFC", str(value).strip())
-    number = WHOLE_NUMBER.fullmatch(text)
-    return int(number[1]) if number else text
-
-
 @dataclass
 class Table:
     path: Path
     rows: list[Row]
+    outer: dict[str, Any] = field(default_factory=dict)  # the JSON object that the rows were found in
 
     @cached_property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for row in self.rows for column in row.cells))
 
-    def column(self, *names: str) -> str | None:
-        """The one column that has any of these names."""
-        found = [name for name in names if name in self.columns]
-        if len(found) > 1:
-            raise UserError(f"{self.path} has both '{found[0]}' and '{found[1]}'. Keep the one that counts.")
-        return found[0] if found else None
-
-    def required(self, *names: str) -> str:
-        if (found := self.column(*names)) is None:
-            raise self.lacks(f"'{names[0]}'")
-        return found
-
-    def lacks(self, wanted: str) -> UserError:
+    def lacks(self, wanted: str, role: str) -> UserError:
         return UserError(
-            f"{self.path} has no column or key {wanted}. It has: {examples(self.columns, 12)}. "
-            "Add or rename one."
+            f"{self.path} has no column or key {wanted}. It has: {examples(self.columns, 20)}. "
+            f"Set columns.{role}= to the one to read."
         )
 
 
-def read_table(path: Path, header_names: Collection[str], unwrap: Unwrap = lambda _: None) -> Table:
-    """The header is the first line with two of `header_names`, or failing that with one.
-
-    `unwrap` finds the records in a file that is a single JSON object.
-    """
-    text = _read_text(path)
-    is_json = JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-2:]))
-    rows = list(_json_rows(path, text, unwrap) if is_json else _delimited_rows(path, text, header_names))
-    if not rows:
+def read_table(path: Path, names: Collection[str]) -> Table:
+    """`names` are those that columns may have. The header is the first line with two, or else with one."""
+    if path.is_dir():
+        table = Table(path, list(_sidecar_rows(path)))
+    elif not (text := _read_text(path)).strip():
+        raise UserError(f"{path} is empty. Check that it is the right file, and was saved whole.")
+    elif JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-2:])):
+        table = _json_table(path, text, names)
+    else:
+        table = Table(path, _headerless_rows(path, text) or list(_delimited_rows(path, text, names)))
+    if not table.rows:
         raise UserError(f"{path} holds no rows. Check that it is the right file, and was saved whole.")
-    return Table(path, rows)
+    return table
 
 
-@lru_cache(maxsize=1024)
-def _column_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip("\ufeff").lower())
+def column_name(name: str) -> str:
+    return name if name.isidentifier() and name.islower() else re.sub(r"[\s-]+", "_", readable(name).lower())
+
+
+def family(name: str) -> str:
+    """captions and caption_2 are of the family caption."""
+    return re.sub(r"s?_?[0-9]*$", "", name)
+
+
+def _sidecar_rows(folder: Path) -> Iterator[Row]:
+    """Each picture's texts are the lines of the .txt file beside it."""
+    files = files_under(folder)
+    if not (sidecars := {file for file in files if file.suffix == ".txt"}):
+        raise UserError(
+            f"{folder} is a folder without .txt files. Name the file that holds the texts, or for pictures "
+            f"without captions use images={folder}."
+        )
+    pictures = [file for file in files if is_picture(file)] or sorted(s.with_suffix("") for s in sidecars)
+    unused = set(sidecars)
+    for picture in pictures:
+        own = {
+            Path(f"{picture}.txt"),
+            *([picture.with_suffix(".txt")] if is_picture(picture) else []),
+        } & sidecars
+        lines = [line for file in sorted(own) for line in _read_text(file).split("\n") if line.strip()]
+        name = picture.relative_to(folder).as_posix()
+        unused -= own
+        yield Row(folder, name, {"image": name, "text": lines})
+    if unused:
+        named = f"{len(unused):,} .txt files of {folder} ({examples(sorted(file.name for file in unused))})"
+        say_once(log, f"Left out {named} that have no picture.", logging.WARNING)
 
 
 def _read_text(path: Path) -> str:
@@ -177,25 +188,32 @@ def _read_text(path: Path) -> str:
             f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in a spreadsheet, as 'CSV UTF-8'), "
             "or end its name with .gz if it is gzipped."
         ) from error
-    if not text.strip():
-        raise UserError(f"{path} is empty. Check that it is the right file, and was saved whole.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _json_rows(path: Path, text: str, unwrap: Unwrap) -> Iterator[Row]:
-    placed = list(_json_values(path, text))
+def _json_table(path: Path, text: str, names: Collection[str]) -> Table:
+    placed, table = list(_json_values(path, text)), Table(path, [])
     if len(placed) == 1:
-        only = placed[0][1]
-        records = unwrap(only) if isinstance(only, dict) else only
-        if isinstance(records, list):
+        records = records_of(
+            path,
+            document := placed[0][1],
+            lambda key: column_name(key).removesuffix("s") in names or key in names,
+        )
+        if not (len(records) == 1 and records[0] is document):
             placed = [(f"entry {number}", record) for number, record in enumerate(records, 1)]
-    for place, record in placed:
-        if not isinstance(record, dict):
-            raise UserError(f"{path}, {place}: expected an object with named fields, not {record!r:.60}.")
-        row = Row(path, place, {_column_name(key): value for key, value in record.items()})
-        if len(row.cells) < len(record):
-            raise row.error("two keys differ only in letter case or spacing. Keep the one that counts.")
-        yield row
+            table.outer = document if isinstance(document, dict) else {}
+    for place, value in placed:
+        if not isinstance(value, dict):
+            raise UserError(f"{path}, {place}: expected an object with an id and a text, not {value!r:.60}.")
+        for record in children(value):
+            row = Row(path, place, {column_name(str(key)): cell for key, cell in record.items()})
+            if len(row.cells) < len(record):
+                raise row.error("two keys differ only in letter case or spacing. Keep the one that counts.")
+            for outer, cell in list(row.cells.items()):
+                if isinstance(cell, dict):
+                    row.cells.update({f"{outer}.{column_name(key)}": inner for key, inner in cell.items()})
+            table.rows.append(row)
+    return table
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -209,23 +227,39 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         yield f"line {line}", value
 
 
-def _delimited_rows(path: Path, text: str, header_names: Collection[str]) -> Iterator[Row]:
+def _headerless_rows(path: Path, text: str) -> list[Row]:
+    first = text.lstrip().partition("\n")[0]
+    if (shape := next((shape for shape in HEADERLESS if shape.fullmatch(first)), None)) is None:
+        return []
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := shape.fullmatch(line):
+            rows.append(Row(path, f"line {number}", found.groupdict()))
+        elif line.strip():
+            raise UserError(
+                f"{path}, line {number}: this is no picture's name and text. Write it like the first."
+            )
+    return rows
+
+
+def _delimited_rows(path: Path, text: str, names: Collection[str]) -> Iterator[Row]:
     lines = io.StringIO(text)
-    skipped, separator, header = _find_header(path, islice(lines, MAX_TITLE_ROWS + 1), header_names)
+    skipped, separator, header = _find_header(path, islice(lines, MAX_TITLE_ROWS + 1), names)
     named = [name for name in header if name]
     if repeated := [name for name in named if named.count(name) > 1]:
         raise UserError(f"{path} has two columns named '{repeated[0]}'. Rename or delete one.")
     lines.seek(0)
     reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
     first, line = header.index(named[0]), skipped + 1  # what comes before the first name is an index
+    short = []
     try:
         for cells in reader:
-            cells += [""] * (len(header) - len(cells))
             by_name = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-            row = Row(path, f"line {line}", by_name, semicolons=separator == ";")
-            is_header = all(_column_name(cell) == name for name, cell in row.cells.items())
+            row = Row(path, f"line {line}", by_name, separator)
+            is_header = [column_name(cell) for cell in by_name.values()] == named
             if "".join(cells).strip() and not is_header:
                 _check_cells(row, cells[first:], header[first:], separator)
+                short += [line] if len(by_name) < len(named) else []
                 yield row
             line = skipped + reader.line_num + 1
     except csv.Error as error:
@@ -233,6 +267,9 @@ def _delimited_rows(path: Path, text: str, header_names: Collection[str]) -> Ite
             f"{path}, line {line}: the quotation marks do not pair up ({error}). "
             'Put the whole cell in "…", and double each " inside it.'
         ) from error
+    if short:
+        problem = f"{len(short):,} rows of {path} (line {examples(short)}) have fewer cells than the header"
+        say_once(log, f"{problem}. Check that no {separator!r} was lost.", logging.WARNING)
 
 
 def _find_header(path: Path, lines: Iterable[str], names: Collection[str]) -> tuple[int, str, list[str]]:
@@ -240,13 +277,14 @@ def _find_header(path: Path, lines: Iterable[str], names: Collection[str]) -> tu
     for number, line in enumerate(lines, 1):
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            header = [_column_name(cell) for cell in cells]
-            candidates.append((min(len(set(header).intersection(names)), 2), number, separator, header))
+            header = [column_name(cell) for cell in cells]
+            known = sum(name in names or family(name) in names for name in set(header))
+            candidates.append((min(known, 2), number, separator, header))
     known, number, separator, header = max(candidates, key=lambda candidate: candidate[0])
     if not known:
         raise UserError(
-            f"{path} has no header line that names its columns, such as {examples(names, 2)}. "
-            "Add one, with commas, semicolons or tabs between the names."
+            f"{path} has no header line with a known name, such as id or text. It starts with "
+            f"{','.join(header)!r:.100}. Add a header, or set columns.id= and columns.text=."
         )
     return number - 1, separator, header
 
@@ -262,49 +300,3 @@ def _check_cells(row: Row, cells: list[str], header: list[str], separator: str) 
             raise row.error(
                 'a quotation mark swallows the next lines. Put the cell in "…", and double each ".'
             )
-
-
-@dataclass(frozen=True)
-class BoxColumns:
-    names: tuple[str, ...]
-
-    def read(self, row: Row) -> Box | None:
-        values = [row.get(name) for name in self.names]
-        if all(value in (None, []) for value in values):
-            return None
-        if len(values) == 1:
-            values = _four_values(row, values[0])
-        x, y, width, height = (
-            row.as_number(v, name) for v, name in zip(values, self.names * 4, strict=False)
-        )
-        if self.names in WITH_CORNERS:
-            width, height = round(width - x, 9), round(height - y, 9)
-        if min(width, height) < 0:
-            raise row.error(f"the box has a negative width or height. Check {', '.join(self.names)}.")
-        return x, y, width, height
-
-
-def box_columns(table: Table) -> BoxColumns | None:
-    if single := table.column(*IN_ONE_CELL):
-        return BoxColumns((single,))
-    for names in WITH_SIZE + WITH_CORNERS:
-        if set(names) <= set(table.columns):
-            return BoxColumns(names)
-    for names in WITH_SIZE[1:] + WITH_CORNERS:
-        if set(names[:2]) <= set(table.columns):
-            raise table.lacks(f"'{next(n for n in names if n not in table.columns)}' to complete the box")
-    return None
-
-
-def refuse_fractions(table: Table, boxes: list[Box]) -> None:
-    if boxes and all(max(box) <= 1 for box in boxes) and any(map(any, boxes)):
-        raise UserError(f"The boxes in {table.path} are fractions of the image. Give them in pixels.")
-
-
-def _four_values(row: Row, value: object) -> list[object]:
-    if isinstance(value, str):
-        inside = value.strip("[]() ")
-        value = inside.split(",") if inside.count(",") == 3 else re.split(r"\s*;\s*|\s+", inside)
-    if not isinstance(value, list) or len(value) != 4:
-        raise row.error(f"a box is four numbers (x, y, width, height), not {value!r:.60}.")
-    return value

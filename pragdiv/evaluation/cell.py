@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pragdiv.config import PICTURES
 from pragdiv.data.corpus import fixed_subset
 from pragdiv.data.predictions import read_predictions
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
+from pragdiv.evaluation.captions import literal_generator, write_captions
 from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.texts import Generator, check_task, gallery_item
 from pragdiv.games import Game, Utterance
@@ -20,7 +22,7 @@ from pragdiv.progress import say_once
 from pragdiv.session import Session, build, classes
 from pragdiv.storage.results import Cell, GalleryItem, Record, write_cell, write_predictions
 from pragdiv.text import plain_text
-from pragdiv.vision.images import image_identities
+from pragdiv.vision.images import image_identities, naming_all_unreadable
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,10 @@ class Evaluation:
     def __init__(self, session: Session) -> None:
         self.session, config = session, session.config
         self.human = not config.predictions and is_human(session)
+        if self.human and session.dataset == PICTURES:
+            raise UserError(
+                "Your own pictures have no human references. Choose another decoder, such as rsa."
+            )
         self.generator = None if config.predictions or self.human else Generator(session)
         self.games = session.games
         speaker = self.generator and self.generator.speaker
@@ -47,6 +53,10 @@ class Evaluation:
         self.vocabulary = vocabulary_of(session.speaker) if beside_speaker else None
 
     def run(self, folder: Path) -> Cell:
+        with naming_all_unreadable(referent for game in self.games for referent in game.referents):
+            return self._run(folder)
+
+    def _run(self, folder: Path) -> Cell:
         identity, record, parameters = self.description
         known = record | self._flags()
         utterances = self.generator.decode(self.games) if self.generator else self._given
@@ -73,6 +83,9 @@ class Evaluation:
             identity=identity,
             averages=scores.averages,
         )
+        if self.generator and self.session.dataset == PICTURES:
+            literal = literal_generator(self.session).decode(self.games)
+            write_captions(folder, self.games, literal, utterances, self.session.listener)
         write_cell(folder, cell)
         self._export(cell)
         return cell
@@ -85,7 +98,9 @@ class Evaluation:
     def _given_texts(self) -> list[Utterance]:
         if self.human:
             return build(self.session.config.decoder).decode(None, self.games)
-        texts = read_predictions(self.session.config.path("predictions"), self.games)
+        session = self.session
+        path, named = session.config.path("predictions"), session.columns["predictions"]
+        texts = read_predictions(path, self.games, named, session.data.corpus)
         return [Utterance(game.id, text) for game, text in zip(self.games, texts, strict=True)]
 
     def _gallery(self, utterances: Sequence[Utterance]) -> list[GalleryItem]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pragdiv.data.distractors import resolve_context
+from pragdiv.data.locations import files_under
 from pragdiv.evaluation.texts import Generator
 from pragdiv.hydra_internals import Node
 from pragdiv.reporting.names import cell_label
@@ -26,6 +27,8 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
     config, listener = session.config, session.listener
     games, speaker = _games(session), _speaker(session) if generator else {}
     parameters = {"predictions": str(config.path("predictions"))} if config.predictions else config.parameters
+    if config.predictions:
+        parameters |= flattened(session.columns["predictions"], "columns.")
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
@@ -64,13 +67,14 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
 
 def _games(session: Session) -> Record:
     config, corpus = session.config, session.data.corpus
-    count, source = resolve_context(corpus, config.split, config.distractors, config.distractor_source)
+    count, source = resolve_context(corpus, session.split, config.distractors, config.distractor_source)
     return {
         "dataset": session.dataset,
         "task": corpus.task,
-        "split": "+".join(corpus.split_names(config.split)),
+        "split": "+".join(corpus.split_names(session.split)),
         "distractors": count,
         "distractor_source": source,
+        **({"distractor_encoder": session.distractor_encoder} if session.distractor_encoder else {}),
         "items": len(session.games),
         "data_sha256": corpus.digest,
     }
@@ -100,8 +104,10 @@ def _speaker(session: Session) -> Record:
 def _decoder(session: Session) -> Record:
     config = session.config
     if config.predictions:
-        digest = session.cache.digest(path := config.path("predictions"))
-        return {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
+        path, named = config.path("predictions"), flattened(session.columns["predictions"], "columns.")
+        digests = session.cache.digests(map(str, files_under(path) if path.is_dir() else [path]))
+        digest = digests.get(str(path)) or fingerprint(digests)
+        return named | {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
     written, decoder = flattened(config.written["decoder"]), {"decoder": config.choices["decoder"]}
     decoder |= {key: own for key, own in flattened(config.decoder).items() if written.get(key) != "${seed}"}
     if session.guide:

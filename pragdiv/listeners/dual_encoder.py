@@ -13,6 +13,7 @@ from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
 from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
+from pragdiv.text import readable
 from pragdiv.vision.images import pixel_keys, referent_image
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import FrozenLinear, Runtime
@@ -48,6 +49,7 @@ class DualEncoder(RankingListener):
         return rows_of(self._images, keyed, self._encode_images, self._batch, f"Images for {self.name}")
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
+        texts = list(map(readable, texts))
         order = np.argsort(list(map(len, texts)), kind="stable")  # so that a batch needs little padding
         keyed, store = [(fingerprint(texts[at])[:32], texts[at]) for at in order], self._texts if keep else {}
         rows = rows_of(store, keyed, self._encode_texts, self._batch, f"Texts for {self.name}")

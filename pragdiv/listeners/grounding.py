@@ -11,7 +11,7 @@ from pragdiv.games import Box, Game, Referent, Task
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.text import words
+from pragdiv.text import readable, words
 from pragdiv.vision.images import open_image, whole_image
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
@@ -41,7 +41,7 @@ class Grounding(Listener):
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if any(game.target.box is None for game in games):
             raise UserError(f"listener={self.name} finds boxes, and cannot judge captions. Choose siglip.")
-        questions = [(whole_image(game.target), text) for game, text in zip(games, texts, strict=True)]
+        questions = [(whole_image(g.target), readable(text)) for g, text in zip(games, texts, strict=True)]
         boxes = self._answers([question for question in questions if words(question[1])])
         return [box_verdict(game, q[1], boxes.get(q)) for game, q in zip(games, questions, strict=True)]
 

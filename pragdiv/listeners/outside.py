@@ -4,27 +4,40 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from pragdiv.data.columns import (
+    BY_PEOPLE,
+    CODE_NAMES,
+    NAMES,
+    Columns,
+    Named,
+    reaches_outside,
+    refuse_fractions,
+    texts_in,
+)
+from pragdiv.data.ids import as_id, match_names
 from pragdiv.data.locations import absolute
-from pragdiv.data.predictions import ID_NAMES, TEXT_NAMES, id_column
-from pragdiv.data.tables import BOX_NAMES, Row, as_id, box_columns, read_table, refuse_fractions
+from pragdiv.data.tables import Row
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Id
+from pragdiv.games import Box, Game, Id
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.listeners.export import CODE, blind_code, options
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest, fingerprint
-from pragdiv.text import plain_text, words
+from pragdiv.text import words
 
 if TYPE_CHECKING:
     from pragdiv.vision.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-CODE_NAMES = ("item", "code")
-CHOICE_NAMES = ("choice", "answer", "response")
+
+class Answer(NamedTuple):
+    row: Row
+    name: Id  # what the row calls its item: a code, an id or a picture
 
 
 class FileListener(Listener):
@@ -33,40 +46,51 @@ class FileListener(Listener):
     needs_pixels = False
 
     def __init__(
-        self, answers: Path | str | None = None, name: str = "file", runtime: "Runtime | None" = None
+        self,
+        answers: Path | str | None = None,
+        name: str = "file",
+        runtime: "Runtime | None" = None,
+        columns: Named | None = None,
     ) -> None:
         if not answers:
             raise UserError("listener=file needs listener.answers=, a file of choices or boxes.")
         self.name = name
         self.path = absolute(answers)
-        names = ("item", *CHOICE_NAMES, *CODE_NAMES, *ID_NAMES, *TEXT_NAMES, *BOX_NAMES)
-        self._table = table = read_table(self.path, names, lambda document: document.get("answers"))
-        self.digest = file_digest(self.path)
-        self._choice = table.column(*CHOICE_NAMES)
-        self._text = table.column(*TEXT_NAMES)
-        self._box = (
-            None if any(row.get(self._choice) is not None for row in table.rows) else box_columns(table)
-        )
+        self._file = file = Columns(self.path, columns)
+        self._choice = file.find("choice") or file.first("choice", ["value"])
+        self._box = None if any(row.get(self._choice) is not None for row in file.rows) else file.box()
+        self._code = None if "id" in file.named else file.first("code", CODE_NAMES)
         self._cache = runtime.cache if runtime else None
         self._asked: dict[str, str] = {}
         self._check_answers()
+        digest = file_digest(self.path)
+        self.digest = fingerprint(digest, file.named) if file.named else digest
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if self._box and any(game.target.box is None for game in games):
             raise UserError(f"{self.path} holds boxes, and this data set has captions. Give choices.")
-        key = self._table.column(*CODE_NAMES) or id_column(self._table, games)
-        by_key = defaultdict(list)
-        for row in self._table.rows:
-            by_key[row.text(key).lower() if CODE.fullmatch(row.text(key)) else row.id(key)].append(row)
+        by_key, named = defaultdict(list), self._file.items([game.target for game in games], self._code)
+        for row, (name, item) in zip(self._file.rows, named, strict=True):
+            by_key[str(name).lower() if CODE.fullmatch(str(name)) else item].append(Answer(row, name))
         pairs = list(zip(games, texts, strict=True))
         answers = [self._answers_to(game, text, by_key) for game, text in pairs]
         self._require_all(pairs, answers)
-        if several := sum(len(rows) > 1 for rows in answers):
+        if self._box:
+            self._check_boxes(
+                [(game, answer.row) for game, own in zip(games, answers, strict=True) for answer in own]
+            )
+        if several := sum(len(own) > 1 for own in answers):
             say_once(log, f"{several:,} items have several answers in {self.path}. Each is decided by vote.")
-        verdicts = [self._verdict(*pair, rows, key) for pair, rows in zip(pairs, answers, strict=True)]
-        if not self._text:
-            self._bind([(game, text) for game, text in pairs if words(text) and as_id(game.id) in by_key])
+        verdicts = [self._verdict(*pair, own) for pair, own in zip(pairs, answers, strict=True)]
+        self._bind([(g, text) for g, text in pairs if words(text) and g.id in by_key and not self._text])
         return verdicts
+
+    @cached_property
+    def _text(self) -> str | None:
+        found = [
+            name for name in self._file.texts(f"{BY_PEOPLE} {NAMES['choice']}", ()) if name != self._choice
+        ]
+        return found[0] if found else None
 
     def _bind(self, pairs: list[tuple[Game, str]]) -> None:
         """Answers that name no text belong, in every process, to the first texts that they are used for."""
@@ -94,29 +118,52 @@ class FileListener(Listener):
         say_once(log, f"{problem}. Check that this is the one. {remedy}", logging.WARNING)
 
     def _check_answers(self) -> None:
-        table = self._table
-        if not {*CODE_NAMES, *ID_NAMES} & set(table.columns):
-            raise table.lacks("'item' or 'id'")
+        table = self._file.table
+        if not (
+            self._code
+            or self._file.first("id", f"{NAMES['id']} {NAMES['image']}".split())
+            or self._file.image()
+        ):
+            raise table.lacks("'item' or 'id'", "id")
         if self._choice is None and self._box is None:
-            raise table.lacks("'choice' or 'box'")
+            raise table.lacks("'choice' or 'box'", "choice")
         boxes = [box for row in table.rows if (box := self._box.read(row))] if self._box else []
-        refuse_fractions(table, boxes)
+        refuse_fractions(self.path, boxes)
         blank = len(table.rows) - (len(boxes) or sum(row.get(self._choice) is not None for row in table.rows))
         if blank == len(table.rows):
             raise UserError(f"Every answer in {self.path} is blank. Give the file that was filled in.")
         if blank:
             say_once(log, f"{blank:,} answers in {self.path} are blank, and count as wrong.", logging.WARNING)
 
-    def _answers_to(self, game: Game, text: str, by_key: dict[Id, list[Row]]) -> list[Row]:
+    def _check_boxes(self, answers: list[tuple[Game, Row]]) -> None:
+        """One cell of four numbers does not say whether the last two are a size or a corner."""
+        assert self._box is not None
+        drawn = [(game, box) for game, row in answers if (box := self._box.read(row))]
+        outside, hits = _fit(drawn)
+        undecided = len(self._box.names) == 1 and not self._box.corners and "box" not in self._file.named
+        if undecided and all(w > x and h > y for _, (x, y, w, h) in drawn):
+            others, other_hits = _fit([(game, (x, y, w - x, h - y)) for game, (x, y, w, h) in drawn])
+            if len(others) < len(outside) or other_hits > hits:
+                name = self._box.names[0]
+                raise UserError(
+                    f"The boxes in {self.path} fit better as corners (x1, y1, x2, y2) than as x, y, width "
+                    f"and height. Set columns.corners={name} if they are corners, or else columns.box={name}."
+                )
+        if outside:
+            problem = f"{len(outside):,} boxes in {self.path} ({examples(outside)}) reach outside the image"
+            say_once(log, f"{problem}. Check that they are in the annotated image's pixels.", logging.WARNING)
+
+    def _answers_to(self, game: Game, text: str, by_key: dict[Id | None, list[Answer]]) -> list[Answer]:
         if not words(text):
             return []
-        plain = by_key.get(as_id(game.id), [])
-        if self._text:
-            said = words(plain_text(text))
-            plain = [row for row in plain if words(plain_text(row.text(self._text))) == said]
+        plain = by_key.get(game.id, [])
+        if plain and self._text:
+            plain = [
+                answer for answer in plain if words(" ".join(texts_in(answer.row, self._text))) == words(text)
+            ]
         return by_key.get(blind_code(game, text, boxes=self._box is not None), []) + plain
 
-    def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Row]]) -> None:
+    def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> None:
         missing = [g.id for (g, text), rows in zip(pairs, answers, strict=True) if words(text) and not rows]
         if missing:
             raise UserError(
@@ -125,27 +172,35 @@ class FileListener(Listener):
                 "Use the settings of the export, or add the answers; a blank one counts as wrong."
             )
 
-    def _verdict(self, game: Game, text: str, rows: list[Row], key: str) -> Verdict:
-        if not rows:
+    def _verdict(self, game: Game, text: str, answers: list[Answer]) -> Verdict:
+        if not answers:
             return Verdict(correct=False)
         if self._box:
-            verdicts = [box_verdict(game, text, self._box.read(row)) for row in rows]
+            verdicts = [box_verdict(game, text, self._box.read(answer.row)) for answer in answers]
             correct = 2 * sum(verdict.correct for verdict in verdicts) > len(verdicts)
             return next(verdict for verdict in verdicts if verdict.correct == correct)
-        (choice, votes), *others = Counter(self._chosen(game, row, key) for row in rows).most_common()
+        (choice, votes), *others = Counter(self._chosen(game, *answer) for answer in answers).most_common()
         if others and others[0][1] == votes:
             return Verdict(correct=False)
         return Verdict(correct=choice == game.id, choice=choice)
 
-    def _chosen(self, game: Game, row: Row, key: str) -> Id | None:
+    def _chosen(self, game: Game, row: Row, name: Id) -> Id | None:
         if not (answer := row.text(self._choice)):
             return None
-        offered: dict[Id, Id]
-        if CODE.fullmatch(code := row.text(key).lower()):
+        offered: dict[Id, Id] = {as_id(referent.id): referent.id for referent in game.referents}
+        if CODE.fullmatch(code := str(name).lower()):
             offered = {label: referent.id for label, referent in options(game, code).items()}
             answer = answer.upper()
-        else:
-            offered = {as_id(referent.id): referent.id for referent in game.referents}
+        elif isinstance(name, int) and name != as_id(game.id):  # the file's numbers are not the ids
+            offered |= match_names([as_id(answer)], game.referents, "picture")
+        elif isinstance(as_id(answer), str):
+            offered |= match_names([as_id(answer)], game.referents)
         if as_id(answer) not in offered:
             raise row.error(f"the choice '{answer}' is not one of this item's: {examples(offered, 10)}.")
         return offered[as_id(answer)]
+
+
+def _fit(drawn: list[tuple[Game, Box]]) -> tuple[list[Id], int]:
+    """The items whose box reaches outside the image, and how many boxes find their target."""
+    outside = [game.id for game, box in drawn if game.target.size and reaches_outside(box, game.target.size)]
+    return outside, sum(box_verdict(game, "it", box).correct for game, box in drawn)

@@ -15,6 +15,7 @@ from pragdiv.metrics.java import require_java, run_java, shipped
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
+from pragdiv.text import folded, readable
 
 References = Sequence[Sequence[str]]
 Measured = tuple[dict[str, float | None], dict[str, list[float]]]  # the split's scores, and each item's
@@ -82,7 +83,8 @@ class NltkTokeniser:
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
         # Word by word, a full stop inside a text is dropped as Java drops it, and each word is split once.
-        return [" ".join(token for word in text.lower().split() for token in _split(word)) for text in texts]
+        words = (folded(text.replace("‘", " ")).split() for text in texts)  # NLTK would keep an opening '
+        return [" ".join(token for word in own for token in _split(word)) for own in words]
 
 
 class PtbTokeniser:
@@ -93,8 +95,10 @@ class PtbTokeniser:
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
         self.check()
-        # Java ends a line at \r, \v, \f, U+2028 and their like, which would shift every later text.
-        stdin = "".join(" ".join(text.splitlines()) + "\n" for text in texts)
+        # Java ends a line at \r, \v, \f, U+2028 and their like, which `readable` turns into spaces. It tells
+        # English abbreviations by their capitals, so ASCII keeps its case until Java lowers it.
+        cleaned = (text if text.isascii() else folded(text) for text in map(readable, texts))
+        stdin = "".join(f"{text}\n" for text in cleaned)
         jar = shipped("tokenizer/stanford-corenlp-3.4.1.jar")
         options = ["edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
         lines = run_java("The PTB tokeniser", ["-cp", jar, *options], stdin).splitlines()
@@ -113,7 +117,7 @@ def _split(word: str) -> tuple[str, ...]:
 
     if re.fullmatch(r"<\w+>", word):  # such as <unk>
         return (word,)
-    plain = re.sub(r"\.{2,}|[“”‘…–—]", " ", word).replace("’", "'")
+    plain = re.sub(r"\.{2,}", " ", word)
     tokens = TreebankWordTokenizer().tokenize(plain, convert_parentheses=True)
     # pycocoevalcap lower-cases before it looks for "-LRB-", so round and curly brackets stay as words.
     return tuple(token for token in map(str.lower, tokens) if token not in PUNCTUATIONS)

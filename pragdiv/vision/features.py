@@ -15,7 +15,7 @@ from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.storage.arrays import RowStore
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
-from pragdiv.vision.images import pixel_keys, referent_image
+from pragdiv.vision.images import naming_all_unreadable, pixel_keys, referent_image
 from pragdiv.vision.runtime import Runtime
 
 BLANK = ""  # as Referent.image: a grey picture, for the context-free control
@@ -45,7 +45,8 @@ class Features:
         """Gives the key of each referent's pixels as they are now."""
         keys = self._keys_of(referents)
         batch_size = self.runtime.batch_size or (8 if self.runtime.device.type == "cpu" else 64)
-        self._store.fill(keys, referents, self._compute, batch_size, "Image features")
+        with naming_all_unreadable(referents):
+            self._store.fill(keys, referents, self._compute, batch_size, "Image features")
         self.__dict__.pop("_network", None)
         return keys
 
@@ -100,6 +101,17 @@ class PooledFeatures:
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
         return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))
+
+
+class Embeddings(Features):
+    """Each grid's mean alone, for finding pictures that look alike."""
+
+    def __call__(self, referents: Sequence[Referent]) -> np.ndarray:
+        self.prepare(referents)
+        return self.read(referents).numpy()
+
+    def _encode(self, network: BackboneNetwork, pixels: Tensor) -> Tensor:
+        return network(pixels).mean(dim=1)
 
 
 class Pyramids(Features):

@@ -1,18 +1,29 @@
 """From a referent to its pixels and location."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
+from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 
 LOCATION_FEATURES = 7
 ASPECT_TOLERANCE = 0.02
+WHITES = (1, 255, 4095, 65535)  # fractions, and 8, 12 and 16 bits
+
+register_heif_opener()
+
+
+class UnreadableImage(UserError):
+    """Whoever knows the other pictures of the run lets `naming_all_unreadable` try those too."""
 
 
 def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) -> Image.Image:
@@ -28,10 +39,32 @@ def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) ->
                 annotated_size and _fits(stored, annotated_size) and not _fits(upright, annotated_size)
             )
             return _as_rgb(stored if as_stored else upright)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"Cannot read {path} as an image ({error}). Replace it with a whole JPEG, PNG or WebP file."
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(
+            f"Cannot read {path} as an image ({error}). Replace it with a whole JPEG, PNG, WebP or HEIC file."
         ) from error
+
+
+@contextmanager
+def naming_all_unreadable(referents: Iterable[Referent]) -> Iterator[None]:
+    """After a first failure, try every picture, so that one run names them all."""
+    try:
+        yield
+    except UnreadableImage as first:
+        unreadable = []
+        for path in progress(
+            "Checking pictures", items=list(dict.fromkeys(r.image for r in referents if r.image))
+        ):
+            try:
+                open_image(path)
+            except UnreadableImage as error:
+                unreadable.append(f"{path} ({str(error.__cause__).strip()})")
+        if len(unreadable) < 2:
+            raise
+        heading = (
+            f"Cannot read {len(unreadable):,} images. Replace them with whole JPEG, PNG, WebP or HEIC files:"
+        )
+        raise UnreadableImage("\n  ".join([heading, *unreadable])) from first
 
 
 def pixel_box(referent: Referent, image: Image.Image) -> tuple[int, int, int, int]:
@@ -92,8 +125,16 @@ def _fits(image: Image.Image, size: Sequence[int]) -> bool:
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow would clip these to white
-        image = image.convert("I").point(lambda value: value / 257)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bits(image)
     if not image.has_transparency_data:
         return image.convert("RGB")
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow would clip these. White is the first usual one that no pixel exceeds, or the brightest."""
+    greys = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
+    black, brightest = min(greys.min(), 0), greys.max()
+    white = next((white for white in WHITES if black == 0 and brightest <= white), brightest)
+    return Image.fromarray((255 * (greys - black) / (white - black or 1) + 1e-6).astype(np.uint8))

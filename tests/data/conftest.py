@@ -29,6 +29,10 @@ class Mirror(BaseHTTPRequestHandler):
             return self.answer(404, b"")
         if fault == "503":
             return self.answer(503, b"")
+        if fault and fault.startswith("wait "):
+            self.send_response(429)
+            self.send_header("Retry-After", fault.removeprefix("wait "))
+            return self.end_headers()
         if fault in ("html", "disguised html"):
             return self.answer(200, b"<html>Sign in</html>", kind="text/html" if fault == "html" else "a/b")
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no ranges" else 0

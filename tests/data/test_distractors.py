@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pragdiv.data import distractors
+from pragdiv.data import neighbours
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.shapes import ShapesRegDataModule
@@ -53,8 +53,8 @@ def test_jaccard_equals_brute_force(images, data):
 
     captions = [[f"{word.title()}." for word in image] for image in images]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(distractors, "PAIRS_PER_BLOCK", 200)
-        assert distractors.most_alike(captions, range(len(sets)), count) == list(
+        patch.setattr(neighbours, "PAIRS_PER_BLOCK", 200)
+        assert neighbours.most_alike(captions, range(len(sets)), count) == list(
             map(nearest, range(len(sets)))
         )
 

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+import requests
 
+from pragdiv.data import download
 from pragdiv.data.download import DownloadError, fetch, unpack
 from pragdiv.errors import UserError
 
@@ -110,3 +112,30 @@ def test_unpacking_all_or_named_files(write, zipped, tmp_path):
         unpack(archive, tmp_path / "some", ["three"])
     with pytest.raises(UserError, match="not a whole zip"):
         unpack(write("half.zip", archive.read_bytes()[:50]), tmp_path / "half")
+
+
+def test_a_server_s_pause_is_kept_unless_it_is_too_long(mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=(slept := []).append))
+    mirror.files["/a"], mirror.faults["/a"] = (
+        b"whole",
+        ["wait 40", "wait soon", "wait Thu, 01 Jan 1998 00:00:00 GMT"],
+    )
+    fetch(f"{mirror.url}/a", tmp_path / "a")
+    assert slept == [40, 0, 0] and (tmp_path / "a").read_bytes() == b"whole"
+    mirror.faults["/a"] = ["wait 3600"]
+    with pytest.raises(DownloadError, match="in 60 minutes"):
+        fetch(f"{mirror.url}/a", tmp_path / "b")
+
+
+def test_a_connect_timeout_is_tried_again(mirror, tmp_path, monkeypatch):
+    timeouts, get = [requests.ConnectTimeout()] * 2, requests.get
+
+    def slow_at_first(*arguments, **options):
+        if timeouts:
+            raise timeouts.pop()
+        return get(*arguments, **options)
+
+    monkeypatch.setattr(requests, "get", slow_at_first)
+    mirror.files["/a"] = b"whole"
+    fetch(f"{mirror.url}/a", tmp_path / "a")
+    assert (tmp_path / "a").read_bytes() == b"whole"

@@ -178,6 +178,30 @@ def test_bad_answers_are_named(objects, listener, answers, cause):
         listener(answers).judge(objects, ["green", "blue"])
 
 
+@pytest.mark.parametrize(
+    "answers",
+    [
+        "filename,choice\nred.jpg,red.jpg\nelsewhere/green.jpg,blue",
+        "question_id,response,comment\n0,0,too easy\n1,blue.jpg,a hard one",
+        '{"red": "red", "green": 2}',
+    ],
+)
+def test_items_and_choices_go_by_their_pictures_names_too(pictures, listener, answers):
+    assert listener(answers).judge(pictures[:2], COLOURS[:2]) == [Verdict(True, 0), Verdict(False, 2)]
+
+
+def test_corners_in_one_cell_are_not_taken_for_sizes(objects, listener, tmp_path, caplog):
+    with pytest.raises(UserError, match=r"columns.corners=box"):
+        listener("id,box\n1,20 20 60 60\n2,120 20 160 60").judge(objects, COLOURS[1:])
+
+    def correct(**columns):
+        verdicts = FileListener(tmp_path / "answers.txt", columns=columns).judge(objects, COLOURS[1:])
+        return [verdict.correct for verdict in verdicts]
+
+    assert correct(corners="box") == [True, True] and "reach outside" not in caplog.text
+    assert correct(box="box") == [False, False] and "(2) reach outside" in caplog.text
+
+
 def test_an_export_loses_nothing(pictures, objects, tmp_path):
     sheet = export_items(pictures, COLOURS, tmp_path / "study") / "items.csv"
     with pytest.raises(UserError, match="needs objects"):
