@@ -53,14 +53,12 @@ def sweep_cell(composed: DictConfig) -> None:
         message = explanation(error) or traceback.format_exc().strip()
         log.error("[%d/%d] failed: %s", number + 1, len(plan), message)
         write_failure(folder, message)
-        if not session.config.baseline:
-            session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
+        session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
         return
     log.info(
         "[%d/%d] %s distractors=%s", number + 1, len(plan), cell.metrics["label"], cell.metrics["distractors"]
     )
-    if not session.config.baseline:
-        session.tracker.log_cell(cell, sweep_folder.name)
+    session.tracker.log_cell(cell, sweep_folder.name)
 
 
 def _session_of_worker(config: Config, sweep_folder: Path) -> "Session":

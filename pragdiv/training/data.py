@@ -23,9 +23,10 @@ from pragdiv.games import Game, Referent, Task, seed_of
 from pragdiv.storage.results import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
+from pragdiv.vision.devices import find_device
 from pragdiv.vision.features import Features
 from pragdiv.vision.images import image_identities
-from pragdiv.vision.runtime import Runtime, find_device
+from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import Vocabulary
 
 GAMES_PER_BATCH = 500

@@ -11,13 +11,13 @@ from torchvision.ops import generalized_box_iou_loss
 
 from pragdiv.data.corpus import Item
 from pragdiv.games import Id, Referent
-from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres, whole_image
+from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres
 from pragdiv.listeners.vse import padded_tokens
 from pragdiv.training.data import TrainingDataModule
 from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
-from pragdiv.vision.images import location
+from pragdiv.vision.images import location, whole_image
 
 BOX_WEIGHT = 3.0
 CENTRE_SPREAD = 1 / 6  # of the box's side
