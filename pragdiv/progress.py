@@ -14,11 +14,11 @@ from tqdm import tqdm
 from pragdiv.errors import UserError
 
 log = logging.getLogger(__name__)
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
-OUT_OF_MEMORY = re.compile(
-    "out of memory|can't allocate memory|_ALLOC_FAILED"
-)  # each backend words it its own way
+# Each backend words it its own way.
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
 IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
 
@@ -54,10 +54,7 @@ def in_batches(
                     remedy = "Free the device, or try precision=bf16, a smaller beam or fewer distractors."
                     raise UserError(f"Out of memory for a single item. {remedy}") from error
                 size = len(batch) // 2
-                message = (
-                    "Out of memory, so the batch is halved. batch_size= sets a smaller one from the start."
-                )
-                say_once(log, message, logging.WARNING)
+                say_once(log, "Out of memory, so the batch is halved. batch_size= sets it.", logging.WARNING)
                 continue
             yield result
             done += len(batch)

@@ -51,8 +51,8 @@ class DualEncoder(RankingListener):
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
         texts = list(map(readable, texts))
         order = np.argsort(list(map(len, texts)), kind="stable")  # so that a batch needs little padding
-        keyed, store = [(fingerprint(texts[at])[:32], texts[at]) for at in order], self._texts if keep else {}
-        rows = rows_of(store, keyed, self._encode_texts, self._batch, f"Texts for {self.name}")
+        keyed, title = [(fingerprint(texts[at])[:32], texts[at]) for at in order], f"Texts for {self.name}"
+        rows = rows_of(self._texts if keep else {}, keyed, self._encode_texts, self._batch, title)
         return rows[order.argsort()]
 
     @cached_property

@@ -49,9 +49,13 @@ class PatientWandbLogger(WandbLogger):
         self.run.do(lambda run: run.log(values))
 
     @rank_zero_only
-    def log_table(self, key: str, columns: list[str], data: Rows, step: int | None = None) -> None:
+    def log_table(
+        self, key: str, columns: Any = None, data: Any = None, dataframe: Any = None, step: int | None = None
+    ) -> None:
+        if dataframe is not None:
+            columns, data = list(dataframe.columns), dataframe.to_numpy().tolist()
         rows = [dict(zip(columns, row, strict=True)) for row in data]
-        self.run.log({"step": self._step if step is None else step}, **{key: rows})
+        self.run.log({"step": self._step if step is None else step}, (), **{key: rows})
 
     def finalize(self, status: str) -> None:
         if os.getpid() != self._process:  # a spawned rank, whose parent cannot finish the run

@@ -82,7 +82,7 @@ def complete_speaker(speaker: Any) -> Speaker:
 
     writes_text = any(getattr(type(speaker), n, 0) is not getattr(Speaker, n) for n in ("text", "token_text"))
     require_members(speaker, Speaker, "begin", *([] if has("lexicon") and writes_text else ["tokens"]))
-    defaults = DEFAULTS | {"training_images": frozenset(), "settings": {}}
+    defaults: dict[str, Any] = DEFAULTS | {"training_images": frozenset(), "settings": {}}
     if not has("lexicon"):
         ids = {token: number for number, token in enumerate(speaker.tokens)}
         pad, start, end, unknown = (ids.get(token) for token in SPECIAL_TOKENS)

@@ -68,12 +68,12 @@ class PretrainedSpeaker(Speaker):
         }
 
     @cached_property
-    def lexicon(self) -> Lexicon:
+    def lexicon(self) -> Lexicon:  # type: ignore[override]
         size = self._family.text_config.vocab_size
         return subword_lexicon(self._model.processor.tokenizer, size, self._family.ends, self.device)
 
     @cached_property
-    def rows_per_batch(self) -> int:
+    def rows_per_batch(self) -> int:  # type: ignore[override]
         most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
         fitting = BATCH_BYTES // self._family.state_bytes(self._prompts.layout())
         return self._model.runtime.batch_size or max(1, min(most, fitting))
