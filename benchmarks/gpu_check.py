@@ -43,8 +43,8 @@ class Check:
     def labs(self, precision: str = "fp32", **options: Any) -> tuple[Lab, Lab]:
         """Each has a cache of its own, so that nothing is shared even if both are the CPU."""
         options |= {"output_root": self.folder, "download": False, "metrics": ["informativity"]}
-        other = {"device": self.device, "precision": precision, "cache_root": self.folder / "accelerator"}
-        return Lab(device="cpu", **options), Lab(**other, **options)
+        other = Lab(device=self.device, precision=precision, cache_root=self.folder / "other", **options)
+        return Lab(device="cpu", **options), other
 
     def comparisons(self) -> Iterator[Comparison]:
         for precision, decoders in {"fp32": Catalogue().names("decoder"), "bf16": ["rsa"]}.items():

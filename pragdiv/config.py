@@ -56,7 +56,7 @@ class Settings:
     seed: int = key("For training, sampling, random distractors and the human row", (0, 2**63 - 1))
     limit: int | None = key("Take a fixed random subset of this many items", (1, 10**9))
     device: str = key("auto, cpu, mps, cuda or cuda:1. auto takes a GPU that works")
-    batch_size: int | None = key("Rows that a frozen model takes at once. null suits the device", (1, 10**6))
+    batch_size: int | None = key("Rows on the device at once. null suits the device", (1, 10**6))
     precision: str = key("Of backbones, listeners, training and decoding", choices=("fp32", "bf16"))
     as_authors: bool = key("Follow the authors' code where it departs from the papers' formulas")
     count_restval: bool | None = key("Count restval's words. null is the opposite of as_authors")

@@ -48,7 +48,7 @@ def in_batches(
             try:
                 result = compute(batch)
             except (RuntimeError, MemoryError) as error:
-                if not (isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))):
+                if not is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     remedy = "Free the device, or try precision=bf16, a smaller beam or fewer distractors."
@@ -59,6 +59,10 @@ def in_batches(
             yield result
             done += len(batch)
             bar.update(len(batch))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
 def above_bars() -> AbstractContextManager[Any]:

@@ -130,6 +130,9 @@ class Training:
             session.runtime,
         )
         module.attach(data)
+        if config.batch_size:
+            size = f"models.{model}.recipe.batch_size, which is {data.batch_size} texts"
+            log.info("batch_size= only saves memory. An update takes %s.", size)
 
         # A schedule may depend on the number of epochs. Otherwise a run can go on with another.
         recipe = node["recipe"] | {"patience": None} | ({} if node["scheduler"] else {"epochs": None})

@@ -73,12 +73,8 @@ class LastCheckpoint(CheckpointCallback):
         # It puts the earlier handlers back when the fit ends.
         for number in STOP_SIGNALS:
             signal.signal(number, self._note_signal)
-        if (
-            trainer.world_size > 1
-            and self._on_any_rank(
-                trainer, trainer.strategy.broadcast(trainer.global_step) != trainer.global_step
-            )[0]
-        ):
+        differs = trainer.strategy.broadcast(trainer.global_step) != trainer.global_step
+        if any(self._on_any_rank(trainer, differs)):
             raise UserError(
                 f"The ranks resumed from different states. Put {self.path.parent} on a file system that they "
                 "share, and run the command again."

@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+import torch
 from pytorch_lightning import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pragdiv.data.corpus import Item, fixed_subset
@@ -27,7 +29,7 @@ from pragdiv.vision.devices import find_device
 from pragdiv.vision.features import Features
 from pragdiv.vision.images import image_identities
 from pragdiv.vision.runtime import Runtime
-from pragdiv.vocabulary import Vocabulary
+from pragdiv.vocabulary import PAD, Vocabulary
 
 GAMES_PER_BATCH = 500
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -168,9 +170,8 @@ class TrainingDataModule(LightningDataModule):
     def _game_loader(self, split: str) -> DataLoader[Any]:
         games, (rank, ranks) = self.games(split), self._rank()
         # Lightning would repeat games to give the ranks equally many steps. Empty batches do so instead.
-        starts = range(
-            0, math.ceil(len(games) / GAMES_PER_BATCH / ranks) * ranks * GAMES_PER_BATCH, GAMES_PER_BATCH
-        )
+        steps = math.ceil(len(games) / GAMES_PER_BATCH / ranks)
+        starts = [GAMES_PER_BATCH * number for number in range(steps * ranks)]
         batches: Any = [GameBatch(games[start : start + GAMES_PER_BATCH], start) for start in starts]
         return DataLoader(
             batches, batch_size=None, sampler=DistributedSampler(batches, ranks, rank, shuffle=False)
@@ -178,6 +179,13 @@ class TrainingDataModule(LightningDataModule):
 
     def _rank(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+def divided(owners: Tensor, tokens: Tensor, parts: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """For each part of a batch's referents: their places, their texts' rows, and those owners and tokens."""
+    for places in torch.arange(int(owners.max()) + 1, device=owners.device).chunk(parts):
+        rows = torch.isin(owners, places)
+        yield places, rows, owners[rows] - places[0], tokens[rows][:, (tokens[rows] != PAD).any(dim=0)]
 
 
 class GameBatch:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pytorch_lightning import Callback, Trainer
@@ -20,6 +19,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
+from pragdiv.progress import is_out_of_memory
 from pragdiv.storage.files import PARTIAL_SUFFIX, readable_size, require_free_space, write_bytes, write_text
 from pragdiv.storage.runs import announce, state_file
 from pragdiv.training.callbacks import BestCheckpoint, CheckedIO, LastCheckpoint, Progress
@@ -41,6 +41,10 @@ STOPPERS = ("Timer", "EarlyStopping")
 OWN_SCORES = (None, "val_cider", "val_accuracy")
 # Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
 COPIES_OF_WEIGHTS = 12
+OUT_OF_MEMORY = (
+    "Training ran out of memory. Set batch_size= to fewer texts at once, or precision=bf16, or lower "
+    "models.{}.recipe.batch_size."
+)
 ADVICE = (
     "does not have many workers",
     "in eval mode at the start",
@@ -137,6 +141,25 @@ class Run:
         return self.continues and state_file(self.continues)
 
     def fit(self, logger: Logger | None, start: Path | None, root: Path) -> None:
+        """Out of memory, it goes on from its last saved state with half as much on the device at once."""
+        module = self.module
+        initial = {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
+        while True:
+            try:
+                return self._fit(logger, start, root)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                # The other ranks would not know of it.
+                if self.ranks.count > 1 or module.passes >= module.data.batch_size:
+                    raise UserError(OUT_OF_MEMORY.format(module.name)) from error
+            module.passes *= 2
+            log.warning("Out of memory, so a batch now takes %d passes. See batch_size=.", module.passes)
+            module.zero_grad()
+            module.load_state_dict(initial)
+            start = self.last if self.last.exists() else start
+
+    def _fit(self, logger: Logger | None, start: Path | None, root: Path) -> None:
         """Ctrl-C and SIGTERM both end it between two batches, in KeyboardInterrupt."""
         module, given = self.module, dict(self.trainer)
         last = LastCheckpoint(self.last, self.save_seconds, given.pop("max_steps", None) or -1)
@@ -166,9 +189,7 @@ class Run:
                 raise MisconfigurationException(error) from error
             trainer.fit(module, datamodule=module.data, ckpt_path=start)
             if not trial and not trainer.strategy.broadcast(self.best.exists()):
-                trainer.save_checkpoint(
-                    self.best, weights_only=True
-                )  # without a score, the newest is the best
+                trainer.save_checkpoint(self.best, weights_only=True)  # without a score, the newest
         if last.signalled:
             raise KeyboardInterrupt
 
@@ -264,11 +285,6 @@ def lightning_errors() -> Iterator[None]:
         raise
     except (MisconfigurationException, InstantiationException) as error:
         raise UserError(f"Lightning refuses the settings: {error}") from error
-    except torch.OutOfMemoryError as error:  # a smaller batch would be another recipe, so the user chooses
-        raise UserError(
-            "Training ran out of the device's memory. Halve models.NAME.recipe.batch_size and add "
-            "trainer.accumulate_grad_batches=2, or set precision=bf16."
-        ) from error
     except RuntimeError as error:
         if str(error).startswith("Early stopping conditioned"):
             raise UserError(str(error)) from error

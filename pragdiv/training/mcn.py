@@ -13,7 +13,7 @@ from pragdiv.data.corpus import Item
 from pragdiv.games import Id, Referent
 from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres
 from pragdiv.listeners.vse import padded_tokens
-from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
@@ -84,6 +84,13 @@ class McnModule(ListenerModule):
 
     def listener(self) -> McnListener:
         return McnListener(self.network, self.vocabulary, self.data.features)
+
+    def parts(self, batch: tuple[Tensor, ...]) -> list[tuple[Tensor, Any]]:
+        pyramids, owners, tokens, wanted = batch
+        return [
+            (rows.float().mean(), (pyramids[own], whose, said, wanted[rows]))
+            for own, rows, whose, said in divided(owners, tokens, self.passes)
+        ]
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         """Cells near the box's centre should be the most confident, and should each give the box."""

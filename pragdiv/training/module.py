@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.utils.checkpoint import checkpoint as recomputed
 
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Task, seed_of
@@ -47,6 +49,7 @@ class TrainingModule(LightningModule):
     data_class: ClassVar[type[TrainingDataModule]]
     network_class: ClassVar[Any]
     sizes_class: ClassVar[Any]
+    passes = 1  # that a batch is divided into, to save memory
 
     network: Any
     data: Any
@@ -89,6 +92,10 @@ class TrainingModule(LightningModule):
 
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
+
+    def parts(self, batch: Any) -> list[tuple[Tensor, Any]]:
+        """The batch in `passes` parts, each with its share of the loss. Empty if the loss has none."""
+        return []
 
     def play(self, games: Sequence[Game]) -> list[Any]:
         """One picklable outcome per game."""
@@ -134,7 +141,8 @@ class TrainingModule(LightningModule):
         self._backbone = self.trained_backbone()
         if vars(data).get("backbone") is not self._backbone or data.vocabulary is not self.vocabulary:
             data.adopt(vocabulary=self.vocabulary, backbone=self._backbone)
-        self.data = data
+        self.data, most = data, data.runtime.batch_size
+        self.passes = max(self.passes, math.ceil(data.batch_size / most) if most else 1)
 
     def setup(self, stage: str) -> None:
         self.attach(self.trainer.datamodule or self.data)  # type: ignore[attr-defined]
@@ -143,13 +151,16 @@ class TrainingModule(LightningModule):
             self._images.update(self.data.image_identities)
             self.train()
 
-    # Steps
-
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         place = (self.current_epoch, batch_idx, self.global_rank)
         torch.manual_seed(seed_of("step", self.hparams["seed"], *place))
         self.epoch, self.score = self.current_epoch + 1, None
-        loss = self.loss(batch)
+        if self.passes > 1 and (parts := self.parts(batch)):
+            # Each part's activations are computed again when its gradient is due, so only one's are held.
+            losses = [share * recomputed(self.loss, part, use_reentrant=False) for share, part in parts]
+            loss = torch.stack(losses).sum()
+        else:
+            loss = self.loss(batch)
         self.log("loss", loss, prog_bar=True)
         self.log("epoch_loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
         self.log("lr", self.trainer.optimizers[0].param_groups[0]["lr"])
@@ -192,8 +203,6 @@ class TrainingModule(LightningModule):
         self.log(name, score, prog_bar=True, sync_dist=True)
         return score
 
-    # Optimisation
-
     def configure_optimizers(self) -> Any:
         groups: list[dict[str, Any]] = [{"params": list(self.network.parameters())}]
         others = [
@@ -227,8 +236,6 @@ class TrainingModule(LightningModule):
         clip = nn.utils.clip_grad_value_ if gradient_clip_algorithm == "value" else nn.utils.clip_grad_norm_
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         clip(parameters, gradient_clip_val or self.hparams["clip"])
-
-    # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Whichever Trainer saves it, the file is a finished model that every command can open."""

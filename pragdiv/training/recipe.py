@@ -58,10 +58,8 @@ class Recipe:
     def scheduler(self, optimizer: Optimizer, factory: Factory | None, trainer: Trainer) -> dict[str, Any]:
         """As Lightning wants it. Without a factory, the network's rate decays and the backbone's does not."""
         if factory is None:
-            shares = [
-                lambda epoch: self.share(epoch),
-                lambda _: 1.0,
-            ]  # a checkpoint would hold a method's object
+            # Of a method, a checkpoint would hold the object too.
+            shares = [lambda epoch: self.share(epoch), lambda _: 1.0]
             return {"scheduler": LambdaLR(optimizer, shares[: len(optimizer.param_groups)])}
         kind, given = _opened(factory, "scheduler", LRScheduler)
         interval = given.pop("interval", "epoch")
@@ -69,9 +67,7 @@ class Recipe:
             if key in given and given[key] is None:
                 given[key] = trainer.max_epochs if interval == "epoch" else trainer.estimated_stepping_batches
         scheduler = _made(kind, optimizer, ({"mode": "max"} if kind is ReduceLROnPlateau else {}) | given)
-        if isinstance(
-            scheduler, ReduceLROnPlateau
-        ):  # the module steps it, but Lightning insists on a monitor
+        if isinstance(scheduler, ReduceLROnPlateau):  # the module steps it, but Lightning wants a monitor
             return {"scheduler": scheduler, "monitor": "lr"}
         return {"scheduler": scheduler, "interval": interval}
 

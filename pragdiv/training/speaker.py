@@ -23,7 +23,7 @@ from pragdiv.games import Game, Referent, seed_of
 from pragdiv.metrics.overlap import cider
 from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
-from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.module import TrainingModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
@@ -133,6 +133,13 @@ class SpeakerModule(TrainingModule):
         real = tokens[:, 1:] != PAD
         logits = self.network(*self.network.encode(grids, places), owners, tokens[:, :-1], real)
         return F.cross_entropy(logits.float(), tokens[:, 1:].T[real.T])
+
+    def parts(self, batch: tuple[Tensor, ...]) -> list[tuple[Tensor, Any]]:
+        seen, places, owners, tokens = batch
+        return [
+            ((said[:, 1:] != PAD).sum() / (tokens[:, 1:] != PAD).sum(), (seen[own], places[own], whose, said))
+            for own, _, whose, said in divided(owners, tokens, self.passes)
+        ]
 
     def on_train_epoch_start(self) -> None:
         if self.current_epoch == self.hparams["finetune_after"] and self.global_rank == 0:

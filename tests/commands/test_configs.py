@@ -73,8 +73,8 @@ def test_the_experiments_have_the_papers_recipes(experiment, epochs, lr, backbon
     recipe = build(config.models.adaptive.recipe)
     assert config.backbone == "resnet152"
     assert (recipe.batch_size, recipe.beta1, recipe.patience, recipe.backbone_lr) == (60, 0.8, 6, backbone_lr)
-    assert recipe.stages() == [(20, False), (epochs, True)]
-    assert [recipe.rate(epoch - 1) for epoch in (1, 20, 70)] == pytest.approx([lr, lr, lr / 2])
+    assert (recipe.finetune_after, recipe.epochs) == (20, epochs)
+    assert [recipe.lr * recipe.share(n - 1) for n in (1, 20, 70)] == pytest.approx([lr, lr, lr / 2])
     assert compose("train").models.adaptive.recipe.finetune_after is None
 
 

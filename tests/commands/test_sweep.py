@@ -31,7 +31,8 @@ def test_each_cell_is_one_wandb_run_and_the_report_has_its_baselines(home):
     ]
     assert "wandb sync" in result.output and (folder / "0/.hydra/config.yaml").exists()
     runs = offline_runs(home / "outputs")
-    assert len(runs) == 4 and {own.group for own in runs} == {folder.name}
+    assert len(runs) == 7 and {own.group for own in runs} == {folder.name}
+    assert {own.config.get("decoder") for own in runs} == {"rsa", "greedy", "beam", "human", None}
     logged = {own.config["alpha"]: own.logged for own in runs if "alpha" in own.config}
     for row in result.rows:
         assert logged[float(row["alpha"])]["cider"] == pytest.approx(float(row["cider"]))
@@ -129,5 +130,5 @@ def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
 def test_launchers_give_the_scores_of_one_process(home, launcher):
     arguments = ("sweep", "decoder=rsa", "alpha=1,5", "metrics=[overlap,diversity,informativity]")
     spread = run(home, *arguments, f"hydra/launcher={launcher}", "cache_root=spread")
-    assert len(offline_runs(home / "outputs")) == 3
+    assert len(offline_runs(home / "outputs")) == 6
     assert scores(spread) == scores(run(home, *arguments, "logger=csv"))

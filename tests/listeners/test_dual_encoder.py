@@ -39,7 +39,7 @@ def check_logits(listener, network, processor, referents, texts):
     length = network.config.text_config.max_position_embeddings
     inputs = processor(
         images=images,
-        text=texts,
+        text=[text.lower() for text in texts] if network.config.model_type == "siglip" else texts,
         padding="max_length",
         truncation=True,
         max_length=length,

@@ -9,6 +9,7 @@ from pytorch_lightning import Callback
 
 from pragdiv.errors import UserError
 from pragdiv.training.fit import Run
+from pragdiv.training.mcn import McnModule
 from pragdiv.training.ranks import Ranks
 from pragdiv.training.recipe import Recipe
 from pragdiv.training.speaker import SpeakerModule
@@ -24,9 +25,10 @@ class SignalOnce(Callback):
 
 @pytest.fixture
 def train(data_for, tmp_path):
-    def train(folder, *callbacks, patience=None, **trainer):
+    def train(folder, *callbacks, patience=None, dropout=0.5, **trainer):
         recipe = Recipe(3, 30, 0.01, half_life=1, patience=patience, finetune_after=2)
-        module = SpeakerModule(data_for(SpeakerModule, batch_size=30), embedding=8, hidden=16, recipe=recipe)
+        data = data_for(SpeakerModule, batch_size=30)
+        module = SpeakerModule(data, embedding=8, hidden=16, dropout=dropout, recipe=recipe)
         run = Run(module, tmp_path / folder, Ranks.find("cpu", {}), trainer, callbacks)
         run.fit(None, run.starting_state(resume=True), tmp_path)
         return run
@@ -66,6 +68,35 @@ def test_a_run_that_is_interrupted_wherever_it_can_be_ends_as_an_unbroken_one(tr
     assert torch.load(resumed.last)["global_step"] == trainer.get(
         "max_steps", torch.load(unbroken.last)["global_step"]
     )
+
+
+class SmallDevice(Callback):
+    """Holds a quarter of a batch, from some step on."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def on_after_backward(self, trainer, module):
+        if trainer.global_step >= self.step and module.passes < 4:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+@pytest.mark.parametrize("step", [1, 9])
+def test_training_that_runs_out_of_memory_goes_on_with_the_same_updates(train, step, caplog):
+    roomy, cramped = train("roomy", dropout=0), train("cramped", SmallDevice(step), dropout=0)
+    assert cramped.module.passes == 4 and "now takes 4 passes" in caplog.text
+    assert torch.allclose(weights(roomy.last), weights(cramped.last), atol=2e-3)
+    assert torch.load(cramped.last)["global_step"] == torch.load(roomy.last)["global_step"]
+
+
+@pytest.mark.parametrize("kind", [SpeakerModule, McnModule])
+def test_the_parts_of_a_batch_add_up_to_its_loss(data_for, kind):
+    module = kind(data := data_for(kind, reg=True, batch_size=60), dropout=0)
+    batch, module.passes = next(iter(data.train_dataloader())), 3
+    shares, parts = zip(*module.parts(batch), strict=True)
+    assert len(parts) == 3 and float(sum(shares)) == pytest.approx(1)
+    total = sum(share * module.loss(part) for share, part in zip(shares, parts, strict=True))
+    assert torch.allclose(total, module.loss(batch), atol=1e-5)
 
 
 def test_a_run_that_stopped_early_stays_stopped(train):
