@@ -1,4 +1,4 @@
-# pragdiv/config.py gives each key's type and meaning, and --help prints them.
+# pragdiv/settings.py gives each key's type and meaning, and --help prints them.
 data_root: ${oc.env:PRAGDIV_DATA,data}
 output_root: outputs
 cache_root: ${oc.env:PRAGDIV_CACHE,${output_root}/cache}

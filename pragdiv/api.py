@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pragdiv.commands import explanation
-from pragdiv.config import KEYS, Config, own_keys, refuse_unused
+from pragdiv.config import Config, own_keys, refuse_unused
 from pragdiv.data.columns import note_oddities
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import is_human, item_records, notice_truncated, score, vocabulary_of
@@ -17,6 +17,7 @@ from pragdiv.hydra_internals import CONF, Catalogue, quoted
 from pragdiv.metrics.base import Scores
 from pragdiv.progress import say_once
 from pragdiv.session import Memory, Session, build, classes
+from pragdiv.settings import KEYS
 from pragdiv.speakers.base import Speaker
 
 if TYPE_CHECKING:

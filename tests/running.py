@@ -39,6 +39,10 @@ class Result:
         return read_lines(self.path_after("Results:") / "predictions.jsonl")
 
     @property
+    def texts(self):
+        return [(line["id"], line["text"]) for line in self.predictions]
+
+    @property
     def rows(self):
         with self.path_after("Results:").open(encoding="utf-8-sig") as file:
             return list(csv.DictReader(file))

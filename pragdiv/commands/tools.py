@@ -148,7 +148,7 @@ def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus
 
 
 def _machine() -> Iterator[ResourceStatus]:
-    from pragdiv.reporting.tracking import wandb_logged_in
+    from pragdiv.reporting.wandb_run import wandb_logged_in
     from pragdiv.vision.devices import OLDER_CLUSTERS, accelerators, device_name, find_device
 
     found = accelerators()

@@ -4,7 +4,7 @@ from typing import Any
 
 from pragdiv.errors import UserError
 from pragdiv.reporting import names
-from pragdiv.reporting.tracking import import_wandb, wandb_logged_in
+from pragdiv.reporting.wandb_run import import_wandb, wandb_logged_in
 
 TRADE_OFFS = (("cider", "accuracy"), ("ttr1", "accuracy"), ("ttr2", "accuracy"), ("ttr2", "cider"))
 BARS = ("accuracy", "cider", "ttr1", "ttr2", "types", "novel")

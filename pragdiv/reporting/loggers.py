@@ -16,7 +16,7 @@ from pragdiv.reporting.summary import csv_bytes
 from pragdiv.storage.files import write_bytes
 
 if TYPE_CHECKING:
-    from pragdiv.reporting.tracking import WandbRun
+    from pragdiv.reporting.wandb_run import WandbRun
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,11 @@ import pytest
 from hydra.utils import get_object
 
 from pragdiv.commands import explanation, planning
-from pragdiv.config import KEYS, Config
+from pragdiv.config import Config
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Catalogue, as_override
 from pragdiv.session import build, classes
+from pragdiv.settings import KEYS
 
 CONF = Path(__file__).parents[2] / "conf"
 COMMANDS = {

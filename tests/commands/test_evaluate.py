@@ -116,7 +116,7 @@ def test_one_option_switches_on_the_authors_departures(home, own_data):
 def test_bfloat16_is_recorded_and_mostly_agrees(home):
     full, half = (run(home, "evaluate", f"precision={precision}", *QUICK) for precision in ("fp32", "bf16"))
     assert half.metrics["precision"] == "bf16"
-    assert sum(a == b for a, b in zip(full.predictions, half.predictions, strict=True)) >= 32
+    assert sum(a == b for a, b in zip(full.texts, half.texts, strict=True)) >= 32
 
 
 def test_an_old_checkpoint_decodes_alike_after_the_data_was_prepared_again(tmp_path, own_data):
@@ -128,7 +128,7 @@ def test_an_old_checkpoint_decodes_alike_after_the_data_was_prepared_again(tmp_p
     (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, reversed(lines))))
     shutil.rmtree(tmp_path / "outputs/cache")
     after = run(tmp_path, "evaluate", "metrics=overlap", "logger=csv")
-    assert after.predictions == before.predictions
+    assert after.texts == before.texts
     assert after.metrics["data_sha256"] != before.metrics["data_sha256"]
 
 

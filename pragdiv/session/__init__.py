@@ -1,0 +1,156 @@
+"""Settings in; data, speaker, listeners and metrics out. What the user left out comes from the newest run."""
+
+import logging
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pragdiv.config import PICTURES
+from pragdiv.errors import UserError
+from pragdiv.hydra_internals import Node
+from pragdiv.listeners.base import Listener, RankingListener
+from pragdiv.metrics.base import Metric
+from pragdiv.progress import say_once
+from pragdiv.session.building import Memory, build, classes, is_node
+from pragdiv.session.data import DataSession
+from pragdiv.speakers.adaptive import AdaptiveSpeaker
+from pragdiv.speakers.base import Speaker, complete_speaker
+from pragdiv.storage.runs import model_file, newest_model
+from pragdiv.vision.backbone_sources import backbone_name
+
+if TYPE_CHECKING:  # so that the keys of texts do not hold the report's code
+    from pragdiv.reporting.tracking import Tracker
+
+__all__ = ["Memory", "Session", "build", "classes", "is_node"]
+
+log = logging.getLogger(__name__)
+
+PRETRAINED = "pragdiv.speakers.pretrained.PretrainedSpeaker"
+
+
+class Session(DataSession):
+    @cached_property
+    def tracker(self) -> "Tracker":
+        return self._kept("tracker", [self.config.logger], lambda: build(self.config.logger))
+
+    @cached_property
+    def speaker_node(self) -> Node | None:
+        """None for a speaker that pragdiv trained."""
+        if not (name := self.config.speaker):
+            return None
+        options = {key: value for key, value in vars(self.config.pretrained).items() if value is not None}
+        is_preset = name in self.config.catalogue.names("speakers")
+        node = self.config.option("speakers", name) if is_preset else {"_target_": PRETRAINED, "model": name}
+        if "processor" in options:
+            options["processor"] = node.get("processor", {}) | options["processor"]
+        return node | options if node["_target_"] == PRETRAINED else node
+
+    @cached_property
+    def speaker(self) -> Speaker:
+        config, path = self.config, self.checkpoint
+        if node := self.speaker_node:
+            make = partial(self._model, node, config.speaker, runtime=self.runtime)
+            return self._kept("speaker", [self.key(node)], lambda: complete_speaker(make()))
+        if path is None:
+            raise UserError(
+                f"There is no finished speaker for {self.dataset} under {config.path('output_root')}. "
+                f"Train one with `{self._training_command()}`, or give checkpoint= or speaker=."
+            )
+        say_once(log, f"Speaker: {path}")
+        key = [AdaptiveSpeaker, path, reset := config.sentinel_reset]
+        speaker = self._kept("speaker", key, lambda: AdaptiveSpeaker.load(path, self.runtime, reset))
+        own, asked = speaker.settings["backbone"], config.backbone
+        if "backbone" in config.given and asked and backbone_name(asked) != own:
+            raise UserError(
+                f"{path} was trained on {own}, not {asked}. Remove backbone=, or give another checkpoint=."
+            )
+        return speaker
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        def metric(node: Node) -> Metric:
+            return self._kept("metric", [self.key(node)], lambda: build(node, runtime=self.runtime))
+
+        return {name: metric(node) for name, node in (self.config.metrics or {}).items()}
+
+    @cached_property
+    def listener_node(self) -> Node:
+        if self.config.listener:
+            return self.config.listener
+        own_judge = self.dataset == PICTURES and self._beside("vse")
+        by_task = "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
+        return self.config.option("listener", self.data.default_listener or by_task)
+
+    @cached_property
+    def listener(self) -> Listener | None:
+        if not any(metric.needs_listener for metric in self.metrics.values()):
+            return None
+        if self.config.baseline and "answers" in self.listener_node:  # nobody was asked about these texts
+            return None
+        listener = self._listener(self.listener_node, "listener", self.config.choices.get("listener"))
+        if listener is None:
+            remedy = f"Train one with `{self._training_command(self.listener_node['trained'])}`."
+            say_once(log, f"Accuracy is null, since no listener is trained yet. {remedy}", logging.WARNING)
+        return listener
+
+    @cached_property
+    def guide_node(self) -> Node | None:
+        name = None if self.config.predictions else self.config.parameters.get("guide")
+        return self.config.option("listener", name) if name else None
+
+    @cached_property
+    def guide(self) -> RankingListener | None:
+        if (node := self.guide_node) is None:
+            return None
+        guide = self._listener(node, "guide", name := self.config.parameters["guide"])
+        if guide is None:
+            command = self._training_command(node["trained"])
+            raise UserError(f"guide={name} is not trained yet. Run `{command}`, or use guide=siglip.")
+        if not isinstance(guide, RankingListener):
+            raise UserError(f"guide={name} cannot rank referents. Choose vse, siglip or clip.")
+        return guide
+
+    def trained_listener(self, node: Node, role: str) -> Path | None:
+        """The given one, else the one of the speaker's run, else the data set's newest."""
+        model, given = node.get("trained"), getattr(self.config, f"{role}_checkpoint")
+        if given and not model:
+            raise UserError(f"{role}_checkpoint= is for a trained listener. Add {role}=vse, or remove it.")
+        if given or not model:
+            return model_file(given, model, f"{role}_checkpoint") if model else None
+        if beside := self._beside(model):
+            return beside
+        newest = newest_model(self.config.path("output_root"), model, self.dataset)
+        return newest.path if newest else None
+
+    def _beside(self, model: str) -> Path | None:
+        """A listener of the speaker's run. For a user's pictures, whichever data that was trained on."""
+        path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
+        fits = (
+            not self.config.speaker if self.dataset == PICTURES else self.run.get("dataset") == self.dataset
+        )
+        return path if path and fits and path.is_file() else None
+
+    def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
+        path, offered = self.trained_listener(node, role), dict[str, Any](runtime=self.runtime)
+        if node.get("trained"):
+            if path is None:
+                return None
+            say_once(log, f"{role.capitalize()}: {path}")
+            offered["checkpoint"] = path
+        own = {key: value for key, value in node.items() if key != "trained"}
+        if "answers" in own and (named := self.columns.get("answers")):
+            own["columns"] = named
+        return self._kept("listener", [self.key(own), path], lambda: self._model(own, name, **offered))
+
+    def _model(self, node: Node, name: str | None, **offered: Any) -> Any:
+        """A user's speaker or listener need not name itself, or hash its own weights."""
+        model = build(node, **offered)
+        if not getattr(model, "digest", None):
+            try:
+                object.__setattr__(model, "digest", self.cache.key(model))
+            except (RuntimeError, TypeError, ValueError) as error:
+                remedy = "Give it a `digest`, a text that changes whenever its weights do."
+                raise UserError(f"Cannot hash {node['_target_']} ({error}). {remedy}") from error
+        if not getattr(model, "name", None):
+            object.__setattr__(model, "name", name or type(model).__name__)
+        return model
