@@ -1,6 +1,7 @@
 """One W&B run, which never stops or blocks the work."""
 
 import logging
+import netrc
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from PIL import Image, ImageOps
 
@@ -149,15 +151,13 @@ def import_wandb() -> Any:
 
 def wandb_logged_in() -> bool:
     """Whether W&B has credentials on this machine. They are not checked with the service."""
-    wandb = import_wandb()
-    from wandb.sdk.lib.wbauth import authenticate_session
-
-    host = wandb_settings().base_url
-    try:
-        return bool(authenticate_session(host=host, source="pragdiv", prompt=False, update_session=False))
-    except wandb.errors.AuthenticationError as error:
-        log.warning("W&B cannot use its stored key (%s). Run `wandb login --relogin`.", error)
-        return False
+    settings = wandb_settings()
+    if settings.api_key or settings.identity_token_file or os.environ.get("WANDB_API_KEY"):
+        return True
+    with suppress(OSError, netrc.NetrcParseError):  # where `wandb login` keeps the key
+        stored = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser())
+        return urlsplit(settings.base_url).netloc in stored.hosts
+    return False
 
 
 def wandb_settings() -> Any:

@@ -1,7 +1,10 @@
 """How each kind of model sees a picture, reads a prompt and takes a step."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -88,11 +91,9 @@ class Chat(Family):
         return torch.cat(list(self.network.get_image_features(**pixels, return_dict=True).pooler_output))
 
     def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
-        seen = {"image": BaseModelOutputWithPooling(pooler_output=list(features))}
         cache = DynamicCache()
-        output = self.network(
-            **layout, mm_encoder_outputs=seen, cache=cache, use_cache=True, logits_to_keep=1
-        )
+        with self._showing(features) as seen:
+            output = _forward(self.network, cache, **layout, **seen, logits_to_keep=1)
         # Qwen's models give a picture's features fewer positions than there are features.
         shift = getattr(self.network.base_model, "rope_deltas", None)
         position = layout["input_ids"].shape[1] + (0 if shift is None else int(shift[0]))
@@ -102,9 +103,23 @@ class Chat(Family):
         ]
 
     def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
-        return self.network(
-            input_ids=tokens, position_ids=positions, attention_mask=mask, cache=own, use_cache=True
+        return _forward(
+            self.network, own, input_ids=tokens, position_ids=positions, attention_mask=mask
         ).logits
+
+    @contextmanager
+    def _showing(self, features: Tensor) -> Iterator[dict[str, Any]]:
+        """The arguments that give a model the features. Before it had one, they go in with the embeddings."""
+        if "mm_encoder_outputs" in inspect.signature(self.network.forward).parameters:
+            yield {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=list(features))}}
+            return
+
+        def placed(_: Any, inputs: tuple[Tensor, ...], embedded: Tensor) -> Tensor:
+            is_picture = inputs[0] == self.network.config.image_token_id
+            return embedded.masked_scatter(is_picture[..., None], features.to(embedded.dtype))
+
+        with self.network.get_input_embeddings().register_forward_hook(placed):
+            yield {}
 
 
 class Blip(Family):
@@ -147,13 +162,17 @@ class Blip(Family):
         )
 
     def _decode(self, own: Cache, cross: Cache, **inputs: Any) -> Tensor:
-        return self.network.text_decoder(
-            **inputs, cache=EncoderDecoderCache(own, cross), use_cache=True
-        ).logits
+        return _forward(self.network.text_decoder, EncoderDecoderCache(own, cross), **inputs).logits
 
 
 def layout_of(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
+
+
+def _forward(network: Any, cache: Cache, **inputs: Any) -> Any:
+    """transformers has renamed the cache's argument, and silently ignores one that it does not know."""
+    name = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
+    return network(**inputs, **{name: cache}, use_cache=True)
 
 
 def _row(cache: Cache, row: int) -> KeysAndValues:
