@@ -34,8 +34,13 @@ class Runtime:
     @property
     def rounds_to_tf32(self) -> bool:
         """pragdiv turns this off, but a notebook may turn it on."""
-        backends = torch.backends
-        return self.device.type == "cuda" and (backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32)
+        if self.device.type != "cuda":
+            return False
+        backends: Any = torch.backends
+        if hasattr(backends.cudnn, "conv"):  # with these newer switches set, reading the older ones fails
+            kernels = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
+            return any(own.fp32_precision == "tf32" for own in kernels)
+        return backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32
 
     @property
     def emulates_bfloat16(self) -> bool:

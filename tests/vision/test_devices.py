@@ -107,10 +107,16 @@ def test_a_gpu_that_is_listed_and_does_not_work_is_explained(monkeypatch, caplog
     assert "no kernel image" in caplog.text and "torch==2.6.0" in caplog.text
     with pytest.raises(UserError, match="device=cuda:0 cannot be used here"):
         devices.find_device("cuda:0")
-    with pytest.raises(
-        UserError, match="device=meta cannot be used here"
-    ):  # it holds tensors and computes nothing
-        devices.find_device("meta")
+    with pytest.raises(UserError, match="device=meta cannot be used here"):
+        devices.find_device("meta")  # which holds tensors and computes nothing
+
+
+def test_tf32_is_told_apart_in_keys(cache, monkeypatch):
+    runtime = Runtime(cache, torch.device("cuda"))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert runtime.key == ["cuda", "fp32"]
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    assert runtime.key == ["cuda", "fp32", "tf32"]
 
 
 @pytest.mark.parametrize(("others", "expected"), [(0, "cuda:0"), (1, "cuda:1"), (2, "cuda:0")])
@@ -126,17 +132,7 @@ def test_parallel_workers_take_the_gpus_in_turn(monkeypatch, tmp_path, others, e
 @pytest.mark.slow
 def test_the_gpu_check_passes_with_the_cpu_in_its_place():
     benchmark = ["--decoders", "greedy", "--precisions", "fp32", "--items", "2", "--repeats", "1"]
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.gpu_check",
-        "--device",
-        "cpu",
-        "--items",
-        "6",
-        "--",
-        *benchmark,
-    ]
+    command = [sys.executable, "-m", "benchmarks.gpu_check", "--device=cpu", "--items=6", "--", *benchmark]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     compared = [line.split()[-3:] for line in done.stdout.splitlines() if " fp32 " in line and "=" in line]
