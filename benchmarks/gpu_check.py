@@ -56,7 +56,7 @@ class Check:
         games = (labs := self.labs(dataset="shapes_reg"))[0].games(limit=self.items)
         yield "decoder=es on boxes", "fp32", *self.texts(labs, games, "es")
         yield "listener=mcn", "fp32", *self.verdicts(labs, games, listener="mcn")
-        kinds = [("siglip", "siglip"), ("clip", "clip"), ("grounding", "owl", "owlvit")]
+        kinds = [("siglip", "siglip"), ("clip", "clip"), ("grounding", "owl", "OwlViT")]
         for listener, kind, *arguments in [*kinds, ("grounding", "grounding_dino")]:
             options = {"listener": listener, "listener.model": self.saved(kind, *arguments)}
             yield f"listener={listener}, {kind}", "fp32", *self.verdicts(labs, games[:10], **options)
