@@ -119,6 +119,11 @@ class TensorBoardTableLogger(TensorBoardLogger):
         text = "\n".join(f"    {line}" for line in csv_bytes([columns, *data]).decode().splitlines())
         self.experiment.add_text(key, text, self._step if step is None else step)
 
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        """The file stays open for its owner to close: one reopened within the second would replace it."""
+        self.experiment.flush()
+
 
 def _rows_before(path: Path, step: int) -> list[Sequence[Any]]:
     """Resumed training repeats the steps since its checkpoint. A killed one may have left half a line."""

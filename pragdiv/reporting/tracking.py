@@ -104,7 +104,7 @@ class TensorBoardTracker(Tracker):
         try:
             yield logger
         finally:
-            logger.finalize("finished")
+            logger.experiment.close()
 
 
 class WandbTracker(Tracker):
