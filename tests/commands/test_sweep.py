@@ -17,7 +17,8 @@ def scores(result):
 
 
 def decodings(home):
-    return list((home / "outputs/cache/predictions").glob("[!.]*"))
+    """With its inode, since a decoding that is done again replaces its file."""
+    return {(file, file.stat().st_ino) for file in (home / "outputs/cache/predictions").glob("[!.]*")}
 
 
 def test_each_cell_is_one_wandb_run_and_the_report_has_its_baselines(home):
@@ -103,13 +104,6 @@ def test_when_job_two_of_three_fails_the_others_are_reported(home):
     assert result.path_after("Report:").exists()
 
 
-def announce_decoding():
-    from pragdiv.decoding.decoder import Decoder
-
-    decode = Decoder.decode
-    Decoder.decode = lambda *arguments: print("DECODING") or decode(*arguments)
-
-
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
     arguments = ("sweep", "decoder=greedy,beam,human,es", "lambda=0.2,0.4,0.6,0.8", *QUICK)
@@ -117,11 +111,11 @@ def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
     assert killed.wait_until((home / "killed/3/metrics.json").exists)
     os.kill(killed.process.pid, how)
     assert killed.result().status != 0
-    done = len(decodings(home))
-    assert 3 <= done < 6
+    done = decodings(home)
+    assert 3 <= len(done) < 6
     assert run(home, "tools", "report", "killed").path_after("Report:").exists()
-    resumed = run(home, *arguments, before=announce_decoding)
-    assert resumed.output.count("DECODING") == 6 - done
+    resumed = run(home, *arguments)
+    assert done < decodings(home) and len(decodings(home)) == 6
     assert scores(resumed) == scores(run(home, *arguments, "cache_root=fresh"))
 
 

@@ -135,7 +135,7 @@ def test_the_best_epoch_is_kept_and_training_stops_early(tmp_path):
     ciders = [float(line.split()[-1]) for line in output.splitlines() if line.startswith("Epoch")]
     best = ciders.index(max(ciders)) + 1
     assert Checkpoint.load(tmp_path / "run/adaptive.ckpt").training["epoch"] == best == len(ciders) - 2
-    assert output.startswith("The feature cache for this run takes 2.9 MB")
+    assert output.startswith("Device: cpu\nThe feature cache for this run takes 2.9 MB")
 
 
 def test_training_logs_to_wandb_and_warns_of_a_listener_near_chance(tmp_path):
