@@ -6,7 +6,7 @@ defaults:
   - dataset: null # the checkpoint's
   - decoder: beam
   - listener: null # the data set's default
-  - metrics: [overlap, diversity, linguistic, informativity]
+  - metrics: [overlap, diversity, linguistic, informativity, truthfulness]
   - logger: wandb
   - experiment: null
   - override hydra/job_logging: plain

@@ -101,7 +101,8 @@ class Lab:
         self, games: Sequence[Game], texts: Texts, human: bool = False, **options: Any
     ) -> dict[str, float | int | None]:
         """One text per game. `human=True` is for references, which have no overlap scores."""
-        values = self._scores(games, texts, human, options)[1].values
+        with self._session(**options) as session:
+            values = self._scores(session, games, texts, human)[2].values
         return {name: value for name, value in values.items() if (name, value) != ("truncated", None)}
 
     def items(
@@ -110,16 +111,23 @@ class Lab:
         """As `score`, but a row for each game, in their order: its id, text and per-item scores."""
         import pandas as pd
 
-        order, scores = self._scores(games, texts, human, options)
-        table = pd.DataFrame(item_records([games[at] for at in order], scores), index=order).sort_index()
-        if "choice" in table:  # ids would become floats beside a tie's None
-            table["choice"] = pd.Series(scores.per_item["choice"], index=order, dtype=object)
+        with self._session(**options) as session:
+            order, said, scores = self._scores(session, games, texts, human)
+            ours = (session.checkpoint or session.config.speaker) and all(own.tokens for own in said)
+            records = item_records(
+                [games[at] for at in order], said, scores, Generator(session) if ours else None
+            )
+        table = pd.DataFrame(records, index=order).sort_index()
+        for column in (name for name in scores.per_item if name.partition("_")[0] == "choice"):
+            # Ids would become floats beside a tie's None.
+            table[column] = pd.Series(scores.per_item[column], index=order, dtype=object)
         table.insert(2, "text", [text.text if isinstance(text, Utterance) else text for text in texts], True)
         return table
 
     def _scores(
-        self, games: Sequence[Game], texts: Texts, human: bool, options: dict[str, Any]
-    ) -> tuple[list[int], Scores]:
+        self, session: Session, games: Sequence[Game], texts: Texts, human: bool
+    ) -> tuple[list[int], list[Utterance], Scores]:
+        """With the games' positions and their texts in order of id, which TTR depends on."""
         if len(texts) != len(games) or not games:
             raise UserError(f"There are {len(games)} games and {len(texts)} texts. Give one text per game.")
         pairs = zip(games, texts, strict=True)
@@ -130,19 +138,17 @@ class Lab:
             )
         if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
             raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
-        # TTR depends on the order, and is defined in that of the ids.
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
-        with self._session(**options) as session:
-            note_oddities("this call", [utterance.text for utterance in said])
-            self._notice_pictures(session, games, needed=False)
-            ours = all(utterance.tokens is not None for utterance in said)
-            vocabulary = vocabulary_of(session.speaker) if ours else None
-            check_task({"listener": session.listener}, games)
-            if session.listener and session.listener.needs_pixels:
-                self._notice_pictures(session, games, needed=True)
-            return order, score(
-                session, [games[at] for at in order], [said[at] for at in order], vocabulary, human
-            )
+        said = [said[at] for at in order]
+        note_oddities("this call", [utterance.text for utterance in said])
+        self._notice_pictures(session, games, needed=False)
+        ours = all(utterance.tokens is not None for utterance in said)
+        vocabulary = vocabulary_of(session.speaker) if ours else None
+        for listener in session.listeners.values():
+            check_task({"listener": listener}, games)
+        if session.needs_pixels:
+            self._notice_pictures(session, games, needed=True)
+        return order, said, score(session, [games[at] for at in order], said, vocabulary, human)
 
     def _notice_pictures(self, session: Session, games: Sequence[Game], needed: bool) -> None:
         """Games may be your own, so the data set is asked only for what is absent or drawn by it."""

@@ -37,6 +37,7 @@ class Config(Settings):
     choices: dict[str, Any]  # the file chosen for each group
     given: frozenset[str]  # the keys that the user typed
     catalogue: Catalogue
+    listeners: dict[str, Node]  # by name; empty for the data set's own
 
     @classmethod
     def of(cls, config: DictConfig, catalogue: Catalogue | None = None) -> "Config":
@@ -49,6 +50,11 @@ class Config(Settings):
         choices = dict(hydra.runtime.choices)
         command = "sweep" if "baseline" in written else "evaluate" if "decoder" in written else "train"
         _refuse_unknown(written, [name for name in added if name not in choices], catalogue, command)
+        given = frozenset(map(key_of, hydra.overrides.task))
+        listeners = {choices.get("listener") or "": resolved["listener"]} if resolved.get("listener") else {}
+        if listeners and not choices.get("listener") and (names := catalogue.listed("listener", hydra)):
+            listeners = _told_apart(names, written, resolved["listener"], given, catalogue)
+            resolved["listener"] = listeners[names[0]]
         values = {name: _checked(name, resolved) for name in KEYS}
         nested = {own.name: values.pop(f"pretrained.{own.name}") for own in fields(PretrainedSettings)}
         return cls(
@@ -58,8 +64,9 @@ class Config(Settings):
             resolved=resolved,
             written=written,
             choices=choices,
-            given=frozenset(map(key_of, hydra.overrides.task)),
+            given=given,
             catalogue=catalogue,
+            listeners=listeners,
         )
 
     def __post_init__(self) -> None:
@@ -82,8 +89,7 @@ class Config(Settings):
 
     def option(self, group: str, name: str) -> Node:
         """A group's file, resolved as if it had been chosen."""
-        merged = OmegaConf.create(self.written | {group: self.catalogue.option(group, name)})
-        return OmegaConf.to_container(merged[group], resolve=True)  # type: ignore[return-value]
+        return _option(group, name, self.written, self.catalogue)
 
     @cached_property
     def parameters(self) -> Node:
@@ -150,6 +156,21 @@ def describe_keys(config: DictConfig) -> str:
             meaning = f"{own.metadata['meaning']}{': ' if choices else ''}{choices}."
             lines += [f"  {name}={shown}", *textwrap.wrap(meaning, 100, initial_indent=" " * 6)]
     return "\n".join(lines)
+
+
+def _option(group: str, name: str, written: Node, catalogue: Catalogue) -> Any:
+    merged = OmegaConf.create(written | {group: catalogue.option(group, name)})
+    return OmegaConf.to_container(merged[group], resolve=True)
+
+
+def _told_apart(
+    names: list[str], written: Node, merged: Node, given: Iterable[str], catalogue: Catalogue
+) -> dict[str, Node]:
+    """Hydra merges the files of `listener=[a,b]`. A key that the user set goes to the first that has it."""
+    nodes = {name: _option("listener", name, written, catalogue) for name in names}
+    for own in {name.split(".")[1] for name in given if name.startswith("listener.")} & merged.keys():
+        next((node for node in nodes.values() if own in node), nodes[names[0]])[own] = merged[own]
+    return nodes
 
 
 def _select(node: Any, name: str) -> Any:

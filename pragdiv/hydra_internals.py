@@ -62,6 +62,13 @@ class Catalogue:
     def names(self, group: str) -> list[str]:
         return self._loader().get_group_options(group)
 
+    def listed(self, group: str, hydra_node: Any) -> list[str]:
+        """The files that a job chose with `GROUP=[a,b]`, which Hydra's own record of choices leaves out."""
+        overrides = list(hydra_node.overrides.task)
+        defaults = self._loader().compute_defaults_list(hydra_node.job.config_name, overrides, RunMode.RUN)
+        paths = (str(own.config_path).partition("/") for own in defaults.defaults)
+        return list(dict.fromkeys(name for folder, _, name in paths if folder == group))
+
     def _loader(self) -> ConfigLoaderImpl:
         path = create_config_search_path(self.sources[0])
         for source in self.sources[1:]:

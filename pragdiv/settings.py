@@ -30,7 +30,7 @@ class Settings:
     download: bool | None = key("null fetches what is missing, true also makes a data_root, false is offline")
     columns: Any = key("Which column of your files is the id, image, text and so on, as in columns.text=pred")
     backbone: str | None = key("tiny, resnet152, a timm name or a weights file. null is the data set's")
-    listener: Any = key("Who judges the texts, and is trained if need be. null is the data set's")
+    listener: Any = key("Who judges the texts, or a list such as '[siglip,vse]'. null is the data set's")
     logger: Any = key("Where runs are recorded")
     seed: int = key("For training, sampling, random distractors and the human row", (0, 2**63 - 1))
     limit: int | None = key("Take a fixed random subset of this many items", (1, 10**9))

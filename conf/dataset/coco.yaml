@@ -10,6 +10,11 @@ archive:
   url: https://cs.stanford.edu/people/karpathy/deepimagesent/caption_datasets.zip
   sha256: 4cfd70132527b80933105e5829dc9034eaab9573482e2e680abbab6130244817
   size: 36745453
+objects: null # ROOT/coco/annotations, whose instances_train2014.json and instances_val2014.json serve CHAIR
+objects_archive:
+  url: http://images.cocodataset.org/annotations/annotations_trainval2014.zip
+  sha256: 031296bbc80c45a1d1f76bf9a90ead27e94e99ec629208449507a4917a3bf009
+  size: 252872794
 image_url: http://images.cocodataset.org # HTTPS fails on this name
 image_archives:
   train2014:

@@ -2,6 +2,6 @@ _target_: pragdiv.data.custom.CustomDataModule
 name: custom
 file: null # a table, a JSON file or a folder, in one of the shapes of docs/data.md
 images: null # the folder that image names start from; by default, the file's own
-columns: {id: null, image: null, text: null, split: null, category: null, distractors: null, box: null, corners: null}
+columns: {id: null, image: null, text: null, choice: null, split: null, category: null, distractors: null, box: null, corners: null}
 min_count: 1
 count_restval: ${count_restval}

@@ -138,7 +138,8 @@ class Planner:
         config = session.config
         if self.grid.decoders and not config.grid:
             return [], {}
-        grid = self.grid.catalogue.option("grids", config.grid or session.data.corpus.task)
+        usual = "pretrained" if session.is_pretrained else session.data.corpus.task
+        grid = self.grid.catalogue.option("grids", config.grid or usual)
         count, _ = resolve_context(session.data.corpus, session.split, None, config.distractor_source)
         fixed = config.given | ({"distractors"} if count == "all" else set())
         common = _axes(shlex.split(grid.get("common", "")))
@@ -149,7 +150,8 @@ class Planner:
     def _pins(self, session: "Session") -> Overrides:
         """A model that finishes training halfway through must not take over."""
         config = session.config
-        pins = {"listener_checkpoint": session.trained_listener(session.listener_node, "listener")}
+        trained = [node for node in session.listener_nodes.values() if node.get("trained")]
+        pins = {"listener_checkpoint": session.trained_listener(trained[0], "listener") if trained else None}
         pins["checkpoint"] = None if config.speaker else session.checkpoint
         named = [] if config.choices.get("dataset") else [f"dataset={session.dataset}"]
         # What follows from the predictions must hold for their baselines too.

@@ -54,8 +54,8 @@ class Training:
         self.session = Session(replace(config, device=str(self.ranks.device)))
         self.session.run = earlier
 
-        listener = self.session.listener_node.get("trained")
-        usual = [config.model] if config.model else ["adaptive", *filter(None, [listener])]
+        listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
+        usual = [config.model] if config.model else list(dict.fromkeys(["adaptive", *listeners]))
         self.models = list(self.starts) or usual
         for key in config.given:
             if key.startswith("models.") and key.split(".")[1] not in self.models:

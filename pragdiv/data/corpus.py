@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, Task, id_order, seed_of
@@ -21,6 +22,14 @@ class Item:
     distractors: tuple[Id, ...] | None = None  # when the data set fixes them
 
 
+class Trial(NamedTuple):
+    """What a person chose on hearing a text."""
+
+    text: str
+    referents: frozenset[Id]
+    choice: Id
+
+
 @dataclass
 class Corpus:
     task: Task
@@ -28,6 +37,7 @@ class Corpus:
     digest: str  # of the annotation files' content, and of any option that changes how they are read
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
     divided: bool = False  # by pragdiv's own rule, since the annotations give no splits
+    trials: dict[Id, list[Trial]] = field(default_factory=dict)  # by item
 
     def split_names(self, split: str | Sequence[str]) -> list[str]:
         """`train` includes `restval`, and `test` pools testA and testB if no split has that name."""

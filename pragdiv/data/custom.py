@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
 
 from pragdiv.data.columns import Named, reaches_outside
-from pragdiv.data.corpus import Corpus, Item
+from pragdiv.data.corpus import Corpus, Item, Trial
 from pragdiv.data.entries import Entry, read_entries
 from pragdiv.data.ids import as_id, match_names
 from pragdiv.data.locations import DataFile, absolute, files_under, is_picture, missing_images
@@ -102,7 +102,10 @@ def read_custom(file: Path | str, images: Path | str | None = None, columns: Nam
     if undescribed:
         count = f"{len(undescribed):,} items of {path} ({examples(undescribed)})"
         say_once(log, f"{count} have no text, so they are not targets.", logging.WARNING)
-    return _corpus(entries, folder, divided)
+    corpus = _corpus(entries, folder, divided)
+    if trials := _trials(path, entries, corpus):
+        corpus.trials, corpus.digest = trials, fingerprint(corpus.digest, [own.choices for own in entries])
+    return corpus
 
 
 def _image_folder(file: Path, images: Path | str | None) -> Path:
@@ -137,6 +140,21 @@ def _corpus(entries: list[Entry], folder: Path, divided: bool) -> Corpus:
         else:
             corpus.unreferred.setdefault(image_id, []).append(referent)
     return corpus
+
+
+def _trials(path: Path, entries: list[Entry], corpus: Corpus) -> dict[Id, list[Trial]]:
+    """None at all unless every choice is one of its game's referents: a part could be a biased one."""
+    referents = {r.id: r for own in (corpus.referents(), *corpus.unreferred.values()) for r in own}
+    trials: dict[Id, list[Trial]] = {}
+    for entry in (entry for entry in entries if entry.choices and entry.distractors):
+        shown = [referents[own] for own in (entry.id, *(entry.distractors or ()))]
+        for text, choice in entry.choices:
+            if (chosen := match_names([choice], shown).get(choice)) is None:
+                problem = f"{path}, {entry.row.place}: the choice {choice} is none of the game's referents"
+                say_once(log, f"{problem}, so no listener is compared with people.", logging.WARNING)
+                return {}
+            trials.setdefault(entry.id, []).append(Trial(text, frozenset(r.id for r in shown), chosen))
+    return trials
 
 
 def _refuse_repeated_images(entries: list[Entry]) -> None:

@@ -4,7 +4,7 @@ import logging
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from pragdiv.data.columns import BY_A_MODEL, NAMES, Columns, Named, note_oddities, refuse_fractions, texts_in
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
+NEED_NOT_AGREE = ("row", "id", "texts", "aliases", "choices")
 
 
 @dataclass
@@ -32,13 +33,13 @@ class Entry:
     distractors: list[Id] | None
     aliases: list[Id]
     file: str = ""  # the picture, if `image` is only its stem or its id
+    choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
 
     def absorb(self, later: "Entry") -> None:
         self.texts += later.texts
+        self.choices += later.choices
         self.aliases += [name for name in (later.id, *later.aliases) if name not in (self.id, *self.aliases)]
-        for name in (
-            field.name for field in fields(self) if field.name not in ("row", "id", "texts", "aliases")
-        ):
+        for name in (own.name for own in fields(self) if own.name not in NEED_NOT_AGREE):
             own, other = getattr(self, name), getattr(later, name)
             if own is None:
                 setattr(self, name, other)
@@ -69,6 +70,7 @@ class _Roles:
             raise columns.table.lacks("'image'", "image")
         self.split, self.distractors = columns.find("split"), columns.find("distractors")
         self.category = columns.first("category", NAMES["category"].split())
+        self.choice = columns.first("choice", ["choice"]) if self.distractors else None
         self.size = ("image_width", "image_height")
         if self.box and "width" not in self.box.names and not set(self.size) & present:
             self.size = ("width", "height")
@@ -127,11 +129,14 @@ def _entry(row: Row, roles: _Roles) -> Entry:
     own_id = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
     split = row.label(roles.split)
     category = row.label(roles.category) if box else ""
+    texts = [text for column in roles.texts for text in texts_in(row, column) if text]
+    chosen = row.get(roles.choice)
     return Entry(
         row=row,
         id=row.id(roles.id) if roles.id else as_id(own_id),
         image=image,
-        texts=[text for column in roles.texts for text in texts_in(row, column) if text],
+        texts=texts,
+        choices=[(texts[0], as_id(chosen))] if len(texts) == 1 and chosen is not None else [],
         box=box,
         size=_size(row, roles.size) if box else None,
         split=SPLIT_NAMES.get(split, split) or None,

@@ -1,15 +1,22 @@
 """Captions in the format of Karpathy & Fei-Fei (2015): COCO, Flickr8k and Flickr30k."""
 
 import json
+import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import absolute
-from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
+from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedDataModule
+from pragdiv.data.truth import ObjectTruth, Truth
+from pragdiv.errors import UserError
 from pragdiv.games import Referent
+from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
+
+log = logging.getLogger(__name__)
 
 COCO_FOLDERS = ("train2014", "val2014")
 
@@ -23,11 +30,14 @@ class KarpathyDataModule(PublishedDataModule):
         cache: Cache,
         annotations: Path | str | None = None,
         images: Path | str | None = None,
+        objects: Path | str | None = None,
+        objects_archive: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__(name, cache, **settings)
         self.annotations = self.annotation_file("annotations", annotations, f"dataset_{name}.json")
-        self._images = images
+        self._images, self._objects = images, objects
+        self.objects_archive = Archive(**objects_archive) if objects_archive else None
 
     @property
     def images(self) -> Path:
@@ -40,6 +50,22 @@ class KarpathyDataModule(PublishedDataModule):
 
     def image_folders(self) -> dict[str, Path]:
         return {name: self.images / name for name in self.image_archives} or {"": self.images}
+
+    def truth(self, fetch: bool = False) -> Truth | None:
+        if self.name != "coco":
+            return None
+        folder = absolute(self._objects) if self._objects else self.root / self.name / "annotations"
+        paths = {name: folder / f"instances_{name}.json" for name in COCO_FOLDERS}
+        if not any(map(Path.is_file, paths.values())):
+            if self._objects:
+                raise UserError(f"{folder} holds no instances_val2014.json. Correct dataset.objects=.")
+            if not (fetch and self.objects_archive):
+                lacking = f"Truthfulness needs {paths['val2014']}"
+                say_once(log, f"{lacking}. To fetch it, name truthfulness in metrics=.")
+                return None
+            with self._listing([f"{path}, from {self.objects_archive}" for path in paths.values()]):
+                self._take_from(self.objects_archive, folder, list(paths.values()))
+        return ObjectTruth({name: path for name, path in paths.items() if path.is_file()}, self.cache)
 
     def parse(self) -> Corpus:
         return read_karpathy(self.annotations, self.images, self.cache)

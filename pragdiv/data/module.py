@@ -9,6 +9,7 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from pragdiv.data.corpus import Corpus, TrainingText, read_training_text
+from pragdiv.data.truth import Truth
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
 
@@ -43,6 +44,10 @@ class GameDataModule(LightningDataModule):
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         """Make sure that these referents' files exist. Called only when something needs pixels."""
+
+    def truth(self, fetch: bool = False) -> Truth | None:
+        """What is known to be in the pictures. `fetch` allows a download for it."""
+        return None
 
     @cached_property
     def corpus(self) -> Corpus:

@@ -30,6 +30,7 @@ SHAPES = {
 }
 SIZES = {"small": ("small", "little"), "big": ("big", "large")}
 PATTERNS = ("plain", "striped", "dotted")
+SIDES = ("left", "middle", "right")
 OPENINGS = ("a",) * 6 + ("there is a", "a picture of a")
 # How often a text names each minor trait. If captions did so more, sampling would hit on them by luck.
 CAPTION_DETAIL, EXPRESSION_DETAIL = 0.1, 0.2
@@ -46,7 +47,7 @@ class Figure:
 
     @property
     def side(self) -> str:
-        return ("left", "middle", "right")[int(3 * (self.box[0] + self.box[2] / 2) / SIDE)]
+        return SIDES[int(3 * (self.box[0] + self.box[2] / 2) / SIDE)]
 
 
 @dataclass(frozen=True)

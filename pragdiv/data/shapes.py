@@ -11,6 +11,7 @@ from typing import Any
 from pragdiv.data import scenes
 from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.data.refcoco import RefCocoDataModule
+from pragdiv.data.truth import TraitTruth, Truth
 from pragdiv.errors import check_count
 from pragdiv.games import Referent, seed_of
 from pragdiv.progress import progress
@@ -35,6 +36,10 @@ class Drawings:
 
     def scene(self, image_id: int) -> scenes.Scene:
         return self.compose(random.Random(seed_of("scene", self.seed, image_id)))
+
+    def scene_of(self, referent: Referent) -> scenes.Scene | None:
+        path = Path(referent.image)
+        return self.scene(int(path.stem)) if path.parent == self.folder / "images" else None
 
     def __iter__(self) -> Iterator[tuple[int, str, scenes.Scene, random.Random]]:
         splits = [split for split, count in self.counts.items() for _ in range(count)]
@@ -74,6 +79,9 @@ class ShapesDataModule(KarpathyDataModule):
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         self.drawings.draw_missing(referents)
 
+    def truth(self, fetch: bool = False) -> Truth:
+        return TraitTruth(self.drawings.scene_of, self.corpus.digest)
+
 
 class ShapesRegDataModule(RefCocoDataModule):
     """Nobody refers to the last figure of each scene."""
@@ -95,6 +103,9 @@ class ShapesRegDataModule(RefCocoDataModule):
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         self.drawings.draw_missing(referents)
+
+    def truth(self, fetch: bool = False) -> Truth:
+        return TraitTruth(self.drawings.scene_of, self.corpus.digest)
 
 
 def _karpathy_file(drawings: Drawings) -> bytes:

@@ -1,6 +1,7 @@
 """One cell, from its games to its files."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -12,17 +13,17 @@ from pragdiv.data.predictions import read_predictions
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
 from pragdiv.evaluation.captions import literal_generator, write_captions
+from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.texts import Generator, check_task, gallery_item
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.export import check_export, export_items
 from pragdiv.metrics.base import Scores, Submission
 from pragdiv.metrics.diversity import percent
-from pragdiv.progress import say_once
 from pragdiv.session import Session, build, classes
 from pragdiv.storage.results import Cell, GalleryItem, Record, write_cell, write_predictions
-from pragdiv.text import plain_text
-from pragdiv.vision.images import image_identities, naming_all_unreadable
+from pragdiv.text import plain_text, words
+from pragdiv.vision.images import naming_all_unreadable
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +42,10 @@ class Evaluation:
             )
         self.generator = None if config.predictions or self.human else Generator(session)
         self.games = session.games
-        speaker = self.generator and self.generator.speaker
-        check_task({"speaker": speaker, "listener": session.listener, "guide": session.guide}, self.games)
+        self.speaker = self.generator.speaker if self.generator else None
+        check_task({"speaker": self.speaker, "guide": session.guide}, self.games)
+        for listener in session.listeners.values():
+            check_task({"listener": listener}, self.games)
         for metric in session.metrics.values():
             metric.check()
         if config.export:
@@ -58,7 +61,7 @@ class Evaluation:
 
     def _run(self, folder: Path) -> Cell:
         identity, record, parameters = self.description
-        known = record | self._flags()
+        known = record | flags(self.session, self.speaker, self.human)
         utterances = self.generator.decode(self.games) if self.generator else self._given
         notice_truncated(utterances)
         predictions = [
@@ -76,7 +79,7 @@ class Evaluation:
             parameters=parameters,
             scores=list(scores.values),
             predictions=predictions,
-            items=item_records(self.games, scores),
+            items=item_records(self.games, utterances, scores, self.generator),
             gallery=self._gallery(utterances),
             config=self._config(),
             folder=folder,
@@ -129,28 +132,6 @@ class Evaluation:
             shown = export_items(self.games, texts, config.export, config.seed, config.export_task, own)
             print(f"Items for outside listeners: {shown}")
 
-    def _flags(self) -> Record:
-        listener, guide = self.session.listener, self.session.guide
-        steered = bool(guide and listener and guide.digest == listener.digest)
-        if steered:
-            warning = "The listener that steers decoding also scores it, which inflates accuracy."
-            say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
-        return {
-            "listener_steered": steered,
-            "speaker_saw_split": self._saw_split("speaker", self.generator and self.generator.speaker),
-            "listener_saw_split": self._saw_split("listener", listener),
-        }
-
-    def _saw_split(self, role: str, model: Any) -> bool | None:
-        """None if the model's training images are unknown."""
-        if model is None or not model.training_images:
-            return None
-        images = set(image_identities([game.target for game in self.games], self.session.cache))
-        if seen := len(images & model.training_images):
-            warning = f"The {role} was trained on {seen:,} of the {len(images):,} images being evaluated"
-            say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
-        return seen > 0
-
 
 def score(
     session: Session,
@@ -162,7 +143,16 @@ def score(
     """Every metric of the session, for games in order of id."""
     texts = [said.text if human else plain_text(said.text) for said in utterances]
     submission = Submission(
-        games, texts, session.cache, lambda: session.data.training_text, vocabulary, session.listener, human
+        games,
+        texts,
+        session.cache,
+        lambda: session.data.training_text,
+        vocabulary,
+        session.listener,
+        human,
+        session.listeners,
+        truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
+        trials=session.data.corpus.trials if human and session.listeners else {},
     )
     total = Scores({})
     for name, metric in session.metrics.items():
@@ -183,12 +173,20 @@ def score(
     return total
 
 
-def item_records(games: Sequence[Game], scores: Scores) -> list[Record]:
-    return [
-        {"id": game.id, "image_id": game.target.image_id}
-        | {name: values[position] for name, values in scores.per_item.items()}
-        for position, game in enumerate(games)
-    ]
+def item_records(
+    games: Sequence[Game], utterances: Sequence[Utterance], scores: Scores, generator: Generator | None
+) -> list[Record]:
+    """With what an analysis needs besides the scores, unless a metric has taken its name."""
+    columns: dict[str, Sequence[Any]] = {
+        "id": [game.id for game in games],
+        "image_id": [game.target.image_id for game in games],
+        **scores.per_item,
+    }
+    columns.setdefault("length", [len(words(said.text)) for said in utterances])
+    columns.setdefault("distractor_count", [len(game.distractors) for game in games])
+    if generator and (log_probs := generator.log_probabilities(games, utterances)):
+        columns.setdefault("log_prob", [own if math.isfinite(own) else None for own in log_probs])
+    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def is_human(session: Session) -> bool:

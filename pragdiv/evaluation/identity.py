@@ -14,6 +14,7 @@ from pragdiv.storage.results import Identity, Record, flattened, games_digest
 from pragdiv.vision.images import pixel_keys
 
 COMPUTE_NO_RESULT = ("reporting", "training", "commands", "conf")
+OF_A_LISTENER = ("listener", "listener_model", "listener_sha256")
 
 
 class Description(NamedTuple):
@@ -24,7 +25,7 @@ class Description(NamedTuple):
 
 def describe(session: Session, generator: Generator | None, words: Sequence[str] | None) -> Description:
     """`words` are the vocabulary that coverage is measured against, if that is a speaker's."""
-    config, listener = session.config, session.listener
+    config = session.config
     games, speaker = _games(session), _speaker(session) if generator else {}
     parameters = {"predictions": str(config.path("predictions"))} if config.predictions else config.parameters
     if config.predictions:
@@ -34,30 +35,29 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
     decoder = _decoder(session)
     if words and not generator:
         decoder["vocabulary_sha256"] = fingerprint(words)
-    judge = {
-        "listener": listener.name if listener else None,
-        "listener_model": session.listener_node.get("model") if listener else None,
-        "listener_sha256": listener.digest if listener else None,
-    }
+    judges = [_listener(session, name) for name in session.listeners]
+    others = {name: own for name, own in list(zip(session.listeners, judges, strict=True))[1:] if own}
     computation: Record = {"precision": config.precision, "device": session.runtime.device.type}
     computation |= {"tf32": session.runtime.rounds_to_tf32, "count_restval": session.data.count_restval}
     identity = Identity(
-        games=games | _contents(session, bool(generator or (listener and listener.needs_pixels))),
+        games=games | _contents(session, bool(generator) or session.needs_pixels),
         speaker=speaker,
         decoder=decoder,
         search=generator.search if generator else {},
-        listener=judge | _settings(session, session.listener_node, "listener_") if listener else {},
-        metrics={
-            name: _settings(session, config.metrics[name]) | metric.resources()
-            for name, metric in session.metrics.items()
-        },
+        listener=judges[0] if judges else {},
+        metrics={name: _metric(session, name) for name in session.metrics},
         computation=computation | {"code_sha256": source_digest(COMPUTE_NO_RESULT)},
         seed=config.seed,
+        other_listeners=others,
     )
     label = cell_label(decoder["decoder"], parameters, [] if config.predictions else config.changed)
     record = {"cell": identity.key, "label": label} | games | {"decoder": decoder["decoder"]} | parameters
     record |= {"seed": config.seed, "limit": config.limit, "keep_single": config.keep_single}
-    record |= computation | speaker | judge | {"code_version": code_version()}
+    record |= computation | speaker | {key: identity.listener.get(key) for key in OF_A_LISTENER}
+    if len(judges) > 1:
+        record["listeners"] = "+".join(session.listeners)
+        record |= {f"{key}_{name}": own[key] for name, own in others.items() for key in OF_A_LISTENER[1:]}
+    record["code_version"] = code_version()
     if config.predictions:
         record["predictions_sha256"] = decoder["predictions_sha256"]
     if generator and not session.speaker_node:
@@ -113,6 +113,20 @@ def _decoder(session: Session) -> Record:
     if session.guide:
         decoder |= {"guide_sha256": session.guide.digest} | _users_code(session, session.guide_node, "guide_")
     return decoder | _users_code(session, config.decoder, "decoder_")
+
+
+def _listener(session: Session, name: str) -> Record:
+    if (listener := session.listeners[name]) is None:
+        return {}
+    node = session.listener_nodes[name]
+    named = dict(zip(OF_A_LISTENER, (listener.name, node.get("model"), listener.digest), strict=True))
+    return named | _settings(session, node, "listener_")
+
+
+def _metric(session: Session, name: str) -> Record:
+    metric = session.metrics[name]
+    truth = {"truth_sha256": session.truth.digest} if metric.needs_truth and session.truth else {}
+    return _settings(session, session.config.metrics[name]) | metric.resources() | truth
 
 
 def _settings(session: Session, node: Node, prefix: str = "") -> Record:

@@ -1,18 +1,22 @@
 """A speaker's texts, decoded once. They are cached in parts, so a killed job loses one part at most."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pragdiv.decoding.decoder import Describer
-from pragdiv.decoding.trace import trace
+from pragdiv.decoding.rules import EmitterSuppressor
+from pragdiv.decoding.trace import log_probabilities, trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Task, Utterance
 from pragdiv.hydra_internals import Node
-from pragdiv.progress import progress
+from pragdiv.progress import progress, say_once
 from pragdiv.session import Session, build
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.vision.images import pixel_keys
+
+log = logging.getLogger(__name__)
 
 GAMES_PER_PART = 1000  # a slow speaker sets its own `games_per_part`
 TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions"}
@@ -30,6 +34,11 @@ class Generator:
         require_members(self.decoder, Describer, "decode")
         self.speaker, self._cache = session.speaker, session.cache
         self.search = _search_settings(self.decoder, session.config.parameters)
+        if session.is_pretrained and _suppresses_unmasked(self.decoder):
+            advice = (
+                "ES below lambda=0.5 tends to give a pretrained speaker word salad. Add plausibility=0.1."
+            )
+            say_once(log, advice, logging.WARNING)
         speaker, own = self.speaker, session.speaker_node
         described = [type(speaker), speaker.digest, speaker.settings, own and session.key(own)]
         self._speaker_key = self._cache.key(type(self), described, session.runtime.key)
@@ -54,6 +63,24 @@ class Generator:
         allow_unknown = self.search.get("allow_unknown", False)
         key = [self._key(games), tokens, allow_unknown]
         return self._cache.get("traces", key, lambda: trace(self.speaker, games, tokens, allow_unknown))
+
+    def log_probabilities(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[float] | None:
+        """The literal speaker's, of each text. None unless the texts are this speaker's own."""
+        said = [(own.tokens, bool(own.truncated)) for own in utterances if own.tokens is not None]
+        if len(said) < len(games):
+            return None
+        targets = [Game(game.target) for game in games]
+
+        def compute() -> list[float]:
+            try:
+                spoken = [self.speaker.text(tokens) for tokens, _ in said]
+            except IndexError:  # the tokens of a larger vocabulary
+                return []
+            is_own = spoken == [own.text for own in utterances]
+            return log_probabilities(self.speaker, [game.target for game in games], said) if is_own else []
+
+        key = [self._key(targets), fingerprint(said, [own.text for own in utterances])]
+        return self._cache.get("log-probabilities", key, compute) or None
 
     def _decode_part(self, games: Sequence[Game]) -> list[Utterance]:
         def compute() -> list[Any]:
@@ -99,6 +126,11 @@ def gallery_item(game: Game) -> GalleryItem:
         for r in game.referents
     ]
     return GalleryItem(id=game.id, referents=referents, references=list(game.references))
+
+
+def _suppresses_unmasked(decoder: Describer) -> bool:
+    rule = getattr(decoder, "rule", None)
+    return isinstance(rule, EmitterSuppressor) and rule.lam < 0.5 and not getattr(decoder, "plausibility", 0)
 
 
 def _search_settings(decoder: Describer, parameters: Record) -> Record:

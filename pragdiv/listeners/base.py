@@ -1,10 +1,12 @@
 """What metrics and decoders know of a listener."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import log_softmax
 
 from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.text import words
@@ -17,6 +19,7 @@ class Verdict:
     correct: bool
     choice: Id | None = None  # None for a tie, an empty text or a box listener
     box: Box | None = None
+    log_probs: tuple[float, ...] | None = field(default=None, compare=False)  # of the game's referents
 
 
 class Listener(ABC):
@@ -36,7 +39,7 @@ class Listener(ABC):
 class RankingListener(Listener):
     """Scores each referent by a dot product, and is right when the target scores strictly highest."""
 
-    logit_scale: float = 1.0  # turns similarities into logits, for decoders that a listener steers
+    logit_scale: float = 1.0  # turns similarities into logits, for its probabilities
 
     @abstractmethod
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
@@ -49,20 +52,27 @@ class RankingListener(Listener):
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
         seen = dict(zip(referents, self.embed_referents(referents), strict=True))
-        return [
+        verdicts = []
+        for game, text, encoded in zip(games, texts, self.embed_texts(texts), strict=True):
             # Summed row by row, so that equal images tie exactly.
-            ranking_verdict(game, text, (np.stack([seen[r] for r in game.referents]) * encoded).sum(axis=1))
-            for game, text, encoded in zip(games, texts, self.embed_texts(texts), strict=True)
-        ]
+            scores = (np.stack([seen[referent] for referent in game.referents]) * encoded).sum(axis=1)
+            verdicts.append(ranking_verdict(game, text, scores, self.logit_scale))
+        return verdicts
 
 
-def ranking_verdict(game: Game, text: str, scores: np.ndarray) -> Verdict:
+def ranking_verdict(game: Game, text: str, scores: np.ndarray, scale: float = 1.0) -> Verdict:
     if not np.isfinite(scores).all():
         raise FloatingPointError(f"The listener gave scores that are not finite for item {game.id}")
     best = np.flatnonzero(scores == scores.max())
+    log_probs = tuple(log_softmax(scale * scores.astype(float)).tolist())
     if len(best) > 1 or not words(text):
-        return Verdict(correct=False)
-    return Verdict(correct=bool(best[0] == 0), choice=game.referents[best[0]].id)
+        return Verdict(correct=False, log_probs=log_probs)
+    return Verdict(correct=bool(best[0] == 0), choice=game.referents[best[0]].id, log_probs=log_probs)
+
+
+def is_near_chance(accuracy: float, chance: float, trials: int) -> bool:
+    """Within 5 points of it, or within two standard errors. Both are in percent."""
+    return accuracy < chance + max(5, 2 * math.sqrt(chance * (100 - chance) / trials))
 
 
 def box_verdict(game: Game, text: str, box: Box | None) -> Verdict:

@@ -1,13 +1,15 @@
 """What evaluation knows of a metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from pragdiv.data.corpus import TrainingText
-from pragdiv.games import Game
-from pragdiv.listeners.base import Listener
+from pragdiv.data.corpus import TrainingText, Trial
+from pragdiv.data.truth import Truth
+from pragdiv.games import Game, Id
+from pragdiv.listeners.base import Listener, Verdict
 from pragdiv.storage.cache import Cache
 
 Value = float | int | str | bool | None
@@ -24,6 +26,20 @@ class Submission:
     vocabulary: Sequence[str] | None = None  # a trained speaker's words; None means the training split's
     listener: Listener | None = None
     human: bool = False  # the texts are references, so they have no overlap scores
+    listeners: Mapping[str, Listener | None] = field(default_factory=dict)  # by name, `listener` first
+    truth: Truth | None = None
+    trials: Mapping[Id, Sequence[Trial]] = field(default_factory=dict)  # people's choices for the references
+
+    @cached_property
+    def verdicts(self) -> dict[str, list[Verdict | None]]:
+        """Each listener's. A target without distractors cannot be missed, so it has none."""
+        contested = [position for position, game in enumerate(self.games) if game.distractors]
+        games, texts = [self.games[at] for at in contested], [self.texts[at] for at in contested]
+        found = {}
+        for name, listener in (self.listeners or {"": self.listener}).items():
+            judged = zip(contested, listener.judge(games, texts), strict=True) if listener and games else ()
+            found[name] = list(map(dict(judged).get, range(len(self.games))))
+        return found
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,8 @@ class Metric(ABC):
     """One instance scores every cell of a sweep, so it may keep what the cells share."""
 
     needs_listener: bool = False
+    needs_pixels: bool = False
+    needs_truth: bool = False  # without it, the metric is left out of the default ones
 
     def check(self) -> None:  # noqa: B027
         """Raise UserError now, before any decoding, if `score` could not work."""

@@ -1,26 +1,59 @@
-"""How often a listener finds the target."""
+"""How often each listener finds the target, and on people's texts how it compares with people."""
 
+import math
+from collections.abc import Sequence
+
+from pragdiv.listeners.base import Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.metrics.diversity import mean, percent
+from pragdiv.text import normalise
+
+Verdicts = Sequence[Verdict | None]
 
 
 class Informativity(Metric):
     needs_listener = True
 
     def score(self, submission: Submission) -> Scores:
-        # A target without distractors cannot be missed, so it counts for the text metrics only.
-        contested = [position for position, game in enumerate(submission.games) if game.distractors]
-        if submission.listener is None or not contested:
-            return Scores({"accuracy": None})
-        verdicts = submission.listener.judge(
-            [submission.games[position] for position in contested],
-            [submission.texts[position] for position in contested],
-        )
-        verdict_at = dict(zip(contested, verdicts, strict=True))
-        per_item = {
-            key: [getattr(verdict_at.get(position), key, None) for position in range(len(submission.games))]
-            for key in ("correct", "choice", "box")
+        scores, several = Scores({"accuracy": None}), len(submission.verdicts) > 1
+        for number, (name, verdicts) in enumerate(submission.verdicts.items()):
+            suffixes = [""] * (number == 0) + [f"_{name}"] * several
+            for suffix in suffixes:
+                scores.values[f"accuracy{suffix}"] = percent(own.correct for own in verdicts if own)
+                if any(verdicts):
+                    _add_items(scores, verdicts, suffix)
+                    _add_people(scores, submission, verdicts, suffix)
+        return scores
+
+
+def _add_items(scores: Scores, verdicts: Verdicts, suffix: str) -> None:
+    for key in ("correct", "choice", "box"):
+        scores.per_item[key + suffix] = [getattr(verdict, key, None) for verdict in verdicts]
+    if any(verdict and verdict.log_probs for verdict in verdicts):
+        firsts = [verdict.log_probs[0] if verdict and verdict.log_probs else None for verdict in verdicts]
+        scores.per_item[f"p_target{suffix}"] = [None if own is None else math.exp(own) for own in firsts]
+    scores.averages[f"accuracy{suffix}"] = f"correct{suffix}"
+    scores.settings["accuracy_items"] = sum(map(bool, verdicts))
+
+
+def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:
+    """Mere agreement would mislead, since "always the target" agrees with people most."""
+    trials = [
+        (game, verdict, [referent.id for referent in game.referents].index(trial.choice))
+        for game, text, verdict in zip(submission.games, submission.texts, verdicts, strict=True)
+        for trial in (submission.trials.get(game.id, ()) if verdict else ())
+        if normalise(trial.text) == normalise(text) and trial.referents == {r.id for r in game.referents}
+    ]
+    if not trials:
+        return
+    heard = [(verdict, chosen) for _, verdict, chosen in trials if verdict]
+    scores.settings["people_trials"] = len(trials)
+    scores.values.update(
+        {
+            "people_accuracy": percent(chosen == 0 for _, chosen in heard),
+            f"people_if_right{suffix}": percent(chosen == 0 for own, chosen in heard if own.correct),
+            f"people_if_wrong{suffix}": percent(chosen == 0 for own, chosen in heard if not own.correct),
+            f"choice_log_prob{suffix}": mean(own.log_probs[chosen] for own, chosen in heard if own.log_probs),
+            "chance_log_prob": mean(-math.log(len(game.referents)) for game, _, _ in trials),
         }
-        accuracy = 100 * sum(verdict.correct for verdict in verdicts) / len(verdicts)
-        return Scores(
-            {"accuracy": accuracy}, dict(per_item), {"accuracy_items": len(verdicts)}, {"accuracy": "correct"}
-        )
+    )

@@ -6,7 +6,8 @@ from statistics import fmean
 from pragdiv.reporting import names
 from pragdiv.reporting.curves import HEADLINE_SHARE, Estimate, Matched
 from pragdiv.reporting.findings import Findings
-from pragdiv.reporting.sections import Section
+from pragdiv.reporting.listeners import gains, holds
+from pragdiv.reporting.sections import Row, Section
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,17 @@ def answer(findings: Findings) -> list[str]:
     diversity = findings.section.diversity("ttr2")
     accurate = _tally(findings, "accuracy", "more accurate than beam")
     diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
-    return list(filter(None, [*costs, _best(findings), _baselines(findings.section), accurate, diverse]))
+    doubts = [_truthfulness(findings), _under_all_listeners(findings)]
+    found = [
+        *costs,
+        _best(findings),
+        *doubts,
+        _baselines(findings.section),
+        accurate,
+        diverse,
+        _method(findings),
+    ]
+    return list(filter(None, found))
 
 
 def standings(findings: Findings) -> list[Standing]:
@@ -49,9 +60,11 @@ def warnings(section: Section) -> list[str]:
     if len(checkpoints - {frozenset([None])}) > 1:
         notes.append("Not every row was run with every training seed, so means are of different speakers.")
     if again := [row.cell_label for row in section.rows if row.attempt == 2]:
-        notes.append(f"The same settings gave different results, so each has a row: {_listed(again)}.")
+        notes.append(f"The same settings gave different results, so each has a row: {names.listed(again)}.")
     if len(section.rows) > 1 and (alone := [row.label for row, beam in section.beams.items() if not beam]):
-        notes.append(f"Not tested, since no beam search here has the same search settings: {_listed(alone)}.")
+        notes.append(
+            f"Not tested, since no beam search here has the same search settings: {names.listed(alone)}."
+        )
     return notes
 
 
@@ -62,7 +75,7 @@ def _at_equal_cost(section: Section, matched: Matched) -> str:
         own, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
         at_least = "at least " if own.bound else ""
         parts.append(f"{curve.title} reaches {at_least}{own.value:.1f}% ({gain.value:+z.1f} over beam)")
-    return f"At {HEADLINE_SHARE}% of {section.beam_name(matched.beam)}'s CIDEr, {_listed(parts)}."
+    return f"At {HEADLINE_SHARE}% of {section.beam_name(matched.beam)}'s CIDEr, {names.listed(parts)}."
 
 
 def _lead(matched: Matched) -> str | None:
@@ -85,13 +98,17 @@ def _lead(matched: Matched) -> str | None:
     return f"At that cost, {first} minus {second} is {_points(gap)}{verdict}.{caveat}"
 
 
+def _leader(findings: Findings, score: str) -> Row | None:
+    """One that its own listener steered leads only if all were steered."""
+    rows = [row for row in findings.contrasts.get(score, {}) if row.decoder not in names.BASELINES]
+    return max(rows, key=lambda row: (not row.steered, row.mean(score)), default=None)
+
+
 def _best(findings: Findings) -> str | None:
-    contrasts = findings.contrasts.get("accuracy", {})
-    rows = [row for row in contrasts if row.decoder not in names.BASELINES]
-    if not rows:
+    if (best := _leader(findings, "accuracy")) is None:
         return None
-    best = max(rows, key=lambda row: (not row.steered, row.mean("accuracy")))
-    gain = contrasts[best]
+    rows = findings.contrasts["accuracy"]
+    gain = rows[best]
     doubt = "" if gain.significant else ", not significant"
     passed_over = any(row.steered for row in rows) and not best.steered
     changes = [
@@ -104,8 +121,41 @@ def _best(findings: Findings) -> str | None:
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
         f"{best.title}, at {best.mean('accuracy'):.1f}%. Against {beam} that is "
         f"{_points(Estimate(gain.difference, gain.interval))}{doubt}"
-        f"{', with ' + _listed(changes) if changes else ''}."
+        f"{', with ' + names.listed(changes) if changes else ''}."
     )
+
+
+def _truthfulness(findings: Findings) -> str | None:
+    accurate, true = _leader(findings, "accuracy"), _leader(findings, "true_accuracy")
+    if accurate is None or true is None or accurate not in findings.contrasts.get("chair_s", {}):
+        return None
+    beam, gain = findings.section.beams[accurate], findings.contrasts["true_accuracy"][true]
+    assert beam is not None
+    points = _points(Estimate(gain.difference, gain.interval))
+    doubt = "" if gain.significant else ", not significant"
+    return (
+        f"That setting invents something in {accurate.mean('chair_s'):.1f}% of its texts, and "
+        f"{findings.section.beam_name(beam)} in {beam.mean('chair_s'):.1f}%. If a text must also be true, "
+        f"the best is {true.title}, at {true.mean('true_accuracy'):.1f}%, which is {points}{doubt}."
+    )
+
+
+def _under_all_listeners(findings: Findings) -> str | None:
+    if (best := _leader(findings, "accuracy")) is None or not (each := gains(findings, best)):
+        return None
+    parts = [
+        f"{own.difference:+z.1f} under {name}{findings.section.listener_marks(name)}"
+        + ("" if own.significant else " (not significant)")
+        for name, own in each.items()
+    ]
+    verdict = "holds under" if all(map(holds, each.values())) else "does not hold under"
+    return f"The gain of {best.title} {verdict} all {len(each)} listeners: {names.listed(parts)}."
+
+
+def _method(findings: Findings) -> str | None:
+    interpolated = " Accuracy at a share of CIDEr is interpolated between the settings that were run."
+    paired = "Differences are paired, game by game, and brackets hold their 95% intervals."
+    return paired + interpolated * bool(findings.matches) if findings.contrasts else None
 
 
 def _baselines(section: Section) -> str:
@@ -115,7 +165,7 @@ def _baselines(section: Section) -> str:
         accuracy, cider = row.mean("accuracy"), row.mean("cider")
         scores = [f"{accuracy:.1f}% accuracy"] if accuracy is not None else []
         scores += [f"CIDEr {cider:.3f}"] if cider is not None else []
-        parts += [f"{name} has {_listed(scores)}."] if scores else []
+        parts += [f"{name} has {names.listed(scores)}."] if scores else []
     cell = section.results[0].cell
     sizes = [len(said["distractors"]) + 1 for said in cell.predictions if said["distractors"]]
     ranks = any(item.get("choice") is not None for item in cell.items)
@@ -133,14 +183,10 @@ def _tally(findings: Findings, score: str, claim: str) -> str:
         for own in names.grouped(rows, lambda row: (row.decoder, row.steered))
         if (above := sum(tested[row].significant and tested[row].difference > 0 for row in own))
     ]
-    return f"Settings significantly {claim}: {_listed(counts) if counts else 'none'}." if rows else ""
+    return f"Settings significantly {claim}: {names.listed(counts) if counts else 'none'}." if rows else ""
 
 
 def _points(estimate: Estimate) -> str:
     bound = {"≥": "at least ", "≤": "at most ", "": ""}[estimate.bound]
     interval = names.interval_text("accuracy", estimate.interval)
     return f"{bound}{estimate.value:+z.1f} points {interval}".strip()
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

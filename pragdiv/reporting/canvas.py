@@ -57,12 +57,8 @@ class Picture:
     wide: bool = False
 
 
-def axis_title(score: str) -> str:
-    return "Listener accuracy (%)" if score == "accuracy" else names.score_title(score)
-
-
-def new_axes(x_title: str, y: str) -> Axes:
-    axes = Figure().add_subplot(xlabel=x_title, ylabel=axis_title(y))
+def new_axes(x_title: str, y_title: str) -> Axes:
+    axes = Figure().add_subplot(xlabel=x_title, ylabel=y_title)
     axes.locator_params(nbins=7, steps=[1, 2, 5, 10])
     return axes
 

@@ -27,6 +27,7 @@ MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">", "p", "h", "d")
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 BASELINE_MARKERS = {"greedy": ("D", "white", 5), "beam": ("D", "black", 5), "human": ("*", "black", 10)}
 BACKGROUND: Style = {"color": "#cfcfcf", "linewidth": 0.7, "zorder": 1.8}
+AXIS_TITLES = {"accuracy": "Listener accuracy (%)", "chair_s": "Texts that invent something (CHAIRs, %)"}
 PAPERS = ("es", "rsa")
 
 
@@ -34,7 +35,7 @@ PAPERS = ("es", "rsa")
 def main_figures(findings: Findings) -> list[Picture]:
     scores, diversity = findings.section.scores, findings.section.diversity("ttr1")
     judged = "accuracy" in scores
-    pairs = [("cider", "accuracy"), (diversity, "accuracy")] if judged else [(diversity, "cider")]
+    pairs = [(x, "accuracy") for x in ("cider", "chair_s", diversity)] if judged else [(diversity, "cider")]
     pairs = [(x, y) for x, y in pairs if x in scores and y in scores]
     pictures = [_overview(findings, x, y) for x, y in pairs]
     if pairs and len(findings.featured) < len(findings.curves):
@@ -47,6 +48,7 @@ def further_figures(findings: Findings) -> list[Picture]:
     """Every other score with per-item values: against CIDEr, or else accuracy, or else the strengths."""
     section, usual = findings.section, ("cider", "accuracy")
     scores = [y for y in section.averaged if y not in usual and (section.varies(y) or y not in names.SCORES)]
+    scores = [y for y in scores if y in section.general_scores]
     if x := next((x for x in usual if x in section.scores), None):
         return [_overview(findings, x, y) for y in scores]
     return [picture for y in scores for picture in _strengths(findings, y)]
@@ -59,7 +61,8 @@ def lambda_by_split(family: Sequence[Findings], name: str) -> list[Picture]:
     paths = {title: rows for title, curve in curves if (rows := _along(curve, "lambda", "accuracy"))}
     if len(paths) < 2:
         return []
-    axes, legend = canvas.new_axes(_strength_title("lambda"), "accuracy"), {}
+    sections = [own.section for own in family]
+    axes, legend = canvas.new_axes(_strength_title("lambda"), _axis_title("accuracy", *sections)), {}
     for number, (title, rows) in enumerate(paths.items()):
         legend[title] = canvas.draw(axes, rows, rows, "lambda", "accuracy", _numbered_style(number))
         best = max(rows, key=lambda row: row.mean("accuracy") or 0)
@@ -73,7 +76,7 @@ def _strengths(findings: Findings, y: str) -> list[Picture]:
     for key in STRENGTHS:
         if not (paths := {curve: rows for curve in findings.curves if (rows := _along(curve, key, y))}):
             continue
-        axes = canvas.new_axes(_strength_title(key), y)
+        axes = canvas.new_axes(_strength_title(key), _axis_title(y, section))
         legend = {c.title: canvas.draw(axes, rows, rows, key, y, styles[c]) for c, rows in paths.items()}
         beams = dict.fromkeys(curve.start for curve in paths if curve.start)
         for row, dash in [*zip(beams, cycle(DASHES[3:])), (section.human, ":")]:
@@ -89,6 +92,13 @@ def _along(curve: Curve, key: str, y: str) -> list[Row]:
     return [row for row in curve.rows if row.mean(y) is not None] if curve.parameter == key else []
 
 
+def _axis_title(score: str, *sections: Section) -> str:
+    """In words, since a paper takes the figure without its notes."""
+    title, mark = AXIS_TITLES.get(score, names.score_title(score)), names.FLAGS["listener_near_chance"][0]
+    doubted = any(mark in section.score_title(score) for section in sections)
+    return f"{title}; listener near chance" if doubted else title
+
+
 def _strength_title(key: str) -> str:
     return f"{names.SYMBOLS[key]} ({'higher' if STRENGTHS[key] > 0 else 'lower'} is more pragmatic)"
 
@@ -98,7 +108,7 @@ def _file_name(score: str) -> str:
 
 
 def _overview(findings: Findings, x: str, y: str) -> Picture:
-    axes, featured = canvas.new_axes(names.score_title(x), y), findings.featured
+    axes, featured = canvas.new_axes(_axis_title(x), _axis_title(y, findings.section)), findings.featured
     rest = [curve for curve in findings.curves if curve not in featured]
     legend = _draw_curves(axes, findings, featured, x, y, x_bars=not rest)
     for curve in rest:
@@ -128,7 +138,7 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
         size = (PANEL_WIDTH - canvas.LEFT - canvas.RIGHT) / width, (PANEL_HEIGHT - canvas.AXIS - 0.1) / height
         axes = figure.add_axes((left / width, bottom / height, *size), sharex=first, sharey=first)
         first = first or axes
-        axes.set(xlabel=names.score_title(x), ylabel="" if column else canvas.axis_title(y))
+        axes.set(xlabel=names.score_title(x), ylabel="" if column else _axis_title(y, findings.section))
         axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
         for curve in papers:
             axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)

@@ -16,7 +16,8 @@ MATHEMATICS = {
     "≤": r"\leq",
     "−": "-",
 }
-MARKS = {"†": r"^\dagger", "‡": r"^\ddagger", "§": r"^\mathsection", "<": "<", ">": ">", "|": "|"}
+MARKS = {"†": r"^\dagger", "‡": r"^\ddagger", "§": r"^\mathsection", "¶": r"^\mathparagraph"}
+MARKS |= {"<": "<", ">": ">", "|": "|"}
 ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     # After a row's closing \\, a bare [ or * would be read as its option.
@@ -51,7 +52,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         if number and line.block != table.lines[number - 1].block:
             body.append(r"\addlinespace")
         label = line.label if PLAIN.fullmatch(line.label) else escape(line.label)
-        body.append(f"% cell {line.cells}: {label}")
+        body += [f"% cell {line.cells}: {label}"] if line.cells else []
         body.append(_row([escape(line.label), *(_value(value, published) for value in line.values)]))
     caption = escape(f"{table.title} ({subject}). {table.caption(published)}")
     lines = [
@@ -63,7 +64,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
         r"\toprule",
         *_groups(table.groups),
-        _row(["Decoder", *map(escape, table.columns)]),
+        _row([table.heading, *map(escape, table.columns)]),
         r"\midrule",
         *body,
         r"\bottomrule",

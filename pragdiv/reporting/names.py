@@ -46,6 +46,8 @@ FIRST_DEFAULTS |= dict.fromkeys([*VARIANTS, "rsa_softmax", "allow_unknown", "gui
 # Title and decimal places, in the order of the tables.
 SCORES = {
     "accuracy": ("Accuracy", 1),
+    "true_accuracy": ("True accuracy", 1),
+    "chair_s": ("CHAIRs", 1),
     "cider": ("CIDEr", 3),
     **{f"bleu{n}": (f"BLEU-{n}", 3) for n in range(1, 5)},
     "rouge_l": ("ROUGE-L", 3),
@@ -65,11 +67,23 @@ SCORES = {
     "noun": ("% NOUN", 2),
     "verb": ("% VERB", 2),
     "wordnet_depth": ("WordNet depth", 3),
+    "chair_i": ("CHAIRi", 1),
+    "mentions": ("Mentions", 2),
+    "fit": ("Fit", 3),
+    "choice_log_prob": ("log p of people's choice", 3),
 }
+BESIDE_PEOPLE = (
+    "people_accuracy",
+    "people_if_right",
+    "people_if_wrong",
+    "choice_log_prob",
+    "chance_log_prob",
+)
 FLAGS = {
     "listener_steered": ("†", "The listener that steered decoding also scored it: accuracy is inflated."),
     "speaker_saw_split": ("‡", "The speaker was trained on images of the evaluated split."),
     "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
+    "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
 }
 MISSING = "–"
 
@@ -108,7 +122,11 @@ def flag_marks(metrics: Record) -> str:
 
 
 def flag_notes(records: Sequence[Record]) -> list[str]:
-    return [f"{mark} {note}" for key, (mark, note) in FLAGS.items() if any(r.get(key) for r in records)]
+    """Also for the flags of further listeners, whose keys end in their names."""
+    raised = {key for record in records for key, value in record.items() if value is True}
+    return [
+        f"{mark} {note}" for flag, (mark, note) in FLAGS.items() if any(k.startswith(flag) for k in raised)
+    ]
 
 
 def truncation_notes(shares: Iterable[tuple[str, float | None]]) -> list[str]:
@@ -136,6 +154,10 @@ def context_settings(identity: Identity) -> Record:
     """All that a cell shares with its section, the most telling first."""
     listener = {k if k.startswith("listener") else f"listener.{k}": v for k, v in identity.listener.items()}
     metrics = {"metrics": "+".join(sorted(identity.metrics))} | flattened(identity.metrics)
+    if identity.other_listeners:
+        listener |= {"also": "+".join(identity.other_listeners)} | flattened(
+            identity.other_listeners, "also."
+        )
     return identity.speaker | listener | identity.games | metrics | identity.computation
 
 
@@ -154,6 +176,10 @@ def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[
 def told_apart(labels: Sequence[str], records: Sequence[Record]) -> list[str]:
     pairs = zip(labels, distinctions(labels, records), strict=True)
     return [" ".join([label, *(setting_label(*setting) for setting in own.items())]) for label, own in pairs]
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def grouped(things: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

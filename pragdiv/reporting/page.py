@@ -14,6 +14,7 @@ import jinja2
 from PIL import Image
 
 from pragdiv.errors import UserError
+from pragdiv.reporting import names
 from pragdiv.storage.files import fingerprint, write_bytes, write_json
 from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.text import words
@@ -129,6 +130,7 @@ def section_gallery(findings: "Findings", thumbnails: Thumbnails) -> Record | No
     for row in shown:
         kind = "pragmatic" if row.pragmatic else "baseline" if row.decoder in ("greedy", "human") else "other"
         about = {"label": row.title, "leading": row in leading, "beam": place.get(section.beams[row])}
+        about["decoder"] = names.cell_label(row.decoder, {})
         rows.append(about | {"kind": "beam" if row in section.baselines else kind})
     games = [_game(item, said, thumbnails) for item, *said in zip(items, *columns, strict=True)]
     return {"rows": rows, "items": games}
@@ -167,7 +169,9 @@ def _descriptions(result: "Result", items: Sequence[GalleryItem], known: set[str
         (text, scores), ids = said[item["id"]], [referent["id"] for referent in item["referents"]]
         choice = ids.index(scores["choice"]) if scores.get("choice") in ids else None
         verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
-        found.append(_description(text, known, traces.get(item["id"])) | verdict)
+        false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
+        invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
+        found.append(_description(text, known, traces.get(item["id"])) | verdict | {"invented": invented})
     return found
 
 
@@ -175,7 +179,12 @@ def _step(step: TraceStep) -> list[object]:
     numbers = [step["probability"], step["belief"], step["sentinel"]]
     attention = step["attention"] and base64.b64encode(bytes(step["attention"])).decode()
     preferred = None if step["preferred"] == step["token"] else step["preferred"]
-    return [step["token"], *(None if n is None else float(f"{n:.3g}") for n in numbers), preferred, attention]
+    return [step["token"], *(None if n is None else _as_shown(n) for n in numbers), preferred, attention]
+
+
+def _as_shown(probability: float) -> float:
+    """With the digits that the page prints, so that it is rounded only here."""
+    return round(probability, 2) if probability >= 0.01 else float(f"{probability:.0e}")
 
 
 def _shrunk(image: Image.Image, side: int) -> bytes:

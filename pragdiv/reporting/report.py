@@ -11,6 +11,8 @@ from pragdiv.reporting import answer, figures, names, tables
 from pragdiv.reporting.curves import HEADLINE_SHARE
 from pragdiv.reporting.findings import Findings, Tested
 from pragdiv.reporting.latex import latex_document, latex_table
+from pragdiv.reporting.listeners import listener_tables
+from pragdiv.reporting.methods import methods_paragraph, repeating_commands
 from pragdiv.reporting.page import Thumbnails, section_gallery, write_page
 from pragdiv.reporting.sections import Row, Section, build_sections, cell_keys, slug
 from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries
@@ -39,7 +41,8 @@ class Chapter:
         self.beam = self.section.beam_name(findings.matched.beam if findings.matched else None)
         self.warnings = answer.warnings(self.section)
         self.pictures, self.further = figures.main_figures(findings), figures.further_figures(findings)
-        self.results, self.tables = tables.result_tables(findings), tables.paper_tables(findings)
+        self.results = tables.result_tables(findings) + listener_tables(findings)
+        self.tables, self.methods = tables.paper_tables(findings), methods_paragraph(self.section)
         self.cells = {row.label: cell_keys([row]) for row in self.section.rows}
         cells = [result.cell for result in self.section.results]
         own = {key for cell in cells for key in (*cell.scores, *cell.parameters)} - {"guide", "guide_sha256"}
@@ -65,6 +68,7 @@ def build_report(folders: Sequence[Path], output: Path) -> Path:
     thumbnails.keep(output)
     unfinished = [pair for pair in zip(entry_labels(entries), entries, strict=True) if not pair[1].cell]
     content = {"chapters": chapters, "unfinished": unfinished, "cells": len(entries), "share": HEADLINE_SHARE}
+    content["commands"] = repeating_commands(list(map(Path, folders)), cells)
     return write_page(output / "report.html", "report.html", galleries, thumbnails, **content)
 
 
@@ -175,7 +179,7 @@ def _words(findings: Findings) -> Lines:
 def _items(analyses: Sequence[Findings], cells: Sequence[Cell]) -> bytes:
     counted = {result.cell.folder for findings in analyses for result in findings.section.results}
     parameters = [key for cell in cells for key in cell.parameters]
-    settings = ["label", *CELL_COLUMNS, "listener_model", "decoder", *dict.fromkeys(parameters)]
+    settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
     frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
     named = dict.fromkeys(["id", "text", *(key for frame in frames.values() for key in frame)])
     columns = [key for key in named if key not in ("cell", "label", "format_version")]

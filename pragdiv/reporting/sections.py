@@ -23,6 +23,7 @@ NOT_SCORES = ("id", "image_id", "choice", "format_version")
 OF_ONE_TRAINING = ("training_seed", "checkpoint_sha256")
 # These should change no result. Cells that differ in them are kept apart, but side by side.
 OF_A_ROW = ("code_sha256", "device")
+BY_LISTENER = ("accuracy", "true_accuracy")
 
 Averaged = dict[str, tuple[str, int]]  # the per-item column behind a score, and the factor between them
 
@@ -141,7 +142,24 @@ class Section:
         self.greedy = {row: self.baseline("greedy", row) for row in self.rows}
         # The beam searches that serve as baselines, that of the most rows first.
         self.baselines = [beam for beam, _ in Counter(filter(None, self.beams.values())).most_common()]
+        several = (result.cell.metrics.get("listeners") for result in self.results)
+        self.listeners: list[str] = max((own.split("+") for own in several if own), key=len, default=[])
         self.human = next((row for row in self.rows if row.decoder == "human"), None)
+
+    @property
+    def general_scores(self) -> list[str]:
+        """Without those that the tables of listeners show."""
+        each = [f"accuracy_{name}" for name in self.listeners]
+        return [own for own in self.scores if own not in each and not own.startswith(names.BESIDE_PEOPLE)]
+
+    def listener_marks(self, name: str = "") -> str:
+        """Of the first listener, or of a named one among several."""
+        records, suffix = [result.cell.metrics for result in self.results], f"_{name}" if name else ""
+        flags = ("listener_saw_split", "listener_near_chance")
+        return names.flag_marks({flag: any(own.get(flag + suffix) for own in records) for flag in flags})
+
+    def score_title(self, score: str) -> str:
+        return names.score_title(score) + (self.listener_marks() if score in BY_LISTENER else "")
 
     def diversity(self, ratio: str) -> str:
         """`ratio`, unless some row's text is too short to have one."""
@@ -229,6 +247,7 @@ def _with_seeds_folded(identities: Sequence[Identity]) -> list[Identity]:
 def _parts(identity: Identity) -> set[str]:
     """A speaker, a listener and a metric are each there whole, or not at all."""
     wholes = [("speaker", identity.speaker), ("listener", identity.listener), *identity.metrics.items()]
+    wholes += [("also", own) for own in identity.other_listeners.values()]
     settings = [pair for pair in (identity.games | identity.computation).items() if pair[0] not in OF_A_ROW]
     return {fingerprint(canonical(part)) for part in (*wholes, *settings) if part[1] != {}}
 

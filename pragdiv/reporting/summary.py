@@ -20,7 +20,7 @@ from pragdiv.reporting import names
 from pragdiv.storage.files import write_bytes
 from pragdiv.storage.results import Cell, Record, is_finished, read_cell, read_failure, read_plan
 
-HEADLINE = ("accuracy", "cider", "ttr1", "ttr2", "types")
+HEADLINE = ("accuracy", "true_accuracy", "cider", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -151,7 +151,7 @@ def _inert(value: Any) -> Any:
 def _chosen_scores(entries: Sequence[Entry]) -> list[str]:
     cells = [entry.cell for entry in entries if entry.cell]
     present = dict.fromkeys(key for cell in cells for key in cell.scores if cell.metrics.get(key) is not None)
-    users = [key for key in present if key not in names.SCORES]
+    users = [key for key in present if key not in names.SCORES and key not in names.BESIDE_PEOPLE]
     usual = [key for key in dict.fromkeys([*HEADLINE, "bleu4", *names.SCORES]) if key in present]
     return usual[: max(SCORE_COLUMNS - len(users), 3)] + users[:3]
 

@@ -10,7 +10,7 @@ from pragdiv.reporting.findings import LEVEL, Contrast, Findings, WordChange
 from pragdiv.reporting.published import published_note, published_values
 from pragdiv.reporting.sections import Row, Section, cell_keys, in_table_order
 
-MAIN = ("accuracy", "cider", "ttr1", "ttr2", "types")
+MAIN = ("accuracy", "true_accuracy", "chair_s", "mentions", "cider", "ttr1", "ttr2", "types")
 LIKELIHOOD = ("bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
 DIVERSITY = ("ttr1", "ttr2", "novel", "types", "coverage", "type_rank", "token_rank")
 LINGUISTIC = ("adj", "noun", "verb", "wordnet_depth")
@@ -22,6 +22,11 @@ REG_TABLES = {
 SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
 SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
 INTERVAL_NOTE = "Brackets hold 95% intervals over the evaluated images."
+NOTES = {
+    "true_accuracy": "True accuracy: the listener is right, and the text invents nothing.",
+    "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
+    "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class Table:
     note: str = ""
     published_note: str = ""
     groups: list[tuple[str, int]] = field(default_factory=list)  # headings above the columns, and their spans
+    heading: str = "Decoder"  # of the labels
 
     @property
     def values(self) -> list[Value]:
@@ -77,7 +83,7 @@ def result_tables(findings: Findings) -> list[Table]:
 def paper_tables(findings: Findings) -> list[Table]:
     section, main = findings.section, _main_scores(findings.section)
     shown = (*LIKELIHOOD, *DIVERSITY, *LINGUISTIC)
-    rest = [s for s in section.scores if s not in main and (s in section.averaged or s not in shown)]
+    rest = [s for s in section.general_scores if s not in main and (s in section.averaged or s not in shown)]
     tables = [
         _scores(section, "likelihood-diversity", "Likelihood and diversity", (*LIKELIHOOD, *DIVERSITY)),
         _linguistic(findings),
@@ -109,12 +115,13 @@ def family_tables(family: list[Section], name: str) -> list[Table]:
         tables = [_by_split(family, f"{name}-{kind}-by-split", *rest) for kind, rest in REG_TABLES.items()]
         return [table for table in tables if table.columns]
     counts = [str(section.context["distractors"]) for section in family]
+    titles = counts if len(set(counts)) == len(counts) else [section.title for section in family]
     table = Table(
         f"{name}-accuracy-by-distractors",
         "Accuracy by number of distractors",
-        counts if len(set(counts)) == len(counts) else [section.title for section in family],
+        [title + section.listener_marks() for title, section in zip(titles, family, strict=True)],
         _family_lines(family, ["accuracy"], interval=True),
-        _notes(family, INTERVAL_NOTE),
+        table_notes(family, INTERVAL_NOTE),
         published_note(family[0]),
         groups=[("Distractors", len(family))],
     )
@@ -123,10 +130,10 @@ def family_tables(family: list[Section], name: str) -> list[Table]:
 
 def _by_split(family: list[Section], name: str, title: str, wanted: Sequence[str]) -> Table:
     scores = [score for score in wanted if any(score in section.scores for section in family)]
-    columns = [names.score_title(score) for _ in family for score in scores]
+    columns = [section.score_title(score) for section in family for score in scores]
     groups = [(section.title, len(scores)) for section in family]
     lines = _family_lines(family, scores, interval=False)
-    return Table(name, title, columns, lines, _notes(family), published_note(*family), groups)
+    return Table(name, title, columns, lines, table_notes(family), published_note(*family), groups)
 
 
 def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) -> list[Line]:
@@ -144,19 +151,29 @@ def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) 
 
 def _main_scores(section: Section) -> list[str]:
     cut = ["truncated"] if any(row.mean("truncated") for row in section.rows) else []
-    return [*MAIN, *cut, *(score for score in section.averaged if score not in names.SCORES)]
+    users = [score for score in section.averaged if score in section.general_scores]
+    return [*MAIN, *cut, *(own for own in users if own not in names.SCORES)]
 
 
 def _scores(section: Section, name: str, title: str, wanted: Sequence[str], interval: bool = False) -> Table:
     scores = [score for score in wanted if score in section.scores]
-    columns = [names.score_title(score) for score in scores]
-    lines = [_line(row, [_value(section, row, score, interval) for score in scores]) for row in section.rows]
+    columns = [section.score_title(score) for score in scores]
+    lines = [
+        row_line(row, [_value(section, row, score, interval) for score in scores]) for row in section.rows
+    ]
     if scores and interval and any(len(row.results) > 1 for row in section.rows):
         columns.append("Runs")
         for line, row in zip(lines, section.rows, strict=True):
             line.values.append(Value(str(len(row.results))))
     short = "ttr1" in wanted and section.diversity("ttr1") != "ttr1"
-    note = _notes([section], *[INTERVAL_NOTE] * interval, *[SHORT_NOTE] * short)
+    notes = (
+        [INTERVAL_NOTE] * interval
+        + [SHORT_NOTE] * short
+        + [own for key, own in NOTES.items() if key in scores]
+    )
+    if "fit" in scores:
+        notes.append(f"Fit: CLIPScore under {section.context.get('fit.model')}.")
+    note = table_notes([section], *notes)
     published = "" if interval else published_note(section)
     return Table(f"{section.slug}-{name}", title, columns, lines, note, published)
 
@@ -169,13 +186,16 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
     for row, beam in section.beams.items():
         if beam and any(row in tested for tested in contrasts.values()):
             values = [_contrast(score, tested.get(row)) for score, tested in contrasts.items()]
-            lines.append(_line(row, [Value(beam.label)] * several + values))
-    columns = ["Against"] * bool(several and lines) + [f"Δ {names.score_title(score)}" for score in contrasts]
+            lines.append(row_line(row, [Value(beam.label)] * several + values))
+    columns = ["Against"] * bool(several and lines) + [
+        f"Δ {section.score_title(score)}" for score in contrasts
+    ]
     note = (
-        "Each row less its beam search. Two-sided paired randomisation tests that exchange whole images, "
+        "Each row less its beam search on the same games, with 95% intervals. "
+        "Two-sided paired randomisation tests that exchange whole images, "
         f"with Holm's correction within each column. Bold: p < {LEVEL}. ≤: no draw was as extreme."
     )
-    return Table(f"{section.slug}-{name}", title, columns, lines, _notes([section], note))
+    return Table(f"{section.slug}-{name}", title, columns, lines, table_notes([section], note))
 
 
 def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
@@ -188,7 +208,7 @@ def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
             title,
             [f"{share}% ({matched.beam_cider * share / 100:.3f})" for share in SHARES],
             lines,
-            _notes([section], note, intervals),
+            table_notes([section], note, intervals),
             groups=[(f"Share of {section.beam_name(matched.beam)}'s CIDEr", len(SHARES))],
         )
 
@@ -215,17 +235,17 @@ def _linguistic(findings: Findings) -> Table:
     section = findings.section
     scores = [score for score in LINGUISTIC if score in section.scores]
     changes = ("gained", "lost") if findings.words else ()
-    lines = [_line(row, [_value(section, row, score) for score in scores]) for row in section.rows]
+    lines = [row_line(row, [_value(section, row, score) for score in scores]) for row in section.rows]
     for line, row in zip(lines, section.rows, strict=True):
         line.values.extend(_words(findings.words.get(row, {}).get(change)) for change in changes)
     columns = [*map(names.score_title, scores), *(f"Words {change}" for change in changes)]
     note = ["Words gained are those that greedy never uses; words lost are those that only greedy uses."]
     title = "Parts of speech, depth and words" if scores else "Words gained and lost"
-    caption = _notes([section], *(note if changes else []))
+    caption = table_notes([section], *(note if changes else []))
     return Table(f"{section.slug}-linguistic", title, columns, lines, caption, published_note(section))
 
 
-def _notes(sections: list[Section], *own: str) -> str:
+def table_notes(sections: list[Section], *own: str) -> str:
     """These travel with every table, since a paper takes one table and leaves the report behind."""
     listeners = {own.context.get("listener_model") or own.context.get("listener") for own in sections}
     judged = [f"Listener: {name}." for name in sorted(filter(None, listeners))]
@@ -237,7 +257,7 @@ def _block(row: Row) -> str:
     return "literal" if row.decoder in ("greedy", "beam") else row.decoder
 
 
-def _line(row: Row, values: list[Value]) -> Line:
+def row_line(row: Row, values: list[Value]) -> Line:
     return Line(row.title, values, _block(row), cell_keys([row]))
 
 
@@ -264,7 +284,8 @@ def _contrast(score: str, contrast: Contrast | None) -> Value:
     text = names.score_text(score, contrast.difference, "+")
     sign = "≤" if contrast.at_floor else "="
     p = "p < 0.001" if contrast.p_holm < 0.001 else f"p {sign} {contrast.p_holm:.3f}"
-    return Value(text, detail=p, strong=contrast.significant)
+    interval = names.interval_text(score, contrast.interval)
+    return Value(text, detail=f"{interval} {p}".strip(), strong=contrast.significant)
 
 
 def _estimates(curves: Sequence[Curve], at: Estimates, sign: str = "") -> Line:

@@ -45,6 +45,10 @@ class Session(DataSession):
             options["processor"] = node.get("processor", {}) | options["processor"]
         return node | options if node["_target_"] == PRETRAINED else node
 
+    @property
+    def is_pretrained(self) -> bool:
+        return (self.speaker_node or {}).get("_target_") == PRETRAINED
+
     @cached_property
     def speaker(self) -> Speaker:
         config, path = self.config, self.checkpoint
@@ -71,27 +75,51 @@ class Session(DataSession):
         def metric(node: Node) -> Metric:
             return self._kept("metric", [self.key(node)], lambda: build(node, runtime=self.runtime))
 
-        return {name: metric(node) for name, node in (self.config.metrics or {}).items()}
+        metrics = {name: metric(node) for name, node in (self.config.metrics or {}).items()}
+        if (lacking := [name for name, own in metrics.items() if own.needs_truth]) and self.truth is None:
+            if "metrics" in self.config.given:
+                raise UserError(
+                    f"{lacking[0]} needs to know what the pictures hold, as coco and the built-in data do, "
+                    f"and {self.dataset} does not. Take it out of metrics=, or use fit."
+                )
+            return {name: own for name, own in metrics.items() if name not in lacking}
+        return metrics
 
     @cached_property
-    def listener_node(self) -> Node:
-        if self.config.listener:
-            return self.config.listener
+    def listener_nodes(self) -> dict[str, Node]:
+        if self.config.listeners:
+            return self.config.listeners
         own_judge = self.dataset == PICTURES and self._beside("vse")
-        by_task = "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
-        return self.config.option("listener", self.data.default_listener or by_task)
+        name = self.data.default_listener or (
+            "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
+        )
+        return {name: self.config.option("listener", name)}
+
+    @property
+    def listener_node(self) -> Node:
+        return next(iter(self.listener_nodes.values()))
 
     @cached_property
+    def listeners(self) -> dict[str, Listener | None]:
+        """By name. None stands for one that cannot judge this cell."""
+        metrics = self.metrics.values()
+        # Truthfulness alone takes a listener that was named or costs little, as it needs no pixels otherwise.
+        at_hand = any(own.needs_truth for own in metrics) and (
+            self.config.listeners or self.data.default_listener
+        )
+        if not at_hand and not any(metric.needs_listener for metric in metrics):
+            return {}
+        return {name: self._judge(name, node) for name, node in self.listener_nodes.items()}
+
+    @property
     def listener(self) -> Listener | None:
-        if not any(metric.needs_listener for metric in self.metrics.values()):
-            return None
-        if self.config.baseline and "answers" in self.listener_node:  # nobody was asked about these texts
-            return None
-        listener = self._listener(self.listener_node, "listener", self.config.choices.get("listener"))
-        if listener is None:
-            remedy = f"Train one with `{self._training_command(self.listener_node['trained'])}`."
-            say_once(log, f"Accuracy is null, since no listener is trained yet. {remedy}", logging.WARNING)
-        return listener
+        """The first, whose score is plain `accuracy`."""
+        return next(iter(self.listeners.values()), None)
+
+    @property
+    def needs_pixels(self) -> bool:
+        """For scoring."""
+        return any(own and own.needs_pixels for own in (*self.listeners.values(), *self.metrics.values()))
 
     @cached_property
     def guide_node(self) -> Node | None:
@@ -113,14 +141,28 @@ class Session(DataSession):
     def trained_listener(self, node: Node, role: str) -> Path | None:
         """The given one, else the one of the speaker's run, else the data set's newest."""
         model, given = node.get("trained"), getattr(self.config, f"{role}_checkpoint")
-        if given and not model:
+        nodes = self.listener_nodes.values() if role == "listener" else [node]
+        trained = [own["trained"] for own in nodes if own.get("trained")]
+        if given and not trained:
             raise UserError(f"{role}_checkpoint= is for a trained listener. Add {role}=vse, or remove it.")
-        if given or not model:
-            return model_file(given, model, f"{role}_checkpoint") if model else None
+        if not model:
+            return None
+        if given and model == trained[0]:
+            return model_file(given, model, f"{role}_checkpoint")
         if beside := self._beside(model):
             return beside
         newest = newest_model(self.config.path("output_root"), model, self.dataset)
         return newest.path if newest else None
+
+    def _judge(self, name: str, node: Node) -> Listener | None:
+        if self.config.baseline and "answers" in node:  # nobody was asked about these texts
+            return None
+        if (listener := self._listener(node, "listener", name)) is None:
+            remedy = f"Train one with `{self._training_command(node['trained'])}`."
+            if len(self.listener_nodes) > 1:
+                raise UserError(f"The listener {name} is not trained yet. {remedy}")
+            say_once(log, f"Accuracy is null, since no listener is trained yet. {remedy}", logging.WARNING)
+        return listener
 
     def _beside(self, model: str) -> Path | None:
         """A listener of the speaker's run. For a user's pictures, whichever data that was trained on."""

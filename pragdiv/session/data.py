@@ -16,6 +16,7 @@ from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.locations import absolute, data_files
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.predictions import default_split
+from pragdiv.data.truth import Truth
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Referent
 from pragdiv.hydra_internals import Node
@@ -107,9 +108,9 @@ class DataSession:
     @cached_property
     def columns(self) -> dict[str, Node]:
         """The part of `columns` that is for each of the user's files."""
-        data, listener = self._inherited_data_node, self.config.listener or {}
+        data, listeners = self._inherited_data_node, self.config.listeners.values()
         files = {"dataset": "columns" in data and data.get("file"), "predictions": self.config.predictions}
-        files["answers"] = listener.get("answers")
+        files["answers"] = next((node["answers"] for node in listeners if "answers" in node), None)
         return share_out(self.config.columns or {}, {use: absolute(own) for use, own in files.items() if own})
 
     @cached_property
@@ -160,6 +161,12 @@ class DataSession:
             return None
         tiny = "tiny" in (data.default_backbone, None if config.speaker else self.run.get("backbone"))
         return config.distractor_encoder or ("tiny" if tiny else VISUAL_ENCODER)
+
+    @cached_property
+    def truth(self) -> Truth | None:
+        """Fetched only for those who have named their metrics."""
+        truth = self.data.truth(fetch="metrics" in self.config.given)
+        return truth and self._kept("truth", [self._data[0], truth.digest], lambda: truth)
 
     @cached_property
     def _inherited_data_node(self) -> Node:

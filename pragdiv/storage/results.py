@@ -46,6 +46,7 @@ class Identity:
     metrics: dict[str, Record]
     computation: Record
     seed: int
+    other_listeners: dict[str, Record] = field(default_factory=dict)  # after the first, by name
 
     @property
     def key(self) -> str:

@@ -1,7 +1,6 @@
 """One model's training as train.py does it: its features, Lightning's fit, and its finished file."""
 
 import logging
-import math
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
+from pragdiv.listeners.base import is_near_chance
 from pragdiv.progress import is_out_of_memory
 from pragdiv.storage.files import PARTIAL_SUFFIX, readable_size, require_free_space, write_bytes, write_text
 from pragdiv.storage.runs import announce, state_file
@@ -212,7 +212,7 @@ class Run:
             chance, games = module.chance, len(module.data.games("val"))
             message = "On human validation text, %s is right %.1f%% of the time. Chance is %.1f%%."
             log.info(message, module.name, score, chance)
-            if score < chance + max(5, 2 * math.sqrt(chance * (100 - chance) / games)):
+            if is_near_chance(score, chance, games):
                 log.warning(
                     "That is near chance, so its verdicts say little. Train it longer or on more data."
                 )

@@ -20,6 +20,7 @@ from pragdiv.metrics.linguistic import Linguistic
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
 from pragdiv.metrics.referenced import NltkTokeniser
+from pragdiv.metrics.truthfulness import Truthfulness
 from pragdiv.text import words
 
 pytestmark = pytest.mark.external
@@ -125,3 +126,14 @@ def test_the_human_rows_parts_of_speech_are_near_the_papers(language_resources, 
     assert_near(values, 0.5, adj=7.32, noun=34.82, verb=9.16)
     assert_near(values, 0.06, wordnet_depth=8.227)
     assert_near(values, 0.1, adj=7.2, noun=34.7, verb=9.3, wordnet_depth=8.21)  # another draw, this tagger
+
+
+@pytest.mark.parametrize(
+    ("system", "chair_s", "chair_i"), [("shetty2017", 7.9, 6.1), ("mun2017", 21.2, 14.8)]
+)
+def test_chair_of_published_captions(coco, reference_data, session_cache, system, chair_s, chair_i):
+    games = build_games(coco.corpus, session_cache, distractors=0)
+    texts = read_predictions(reference_data / f"published/{system}_val2014.json.gz", games)
+    scores = Truthfulness().score(Submission(games, texts, session_cache, None, truth=coco.truth())).values
+    print(system, scores)
+    assert (scores["chair_s"], scores["chair_i"]) == pytest.approx((chair_s, chair_i), abs=1)

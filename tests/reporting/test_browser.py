@@ -24,7 +24,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Fails the test on any console message, script error or request beyond the file itself."""
-    page, faults = browser.new_page(offline=True), []
+    page, faults, opened = browser.new_page(offline=True), [], []
     page.set_default_timeout(60_000)
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
@@ -33,13 +33,13 @@ def visit(browser):
     def open_page(path, width=1280):
         page.set_viewport_size({"width": width, "height": 800})
         page.goto(path.as_uri())
-        faults.remove(path.as_uri())
+        opened.append(path.as_uri())
         return page
 
     yield open_page
     assert page.evaluate("window.attacked") is None
     page.close()
-    assert faults == []
+    assert [fault for fault in faults if fault not in opened] == []
 
 
 def test_the_filter_finds_the_games_that_pragmatics_fixed_and_broke(visit, sweep):
@@ -62,7 +62,7 @@ def test_a_trace_opens_and_new_words_are_marked(visit, sweep):
     assert trace.locator("th[scope=col]").all_inner_texts() == [step["token"] for step in steps]
     for title, key in (
         ("Literal probability", "probability"),
-        ("Belief", "belief"),
+        ("belief", "belief"),
         ("Sentinel", "sentinel"),
     ):
         shown = trace.locator("tr", has_text=title).locator("td").all_inner_texts()
@@ -73,6 +73,60 @@ def test_a_trace_opens_and_new_words_are_marked(visit, sweep):
     greedy = {word for said in read_cell(sweep / "0").predictions for word in said["text"].split()}
     used = [word for item in es.gallery for word in es.predictions[item["id"]]["text"].split()]
     assert lines.locator("mark").all_inner_texts() == [word for word in used if word not in greedy] != []
+
+
+def state(page):
+    menus = [
+        page.locator(f".chapter:visible select[name={name}]").input_value() for name in ("decoder", "outcome")
+    ]
+    games = page.locator(".game:visible")
+    return *menus, games.count(), games.first.locator(".decoder").all_inner_texts()
+
+
+def test_the_menus_and_the_list_agree_after_back_forward_and_reload(visit, sweep, hostile):
+    page = visit(sweep / "report.html")
+    states = [state(page)]
+    for name, value in (("decoder", "ES, all settings"), ("outcome", "fixed")):
+        page.select_option(f"select[name={name}]", value)
+        states.append(state(page))
+    assert states[1][3] == ["Greedy", "Beam", "ES λ=0.7", "ES λ=0.3", "Human"]
+    assert len(set(map(str, states))) == 3
+    page.reload()
+    assert state(page) == states[2]
+    page.get_by_role("link", name=hostile["name"]).click()
+    for expected in reversed(states):
+        page.go_back()
+        assert state(page) == expected
+    page.go_forward()
+    assert state(page) == states[1]
+
+
+def test_the_place_is_kept_and_focus_never_hides_under_the_bar(visit, sweep):
+    page = visit(sweep / "report.html", width=360)
+    game = page.locator(".game").nth(7)
+    game.evaluate("game => game.scrollIntoView()")
+    page.wait_for_url(f"**item={game.get_attribute('data-id')}")
+    page.reload()
+    bar = page.locator(".controls:visible").bounding_box()
+    assert game.bounding_box()["y"] == pytest.approx(bar["y"] + bar["height"], abs=2)
+    game.get_by_role("button").first.focus()
+    for _ in range(16):
+        page.keyboard.press("Shift+Tab")
+        assert page.locator(":focus").bounding_box()["y"] >= bar["height"] - 1
+
+
+def test_the_frame_follows_the_listeners_choice_and_a_map_can_be_enlarged(visit, sweep):
+    page, es = visit(sweep / "report.html"), read_cell(sweep / "5")
+    for item in es.gallery[:6]:
+        game = page.locator(f".game[data-id='{item['id']}']")
+        game.locator(".said li", has_text="ES λ=0.3").hover()
+        expected = "target" if es.items[item["id"]]["correct"] else "distractor 1"
+        assert game.locator(".chosen figcaption").all_inner_texts() == [expected]
+    game.get_by_role("button", name="Trace").first.click()
+    small = (picture := game.locator(".map").first).bounding_box()["width"]
+    picture.click()
+    assert picture.bounding_box()["width"] > 3 * small
+    assert "not the listener’s" in game.locator(".trace .note").inner_text()
 
 
 def test_boxes_are_drawn_and_hostile_text_is_shown_as_typed(visit, sweep, hostile):

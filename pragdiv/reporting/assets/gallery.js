@@ -30,9 +30,9 @@ function picture(referent, view, label, ...overlays) {
     svg("svg", { viewBox: `${x} ${y} ${across} ${down}`, width: across, height: down }, image, overlays.flat()));
 }
 
-function outline([x, y, width, height], kind, label, scene) {
+function outline([x, y, width, height], kind, label, scene, number = null) {
   const size = Math.max(scene[2], scene[3]) / 22;
-  return svg("g", { class: `box ${kind}` },
+  return svg("g", { class: `box ${kind}`, "data-referent": number },
     svg("rect", { x, y, width, height, class: "halo" }),
     svg("rect", { x, y, width, height }),
     svg("text", { x: x + size / 3, y: y + size * 1.1, "font-size": size, "stroke-width": size / 4 }, label));
@@ -41,7 +41,7 @@ function outline([x, y, width, height], kind, label, scene) {
 function scene(referents) {
   const whole = wholeOf(referents[0]);
   const boxes = referents.map((referent, number) =>
-    outline(referent.box, number ? "distractor" : "target", number ? String(number) : "target", whole));
+    outline(referent.box, number ? "distractor" : "target", number ? String(number) : "target", whole, number));
   return picture(referents[0], whole, "The target and its distractors", boxes.reverse());
 }
 
@@ -50,13 +50,14 @@ function referentPictures(referents) {
     return html("div", { class: "referents scene" }, scene(referents));
   }
   const figures = referents.map((referent, number) =>
-    html("figure", { class: number ? "distractor" : "target" },
+    html("figure", { class: number ? "distractor" : "target", "data-referent": number },
       picture(referent, referent.box ?? wholeOf(referent), referentName(number)),
       html("figcaption", {}, referentName(number))));
   return html("div", { class: referents.length > 5 ? "referents many" : "referents" }, figures);
 }
 
-function attentionMap(target, encoded, token) {
+// The more weight the sentinel takes, the less the speaker looks at the picture, and the more it fades.
+function attentionMap(target, encoded, token, sentinel) {
   const weights = Array.from(atob(encoded), (character) => character.charCodeAt(0) / 255);
   const side = Math.round(Math.sqrt(weights.length));
   const view = target.box ?? wholeOf(target);
@@ -67,10 +68,13 @@ function attentionMap(target, encoded, token) {
       y: view[1] + Math.floor(cell / side) * height,
       width,
       height,
-      "fill-opacity": 0.8 * (1 - weight),
+      "fill-opacity": 0.85 * (1 - weight * (1 - (sentinel ?? 0))),
       "shape-rendering": "crispEdges",
     }));
-  return picture(target, view, `Attention for ${token}`, shades);
+  const button = html("button", { type: "button", class: "map", "aria-pressed": false, title: "Enlarge" },
+    picture(target, view, `Attention for ${token}`, shades));
+  button.addEventListener("click", () => button.setAttribute("aria-pressed", button.ariaPressed !== "true"));
+  return button;
 }
 
 function meter(value) {
@@ -87,16 +91,28 @@ function traceTable(steps, target) {
   const table = html("table", {},
     html("tr", {}, html("td"), tokens.map((token) => html("th", { scope: "col" }, token))),
     line("Literal probability", probabilities.map(meter)),
-    line("Belief in target", beliefs.map(meter)),
+    line("Speaker’s belief", beliefs.map(meter)),
     line("Literal choice", preferred.map((word) => (word === null ? html("small", {}, "same") : html("b", {}, word)))),
     sentinels.some((value) => value !== null) && line("Sentinel", sentinels.map(meter)),
-    maps.some(Boolean) && line("Attention", maps.map((map, n) => (map ? attentionMap(target, map, tokens[n]) : "–"))));
-  return html("div", { class: "trace scroll", tabindex: 0 }, table);
+    maps.some(Boolean) && line("Attention", maps.map((map, n) => (map ? attentionMap(target, map, tokens[n], sentinels[n]) : "–"))));
+  const key = [
+    "Literal probability: of this word, without the distractors.",
+    "Speaker’s belief: how sure the speaker’s own model is of the target by now. It is not the listener’s, who may choose otherwise.",
+    "Literal choice: the word that the speaker would have taken without the distractors.",
+    sentinels.some((value) => value !== null) && "Sentinel: the share of attention that goes to the words so far, and not to the picture.",
+    maps.some(Boolean) && "Attention: bright where the speaker looks, and dimmer as the sentinel grows. Select a map to enlarge it.",
+  ];
+  return html("div", { class: "trace" },
+    html("div", { class: "scroll", tabindex: 0 }, table),
+    html("p", { class: "note" }, key.filter(Boolean).join(" ")));
 }
 
 function markedText(said) {
   if (!said.text) return [html("i", {}, "(empty)")];
-  return said.text.split(" ").flatMap((word, n) => [said.fresh.includes(n) ? html("mark", {}, word) : word, " "]);
+  return said.text.split(" ").flatMap((word, n) => {
+    const shown = said.fresh.includes(n) ? html("mark", {}, word) : word;
+    return [said.invented?.includes(n) ? html("span", { class: "invented", title: "Not in the picture" }, shown) : shown, " "];
+  });
 }
 
 function verdict(said) {
@@ -135,64 +151,121 @@ function descriptionLine(row, said, target) {
   ]);
 }
 
-function card(item, rows, shown) {
+// The frame follows the line that is pointed at or focused.
+function card(item, rows, shown, framed = shown.at(-1)) {
   const references = item.references.length > 0 && html("details", {},
     html("summary", {}, "References"),
     html("ul", {}, item.references.map((text) => html("li", {}, text))));
+  const [pictures, note] = [referentPictures(item.referents), html("p", { class: "note" })];
+  function frame(n) {
+    const choice = item.said[n].choice ?? -1;
+    for (const own of pictures.querySelectorAll("[data-referent]")) {
+      own.classList.toggle("chosen", own.dataset.referent === String(choice));
+    }
+    note.textContent = `Item ${item.id}` + (choice < 0 ? "" : ` · framed: the listener’s choice for ${rows[n].label}`);
+  }
+  const lines = shown.map((n) => {
+    const line = descriptionLine(rows[n], item.said[n], item.referents[0]);
+    for (const event of ["pointerenter", "focusin"]) line.addEventListener(event, () => frame(n));
+    return line;
+  });
+  frame(framed);
   return html("article", { class: "game", "data-id": item.id },
-    html("div", {}, referentPictures(item.referents), html("p", { class: "note" }, `Item ${item.id}`)),
-    html("div", {},
-      html("ul", { class: "said" }, shown.map((n) => descriptionLine(rows[n], item.said[n], item.referents[0]))),
-      references));
+    html("div", {}, pictures, note),
+    html("div", {}, html("ul", { class: "said" }, lines), references));
 }
 
+// The address is #PLACE?decoder=…&outcome=…&item=…, and the menus and the list both follow it.
+function readAddress() {
+  const [, place, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  return { place, state: new URLSearchParams(query) };
+}
+
+// Gives the function that shows a state of the address.
 function drawGallery(holder, { rows, items }) {
-  const ofKind = (...kinds) => rows.flatMap((row, n) => (kinds.includes(row.kind) ? [n] : []));
-  const choices = [
-    ["Leading settings", rows.flatMap((row, n) => (row.leading ? [n] : []))],
+  const numbers = (fits) => rows.flatMap((row, n) => (fits(row) ? [n] : []));
+  const ofKind = (...kinds) => numbers((row) => kinds.includes(row.kind));
+  const single = ofKind("pragmatic", "other");
+  const families = [...new Set(single.map((n) => rows[n].decoder))]
+    .map((name) => [`${name}, all settings`, single.filter((n) => rows[n].decoder === name)]);
+  const choices = new Map([
+    ["Leading settings", numbers((row) => row.leading)],
     ["Pragmatic decoders", ofKind("pragmatic")],
-    ["All decoders", ofKind("other").length ? ofKind("pragmatic", "other") : []],
-    ...ofKind("pragmatic", "other").map((n) => [rows[n].label, [n]]),
-  ].filter(([, numbers]) => numbers.length > 0);
-  const decoders = html("select", { name: "decoder" }, choices.map(([label]) => html("option", {}, label)));
-  const outcomes = html("select", { name: "outcome" }, ["all", "fixed", "broken"].map((value) => html("option", { value })));
+    ["All decoders", ofKind("other").length ? single : []],
+    ...families.filter(([, own]) => own.length > 1),
+    ...single.map((n) => [rows[n].label, [n]]),
+  ].filter(([, own]) => own.length > 0));
+  const titles = { all: "All games", fixed: "Fixed", broken: "Broken" };
+  const menu = (name, values) =>
+    html("select", { name, autocomplete: "off" }, values.map((value) => html("option", { value }, value)));
+  const [decoders, outcomes] = [menu("decoder", [...choices.keys()]), menu("outcome", Object.keys(titles))];
   const games = html("div");
+  let drawn = null;
 
   function draw() {
-    const chosen = choices[decoders.selectedIndex]?.[1] ?? [];
+    const wanted = `${decoders.value} ${outcomes.value}`;
+    if (wanted === drawn) return;
+    drawn = wanted;
+    const chosen = choices.get(decoders.value) ?? [];
     const turned = (to) => items.filter((item) =>
       chosen.some((n) => item.said[rows[n].beam]?.correct === !to && item.said[n].correct === to));
     const kept = { all: items, fixed: turned(true), broken: turned(false) };
-    const titles = { all: "All games", fixed: "Fixed", broken: "Broken" };
     for (const option of outcomes.options) option.text = `${titles[option.value]} (${kept[option.value].length})`;
     const shown = [...ofKind("beam", "baseline"), ...chosen].sort((a, b) => a - b);
-    const cards = kept[outcomes.value].map((item) => card(item, rows, shown));
+    const cards = kept[outcomes.value].map((item) => card(item, rows, shown, chosen.at(-1)));
     games.replaceChildren(...(cards.length ? cards : [html("p", { class: "note" }, "No such game in this subset.")]));
   }
 
   const judged = items.some((item) => ofKind("beam").some((n) => typeof item.said[n].correct === "boolean"));
   const controls = html("div", { class: "controls" },
     html("label", {}, "Decoder ", decoders), judged && html("label", {}, "Show ", outcomes));
+  const address = (more) => `#${holder.closest(".chapter").id}.gallery?` +
+    new URLSearchParams({ decoder: decoders.value, outcome: outcomes.value, ...more });
   controls.addEventListener("change", () => {
+    history.pushState(null, "", address());
+    history.scrollRestoration = "manual";
     draw();
     if (holder.getBoundingClientRect().top < 0) holder.scrollIntoView();
   });
-  fill(holder, {}, [choices.length > 0 && controls, games]);
-  draw();
+  addEventListener("scrollend", () => {
+    if (holder.offsetParent === null) return;
+    const first = [...games.children].find((game) => game.getBoundingClientRect().bottom > controls.offsetHeight + 1);
+    const inside = holder.getBoundingClientRect().top < 0 && first?.dataset.id;
+    if (inside || readAddress().state.has("item")) history.replaceState(null, "", address(inside && { item: inside }));
+  });
+  new ResizeObserver(() => holder.style.setProperty("--bar", `${controls.offsetHeight}px`)).observe(controls);
+  fill(holder, {}, [choices.size > 0 && controls, games]);
+
+  return (state) => {
+    for (const own of [decoders, outcomes]) {
+      own.selectedIndex = Math.max([...own.options].findIndex((option) => option.value === state.get(own.name)), 0);
+    }
+    draw();
+    holder.style.setProperty("--bar", `${controls.offsetHeight}px`);
+    return [...games.children].find((game) => game.dataset.id === state.get("item"));
+  };
 }
+
+const galleries = new Map();
 
 // One section shows at a time, and its gallery is drawn when it first does.
-function showChapter() {
+function followAddress() {
+  const { place, state } = readAddress();
   const chapters = [...document.querySelectorAll(".chapter")];
-  const place = document.getElementById(location.hash.slice(1));
-  const current = place?.closest(".chapter") ?? chapters[0];
-  for (const chapter of chapters) chapter.hidden = chapter !== current;
+  const named = document.getElementById(place) ?? document.getElementById(place.split(".")[0]);
+  const shown = named?.closest(".chapter") ?? chapters[0];
+  for (const chapter of chapters) chapter.hidden = chapter !== shown;
   for (const link of document.querySelectorAll(".chapters a")) {
-    link.setAttribute("aria-current", link.hash === `#${current.id}`);
+    link.setAttribute("aria-current", link.hash === `#${shown.id}`);
   }
-  const holder = current?.querySelector(".gallery");
-  if (holder && !holder.hasChildNodes()) drawGallery(holder, data.galleries[current.id]);
+  const holder = shown?.querySelector(".gallery");
+  if (!holder) return;
+  if (!galleries.has(holder)) galleries.set(holder, drawGallery(holder, data.galleries[shown.id]));
+  const game = galleries.get(holder)(state);
+  // The browser would go back to a distance from the top, which another filter has made wrong.
+  history.scrollRestoration = state.size ? "manual" : "auto";
+  if (state.size) (game ?? named)?.scrollIntoView();
 }
 
-addEventListener("hashchange", showChapter);
-showChapter();
+addEventListener("popstate", followAddress);
+followAddress();

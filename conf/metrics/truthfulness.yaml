@@ -1,0 +1,2 @@
+truthfulness:
+  _target_: pragdiv.metrics.truthfulness.Truthfulness
