@@ -142,14 +142,14 @@ def blip():
     )
 
 
-def towers(tokenizer):
-    return {"vision_config": VISION, "text_config": text_config(tokenizer, max_position_embeddings=16)}
+def towers(tokenizer, positions=16):
+    return {"vision_config": VISION, "text_config": text_config(tokenizer, max_position_embeddings=positions)}
 
 
-def clip():
+def clip(positions=16):
     tokenizer = framing_tokenizer()
     images = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SQUARE)
-    return hf.CLIPModel(hf.CLIPConfig(**towers(tokenizer))), hf.CLIPProcessor(images, tokenizer)
+    return hf.CLIPModel(hf.CLIPConfig(**towers(tokenizer, positions))), hf.CLIPProcessor(images, tokenizer)
 
 
 def siglip():

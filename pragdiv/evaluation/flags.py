@@ -18,7 +18,8 @@ from pragdiv.vision.images import image_identities
 
 log = logging.getLogger(__name__)
 
-FEWEST_TEXTS, MOST_TEXTS = 100, 200  # of people's, on which a listener is tried
+# Of people's, on which a listener is tried. Most are far above chance, which the first few show.
+FEWEST_TEXTS, FIRST_TEXTS, MOST_TEXTS = 100, 200, 2000
 
 
 def flags(session: Session, speaker: Speaker | None, human: bool) -> Record:
@@ -60,10 +61,12 @@ def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool
     asked = [pair for pairs in rounds for pair in pairs if pair][:MOST_TEXTS]
     if len(asked) < FEWEST_TEXTS or not listener.needs_pixels or not (cheap or human):
         return None
-    verdicts = listener.judge([game for game, _ in asked], [text for _, text in asked])
-    accuracy = fmean(100 * verdict.correct for verdict in verdicts)
-    chance = fmean(100 / len(game.referents) for game, _ in asked)
-    if near := is_near_chance(accuracy, chance, len(asked)):
-        figures = f"{accuracy:.1f}% of {len(asked)} of people's texts, where chance is {chance:.1f}%"
-        say_once(log, f"{listener.name} gets {figures}, so its verdicts say little.", logging.WARNING)
-    return near
+    for tried in (asked[:FIRST_TEXTS], asked):
+        verdicts = listener.judge([game for game, _ in tried], [text for _, text in tried])
+        accuracy = fmean(100 * verdict.correct for verdict in verdicts)
+        chance = fmean(100 / len(game.referents) for game, _ in tried)
+        if not is_near_chance(accuracy, chance, len(tried)):
+            return False
+    figures = f"{accuracy:.1f}% of {len(asked):,} of people's texts, where chance is {chance:.1f}%"
+    say_once(log, f"{listener.name} gets {figures}, so its verdicts say little.", logging.WARNING)
+    return True

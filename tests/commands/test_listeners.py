@@ -79,14 +79,14 @@ def test_a_listener_near_chance_is_marked_wherever_its_numbers_are(home):
 
 
 def test_items_have_the_listeners_and_the_speakers_probabilities(lab):
-    games = lab.games(limit=6)
-    said = lab.decode(games, "nucleus", max_length=3)
+    games = lab.games(limit=20)
+    said = lab.decode(games, "nucleus", max_length=4)
     items = lab.items(games, said)
     assert items.truncated.nunique() == 2 and set(items.distractor_count) == {2}
     assert list(items.length) == [len(own.text.split()) for own in said]
     assert all(items.p_target[items.correct] > 1 / 3) and all(items.p_target[~items.correct] < 1 / 2)
     # A sample's score is the literal log-probability, summed on another path.
-    drawn = Decoder(Literal(), Sampling(Nucleus(0.9), max_length=3)).propose(lab.speaker, games)
+    drawn = Decoder(Literal(), Sampling(Nucleus(0.9), max_length=4)).propose(lab.speaker, games)
     assert list(items.log_prob) == pytest.approx([own.score for [own] in drawn], abs=1e-4)
     assert "log_prob" not in lab.items(games, [own.text for own in said])
 

@@ -101,9 +101,9 @@ def test_the_built_in_truth_is_exact(kind, cache):
 
 
 def test_fit_is_clipscore_by_the_models_own_embeddings(tmp_path, runtime):
-    folder, network, processor = tiny_models.saved(tmp_path / "model", tiny_models.clip)
+    folder, network, processor = tiny_models.saved(tmp_path / "model", tiny_models.clip, 32)
     targets = tiny_models.pictures(tmp_path)
-    texts = (["a dog", "two women ride a horse", "the grass"] * len(targets))[: len(targets)]
+    texts = (["a dog", "a horse", "grass"] * len(targets))[: len(targets)]
     prompts = [f"A photo depicts {text}" for text in texts]
     inputs = processor(
         images=list(map(referent_image, targets)), text=prompts, padding=True, return_tensors="pt"
