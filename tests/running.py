@@ -6,6 +6,7 @@ import importlib
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -102,6 +103,7 @@ def read_lines(path):
 
 
 def _main(folder, command, arguments, env, log, before):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     atexit._clear()  # the server's, which would delete temporary folders that later processes need
     os.chdir(folder)
     os.environ.clear()

@@ -28,6 +28,7 @@ def run_array(launch: Callable[[], None], submitit_folder: str) -> None:
     """`launch` submits one array and raises nothing. An interruption cancels the array."""
     folder = Path(submitit_folder.partition("%")[0])
     earlier, thread = _submitted(folder), threading.Thread(target=launch, daemon=True)
+    logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns at each poll if there is no accounting
     thread.start()
     try:
         while thread.is_alive() and not _submitted(folder) - earlier:

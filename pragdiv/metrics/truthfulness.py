@@ -34,7 +34,9 @@ class Truthfulness(Metric):
         mentions = [own or [] for own in found]
         invented = [[mention.words for mention in own if not mention.true] for own in mentions]
         verdicts = next(iter(submission.verdicts.values()), None) or [None] * len(games)
-        right = [own and own.correct and not false for own, false in zip(verdicts, invented, strict=True)]
+        right = [
+            own.correct and not false if own else None for own, false in zip(verdicts, invented, strict=True)
+        ]
         return Scores(
             values={
                 "true_accuracy": percent(own for own in right if own is not None),

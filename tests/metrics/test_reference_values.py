@@ -135,5 +135,4 @@ def test_chair_of_published_captions(coco, reference_data, session_cache, system
     games = build_games(coco.corpus, session_cache, distractors=0)
     texts = read_predictions(reference_data / f"published/{system}_val2014.json.gz", games)
     scores = Truthfulness().score(Submission(games, texts, session_cache, None, truth=coco.truth())).values
-    print(system, scores)
     assert (scores["chair_s"], scores["chair_i"]) == pytest.approx((chair_s, chair_i), abs=1)

@@ -233,6 +233,10 @@ function drawGallery(holder, { rows, items }) {
     const inside = holder.getBoundingClientRect().top < 0 && first?.dataset.id;
     if (inside || readAddress().state.has("item")) history.replaceState(null, "", address(inside && { item: inside }));
   });
+  // The browser takes what lies under the bar for visible, and leaves it there.
+  games.addEventListener("focusin", ({ target }) => {
+    if (target.getBoundingClientRect().top < controls.getBoundingClientRect().bottom) target.scrollIntoView();
+  });
   new ResizeObserver(() => holder.style.setProperty("--bar", `${controls.offsetHeight}px`)).observe(controls);
   fill(holder, {}, [choices.size > 0 && controls, games]);
 
