@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pragdiv
 from pragdiv.commands import reported
+from pragdiv.commands.explore import add_explore
+from pragdiv.commands.study import add_study
 from pragdiv.config import Config
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Catalogue, quoted
@@ -43,6 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folders", type=Path, nargs="+", help="of sweeps or evaluations, finished or not")
     report.add_argument("--output", type=Path, help="needed for several folders; otherwise the folder itself")
     report.set_defaults(run=_report)
+
+    add_explore(commands.add_parser("explore", help="try decoders on a page, with your own pictures too"))
+    add_study(commands.add_parser("study", help="run a listening study with people"))
 
     dashboard = commands.add_parser("dashboard", help="save a W&B dashboard")
     dashboard.add_argument("entity", help="your W&B user or team")

@@ -15,9 +15,9 @@ from pragdiv.games import Id
 from pragdiv.storage.files import fingerprint, write_json, write_text
 
 Record = dict[str, Any]
-Format = Literal["checkpoint", "predictions", "results"]
+Format = Literal["checkpoint", "predictions", "results", "study"]
 # Raising one needs a tested migration from the last.
-VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 1, "results": 1}
+VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 1, "results": 1, "study": 1}
 LINE_FILES = ("predictions.jsonl", "items.jsonl")
 
 # What release 0.1.0 recorded in place of an identity.

@@ -1,0 +1,62 @@
+"""`pragdiv explore`: a page for trying decoders on one game. It takes the keys of evaluate.py."""
+
+import argparse
+from pathlib import Path
+
+from pragdiv.config import Config, refuse_unused
+from pragdiv.errors import UserError
+from pragdiv.hydra_internals import CONF, Catalogue, as_override
+
+NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
+
+
+def add_explore(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help="as for evaluate.py")
+    add_address(parser, port=8000)
+    add_config_dir(parser)
+    parser.set_defaults(run=_explore)
+
+
+def add_address(parser: argparse.ArgumentParser, port: int) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help="(default: 127.0.0.1, this machine only)")
+    parser.add_argument("--port", type=_port, default=port, help=f"0 takes a free one (default: {port})")
+
+
+def add_config_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config-dir", type=Path, help="a folder of your own config files")
+
+
+def catalogue_with(folder: Path | None) -> Catalogue:
+    if folder and not folder.is_dir():
+        raise UserError(f"--config-dir {folder} is not a folder. Check the path.")
+    return Catalogue([f"file://{own.absolute()}" for own in (CONF, folder) if own])
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text} is no port. Give a number from 0 to 65535.")
+    return int(text)
+
+
+def _explore(options: argparse.Namespace) -> None:
+    from pragdiv.web.server import is_loopback, serve
+
+    catalogue, overrides = catalogue_with(options.config_dir), [as_override(key) for key in options.keys]
+    config = Config.of(catalogue.compose("evaluate", overrides))
+    if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
+        raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
+    if config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}:
+        overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
+        config = Config.of(catalogue.compose("evaluate", overrides))
+    decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
+    refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]}, catalogue)
+    print("Loading the models", flush=True)
+
+    from pragdiv.session import Session
+    from pragdiv.web.explore.app import explorer_app
+    from pragdiv.web.explore.explorer import Explorer
+
+    explorer = Explorer(Session(config), overrides, options.config_dir)
+    if not is_loopback(options.host):
+        print(f"Warning: anyone who can reach {options.host} can see your pictures and use your models.")
+    serve(explorer_app(explorer, local=is_loopback(options.host)), "Explorer", options.host, options.port)

@@ -1,0 +1,90 @@
+"""Accuracy over people's trials. Participants and items are both samples, so its error has a part for each.
+
+The variance is two-way cluster-robust (Cameron, Gelbach & Miller 2011). A bootstrap of both would count the
+noise of single trials three times.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pragdiv.metrics.significance import CONFIDENCE, Interval, number_clusters
+
+NO_VARIANCE = 1e-18
+
+
+class Trial(NamedTuple):
+    participant: Hashable
+    item: Hashable  # the image, since its objects are not independent
+    correct: bool
+
+
+class Estimate(NamedTuple):
+    """In percent or points. It takes two participants and two items to have an interval."""
+
+    value: float
+    interval: Interval | None = None
+    p: float | None = None
+
+
+def trial_accuracy(trials: Sequence[Trial]) -> Estimate:
+    """The mean over trials, with Wilson's interval at the effective sample size."""
+    share, errors = _mean_and_errors(trials)
+    if (clusters := _fewer_clusters(trials)) < 2:
+        return Estimate(100 * share)
+    variance = _variance(trials, errors)
+    size = share * (1 - share) / variance if variance > NO_VARIANCE else clusters
+    pull = _critical_value(clusters) ** 2 / size
+    centre = (share + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return Estimate(100 * share, (100 * max(centre - margin, 0), 100 * min(centre + margin, 1)))
+
+
+def trial_difference(first: Sequence[Trial], second: Sequence[Trial]) -> Estimate:
+    """The first accuracy less the second, with Student's interval and two-sided test.
+
+    The sides may share participants, items, and even trials.
+    """
+    from scipy.special import stdtr
+
+    (ours, our_errors), (theirs, their_errors) = _mean_and_errors(first), _mean_and_errors(second)
+    difference = ours - theirs
+    if (clusters := min(_fewer_clusters(first), _fewer_clusters(second))) < 2:
+        return Estimate(100 * difference)
+    variance = _variance([*first, *second], np.concatenate([our_errors, -their_errors]))
+    if variance <= NO_VARIANCE:  # as when everyone is always right, which says nothing of the spread
+        return Estimate(100 * difference)
+    margin = _critical_value(clusters) * math.sqrt(variance)
+    p = 2 * float(stdtr(clusters - 1, -abs(difference) / math.sqrt(variance)))
+    return Estimate(100 * difference, (100 * (difference - margin), 100 * (difference + margin)), p)
+
+
+def _mean_and_errors(trials: Sequence[Trial]) -> tuple[float, np.ndarray]:
+    """With each trial's part in the mean's error."""
+    outcomes = np.array([trial.correct for trial in trials], dtype=float)
+    return float(outcomes.mean()), (outcomes - outcomes.mean()) / len(outcomes)
+
+
+def _fewer_clusters(trials: Sequence[Trial]) -> int:
+    return min(len({trial.participant for trial in trials}), len({trial.item for trial in trials}))
+
+
+def _variance(trials: Sequence[Trial], errors: np.ndarray) -> float:
+    by_participant = _clustered(errors, [trial.participant for trial in trials])
+    by_item = _clustered(errors, [trial.item for trial in trials])
+    by_both = _clustered(errors, [(trial.participant, trial.item) for trial in trials])
+    # In a small study the subtraction can leave next to nothing.
+    return max(by_participant + by_item - by_both, min(by_participant, by_item) / 2)
+
+
+def _clustered(errors: np.ndarray, names: Sequence[Hashable]) -> float:
+    sums = np.bincount(number_clusters(names), errors)
+    return len(sums) / (len(sums) - 1) * float(sums @ sums)
+
+
+def _critical_value(clusters: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))

@@ -1,0 +1,1 @@
+"""The explorer: one game, decoded again whenever a slider moves."""

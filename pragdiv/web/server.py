@@ -1,0 +1,107 @@
+"""What both pages share: their Flask app's headers, files and errors, and the server that runs it."""
+
+import ipaddress
+import logging
+import signal
+from pathlib import Path
+from typing import Any
+
+from pragdiv.errors import UserError
+
+try:
+    import flask
+    import waitress
+    from werkzeug.exceptions import HTTPException
+except ImportError as error:
+    raise UserError(
+        f"This command needs {error.name}, which is not installed. Install pragdiv with its extra for the "
+        "pages: in its checkout, run `pip install '.[web]'`."
+    ) from error
+
+ASSETS = Path(__file__).with_name("assets")
+OF_THE_REPORT = Path(__file__).parents[1] / "reporting" / "assets"
+# Meters and boxes are placed by style attributes.
+POLICY = (
+    "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'"
+)
+CONNECTIONS = 900  # below the 1,024 open files that a process usually gets
+
+
+def make_app(most_bytes: int) -> flask.Flask:
+    app = flask.Flask("pragdiv.web", static_folder=None, template_folder=ASSETS)
+    app.config["MAX_CONTENT_LENGTH"] = most_bytes
+    files = {
+        path.name: path
+        for folder in (OF_THE_REPORT, ASSETS)
+        for path in folder.iterdir()
+        if path.suffix in (".css", ".js")
+    }
+
+    @app.get("/assets/<name>")
+    def asset(name: str) -> flask.Response:
+        return flask.send_file(files[name]) if name in files else flask.abort(404)
+
+    @app.after_request
+    def add_headers(response: flask.Response) -> flask.Response:
+        response.headers["Content-Security-Policy"] = POLICY
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers["Referrer-Policy"] = "no-referrer"  # the address holds a participant's id
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    @app.errorhandler(UserError)
+    def mistake(error: UserError) -> tuple[dict[str, Any], int]:
+        return {"error": str(error)}, 400
+
+    @app.errorhandler(HTTPException)
+    def refusal(error: HTTPException) -> tuple[dict[str, Any], int]:
+        return {"error": error.description}, error.code or 500
+
+    return app
+
+
+def posted() -> dict[str, Any]:
+    """The request's JSON object. Its content type keeps other sites' forms from sending one."""
+    try:
+        content = flask.request.get_json()
+    except RecursionError:
+        content = None
+    if not isinstance(content, dict):
+        raise UserError("The request is not a JSON object. Reload the page.")
+    return content
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def serve(app: flask.Flask, name: str, host: str, port: int, proxy: str | None = None) -> None:
+    """Until Ctrl-C or SIGTERM. Only the `proxy` is believed about a visitor's address."""
+    behind = {"trusted_proxy": proxy, "trusted_proxy_headers": "x-forwarded-for"} if proxy else {}
+    try:
+        server: Any = waitress.create_server(
+            app,
+            host="127.0.0.1" if host == "localhost" else host,
+            port=port,
+            threads=8,
+            connection_limit=CONNECTIONS,
+            asyncore_use_poll=True,
+            channel_timeout=60,
+            # Above the app's own limit, so that the usual excess gets the app's message.
+            max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],
+            max_request_header_size=32_768,
+            **behind,
+        )
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot listen on {host}:{port} ({cause}). Choose another --port or --host.") from error
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a queue is normal when many answer at once
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    place = f"[{host}]" if ":" in host else host
+    print(f"{name}: http://{place}:{getattr(server, 'effective_port', port)}/", flush=True)
+    print("Press Ctrl-C to stop.", flush=True)
+    server.run()

@@ -1,0 +1,1 @@
+"""A listening study, from a finished sweep to a report with people in it."""

@@ -1,0 +1,47 @@
+"""Catch trials. They are drawn, since no photograph's answer is known to be plain."""
+
+from collections.abc import Callable
+
+from PIL import Image, ImageDraw
+
+from pragdiv.web.study.design import Item, Option, shuffled
+
+SIDE = 320
+# Shape and colour each tell the answer, so it takes no colour vision.
+COLOURS = {"red": "#d62020", "blue": "#1f5fd6", "yellow": "#f2c800", "black": "#111111"}
+SHAPES = ("circle", "square", "triangle", "cross")
+CORNERS = ((0.05, 0.05), (0.55, 0.05), (0.05, 0.55), (0.55, 0.55))
+
+
+def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.Image], str]) -> Item:
+    """Four shapes in four colours. `keep` stores a picture and gives its name."""
+    figures = list(zip(shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape"), strict=True))
+    names = [f"{colour} {shape}" for colour, shape in figures]
+    if in_one_scene:
+        scene = _blank()
+        boxes = [[x, y, 0.4, 0.4] for x, y in shuffled(CORNERS, seed, name, "corner")]
+        for figure, box in zip(figures, boxes, strict=True):
+            _draw(scene, *figure, box)
+        image = keep(scene)
+        options = [Option(own, image, box) for own, box in zip(names, boxes, strict=True)]
+    else:
+        pictures = [_draw(_blank(), *figure, [0, 0, 1, 1]) for figure in figures]
+        options = [Option(own, keep(picture)) for own, picture in zip(names, pictures, strict=True)]
+    return Item(name, name, options, [f"a {names[0]}"])
+
+
+def _blank() -> Image.Image:
+    return Image.new("RGB", (SIDE, SIDE), "#eeeeee")
+
+
+def _draw(image: Image.Image, colour: str, shape: str, box: list[float]) -> Image.Image:
+    x, y, radius = SIDE * (box[0] + box[2] / 2), SIDE * (box[1] + box[3] / 2), SIDE * box[2] * 0.3
+    pen, fill = ImageDraw.Draw(image), COLOURS[colour]
+    if shape == "circle":
+        pen.circle((x, y), radius, fill=fill)
+    elif shape == "cross":
+        for across, down in ((radius, radius / 3), (radius / 3, radius)):
+            pen.rectangle((x - across, y - down, x + across, y + down), fill=fill)
+    else:
+        pen.regular_polygon((x, y, 1.2 * radius), 4 if shape == "square" else 3, fill=fill)
+    return image

@@ -1,0 +1,56 @@
+"""The consent text and the instructions, which the researcher edits."""
+
+import re
+import unicodedata
+from pathlib import Path
+
+from pragdiv.errors import UserError
+
+CONSENT, INSTRUCTIONS = "consent.txt", "instructions.txt"
+MOST_BYTES = 100_000
+BLANK = "[FILL IN"
+
+CONSENT_DRAFT = f"""\
+This study is run by {BLANK}: your name and institution]. It examines how well descriptions of pictures are \
+understood, and takes about {BLANK}: the number of] minutes.
+
+We store your answers, how long each took, whether you used a mouse, a touch screen or a keyboard, and the \
+ids in the link that brought you here. We publish the answers without these ids.
+
+Taking part is your choice, and you can stop at any time by closing this page. To ask a question or to have \
+your answers deleted, write to {BLANK}: your address].
+"""
+
+
+def default_texts(boxes: bool, ask_truth: bool) -> dict[str, str]:
+    shown, option = ("a picture with numbered boxes", "box") if boxes else ("several pictures", "picture")
+    paragraphs = [
+        f"Each screen shows a description and {shown}. Choose the {option} that the description is about.",
+        f"Click or tap the {option}, or press its number. If several fit, or none does, make your best guess.",
+    ]
+    if ask_truth:
+        paragraphs.append("A second part then asks whether descriptions are true of single pictures.")
+    return {CONSENT: CONSENT_DRAFT, INSTRUCTIONS: "\n\n".join(paragraphs) + "\n"}
+
+
+def read_paragraphs(path: Path, draft: bool = False) -> list[str]:
+    """Plain text, with an empty line between paragraphs. Only a `draft` may have blanks to fill in."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise UserError(f"{path} holds more than {MOST_BYTES // 1000} kB, which is the limit. Shorten it.")
+        text = content.decode("utf-8-sig")
+        if "\0" in text:  # UTF-16 without a byte-order mark
+            raise UnicodeError
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Write the text into that file.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as plain text with the encoding UTF-8.") from error
+    lines = "\n".join(" ".join(line.split()) for line in unicodedata.normalize("NFC", text).splitlines())
+    paragraphs = re.split(r"\n{2,}", lines.strip())
+    if paragraphs == [""]:
+        raise UserError(f"{path} is empty. Write what participants should read.")
+    if BLANK in lines and not draft:
+        raise UserError(f"{path} still has blanks, marked {BLANK}]. Fill them in, or look with --preview.")
+    return paragraphs
