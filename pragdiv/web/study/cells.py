@@ -9,7 +9,8 @@ from pragdiv.errors import UserError
 from pragdiv.games import Game
 from pragdiv.hydra_internals import Catalogue, quoted
 from pragdiv.reporting.summary import entry_labels, read_entries
-from pragdiv.session import NOT_INHERITED, build
+from pragdiv.session import build
+from pragdiv.session.data import NOT_INHERITED
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.results import Cell, games_digest
 

@@ -1,0 +1,129 @@
+"""People as a listener: their trials beside the models' verdicts on the same games."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from pragdiv.reporting import names
+from pragdiv.reporting.findings import LEVEL, Contrast, trial_contrasts
+from pragdiv.reporting.sections import Row, Section, build_sections
+from pragdiv.reporting.tables import Table, Value, contrast_value, row_line, table_notes
+from pragdiv.storage.results import Cell, Record
+
+PEOPLE, SIMULATED = "people", "simulated"
+
+
+class Hearing:
+    """One score that is a mean over trials, such as `accuracy_people`, in one section."""
+
+    def __init__(self, section: Section, score: str) -> None:
+        self.section, self.score = section, score
+        self.rows = [row for row in section.rows if row.trials(score)]
+        self.suffix = score.removeprefix("accuracy").removeprefix("judged_true")
+        self.simulated = any(self._recorded("simulated_answers"))
+        self.who = "Simulated participants" if self.simulated else "People"
+        beams = {row: section.beams[row] for row in self.rows}
+        against = {row: beam for row, beam in beams.items() if beam is not None and beam in self.rows}
+        # A study may leave beam search out.
+        against = against or dict.fromkeys(self.rows, self.rows[0])
+        self.against = {row: other for row, other in against.items() if other is not row}
+        self.contrasts = trial_contrasts(self.against, score)
+
+    @property
+    def notes(self) -> list[str]:
+        made_up = ["These answers are simulated, and say nothing about people."] * self.simulated
+        return [*made_up, *dict.fromkeys(map(str, self._recorded("answers_note")))]
+
+    def sentence(self) -> str:
+        shares = [f"{row.mean(self.score):.1f}% with {row.label}" for row in self.rows]
+        return f"{self.who} found the target in {names.listed(shares)}."
+
+    def comparisons(self) -> list[str]:
+        return [
+            f"{row.label} minus {self.against[row].label} is {own.difference:+z.1f} points "
+            f"{names.interval_text('accuracy', own.interval)}, {'beyond' if own.significant else 'within'} chance."
+            for row, own in self.contrasts.items()
+        ]
+
+    def table(self) -> Table:
+        finding = self.score.startswith("accuracy")
+        models = _models(self.section) if finding else {}
+        lines = [row_line(row, self._values(row, list(models.values()))) for row in self.rows]
+        baselines = names.listed(list(dict.fromkeys(own.label for own in self.against.values())))
+        columns = [self.who, f"Δ from {baselines or 'beam'}", *models, "Participants", "Items", "Trials"]
+        note = (
+            "Means over trials. Brackets hold 95% intervals over participants and items, and the tests are "
+            f"over both too, with Holm's correction. Bold: p < {LEVEL}."
+        )
+        same = ["The model listeners are scored on the same trials."] * bool(models)
+        title = "finding the target" if finding else "judging the text true of the target"
+        name = f"{self.section.slug}-trials-{self.score.replace('_', '-')}"
+        notes = table_notes([self.section], note, *same, *self.notes, trials=False)
+        return Table(name, f"{self.who} {title} (%)", columns, lines, notes)
+
+    def records(self) -> list[Record]:
+        records = []
+        for row in self.rows:
+            own: Contrast | None = self.contrasts.get(row)
+            record = {"section": self.section.title, "label": row.label, "score": self.score}
+            record |= {"simulated": self.simulated, "mean": row.mean(self.score)}
+            record |= dict(zip(("low", "high"), row.intervals.get(self.score, (None, None)), strict=True))
+            record |= dict(zip(("participants", "items", "trials"), self._counts(row), strict=True))
+            if own:
+                low, high = own.interval or (None, None)
+                record |= {"against": self.against[row].label, "difference": own.difference}
+                record |= {"difference_low": low, "difference_high": high, "p": own.p, "p_holm": own.p_holm}
+            records.append(record)
+        return records
+
+    def _values(self, row: Row, columns: Sequence[str]) -> list[Value]:
+        interval = names.interval_text("accuracy", row.intervals.get(self.score))
+        return [
+            Value(names.score_text("accuracy", row.mean(self.score)), detail=interval),
+            contrast_value("accuracy", self.contrasts.get(row)),
+            *(Value(names.score_text("accuracy", self._on_same_trials(row, own))) for own in columns),
+            *(Value(f"{count:,}") for count in self._counts(row)),
+        ]
+
+    def _answered(self, row: Row) -> list[tuple[Record, object]]:
+        """Each trial's item and participant."""
+        column = names.trials_column(self.score)
+        items = (item for result in row.results for item in result.cell.items)
+        return [(item, participant) for item in items for participant, _ in item.get(column) or ()]
+
+    def _counts(self, row: Row) -> tuple[int, int, int]:
+        answered = [(item["id"], who) for item, who in self._answered(row) if who is not None]
+        return len({who for _, who in answered}), len({item for item, _ in answered}), len(answered)
+
+    def _on_same_trials(self, row: Row, column: str) -> float | None:
+        verdicts = [item.get(column) for item, _ in self._answered(row)]
+        return None if None in verdicts else 100 * fmean(map(bool, verdicts))
+
+    def _recorded(self, key: str) -> list[object]:
+        found = (result.cell.metrics.get(key + self.suffix) for row in self.rows for result in row.results)
+        return [own for own in found if own]
+
+
+def hearings(section: Section) -> list[Hearing]:
+    """Among several listeners, plain `accuracy` only repeats the first's."""
+    return [Hearing(section, own) for own in section.by_trial if own != "accuracy" or not section.listeners]
+
+
+def print_people(cells: Sequence[Cell]) -> None:
+    for own in (own for section in build_sections(cells) for own in hearings(section)):
+        table = own.table()
+        if own.score.startswith("accuracy"):
+            print(*own.notes, sep="\n")
+        print(f"{table.title}, with 95% intervals over participants and items")
+        width = max(len(line.label) for line in table.lines)
+        for line in table.lines:
+            share, gain = line.values[:2]
+            print(f"  {line.label:{width}}  {share.text:>5} {share.detail:14} {gain.text:>5} {gain.detail}".rstrip())
+
+
+def _models(section: Section) -> dict[str, str]:
+    """Each model listener's title, and its column of verdicts."""
+    if section.listeners:
+        models = [name for name in section.listeners if f"accuracy_{name}" not in section.by_trial]
+        return {name + section.listener_marks(name): f"correct_{name}" for name in models}
+    judged = "accuracy" in section.scores and "accuracy" not in section.by_trial
+    return {f"{section.context.get('listener')}{section.listener_marks()}": "correct"} if judged else {}

@@ -1,0 +1,84 @@
+// The game on the explorer's page: pictures to choose among, or one picture to draw boxes on.
+// `game` is { referents, target, canvas }, where `canvas` is the picture that takes boxes, if any.
+const SMALLEST_DRAG = 8; // pixels of the screen
+
+export const letter = (number) => (number < 26 ? String.fromCharCode(65 + number) : String(number + 1));
+
+function without(game, number) {
+  const target = game.target === number ? 0 : game.target - (number < game.target);
+  return { ...game, referents: game.referents.filter((_, n) => n !== number), target };
+}
+
+function button(attributes, action, ...children) {
+  const node = html("button", { type: "button", ...attributes }, ...children);
+  node.addEventListener("click", action);
+  return node;
+}
+
+function tile(game, number, change) {
+  const [referent, name, isTarget] = [game.referents[number], letter(number), number === game.target];
+  const pick = { class: "pick", "aria-pressed": isTarget, "aria-label": `Make ${name} the target` };
+  return html("figure", {},
+    button(pick, () => change({ ...game, target: number }), picture(referent, referent.box ?? wholeOf(referent), name)),
+    html("figcaption", {}, html("b", {}, isTarget ? `${name} · target` : name),
+      button({ "aria-label": `Remove ${name}` }, () => change(without(game, number)), "×")));
+}
+
+function canvas(game, change) {
+  const whole = wholeOf({ picture: game.canvas });
+  const here = [...game.referents.entries()].filter(([, own]) => own.picture === game.canvas);
+  const boxes = here.map(([n, own]) => outline(own.box, n === game.target ? "target" : "distractor", letter(n), whole));
+  const drawing = picture({ picture: game.canvas }, whole, "The picture and its boxes", boxes);
+  drawing.classList.add("canvas");
+  drawing.style.setProperty("--ratio", whole[2] / whole[3]);
+  let [start, draft] = [null, null];
+
+  function point(event) {
+    const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(drawing.getScreenCTM().inverse());
+    return [x, y].map((value, axis) => Math.min(Math.max(Math.round(value), 0), whole[2 + axis]));
+  }
+
+  function dragged(event) {
+    const [[x1, y1], [x2, y2]] = [point(start), point(event)];
+    return [Math.min(x1, x2), Math.min(y1, y2), Math.abs(x2 - x1), Math.abs(y2 - y1)];
+  }
+
+  function end() {
+    draft?.remove();
+    start = null;
+  }
+
+  drawing.addEventListener("pointerdown", (event) => {
+    if (event.button !== 0) return;
+    start = event;
+    drawing.setPointerCapture(event.pointerId);
+  });
+  drawing.addEventListener("pointermove", (event) => {
+    draft?.remove();
+    if (start) draft = drawing.appendChild(outline(dragged(event), "distractor", "", whole));
+  });
+  drawing.addEventListener("pointercancel", end);
+  drawing.addEventListener("pointerup", (event) => {
+    if (!start) return;
+    const [box, [x, y]] = [dragged(event), point(event)];
+    const moved = Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) >= SMALLEST_DRAG;
+    end();
+    if (moved && box[2] > 0 && box[3] > 0) {
+      return change({ ...game, referents: [...game.referents, { picture: game.canvas, box }] });
+    }
+    const under = here.filter(([, { box: [left, top, width, height] }]) =>
+      x >= left && x <= left + width && y >= top && y <= top + height);
+    const [smallest] = under.sort(([, a], [, b]) => a.box[2] * a.box[3] - b.box[2] * b.box[3]);
+    if (smallest && !moved) change({ ...game, target: smallest[0] });
+  });
+  return drawing;
+}
+
+export function drawBoard(game, change) {
+  const tiles = game.referents.map((_, number) => tile(game, number, change));
+  const row = html("div", { class: game.canvas ? "tiles small" : "tiles" }, tiles);
+  if (game.canvas) return [canvas(game, change), row];
+  const toBoxes = () => change({ referents: [], target: 0, canvas: game.referents[game.target].picture });
+  const doesBoth = data.about.task === null && game.referents.length > 0;
+  return doesBoth ? [row, button({}, toBoxes, "Draw boxes on the target")] : [row];
+}

@@ -1,0 +1,114 @@
+"""The explorer's server. An answer is a stream of JSON lines, so that a slow model shows its progress."""
+
+import json
+import logging
+import queue
+import threading
+from collections.abc import Iterator
+
+from pragdiv.errors import UserError
+from pragdiv.storage.results import Record
+from pragdiv.web.explore.explorer import Explorer
+from pragdiv.web.explore.games import MOST_BYTES
+from pragdiv.web.server import flask, make_app, posted
+
+log = logging.getLogger(__name__)
+
+HEARTBEAT = 5  # seconds. A line must be written to notice that the page has gone
+MOST_REQUEST_BYTES = 100_000
+TOO_LARGE = f"This file is larger than {MOST_BYTES // 10**6} MB, which is the limit. Make it smaller."
+
+
+class Replaced(Exception):
+    """Nobody waits for this answer any more."""
+
+
+class Job:
+    """One request. `turn` is its number among those of its page, which may arrive out of order."""
+
+    def __init__(self, turn: int) -> None:
+        self.turn, self._stopped = turn, threading.Event()
+        self._events: queue.Queue[Record | None] = queue.Queue()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._events.put(None)
+
+    def run(self, explorer: Explorer, request: Record, models: threading.Lock) -> None:
+        try:
+            with models:
+                self._send({"progress": "Working"})
+                explorer.respond(request, self._send)
+            self._send({"done": True})
+        except Replaced:
+            pass
+        except UserError as error:
+            self._events.put({"error": str(error)})
+        except Exception as error:  # the next request may well work
+            log.exception("The explorer failed.")
+            self._events.put({"error": f"This failed with {error!r}. The terminal has the details."})
+        finally:
+            self.stop()
+
+    def lines(self) -> Iterator[str]:
+        try:
+            while True:
+                try:
+                    event = self._events.get(timeout=HEARTBEAT)
+                except queue.Empty:
+                    event = {}
+                if event is None:
+                    return
+                yield json.dumps(event) + "\n"
+        finally:
+            self.stop()
+
+    def _send(self, event: Record) -> None:
+        if self._stopped.is_set() or not threading.main_thread().is_alive():
+            raise Replaced
+        self._events.put(event)
+
+
+def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
+    app, games = make_app(MOST_BYTES), explorer.games
+    if local:  # or a site whose name leads to this machine could read the pictures
+        app.config["TRUSTED_HOSTS"] = ["localhost", "127.0.0.1", "[::1]"]
+    models, choosing = threading.Lock(), threading.Lock()
+    newest: dict[str, Job] = {}
+
+    @app.get("/")
+    def page() -> str:
+        about = explorer.about | {"most_bytes": MOST_BYTES, "too_large": TOO_LARGE}
+        return flask.render_template("explore.html", about=about)
+
+    @app.get("/api/games/<int:number>")
+    def example(number: int) -> Record:
+        return games.example(number)
+
+    @app.get("/api/pictures/<key>")
+    def about_picture(key: str) -> Record:
+        return {"source": f"pictures/{key}", "size": games.size(key)}
+
+    @app.get("/pictures/<key>")
+    def picture(key: str) -> flask.Response:
+        return flask.Response(games.shown(key), mimetype="image/jpeg")
+
+    @app.put("/api/pictures")
+    def upload() -> Record:
+        if (flask.request.content_length or 0) > MOST_BYTES:
+            flask.abort(413, TOO_LARGE)
+        return {"picture": games.upload(flask.request.get_data())}
+
+    @app.post("/api/describe")
+    def describe() -> flask.Response:
+        flask.request.max_content_length = MOST_REQUEST_BYTES
+        request = posted()
+        page, turn = str(request.get("page"))[:40], request.get("turn")
+        job = Job(turn if isinstance(turn, int) else 0)
+        with choosing:
+            older, newest[page] = sorted([newest.get(page, Job(-1)), job], key=lambda own: own.turn)
+        older.stop()
+        threading.Thread(target=job.run, args=(explorer, request, models), daemon=False).start()
+        return flask.Response(job.lines(), mimetype="application/x-ndjson")
+
+    return app

@@ -1,0 +1,218 @@
+"""What the explorer shows for one game: each decoder's text, trace, verdicts and command."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pragdiv.config import own_keys, parameter_keys
+from pragdiv.errors import UserError, check_number
+from pragdiv.evaluation.cell import is_human
+from pragdiv.evaluation.texts import Generator, check_task
+from pragdiv.games import Game
+from pragdiv.hydra_internals import as_override, key_of
+from pragdiv.listeners.base import Listener
+from pragdiv.reporting.names import cell_label, setting_text
+from pragdiv.reporting.page import description
+from pragdiv.session import Session
+from pragdiv.storage.results import Record
+from pragdiv.text import plain_text, words
+from pragdiv.web.explore.games import Games
+
+Send = Callable[[Record], None]
+
+SLIDERS = ("alpha", "lambda", "plausibility")
+# Each strength's decoder, and its range from literal to most pragmatic.
+STRIPS = {
+    "alpha": ("rsa", (0, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 8, 10)),
+    "lambda": ("es", (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)),
+}
+LONGEST_TEXT = 500
+# The shown command names its own game and models, in place of these.
+REPLACED = (
+    *("dataset", "images", "columns", "split", "limit", "keep_single", "metrics", "checkpoint"),
+    *("distractors", "distractor_source", "distractor_encoder", "listener_checkpoint", "guide_checkpoint"),
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A decoder and its parameters. `given` is the command line's own, which no slider moves."""
+
+    decoder: str
+    parameters: tuple[tuple[str, Any], ...] = ()
+    given: bool = False
+
+
+class Explorer:
+    """Its models serve one `respond` at a time."""
+
+    def __init__(self, session: Session, overrides: Sequence[str], config_dir: Path | None = None) -> None:
+        self.session, self._overrides, self._config_dir = session, overrides, config_dir
+        config = session.config
+        if is_human(session):
+            raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
+        self.games = Games(session, config.path("output_root") / "explore")
+        check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
+        self.listeners = {name: own for name, own in session.listeners.items() if own}
+        self._speaker = _WatchedSpeaker(session.speaker)
+        self._generator = lru_cache(maxsize=200)(self._make_generator)
+        name = config.choices["decoder"]
+        is_other = name not in ("beam", "rsa", "es") or any(key.startswith("decoder.") for key in config.given)
+        self._given = [Setting(name, given=True)] if is_other else []
+        for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
+            self._generator(setting)
+
+    @property
+    def about(self) -> Record:
+        session, config = self.session, self.session.config
+        return {
+            "speaker": config.speaker or f"adaptive, trained on {session.run.get('dataset')}",
+            "task": session.speaker.task,
+            "dataset": session.dataset,
+            "listeners": list(self.listeners),
+            "games": len(self.games),
+            "sliders": {key: config.resolved[key] for key in SLIDERS},
+            "strip": "lambda" if config.choices["decoder"] == "es" else "alpha",
+        }
+
+    def respond(self, request: Record, send: Send) -> None:
+        """Sends each part when it is ready. `send` may raise, which ends the work at the next token."""
+        game, typed = self.games.game(request.get("referents")), request.get("text") or ""
+        if not isinstance(typed, str) or len(typed) > LONGEST_TEXT:
+            raise UserError(f"Your text may have up to {LONGEST_TEXT} characters. Shorten it.")
+        for key in SLIDERS:
+            check_number(key, request.get(key), 0, 1000 if key == "alpha" else 1)
+        check_task({"speaker": self.session.speaker}, [game])
+        send({"heard": self._verdicts(game, typed, send) if words(typed) else []})
+        literal: set[str] | None = None
+        for number, setting in enumerate(self._settings(request)):
+            column = self._column(game, setting, literal, send)
+            send({"column": number, "said": column})
+            literal = set(words(column["text"])) if literal is None else literal
+        if (strength := request.get("strip")) in list(STRIPS):
+            decoder, values = STRIPS[strength]
+            for number, value in enumerate(values):
+                setting = self._setting(decoder, request | {strength: value})
+                point = self._column(game, setting, literal, send, brief=True)
+                send({"point": number, "value": value, "said": point})
+
+    def _settings(self, sliders: Record) -> list[Setting]:
+        literal = self._setting("beam", {"plausibility": 0})
+        return [literal, self._setting("rsa", sliders), self._setting("es", sliders), *self._given]
+
+    def _setting(self, decoder: str, sliders: Record) -> Setting:
+        config = self.session.config
+        keys = own_keys(config.catalogue.option("decoder", decoder))
+        values = {key: sliders[key] if key in SLIDERS else config.resolved[key] for key in keys}
+        return Setting(decoder, tuple(values.items()))
+
+    def _make_generator(self, setting: Setting) -> Generator:
+        config = self.session.config
+        moved = replace(config, written=config.written | dict(setting.parameters))
+        generator = Generator(self.session, None if setting.given else moved.option("decoder", setting.decoder))
+        watched: Any = self._speaker
+        generator.speaker = watched
+        return generator
+
+    def _column(
+        self, game: Game, setting: Setting, literal: set[str] | None, send: Send, brief: bool = False
+    ) -> Record:
+        label, generator = self._label(setting), self._generator(setting)
+        self._speaker.watch(f"Decoding with {label}", send)
+        (said,) = generator.decode([game])
+        self._speaker.watch(f"Tracing {label}", send)
+        traces = None if brief else generator.trace([game], [said])
+        column = description(said.text, literal, traces[0] if traces else None)
+        column |= {"label": label, "truncated": said.truncated, "heard": self._verdicts(game, said.text, send)}
+        return column if brief else column | {"command": self._command(game, setting)}
+
+    def _label(self, setting: Setting) -> str:
+        config = self.session.config
+        if setting.given:
+            return cell_label(setting.decoder, config.parameters, config.changed)
+        return "Literal" if setting.decoder == "beam" else cell_label(setting.decoder, dict(setting.parameters))
+
+    def _judges(self, game: Game) -> dict[str, Listener]:
+        task = "captioning" if game.target.box is None else "reg"
+        return {name: own for name, own in self.listeners.items() if own.task in (None, task)}
+
+    def _verdicts(self, game: Game, text: str, send: Send) -> list[Record]:
+        ids, verdicts = [referent.id for referent in game.referents], []
+        for name, listener in self._judges(game).items():
+            send({"progress": f"Asking the listener {name}"})
+            (verdict,) = listener.judge([game], [plain_text(text)])
+            verdicts.append(
+                {
+                    "listener": name,
+                    "correct": verdict.correct,
+                    "choice": ids.index(verdict.choice) if verdict.choice in ids else None,
+                    "box": verdict.box,
+                }
+            )
+        return verdicts
+
+    def _command(self, game: Game, setting: Setting) -> str:
+        session, config, judges = self.session, self.session.config, list(self._judges(game))
+        decoding = {"decoder", *parameter_keys(config.catalogue), *own_keys(config.written["decoder"])}
+
+        def is_kept(key: str) -> bool:
+            group = key.partition(".")[0]
+            if group in REPLACED or key == "listener" or (group == "listener" and not judges):
+                return False
+            return setting.given or not {key, group} & decoding
+
+        usual = config.catalogue.file(None, "parameters") | {"allow_unknown": False, "rsa_softmax": False}
+        keys: Record = {} if setting.given else {"decoder": setting.decoder}
+        keys |= {k: setting_text(v) for k, v in setting.parameters if k in STRIPS or v != usual[k]}
+        keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
+        keys["checkpoint"] = None if config.speaker else _short(session.checkpoint)
+        if setting.given and session.guide_node:
+            keys["guide_checkpoint"] = _short(session.trained_listener(session.guide_node, "guide"))
+        if judges:
+            trained = (session.trained_listener(session.listener_nodes[name], "listener") for name in judges)
+            keys["listener"] = judges[0] if len(judges) == 1 else f"[{','.join(judges)}]"
+            keys["listener_checkpoint"] = _short(next(filter(None, trained), None))
+        keys["metrics"] = "[informativity]" if judges else "[diversity]"
+        arguments = [as_override(f"{key}={value}") for key, value in keys.items() if value is not None]
+        arguments += [own for own in self._overrides if is_kept(key_of(own))]
+        arguments += ["--config-dir", str(self._config_dir)] if self._config_dir else []
+        return shlex.join(["pragdiv-evaluate", *arguments])
+
+
+class _WatchedSpeaker:
+    """A speaker that reports each token, which is where a newer request can stop it."""
+
+    def __init__(self, speaker: Any) -> None:
+        self._speaker = speaker
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._speaker, name)
+
+    def watch(self, work: str, send: Send) -> None:
+        self._report = lambda tokens: send({"progress": f"{work}: token {tokens}"})
+        send({"progress": work})
+
+    def begin(self, referents: Any) -> "_WatchedPrefixes":
+        return _WatchedPrefixes(self._speaker.begin(referents), self._report, 1)
+
+
+@dataclass
+class _WatchedPrefixes:
+    prefixes: Any
+    report: Callable[[int], None]
+    tokens: int
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.prefixes, name)
+
+    def extend(self, parents: Any, tokens: Any) -> "_WatchedPrefixes":
+        self.report(self.tokens)
+        return _WatchedPrefixes(self.prefixes.extend(parents, tokens), self.report, self.tokens + 1)
+
+
+def _short(path: Path | None) -> Path | None:
+    """From the working folder, if it lies there."""
+    return path.relative_to(Path.cwd()) if path and path.is_relative_to(Path.cwd()) else path

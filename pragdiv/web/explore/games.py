@@ -1,0 +1,145 @@
+"""The games that the page can show: a data set's, and those that the user makes of pictures and boxes."""
+
+import hashlib
+import io
+import json
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from pragdiv.errors import UserError
+from pragdiv.games import Box, Game, Referent
+from pragdiv.session import Session
+from pragdiv.storage.files import fingerprint, write_bytes, write_text
+from pragdiv.storage.results import Record
+from pragdiv.vision.images import open_image
+
+MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
+FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")
+SHOWN_SIDE = 900
+# A picture's key is a game's number and a referent's place in it, or the name of an uploaded file.
+OF_A_GAME = re.compile(r"([0-9]{1,9})-([0-9]{1,4})")
+UPLOADED = re.compile(r"[0-9a-f]{16}\.[a-z]{3,4}")
+NO_REFERENCE = "unknown"
+
+
+class Games:
+    """Uploads are kept in `folder`, under their content, for the commands that name them."""
+
+    def __init__(self, session: Session, folder: Path) -> None:
+        self._data, self._examples, self._folder = session.data, session.games, folder
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def example(self, number: int) -> Record:
+        """With its target first."""
+        if not 0 <= number < len(self):
+            raise UserError(f"There is no game {number + 1}. Choose one from 1 to {len(self):,}.")
+        game = self._examples[number]
+        images = [referent.image for referent in game.referents]
+        referents = [{"picture": f"{number}-{images.index(own.image)}", "box": own.box} for own in game.referents]
+        return {"referents": referents, "id": str(game.id), "references": game.references}
+
+    def upload(self, content: bytes) -> str:
+        try:
+            with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+                suffix, pixels = "jpg" if image.format in ("JPEG", "MPO") else image.format, math.prod(image.size)
+                if pixels <= MOST_PIXELS:
+                    image.load()
+        except Image.DecompressionBombError:
+            pixels = MOST_PIXELS + 1
+        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+            raise UserError("This is not a whole picture. Give a JPEG, PNG, WebP or HEIC file.") from error
+        if pixels > MOST_PIXELS:
+            raise UserError(f"This picture has over {MOST_PIXELS // 10**6} megapixels. Make it smaller.")
+        name = f"{hashlib.sha256(content).hexdigest()[:16]}.{str(suffix).lower()}"
+        if not (path := self._folder / "pictures" / name).is_file():
+            write_bytes(path, content)
+        return name
+
+    def size(self, key: str) -> tuple[int, int]:
+        """In the pixels that boxes are given in."""
+        whole = self._whole(key)
+        return whole.size or open_image(whole.image).size
+
+    def shown(self, key: str) -> bytes:
+        """As a JPEG, and as the models see it: upright, and without transparency."""
+        whole, content = self._whole(key), io.BytesIO()
+        image = open_image(whole.image, whole.size)
+        image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
+        image.save(content, "JPEG", quality=92, subsampling=0)
+        return content.getvalue()
+
+    def game(self, asked: Any) -> Game:
+        """From the page's referents, the target first. Those of the data set stay what they are there."""
+        if not isinstance(asked, list) or not all(isinstance(own, dict) for own in asked):
+            raise UserError("The request holds no game. Reload the page.")
+        if not 2 <= len(asked) <= MOST_REFERENTS:
+            raise UserError(f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, and this has {len(asked)}.")
+        referents = [self._referent(str(own.get("picture")), own.get("box")) for own in asked]
+        if len({referent.box is None for referent in referents}) > 1:
+            raise UserError("A game is of whole pictures or of boxes, not of both. Start again from an example.")
+        if len({(own.image, own.box) for own in referents}) < len(referents):
+            raise UserError("The same picture or box is here twice, and cannot be told from itself. Remove one.")
+        return Game(referents[0], tuple(referents[1:]), self._references(str(asked[0]["picture"]), referents[0]))
+
+    def file_of(self, game: Game) -> Path:
+        """The game as a custom data set of one item."""
+        lines = []
+        for own in game.referents:
+            line: Record = {"id": own.id, "image": str(Path(own.image).absolute())}
+            if own.box and own.size:
+                line |= {"box": own.box, "image_width": own.size[0], "image_height": own.size[1]}
+                line |= {} if own.category is None else {"category": own.category}
+            if own is game.target:
+                line |= {"text": game.references or NO_REFERENCE, "split": "test"}
+                line["distractors"] = [other.id for other in game.distractors]
+            lines.append(json.dumps(line) + "\n")
+        if not (path := self._folder / "games" / f"{fingerprint(lines)[:12]}.jsonl").is_file():
+            write_text(path, "".join(lines))
+        return path
+
+    def _example_of(self, key: str) -> Game | None:
+        found = OF_A_GAME.fullmatch(key)
+        return self._examples[int(found[1])] if found and int(found[1]) < len(self) else None
+
+    def _references(self, key: str, target: Referent) -> tuple[str, ...]:
+        example = self._example_of(key)
+        return example.references if example and example.target == target else ()
+
+    def _whole(self, key: str) -> Referent:
+        if (example := self._example_of(key)) and (place := int(key.partition("-")[2])) < len(example.referents):
+            referent = example.referents[place]
+            self._data.fetch_images([referent])
+            if referent.box is None:
+                return referent
+            return Referent(f"image-{referent.image_id}", referent.image, referent.image_id, size=referent.size)
+        if UPLOADED.fullmatch(key) and (path := self._folder / "pictures" / key).is_file():
+            return Referent(key, str(path), key)
+        raise UserError("A picture of this game is no longer here. Add it again, or go to an example.")
+
+    def _referent(self, key: str, box: Any) -> Referent:
+        whole = self._whole(key)
+        if box is None:
+            return whole
+        example = self._example_of(key)
+        for own in example.referents if example else ():
+            if own.image == whole.image and own.box and list(own.box) == box:
+                return own
+        size = self.size(key)
+        drawn = _checked_box(box, size)
+        name = "-".join(["box", key.partition(".")[0], *(f"{value:g}" for value in drawn)])
+        return replace(whole, id=name, box=drawn, size=size)
+
+
+def _checked_box(box: Any, size: tuple[int, int]) -> Box:
+    if isinstance(box, list) and len(box) == 4 and all(type(value) in (int, float) for value in box):
+        x, y, width, height = box
+        if 0 <= x <= size[0] - width <= size[0] - 1 and 0 <= y <= size[1] - height <= size[1] - 1:
+            return float(x), float(y), float(width), float(height)
+    raise UserError(f"A box must lie inside its {size[0]}×{size[1]} picture. Remove it, and draw it again.")
