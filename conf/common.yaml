@@ -3,7 +3,7 @@ data_root: ${oc.env:PRAGDIV_DATA,data}
 output_root: outputs
 cache_root: ${oc.env:PRAGDIV_CACHE,${output_root}/cache}
 download: null
-columns: {id: null, image: null, text: null, choice: null, split: null, category: null, distractors: null, box: null, corners: null}
+columns: {id: null, image: null, text: null, choice: null, participant: null, split: null, category: null, distractors: null, box: null, corners: null}
 
 backbone: null
 seed: 0

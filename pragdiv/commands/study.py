@@ -88,7 +88,9 @@ def _build(options: argparse.Namespace) -> None:
         f"{items:,} items make {items // trials * len(cells):,} lists. Each has {trials} test trials, "
         f"{wishes.practice} for practice and {wishes.catch} catch trials."
     )
-    print(advice(Expectation(options.difference, options.baseline, options.item_sd), len(cells), items, trials))
+    print(
+        advice(Expectation(options.difference, options.baseline, options.item_sd), len(cells), items, trials)
+    )
     if not options.dry_run:
         build_study(options.study, cells, games, data, wishes)
         print(f"Edit {options.study / CONSENT}, and then run `pragdiv study serve` on the folder.")
@@ -139,7 +141,9 @@ def _forget(options: argparse.Namespace) -> None:
     if not _answers(options.study).forget(options.id):
         raise UserError(f"Nobody with the id {options.id} took part. `pragdiv study status` lists the ids.")
     (options.study / IDS).unlink(missing_ok=True)
-    print("The id and its answers are deleted. Run `pragdiv study analyse` again to take them out of results/.")
+    print(
+        "The id and its answers are deleted. Run `pragdiv study analyse` again to take them out of results/."
+    )
 
 
 def _answers(folder: Path) -> "Answers":
@@ -148,7 +152,9 @@ def _answers(folder: Path) -> "Answers":
 
     design = read_design(folder)
     if not (folder / FILE).is_file():
-        raise UserError(f"{folder} has no {FILE} yet. Run `pragdiv study serve`, or copy it from your server.")
+        raise UserError(
+            f"{folder} has no {FILE} yet. Run `pragdiv study serve`, or copy it from your server."
+        )
     return Answers(folder / FILE, design)
 
 

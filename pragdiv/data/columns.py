@@ -31,6 +31,8 @@ NAMES = {
     "img_path path filepath file_path",
     "text": "text caption expression sentence sent phrase description reference utterance alt_text",
     "choice": "choice answer response",
+    "participant": "participant participant_id prolific_pid worker_id workerid rater rater_id subject_id "
+    "annotator annotator_id subject",
     "split": "split splits subset partition set",
     "category": "category category_id",
     "distractors": "distractors distractor distractor_ids",

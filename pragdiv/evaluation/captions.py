@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pragdiv.evaluation.texts import Generator
 from pragdiv.games import Game, Utterance
-from pragdiv.listeners.base import Listener
+from pragdiv.listeners.base import Listener, TrialVerdict
 from pragdiv.reporting.summary import write_records
 from pragdiv.session import Session
 from pragdiv.storage.results import Record
@@ -35,5 +35,8 @@ def write_captions(
         for prefix, said in [("", pragmatic), ("literal_", literal)][: 2 if listener.needs_pixels else 1]:
             verdicts = listener.judge(games, [plain_text(own.text) for own in said])
             for record, verdict in zip(records, verdicts, strict=True):
-                record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": verdict.correct}
+                if isinstance(verdict, TrialVerdict):
+                    record |= {"trials": len(verdict.trials), "right": sum(own for _, own in verdict.trials)}
+                else:
+                    record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": verdict.correct}
     write_records(folder / CAPTIONS, records)

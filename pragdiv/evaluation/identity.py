@@ -13,7 +13,7 @@ from pragdiv.storage.files import code_version, fingerprint, source_digest
 from pragdiv.storage.results import Identity, Record, flattened, games_digest
 from pragdiv.vision.images import pixel_keys
 
-COMPUTE_NO_RESULT = ("reporting", "training", "commands", "conf")
+COMPUTE_NO_RESULT = ("reporting", "training", "commands", "web", "conf")
 OF_A_LISTENER = ("listener", "listener_model", "listener_sha256")
 
 

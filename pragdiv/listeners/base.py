@@ -22,6 +22,16 @@ class Verdict:
     log_probs: tuple[float, ...] | None = field(default=None, compare=False)  # of the game's referents
 
 
+@dataclass(frozen=True)
+class TrialVerdict(Verdict):
+    """Participants' answers to one game. Each counts by itself, so `correct` says nothing."""
+
+    correct: bool = False
+    trials: tuple[tuple[str | None, bool], ...] = ()  # a pseudonym or, if nobody was asked, None; and success
+    blank: int = 0
+    simulated: bool = False
+
+
 class Listener(ABC):
     """Constructing one checks its settings and files, but loads no large model."""
 

@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,7 +24,7 @@ from pragdiv.data.locations import absolute
 from pragdiv.data.tables import Row
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id
-from pragdiv.listeners.base import Listener, Verdict, box_verdict
+from pragdiv.listeners.base import Listener, TrialVerdict, Verdict, box_verdict
 from pragdiv.listeners.export import CODE, blind_code, options
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest, fingerprint
@@ -41,7 +42,10 @@ class Answer(NamedTuple):
 
 
 class FileListener(Listener):
-    """Several answers to an item are votes. A blank one is a vote for nothing; an absent one is an error."""
+    """With a participant column, each answer is a trial, and blank or absent ones are only counted.
+
+    Without one, answers to an item are votes. A blank one is a vote for nothing; an absent one is an error.
+    """
 
     needs_pixels = False
 
@@ -54,15 +58,21 @@ class FileListener(Listener):
     ) -> None:
         if not answers:
             raise UserError("listener=file needs listener.answers=, a file of choices or boxes.")
-        self.name = name
         self.path = absolute(answers)
         self._file = file = Columns(self.path, columns)
         self._choice = file.find("choice") or file.first("choice", ["value"])
         self._box = None if any(row.get(self._choice) is not None for row in file.rows) else file.box()
         self._code = None if "id" in file.named else file.first("code", CODE_NAMES)
+        self._participant = file.first("participant", NAMES["participant"].split())
+        self._simulated = any(row.label("simulated") in ("true", "1", "yes") for row in file.rows)
+        self.name = f"{name} (simulated)" if self._simulated else name
         self._cache = runtime.cache if runtime else None
         self._asked: dict[str, str] = {}
+        self._pseudonyms: dict[str, str] = {}
         self._check_answers()
+        for row in file.rows if self._participant else ():  # in the file's order, so that all cells agree
+            if not self._is_blank(row):
+                self._pseudonym(row)
         digest = file_digest(self.path)
         self.digest = fingerprint(digest, file.named) if file.named else digest
 
@@ -79,11 +89,40 @@ class FileListener(Listener):
             self._check_boxes(
                 [(game, answer.row) for game, own in zip(games, answers, strict=True) for answer in own]
             )
-        if several := sum(len(own) > 1 for own in answers):
-            say_once(log, f"{several:,} items have several answers in {self.path}. Each is decided by vote.")
-        verdicts = [self._verdict(*pair, own) for pair, own in zip(pairs, answers, strict=True)]
+        verdicts = self._by_trial(pairs, answers) if self._participant else self._by_vote(pairs, answers)
         self._bind([(g, text) for g, text in pairs if words(text) and g.id in by_key and not self._text])
         return verdicts
+
+    def _by_vote(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> list[Verdict]:
+        if several := sum(len(own) > 1 for own in answers):
+            say_once(log, f"{several:,} items have several answers in {self.path}. Each is decided by vote.")
+        return [self._verdict(*pair, own) for pair, own in zip(pairs, answers, strict=True)]
+
+    def _by_trial(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> list[Verdict]:
+        verdicts = []
+        for (game, text), own in zip(pairs, answers, strict=True):
+            given = [answer for answer in own if not self._is_blank(answer.row)]
+            trials = [(self._pseudonym(one.row), self._verdict(game, text, [one]).correct) for one in given]
+            verdicts.append(
+                TrialVerdict(trials=tuple(trials), blank=len(own) - len(given), simulated=self._simulated)
+            )
+        if again := sum(len(own.trials) - len(dict(own.trials)) for own in verdicts):
+            problem = f"{again:,} answers in {self.path} are by someone who had already answered that text"
+            say_once(
+                log, f"{problem}. Each counts as a trial, so check that no rows are doubled.", logging.WARNING
+            )
+        if len({row.text("cell") for row in self._file.rows} - {""}) > 1:
+            problem = f"An answer in {self.path} counts for every cell with its text, not only its own"
+            say_once(log, f"{problem}, so a study's own report has other figures.", logging.WARNING)
+        return list(_with_empty_texts_failed(verdicts, [text for _, text in pairs]))
+
+    def _pseudonym(self, row: Row) -> str:
+        assert self._participant is not None
+        name = str(row.id(self._participant)).casefold()
+        return self._pseudonyms.setdefault(name, f"p{len(self._pseudonyms) + 1:04}")
+
+    def _is_blank(self, row: Row) -> bool:
+        return (self._box.read(row) if self._box else row.get(self._choice)) is None
 
     @cached_property
     def _text(self) -> str | None:
@@ -132,7 +171,7 @@ class FileListener(Listener):
         blank = len(table.rows) - (len(boxes) or sum(row.get(self._choice) is not None for row in table.rows))
         if blank == len(table.rows):
             raise UserError(f"Every answer in {self.path} is blank. Give the file that was filled in.")
-        if blank:
+        if blank and not self._participant:
             say_once(log, f"{blank:,} answers in {self.path} are blank, and count as wrong.", logging.WARNING)
 
     def _check_boxes(self, answers: list[tuple[Game, Row]]) -> None:
@@ -165,7 +204,8 @@ class FileListener(Listener):
 
     def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> None:
         missing = [g.id for (g, text), rows in zip(pairs, answers, strict=True) if words(text) and not rows]
-        if missing:
+        answered = any(not self._is_blank(answer.row) for own in answers for answer in own)
+        if missing and not (self._participant and answered):
             raise UserError(
                 f"{self.path} has no answer for {len(missing):,} of the {len(pairs):,} items "
                 f"({examples(missing)}). An answer holds only for its own text and distractors. "
@@ -198,6 +238,17 @@ class FileListener(Listener):
         if as_id(answer) not in offered:
             raise row.error(f"the choice '{answer}' is not one of this item's: {examples(offered, 10)}.")
         return offered[as_id(answer)]
+
+
+def _with_empty_texts_failed(verdicts: list[TrialVerdict], texts: list[str]) -> list[TrialVerdict]:
+    """Nobody is asked about an empty text. Those get wrong trials, as many for each as the others have."""
+    empty = [position for position, text in enumerate(texts) if not words(text)]
+    asked = len(texts) - len(empty)
+    each = sum(len(own.trials) for own in verdicts) / asked if asked else 1
+    for number, position in enumerate(empty):
+        count = round(each * (number + 1)) - round(each * number)
+        verdicts[position] = replace(verdicts[position], trials=((None, False),) * count)
+    return verdicts
 
 
 def _fit(drawn: list[tuple[Game, Box]]) -> tuple[list[Id], int]:

@@ -1,12 +1,17 @@
 """How often each listener finds the target, and on people's texts how it compares with people."""
 
+import logging
 import math
 from collections.abc import Sequence
 
-from pragdiv.listeners.base import Verdict
+from pragdiv.listeners.base import TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
-from pragdiv.text import normalise
+from pragdiv.metrics.trials import Trial, trial_accuracy
+from pragdiv.progress import say_once
+from pragdiv.text import normalise, words
+
+log = logging.getLogger(__name__)
 
 Verdicts = Sequence[Verdict | None]
 
@@ -19,6 +24,9 @@ class Informativity(Metric):
         for number, (name, verdicts) in enumerate(submission.verdicts.items()):
             suffixes = [""] * (number == 0) + [f"_{name}"] * several
             for suffix in suffixes:
+                if any(isinstance(own, TrialVerdict) for own in verdicts):
+                    _add_trials(scores, submission, verdicts, suffix)
+                    continue
                 scores.values[f"accuracy{suffix}"] = percent(own.correct for own in verdicts if own)
                 if any(verdicts):
                     _add_items(scores, verdicts, suffix)
@@ -34,6 +42,41 @@ def _add_items(scores: Scores, verdicts: Verdicts, suffix: str) -> None:
         scores.per_item[f"p_target{suffix}"] = [None if own is None else math.exp(own) for own in firsts]
     scores.averages[f"accuracy{suffix}"] = f"correct{suffix}"
     scores.settings["accuracy_items"] = sum(map(bool, verdicts))
+
+
+def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:
+    """There is no `correct` column, since its mean and its interval would be of items alone."""
+    heard = [
+        (game, text, own)
+        for game, text, own in zip(submission.games, submission.texts, verdicts, strict=True)
+        if isinstance(own, TrialVerdict)
+    ]
+    trials = [
+        Trial(who or ("nobody", game.id), game.target.image_id, correct)
+        for game, _, own in heard
+        for who, correct in own.trials
+    ]
+    accuracy, interval, _ = trial_accuracy(trials) if trials else (None, None, None)
+    people = [who for _, _, own in heard for who, _ in own.trials if who]
+    blank = sum(own.blank for _, _, own in heard)
+    unanswered = sum(not own.trials for _, text, own in heard if words(text))
+    simulated = heard[0][2].simulated
+    scores.values[f"accuracy{suffix}"] = accuracy
+    scores.per_item[f"accuracy{suffix}_trials"] = [getattr(own, "trials", None) for own in verdicts]
+    settings = dict(zip(("accuracy_low", "accuracy_high"), interval or (None, None), strict=True))
+    settings |= {
+        "accuracy_items": len(heard) - unanswered,
+        "participants": len(set(people)),
+        "trials": len(people),
+    }
+    settings |= {"blank_answers": blank, "unanswered_items": unanswered, "simulated_answers": simulated}
+    scores.settings.update({key + suffix: value for key, value in settings.items()})
+    ends = f" Its 95% interval is {interval[0]:.1f} to {interval[1]:.1f}." if interval else ""
+    who = f"{len(set(people)):,} {'simulated ' * simulated}participants"
+    say_once(log, f"Accuracy is the mean of {len(people):,} trials by {who}.{ends}")
+    if blank or unanswered:
+        missing = f"{blank:,} blank answers, and {unanswered:,} of {len(heard):,} items that have no answer"
+        say_once(log, f"Accuracy leaves out {missing}.", logging.WARNING)
 
 
 def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:

@@ -4,6 +4,7 @@ import logging
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from pragdiv.listeners.base import TrialVerdict
 from pragdiv.listeners.dual_encoder import DualEncoder
 from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.diversity import percent
@@ -34,6 +35,7 @@ class Truthfulness(Metric):
         mentions = [own or [] for own in found]
         invented = [[mention.words for mention in own if not mention.true] for own in mentions]
         verdicts = next(iter(submission.verdicts.values()), None) or [None] * len(games)
+        verdicts = [None if isinstance(own, TrialVerdict) else own for own in verdicts]  # they hold no vote
         right = [
             own.correct and not false if own else None for own, false in zip(verdicts, invented, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Everything worked out for one section: each row against its baseline, and the curves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -8,6 +9,7 @@ import numpy as np
 from pragdiv.metrics import significance
 from pragdiv.metrics.diversity import words_gained_and_lost
 from pragdiv.metrics.significance import DIVERSITY_SCORES
+from pragdiv.metrics.trials import trial_difference
 from pragdiv.reporting.curves import HEADLINE_SHARE, Curve, build_curves, match_cider, papers_curves
 from pragdiv.reporting.sections import Result, Row, Section
 
@@ -26,7 +28,7 @@ class Contrast:
     difference: float
     interval: significance.Interval | None
     p: float
-    draws: int
+    draws: int | None  # None for a test over trials, which takes none
     p_holm: float = 1
 
     @property
@@ -36,7 +38,7 @@ class Contrast:
     @property
     def at_floor(self) -> bool:
         """No draw was as extreme, so more draws might give a smaller p."""
-        return self.p * (self.draws + 1) < 1.5
+        return self.draws is not None and self.p * (self.draws + 1) < 1.5
 
 
 @dataclass(frozen=True)
@@ -105,10 +107,29 @@ def _contrasts(section: Section, tested: Tested) -> dict[str, dict[Row, Contrast
     for ((score, row), gap), own_p in zip(gaps.items(), p_values, strict=True):
         interval = significance.mean_interval(gap, clusters)
         found[score][row] = Contrast(float(np.nanmean(gap)), interval, float(own_p), draws)
-    for family in (list(own.values()) for own in found.values()):
-        for contrast, corrected in zip(family, significance.holm([own.p for own in family]), strict=True):
-            contrast.p_holm = corrected
+    found = {score: _corrected(own) for score, own in found.items()}
+    beams = {row: beam for row, beam in section.beams.items() if beam and beam is not row}
+    found |= {score: trial_contrasts(beams, score) for score in section.by_trial}
     return {score: own for score, own in found.items() if own}
+
+
+def trial_contrasts(against: Mapping[Row, Row], score: str) -> dict[Row, Contrast]:
+    """Over participants and items. Rows without enough trials for a test are left out."""
+    found = {}
+    for row, other in against.items():
+        if (ours := row.trials(score)) and (theirs := other.trials(score)):
+            difference, interval, p = trial_difference(ours, theirs)
+            if p is not None:
+                found[row] = Contrast(difference, interval, p, None)
+    return _corrected(found)
+
+
+def _corrected(family: dict[Row, Contrast]) -> dict[Row, Contrast]:
+    for contrast, p in zip(
+        family.values(), significance.holm([own.p for own in family.values()]), strict=True
+    ):
+        contrast.p_holm = p
+    return family
 
 
 def _diversity_p(pairs: Pairs, draws: int, tested: Tested) -> dict[str, float]:

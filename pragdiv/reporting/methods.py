@@ -9,6 +9,7 @@ import yaml
 
 from pragdiv.reporting import names
 from pragdiv.reporting.findings import LEVEL
+from pragdiv.reporting.people import hearings
 from pragdiv.reporting.sections import NOT_DECODED, Section
 from pragdiv.storage.results import Cell
 
@@ -60,6 +61,13 @@ def methods_paragraph(section: Section) -> str:
         "Intervals are at 95%, with the image as the unit. Each decoder was compared with beam search on "
         f"the same games by a two-sided paired randomisation test, with Holm's correction (p < {LEVEL})."
     )
+    if section.by_trial:
+        simulated = any(own.simulated for own in hearings(section))
+        sentences.append(
+            f"The accuracy of {'simulated ' * simulated}participants is instead a mean over trials, with "
+            "standard errors clustered by participant and by item (Cameron, Gelbach & Miller 2011), Wilson "
+            "intervals, and t-tests with Holm's correction."
+        )
     return " ".join(sentences)
 
 

@@ -88,6 +88,11 @@ FLAGS = {
 MISSING = "–"
 
 
+def trials_column(score: str) -> str:
+    """The per-item column that holds people's trials, if the score is a mean over such."""
+    return f"{score}_trials"
+
+
 def score_title(key: str) -> str:
     return SCORES[key][0] if key in SCORES else key
 

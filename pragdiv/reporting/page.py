@@ -91,7 +91,7 @@ def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[Tr
     games = []
     for number, item in enumerate(items):
         literal = set(words(rows[0].texts[number]))
-        said = [_description(r.texts[number], literal, r.traces[number] if r.traces else None) for r in rows]
+        said = [description(r.texts[number], literal, r.traces[number] if r.traces else None) for r in rows]
         games.append(_game(item, said, thumbnails))
     gallery = {"rows": [{"label": row.label, "kind": "baseline"} for row in rows], "items": games}
     return write_page(path, "page.html", {"traces": gallery}, thumbnails, literal=rows[0].label)
@@ -154,7 +154,7 @@ def _game(item: GalleryItem, descriptions: Sequence[Record], thumbnails: Thumbna
     }
 
 
-def _description(text: str, known: set[str] | None, trace: Sequence[TraceStep] | None) -> Record:
+def description(text: str, known: set[str] | None, trace: Sequence[TraceStep] | None) -> Record:
     """`fresh` holds the places of the words that are not `known`."""
     pieces = text.split()
     fresh = [n for n, piece in enumerate(pieces) if known is not None and not known.issuperset(words(piece))]
@@ -171,7 +171,7 @@ def _descriptions(result: "Result", items: Sequence[GalleryItem], known: set[str
         verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
         false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
         invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
-        found.append(_description(text, known, traces.get(item["id"])) | verdict | {"invented": invented})
+        found.append(description(text, known, traces.get(item["id"])) | verdict | {"invented": invented})
     return found
 
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from pragdiv.reporting import names
 from pragdiv.reporting.findings import LEVEL, Contrast, trial_contrasts
 from pragdiv.reporting.sections import Row, Section, build_sections
 from pragdiv.reporting.tables import Table, Value, contrast_value, row_line, table_notes
 from pragdiv.storage.results import Cell, Record
-
-PEOPLE, SIMULATED = "people", "simulated"
 
 
 class Hearing:
@@ -18,6 +17,7 @@ class Hearing:
     def __init__(self, section: Section, score: str) -> None:
         self.section, self.score = section, score
         self.rows = [row for row in section.rows if row.trials(score)]
+        self.is_accuracy = score.startswith("accuracy")
         self.suffix = score.removeprefix("accuracy").removeprefix("judged_true")
         self.simulated = any(self._recorded("simulated_answers"))
         self.who = "Simulated participants" if self.simulated else "People"
@@ -31,22 +31,30 @@ class Hearing:
     @property
     def notes(self) -> list[str]:
         made_up = ["These answers are simulated, and say nothing about people."] * self.simulated
-        return [*made_up, *dict.fromkeys(map(str, self._recorded("answers_note")))]
+        blank, unanswered = (sum(self._recorded(key)) for key in ("blank_answers", "unanswered_items"))
+        missing = (
+            f"Left out, over all rows: {blank:,} blank answers, and {unanswered:,} items without an answer."
+        )
+        return [
+            *made_up,
+            *[missing] * bool(blank or unanswered),
+            *dict.fromkeys(map(str, self._recorded("answers_note"))),
+        ]
 
     def sentence(self) -> str:
         shares = [f"{row.mean(self.score):.1f}% with {row.label}" for row in self.rows]
-        return f"{self.who} found the target in {names.listed(shares)}."
+        return f"{self.who} reach {names.listed(shares)}."
 
     def comparisons(self) -> list[str]:
         return [
             f"{row.label} minus {self.against[row].label} is {own.difference:+z.1f} points "
-            f"{names.interval_text('accuracy', own.interval)}, {'beyond' if own.significant else 'within'} chance."
+            f"{names.interval_text('accuracy', own.interval)}, "
+            f"{'significant' if own.significant else 'not significant'}."
             for row, own in self.contrasts.items()
         ]
 
     def table(self) -> Table:
-        finding = self.score.startswith("accuracy")
-        models = _models(self.section) if finding else {}
+        models = _models(self.section) if self.is_accuracy else {}
         lines = [row_line(row, self._values(row, list(models.values()))) for row in self.rows]
         baselines = names.listed(list(dict.fromkeys(own.label for own in self.against.values())))
         columns = [self.who, f"Δ from {baselines or 'beam'}", *models, "Participants", "Items", "Trials"]
@@ -55,7 +63,7 @@ class Hearing:
             f"over both too, with Holm's correction. Bold: p < {LEVEL}."
         )
         same = ["The model listeners are scored on the same trials."] * bool(models)
-        title = "finding the target" if finding else "judging the text true of the target"
+        title = "finding the target" if self.is_accuracy else "judging the text true of the target"
         name = f"{self.section.slug}-trials-{self.score.replace('_', '-')}"
         notes = table_notes([self.section], note, *same, *self.notes, trials=False)
         return Table(name, f"{self.who} {title} (%)", columns, lines, notes)
@@ -98,7 +106,7 @@ class Hearing:
         verdicts = [item.get(column) for item, _ in self._answered(row)]
         return None if None in verdicts else 100 * fmean(map(bool, verdicts))
 
-    def _recorded(self, key: str) -> list[object]:
+    def _recorded(self, key: str) -> list[Any]:
         found = (result.cell.metrics.get(key + self.suffix) for row in self.rows for result in row.results)
         return [own for own in found if own]
 
@@ -111,13 +119,14 @@ def hearings(section: Section) -> list[Hearing]:
 def print_people(cells: Sequence[Cell]) -> None:
     for own in (own for section in build_sections(cells) for own in hearings(section)):
         table = own.table()
-        if own.score.startswith("accuracy"):
+        if own.is_accuracy:
             print(*own.notes, sep="\n")
         print(f"{table.title}, with 95% intervals over participants and items")
         width = max(len(line.label) for line in table.lines)
         for line in table.lines:
             share, gain = line.values[:2]
-            print(f"  {line.label:{width}}  {share.text:>5} {share.detail:14} {gain.text:>5} {gain.detail}".rstrip())
+            difference = f"{gain.text:>5} {gain.detail}" if gain.detail else ""
+            print(f"  {line.label:{width}}  {share.text:>5} {share.detail:14} {difference}".rstrip())
 
 
 def _models(section: Section) -> dict[str, str]:

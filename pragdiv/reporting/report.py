@@ -14,8 +14,9 @@ from pragdiv.reporting.latex import latex_document, latex_table
 from pragdiv.reporting.listeners import listener_tables
 from pragdiv.reporting.methods import methods_paragraph, repeating_commands
 from pragdiv.reporting.page import Thumbnails, section_gallery, write_page
+from pragdiv.reporting.people import hearings
 from pragdiv.reporting.sections import Row, Section, build_sections, cell_keys, slug
-from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries
+from pragdiv.reporting.summary import columns_of, csv_bytes, entry_labels, read_entries
 from pragdiv.storage.files import write_bytes, write_text
 from pragdiv.storage.results import Cell
 
@@ -43,6 +44,8 @@ class Chapter:
         self.pictures, self.further = figures.main_figures(findings), figures.further_figures(findings)
         self.results = tables.result_tables(findings) + listener_tables(findings)
         self.tables, self.methods = tables.paper_tables(findings), methods_paragraph(self.section)
+        self.hearings = hearings(self.section)
+        self.heard = [own.table() for own in self.hearings]
         self.cells = {row.label: cell_keys([row]) for row in self.section.rows}
         cells = [result.cell for result in self.section.results]
         own = {key for cell in cells for key in (*cell.scores, *cell.parameters)} - {"guide", "guide_sha256"}
@@ -91,7 +94,9 @@ def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
     texts: dict[str, str] = {}
     files: dict[str, bytes] = {}
     for chapter in chapters:
-        own = [(table, chapter.section.title) for table in (*chapter.results, *chapter.tables)]
+        own = [
+            (table, chapter.section.title) for table in (*chapter.heard, *chapter.results, *chapter.tables)
+        ]
         for table, subject in own + [(table, chapter.shared.subject) for table in chapter.shared.tables]:
             texts[f"{table.name}.tex"] = latex_table(table, table.name, subject, published=False)
             if table.has_published:
@@ -99,6 +104,9 @@ def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
                 texts[f"{name}.tex"] = latex_table(table, name, subject, published=True)
         for picture in (*chapter.pictures, *chapter.further, *chapter.shared.pictures):
             files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
+    if people := [record for chapter in chapters for own in chapter.hearings for record in own.records()]:
+        columns = columns_of(people)
+        files["people.csv"] = csv_bytes([columns, *(map(record.get, columns) for record in people)])
     if texts:
         texts["tables.tex"] = latex_document(list(texts))
     return files | {name: text.encode(errors="replace") for name, text in texts.items()}

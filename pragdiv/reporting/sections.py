@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pragdiv.metrics.significance import Interval, mean_interval, number_clusters, share_interval
+from pragdiv.metrics.trials import Trial, trial_accuracy
 from pragdiv.reporting import names
 from pragdiv.reporting.names import grouped
 from pragdiv.storage.files import fingerprint
@@ -36,6 +37,7 @@ class Result:
         self.cell, self.identity, self.repeats = cell, cell.identity, repeats
         self.checkpoint = self.identity.speaker.get("checkpoint_sha256")
         self.scores = {k: cell.metrics[k] for k in cell.scores if isinstance(cell.metrics[k], int | float)}
+        self.trials = {key: own for key in self.scores if (own := _trials(cell, key))}
         self.texts: list[str] = [prediction["text"] for prediction in cell.predictions]
         self.digest = fingerprint(self.texts)
         self.clusters = number_clusters(item["image_id"] for item in cell.items)
@@ -95,7 +97,13 @@ class Row:
     def values(self, score: str) -> list[float]:
         return [result.scores[score] for result in self.results if score in result.scores]
 
+    def trials(self, score: str) -> list[Trial]:
+        """Empty unless the score is a mean over people's trials."""
+        return [trial for result in self.results for trial in result.trials.get(score, ())]
+
     def mean(self, score: str) -> float | None:
+        if trials := self.trials(score):
+            return 100 * fmean(trial.correct for trial in trials)
         return fmean(values) if (values := self.values(score)) else None
 
     def spread(self, score: str) -> float | None:
@@ -120,6 +128,9 @@ class Row:
                     found[score] = factor * shares[0], factor * shares[1]
             elif ends := mean_interval(values, clusters):
                 found[score] = ends if np.nanmin(values) < 0 else (max(ends[0], 0), ends[1])
+        for score in {score for result in self.results for score in result.trials}:
+            if ends := trial_accuracy(self.trials(score)).interval:
+                found[score] = ends
         return found
 
     def pairs(self, other: "Row | None") -> list[tuple[Result, Result]]:
@@ -138,6 +149,7 @@ class Section:
         found = dict.fromkeys(key for result in self.results for key in result.scores)
         self.scores = [key for key in dict.fromkeys([*names.SCORES, *found]) if key in found]
         self.averaged = [score for score in self.scores if score in self.rows[0].averaged]
+        self.by_trial = [score for score in self.scores if any(score in own.trials for own in self.results)]
         self.beams = {row: self.baseline("beam", row) for row in self.rows}
         self.greedy = {row: self.baseline("greedy", row) for row in self.rows}
         # The beam searches that serve as baselines, that of the most rows first.
@@ -150,7 +162,13 @@ class Section:
     def general_scores(self) -> list[str]:
         """Without those that the tables of listeners show."""
         each = [f"accuracy_{name}" for name in self.listeners]
+        each += [score for score in self.by_trial if score != "accuracy"]
         return [own for own in self.scores if own not in each and not own.startswith(names.BESIDE_PEOPLE)]
+
+    @property
+    def listens_by_trial(self) -> bool:
+        """Whether one of the cells' own listeners is a file of participants' answers."""
+        return bool({"accuracy", *(f"accuracy_{name}" for name in self.listeners)} & {*self.by_trial})
 
     def listener_marks(self, name: str = "") -> str:
         """Of the first listener, or of a named one among several."""
@@ -232,6 +250,16 @@ def slug(title: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", title.lower().replace("+", "-plus-"))[:120].strip("-") or "section"
 
 
+def _trials(cell: Cell, score: str) -> list[Trial]:
+    """A trial that nobody was asked, as for an empty text, is a participant of its own."""
+    column = names.trials_column(score)
+    return [
+        Trial(("nobody", item["id"]) if participant is None else participant, item["image_id"], correct)
+        for item in cell.items
+        for participant, correct in item.get(column) or ()
+    ]
+
+
 def _with_seeds_folded(identities: Sequence[Identity]) -> list[Identity]:
     """Checkpoints of one recipe are one speaker if each has a training seed of its own."""
     folded = list(identities)
@@ -289,6 +317,8 @@ def _averaged(results: Sequence[Result]) -> Averaged:
     found = {}
     for score, column in named.items():
         scored = [own for own in results if score in own.scores]
+        if any(score in own.trials for own in scored):  # items alone would understate its error
+            continue
         if holders := [own for own in scored if column in own.columns]:
             scored, columns = holders, [column]
         else:

@@ -22,6 +22,10 @@ REG_TABLES = {
 SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
 SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
 INTERVAL_NOTE = "Brackets hold 95% intervals over the evaluated images."
+TRIALS_NOTE = (
+    "Accuracy from a file of participants' answers is a mean over trials, and its intervals and tests are "
+    "over participants and items instead."
+)
 NOTES = {
     "true_accuracy": "True accuracy: the listener is right, and the text invents nothing.",
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
@@ -185,7 +189,7 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
     lines = []
     for row, beam in section.beams.items():
         if beam and any(row in tested for tested in contrasts.values()):
-            values = [_contrast(score, tested.get(row)) for score, tested in contrasts.items()]
+            values = [contrast_value(score, tested.get(row)) for score, tested in contrasts.items()]
             lines.append(row_line(row, [Value(beam.label)] * several + values))
     columns = ["Against"] * bool(several and lines) + [
         f"Δ {section.score_title(score)}" for score in contrasts
@@ -245,12 +249,13 @@ def _linguistic(findings: Findings) -> Table:
     return Table(f"{section.slug}-linguistic", title, columns, lines, caption, published_note(section))
 
 
-def table_notes(sections: list[Section], *own: str) -> str:
+def table_notes(sections: list[Section], *own: str, trials: bool = True) -> str:
     """These travel with every table, since a paper takes one table and leaves the report behind."""
     listeners = {own.context.get("listener_model") or own.context.get("listener") for own in sections}
     judged = [f"Listener: {name}." for name in sorted(filter(None, listeners))]
     flags = names.flag_notes([result.cell.metrics for section in sections for result in section.results])
-    return " ".join([*own, *judged, *flags])
+    by_trial = trials and any(section.listens_by_trial for section in sections)
+    return " ".join([*own, *judged, *[TRIALS_NOTE] * by_trial, *flags])
 
 
 def _block(row: Row) -> str:
@@ -278,7 +283,7 @@ def _words(change: WordChange | None) -> Value:
     return Value(f"{change.count:.0f}", words=", ".join(word for word, _ in change.words[:EXAMPLE_WORDS]))
 
 
-def _contrast(score: str, contrast: Contrast | None) -> Value:
+def contrast_value(score: str, contrast: Contrast | None) -> Value:
     if contrast is None:
         return Value()
     text = names.score_text(score, contrast.difference, "+")

@@ -98,7 +98,9 @@ def serve(app: flask.Flask, name: str, host: str, port: int, proxy: str | None =
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot listen on {host}:{port} ({cause}). Choose another --port or --host.") from error
+        raise UserError(
+            f"Cannot listen on {host}:{port} ({cause}). Choose another --port or --host."
+        ) from error
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a queue is normal when many answer at once
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     place = f"[{host}]" if ":" in host else host

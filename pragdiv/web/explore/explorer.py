@@ -60,7 +60,9 @@ class Explorer:
         self._speaker = _WatchedSpeaker(session.speaker)
         self._generator = lru_cache(maxsize=200)(self._make_generator)
         name = config.choices["decoder"]
-        is_other = name not in ("beam", "rsa", "es") or any(key.startswith("decoder.") for key in config.given)
+        is_other = name not in ("beam", "rsa", "es") or any(
+            key.startswith("decoder.") for key in config.given
+        )
         self._given = [Setting(name, given=True)] if is_other else []
         for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
             self._generator(setting)
@@ -112,7 +114,9 @@ class Explorer:
     def _make_generator(self, setting: Setting) -> Generator:
         config = self.session.config
         moved = replace(config, written=config.written | dict(setting.parameters))
-        generator = Generator(self.session, None if setting.given else moved.option("decoder", setting.decoder))
+        generator = Generator(
+            self.session, None if setting.given else moved.option("decoder", setting.decoder)
+        )
         watched: Any = self._speaker
         generator.speaker = watched
         return generator
@@ -126,14 +130,20 @@ class Explorer:
         self._speaker.watch(f"Tracing {label}", send)
         traces = None if brief else generator.trace([game], [said])
         column = description(said.text, literal, traces[0] if traces else None)
-        column |= {"label": label, "truncated": said.truncated, "heard": self._verdicts(game, said.text, send)}
+        column |= {
+            "label": label,
+            "truncated": said.truncated,
+            "heard": self._verdicts(game, said.text, send),
+        }
         return column if brief else column | {"command": self._command(game, setting)}
 
     def _label(self, setting: Setting) -> str:
         config = self.session.config
         if setting.given:
             return cell_label(setting.decoder, config.parameters, config.changed)
-        return "Literal" if setting.decoder == "beam" else cell_label(setting.decoder, dict(setting.parameters))
+        return (
+            "Literal" if setting.decoder == "beam" else cell_label(setting.decoder, dict(setting.parameters))
+        )
 
     def _judges(self, game: Game) -> dict[str, Listener]:
         task = "captioning" if game.target.box is None else "reg"

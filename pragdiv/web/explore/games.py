@@ -42,13 +42,18 @@ class Games:
             raise UserError(f"There is no game {number + 1}. Choose one from 1 to {len(self):,}.")
         game = self._examples[number]
         images = [referent.image for referent in game.referents]
-        referents = [{"picture": f"{number}-{images.index(own.image)}", "box": own.box} for own in game.referents]
+        referents = [
+            {"picture": f"{number}-{images.index(own.image)}", "box": own.box} for own in game.referents
+        ]
         return {"referents": referents, "id": str(game.id), "references": game.references}
 
     def upload(self, content: bytes) -> str:
         try:
             with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-                suffix, pixels = "jpg" if image.format in ("JPEG", "MPO") else image.format, math.prod(image.size)
+                suffix, pixels = (
+                    "jpg" if image.format in ("JPEG", "MPO") else image.format,
+                    math.prod(image.size),
+                )
                 if pixels <= MOST_PIXELS:
                     image.load()
         except Image.DecompressionBombError:
@@ -80,13 +85,21 @@ class Games:
         if not isinstance(asked, list) or not all(isinstance(own, dict) for own in asked):
             raise UserError("The request holds no game. Reload the page.")
         if not 2 <= len(asked) <= MOST_REFERENTS:
-            raise UserError(f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, and this has {len(asked)}.")
+            raise UserError(
+                f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, and this has {len(asked)}."
+            )
         referents = [self._referent(str(own.get("picture")), own.get("box")) for own in asked]
         if len({referent.box is None for referent in referents}) > 1:
-            raise UserError("A game is of whole pictures or of boxes, not of both. Start again from an example.")
+            raise UserError(
+                "A game is of whole pictures or of boxes, not of both. Start again from an example."
+            )
         if len({(own.image, own.box) for own in referents}) < len(referents):
-            raise UserError("The same picture or box is here twice, and cannot be told from itself. Remove one.")
-        return Game(referents[0], tuple(referents[1:]), self._references(str(asked[0]["picture"]), referents[0]))
+            raise UserError(
+                "The same picture or box is here twice, and cannot be told from itself. Remove one."
+            )
+        return Game(
+            referents[0], tuple(referents[1:]), self._references(str(asked[0]["picture"]), referents[0])
+        )
 
     def file_of(self, game: Game) -> Path:
         """The game as a custom data set of one item."""
@@ -113,12 +126,16 @@ class Games:
         return example.references if example and example.target == target else ()
 
     def _whole(self, key: str) -> Referent:
-        if (example := self._example_of(key)) and (place := int(key.partition("-")[2])) < len(example.referents):
+        if (example := self._example_of(key)) and (place := int(key.partition("-")[2])) < len(
+            example.referents
+        ):
             referent = example.referents[place]
             self._data.fetch_images([referent])
             if referent.box is None:
                 return referent
-            return Referent(f"image-{referent.image_id}", referent.image, referent.image_id, size=referent.size)
+            return Referent(
+                f"image-{referent.image_id}", referent.image, referent.image_id, size=referent.size
+            )
         if UPLOADED.fullmatch(key) and (path := self._folder / "pictures" / key).is_file():
             return Referent(key, str(path), key)
         raise UserError("A picture of this game is no longer here. Add it again, or go to an example.")

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from pragdiv.errors import UserError
 from pragdiv.games import Id
-from pragdiv.reporting.people import PEOPLE, SIMULATED
+from pragdiv.reporting.names import trials_column
 from pragdiv.reporting.summary import write_records
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import VERSIONS, Cell, PlannedCell, Record, read_cell, write_cell, write_plan
@@ -24,8 +24,9 @@ def tally(design: Design, participants: Sequence[Participant], simulated: bool =
     rule = f"for missing more than {design.catch_misses} of {len(design.catch)} catch trials"
     caught = f"{counts[FAILED_CATCH]:,} {rule}, and " if design.catch else ""
     return (
-        f"{len(participants):,} {'simulated ' * simulated}participants started, and {counts[INCLUDED]:,} count: "
-        f"{each} for each of the {design.lists:,} lists. Excluded: {caught}{counts[UNFINISHED]:,} for not finishing."
+        f"{len(participants):,} {'simulated ' * simulated}participants started, and "
+        f"{counts[INCLUDED]:,} count: {each} for each of the {design.lists:,} lists. "
+        f"Excluded: {caught}{counts[UNFINISHED]:,} for not finishing."
     )
 
 
@@ -40,12 +41,14 @@ def write_results(
     counted = [row for row in everything if row["status"] == INCLUDED]
     note = tally(design, participants, simulated)
     cells = [
-        _with_people(_cell(folder, number, own.cell), counted, SIMULATED if simulated else PEOPLE, note)
+        _with_people(_cell(folder, number, own.cell), counted, note, simulated)
         for number, own in enumerate(design.conditions)
     ]
     write_records(output / "trials.csv", [row for row in counted if row["kind"] == "test"])
     write_records(output / "all-answers.csv", everything)
-    write_records(output / "participants.csv", [_about(design, own, simulated) | marks for own in participants])
+    write_records(
+        output / "participants.csv", [_about(design, own, simulated) | marks for own in participants]
+    )
     plan = []
     for number, cell in enumerate(cells):
         write_cell(output / str(number), cell)
@@ -58,7 +61,9 @@ def write_results(
 def write_ids(path: Path, design: Design, participants: Sequence[Participant]) -> None:
     """For paying participants. It is the only table that links them to their pseudonyms."""
     ids = [{"id": own.id, "study_id": own.study_id, "session_id": own.session_id} for own in participants]
-    write_records(path, [own | _about(design, one, False) for own, one in zip(ids, participants, strict=True)])
+    write_records(
+        path, [own | _about(design, one, False) for own, one in zip(ids, participants, strict=True)]
+    )
 
 
 def _pseudonym(participant: Participant, simulated: bool) -> str:
@@ -115,24 +120,30 @@ def _cell(folder: Path, number: int, key: str) -> Cell:
     return cell
 
 
-def _with_people(cell: Cell, rows: Sequence[Record], name: str, note: str) -> Cell:
+def _with_people(cell: Cell, rows: Sequence[Record], note: str, simulated: bool) -> Cell:
     """The answers join its identity like one more metric, so it gets a key of its own."""
     assert cell.identity is not None
+    name = "simulated" if simulated else "people"
     own = [row for row in rows if row["cell"] == cell.metrics["cell"] and row["kind"] == "test"]
     items, scores = [dict(item) for item in cell.items], {}
-    for outcome, column, score in (("correct", "trials", "accuracy"), ("judged_true", "truth", "judged_true")):
+    for outcome, score in (("correct", f"accuracy_{name}"), ("judged_true", f"judged_true_{name}")):
         given = [row for row in own if row.get(outcome) is not None]
         by_item: dict[Id, list[list[object]]] = defaultdict(list)
         for row in given:
             by_item[row["item"]].append([row["participant"], bool(row[outcome])])
         if given:
-            scores[f"{score}_{name}"] = 100 * fmean(row[outcome] for row in given)
+            scores[score] = 100 * fmean(row[outcome] for row in given)
             for item in items:
-                item[f"{column}_{name}"] = by_item.get(item["id"])
+                item[trials_column(score)] = by_item.get(item["id"])
     answers = [[row["participant"], row["trial"], row["choice"], row.get("judged_true")] for row in rows]
     study = {name: {"answers_sha256": fingerprint(answers)}}
     identity = replace(cell.identity, metrics=cell.identity.metrics | study)
-    about = {"cell": identity.key, "studied_cell": cell.metrics["cell"], f"note_{name}": note}
+    about = {"cell": identity.key, "studied_cell": cell.metrics["cell"]}
+    about |= {f"answers_note_{name}": note, f"simulated_answers_{name}": simulated}
     return replace(
-        cell, metrics=cell.metrics | about | scores, scores=[*cell.scores, *scores], items=items, identity=identity
+        cell,
+        metrics=cell.metrics | about | scores,
+        scores=[*cell.scores, *scores],
+        items=items,
+        identity=identity,
     )

@@ -122,7 +122,9 @@ class Answers:
             if not 0 <= answer.choice < own.steps[answer.step].choices:
                 raise UserError("This answer is not one of the trial's options. Please reload the page.")
             now, status = self._clock(), UNFINISHED
-            database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", [own.number, *astuple(answer), now])
+            database.execute(
+                "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", [own.number, *astuple(answer), now]
+            )
             if answer.step == len(own.steps) - 1:
                 misses = self.design.misses(own.steps, [one.choice for one in (*own.answers, answer)])
                 status = INCLUDED if misses <= self.design.catch_misses else FAILED_CATCH
@@ -154,19 +156,23 @@ class Answers:
 
     def _find(self, name: str) -> Participant | None:
         row = self._database.execute(
-            "SELECT number, study_id, session_id, list, seed, seen - started, status FROM participants WHERE id = ?",
+            "SELECT number, study_id, session_id, list, seed, seen - started, status "
+            "FROM participants WHERE id = ?",
             [name],
         ).fetchone()
         if row is None:
             return None
         number, study_id, session_id, list_number, seed, seconds, status = row
         given = self._database.execute(
-            "SELECT step, choice, milliseconds, input, resumed FROM answers WHERE participant = ? ORDER BY step",
+            "SELECT step, choice, milliseconds, input, resumed "
+            "FROM answers WHERE participant = ? ORDER BY step",
             [number],
         )
         answers = [Answer(step, choice, ms, how, bool(resumed)) for step, choice, ms, how, resumed in given]
         steps = self._steps(list_number, seed)
-        return Participant(number, name, study_id, session_id, list_number, seconds / 60, status, steps, answers)
+        return Participant(
+            number, name, study_id, session_id, list_number, seconds / 60, status, steps, answers
+        )
 
     def _prepare(self) -> None:
         with self._transaction() as database:

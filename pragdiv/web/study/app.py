@@ -58,8 +58,13 @@ def study_app(
     items = (*design.items, *design.practice, *design.catch)
     images = {own.image: folder.absolute() / "images" / own.image for item in items for own in item.options}
     if missing := [path for name, path in images.items() if Path(name).name != name or not path.is_file()]:
-        raise UserError(f"The study lacks {len(missing):,} images, such as {missing[0]}. Copy its whole folder.")
-    by_address, by_participant = RateLimit(PER_ADDRESS, MINUTE, clock), RateLimit(PER_PARTICIPANT, MINUTE, clock)
+        raise UserError(
+            f"The study lacks {len(missing):,} images, such as {missing[0]}. Copy its whole folder."
+        )
+    by_address, by_participant = (
+        RateLimit(PER_ADDRESS, MINUTE, clock),
+        RateLimit(PER_PARTICIPANT, MINUTE, clock),
+    )
     joins = RateLimit(JOINS_PER_ADDRESS, HOUR, clock)
     app = make_app(MOST_BYTES)
 
@@ -76,8 +81,9 @@ def study_app(
 
     @app.get("/")
     def page() -> str:
+        about = {"preview": preview, "needs_id": bool(completion_code)}
         texts = {"consent": consent, "instructions": instructions}
-        return flask.render_template("study.html", **texts, preview=preview, needs_id=bool(completion_code))
+        return flask.render_template("study.html", **texts, about=about)
 
     @app.get("/images/<name>")
     def image(name: str) -> flask.Response:
@@ -131,7 +137,9 @@ def _id(content: Record, key: str) -> str | None:
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
     if not isinstance(value, str) or len(value) > LONGEST_ID or not value.isprintable():
-        raise UserError(f"An id in your link is not plain text of up to {LONGEST_ID} characters. Check the link.")
+        raise UserError(
+            f"An id in your link is not plain text of up to {LONGEST_ID} characters. Check the link."
+        )
     if re.fullmatch(r"\{\{.*\}\}", value.strip()):  # everyone with this link would be one participant
         raise UserError("Your link has a placeholder for an id. Please open the study from Prolific again.")
     return value.strip()
@@ -139,7 +147,10 @@ def _id(content: Record, key: str) -> str | None:
 
 def _answer(content: Record) -> Answer:
     numbers: list[Any] = [content.get(key) for key in ("step", "choice", "milliseconds")]
-    if any(type(n) is not int or not 0 <= n <= LONGEST_TIME for n in numbers) or content.get("input") not in INPUTS:
+    if (
+        any(type(n) is not int or not 0 <= n <= LONGEST_TIME for n in numbers)
+        or content.get("input") not in INPUTS
+    ):
         raise UserError("This answer is incomplete. Please reload the page.")
     step, choice, milliseconds = numbers
     return Answer(step, choice, milliseconds, content["input"], content.get("resumed") is True)

@@ -57,7 +57,9 @@ class Wishes:
         if items is not None:
             check_count("--items", items, conditions, min(available, MOST_ITEMS))
         if trials is None:
-            fitting = range(conditions, max(min(USUAL_TRIALS, items or available), conditions) + 1, conditions)
+            fitting = range(
+                conditions, max(min(USUAL_TRIALS, items or available), conditions) + 1, conditions
+            )
             trials = max((n for n in fitting if items is None or items % n == 0), default=conditions)
         check_count("--trials", trials, conditions, min(items or available, MOST_TRIALS))
         if trials % conditions:
@@ -147,7 +149,9 @@ class _Pictures:
         if referent.box is None:
             return Option(referent.id, name)
         sides = (referent.size or open_image(referent.image).size) * 2
-        return Option(referent.id, name, [round(v / side, 5) for v, side in zip(referent.box, sides, strict=True)])
+        return Option(
+            referent.id, name, [round(v / side, 5) for v, side in zip(referent.box, sides, strict=True)]
+        )
 
     def keep(self, image: Image.Image) -> str:
         name = self._name(len(self._sources))

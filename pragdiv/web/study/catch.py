@@ -15,7 +15,9 @@ CORNERS = ((0.05, 0.05), (0.55, 0.05), (0.05, 0.55), (0.55, 0.55))
 
 def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.Image], str]) -> Item:
     """Four shapes in four colours. `keep` stores a picture and gives its name."""
-    figures = list(zip(shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape"), strict=True))
+    figures = list(
+        zip(shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape"), strict=True)
+    )
     names = [f"{colour} {shape}" for colour, shape in figures]
     if in_one_scene:
         scene = _blank()

@@ -24,7 +24,9 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
     if not entries:
         count = "" if distractors is None else f" with {distractors} distractors"
         raise UserError(f"{folder} has no finished cell{count}. Run the sweep to its end, or give another.")
-    offered = [(label, own.cell) for label, own in zip(entry_labels(entries), entries, strict=True) if own.cell]
+    offered = [
+        (label, own.cell) for label, own in zip(entry_labels(entries), entries, strict=True) if own.cell
+    ]
     if len(names) < 2:
         raise UserError(f"Name two or more cells to compare with --cells, from:{_listed(offered)}")
     chosen: dict[str, Cell] = {}
@@ -33,7 +35,9 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
         if not fitting:
             raise UserError(f"{folder} has no finished cell '{name}'. Choose from:{_listed(offered)}")
         if len(fitting) > 1:
-            raise UserError(f"'{name}' fits several cells. Add --distractors, or give a key:{_listed(fitting)}")
+            raise UserError(
+                f"'{name}' fits several cells. Add --distractors, or give a key:{_listed(fitting)}"
+            )
         label, cell = fitting[0]
         if any(cell is other for other in chosen.values()):
             raise UserError(f"--cells names {label} twice. Remove one.")
@@ -50,7 +54,9 @@ def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> 
     """A result may say where its data was, but not which code reads it or what to contact."""
     name, stored = str(cell.metrics["dataset"]), cell.config.get("dataset") or {}
     if name not in catalogue.names("dataset"):
-        raise UserError(f"{cell.folder} is of the unknown data set {name}. Give its config with --config-dir.")
+        raise UserError(
+            f"{cell.folder} is of the unknown data set {name}. Give its config with --config-dir."
+        )
     config = Config.of(catalogue.compose("evaluate", [f"dataset={quoted(name)}"]))
     node = config.dataset | {
         key: value
@@ -63,8 +69,8 @@ def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> 
     data = build(node, cache=Cache(cache.absolute() if cache.is_dir() else config.path("cache_root")))
     if data.corpus.digest != cell.metrics.get("data_sha256"):
         raise UserError(
-            f"The annotations of {name} are not those that {cell.folder} was evaluated on. Work in the folder "
-            "where the sweep ran, or give --data-root, or run the sweep again."
+            f"The annotations of {name} are not those that {cell.folder} was evaluated on. Work in the "
+            "folder where the sweep ran, or give --data-root, or run the sweep again."
         )
     return data
 
@@ -75,7 +81,11 @@ def games_of(cell: Cell, data: GameDataModule) -> list[Game]:
     referents = {other.id: other for own in data.corpus.unreferred.values() for other in own}
     referents |= {name: item.referent for name, item in items.items()}
     return [
-        Game(referents[said["id"]], tuple(referents[n] for n in said["distractors"]), items[said["id"]].references)
+        Game(
+            referents[said["id"]],
+            tuple(referents[n] for n in said["distractors"]),
+            items[said["id"]].references,
+        )
         for said in cell.predictions
     ]
 

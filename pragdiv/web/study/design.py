@@ -1,4 +1,4 @@
-"""study.json: what is asked, of whom and in which order, and who is excluded. It is fixed when it is built."""
+"""study.json: what is asked, of whom and in which order, and who is excluded. It is fixed once built."""
 
 import json
 from collections.abc import Sequence
@@ -130,7 +130,9 @@ def read_design(folder: Path) -> Design:
         stored = json.loads(path.read_bytes())
         check_version(stored, "study", path)
         items = {
-            name: [Item(**own | {"options": [Option(**one) for one in own["options"]]}) for own in stored[name]]
+            name: [
+                Item(**own | {"options": [Option(**one) for one in own["options"]]}) for own in stored[name]
+            ]
             for name in ("items", "practice", "catch")
         }
         settings = {name: stored[name] for name in ("trials", "catch_misses", "ask_truth")}

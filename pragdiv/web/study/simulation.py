@@ -32,5 +32,7 @@ def simulate(design: Design, participants: int, seed: int = 0) -> list[Participa
             chance = 1 if step.kind == "catch" else 1 / (1 + math.exp(-ease(step.item.id, step.text) - skill))
             right = rng.random() < chance
             choices = [n for n in range(step.choices) if guesses or step.is_right(n) == right]
-            answers.record(name, Answer(place, rng.choice(choices), rng.randint(1000, 6000), "simulated", False))
+            answers.record(
+                name, Answer(place, rng.choice(choices), rng.randint(1000, 6000), "simulated", False)
+            )
     return answers.everyone()

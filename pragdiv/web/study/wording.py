@@ -26,7 +26,7 @@ def default_texts(boxes: bool, ask_truth: bool) -> dict[str, str]:
     shown, option = ("a picture with numbered boxes", "box") if boxes else ("several pictures", "picture")
     paragraphs = [
         f"Each screen shows a description and {shown}. Choose the {option} that the description is about.",
-        f"Click or tap the {option}, or press its number. If several fit, or none does, make your best guess.",
+        f"Click or tap the {option}, or press its number. If you are unsure, make your best guess.",
     ]
     if ask_truth:
         paragraphs.append("A second part then asks whether descriptions are true of single pictures.")
@@ -39,14 +39,18 @@ def read_paragraphs(path: Path, draft: bool = False) -> list[str]:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
-            raise UserError(f"{path} holds more than {MOST_BYTES // 1000} kB, which is the limit. Shorten it.")
+            raise UserError(
+                f"{path} holds more than {MOST_BYTES // 1000} kB, which is the limit. Shorten it."
+            )
         text = content.decode("utf-8-sig")
         if "\0" in text:  # UTF-16 without a byte-order mark
             raise UnicodeError
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Write the text into that file.") from error
     except UnicodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as plain text with the encoding UTF-8.") from error
+        raise UserError(
+            f"{path} is not UTF-8 text. Save it as plain text with the encoding UTF-8."
+        ) from error
     lines = "\n".join(" ".join(line.split()) for line in unicodedata.normalize("NFC", text).splitlines())
     paragraphs = re.split(r"\n{2,}", lines.strip())
     if paragraphs == [""]:

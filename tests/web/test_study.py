@@ -1,0 +1,245 @@
+"""A study's server and its analysis. Every participant here is simulated."""
+
+import json
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+import requests
+
+from pragdiv.metrics.trials import Trial, trial_accuracy, trial_difference
+from pragdiv.web.study import app
+from pragdiv.web.study.answers import Answers
+from pragdiv.web.study.design import read_design
+from tests.running import PATIENCE, read_lines, refusal, run
+from tests.web.studies import SCRIPT, choice_by_looking, make_study, serving
+
+ANSWER = {"milliseconds": 1234, "input": "mouse"}
+
+
+def client_of(folder, **options):
+    return app.study_app(
+        folder, Answers(folder / "answers.sqlite", read_design(folder)), **options
+    ).test_client()
+
+
+def take_part(client, name, careless=False, steps=None):
+    """Every screen that the participant got."""
+    screens = [client.post("/api/join", json={"participant": name, "consent": True, "study": "s-1"}).json]
+    while (screen := screens[-1])["screen"] != "done" and len(screens) - 1 != steps:
+        choice = choice_by_looking(screen["text"], screen["options"], lambda path: client.get(path).data)
+        answer = {
+            "participant": name,
+            "step": screen["step"],
+            "choice": int(not choice) if careless else choice,
+        }
+        screens.append(client.post("/api/answer", json=answer | ANSWER).json)
+    return screens
+
+
+def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
+    client = client_of(study, completion_code="C0DE")
+    *trials, done = take_part(client, "simulated-1")
+    assert {key for own in trials for key in own} == {
+        "screen",
+        "step",
+        "steps",
+        "practice",
+        "text",
+        "options",
+    }
+    assert {key for own in trials for option in own["options"] for key in option} == {"image", "box"}
+    assert done["return"] == "https://app.prolific.com/submissions/complete?cc=C0DE"
+    page = client.get("/").text
+    assert SCRIPT not in page and "Simulated consent" in page
+    assert not any(
+        word in (page + json.dumps(trials)).lower() for word in ("c0de", "beam", "λ", "target", "catch")
+    )
+    for path in (
+        "answers.sqlite",
+        "study.json",
+        "images/..%2Fstudy.json",
+        "assets/..%2Fserver.py",
+        "cells/0/items.jsonl",
+    ):
+        assert client.get(f"/{path}").status_code == 404
+
+
+def test_bad_requests_change_nothing(study):
+    client = client_of(study)
+    take_part(client, "simulated-1", steps=1)
+    good = {"participant": "simulated-1", "step": 1, "choice": 0} | ANSWER
+    for change in (
+        {"step": 2},
+        {"choice": 9},
+        {"choice": True},
+        {"milliseconds": -1},
+        {"input": []},
+        {"participant": "x"},
+    ):
+        assert client.post("/api/answer", json=good | change).status_code == 400
+    for name in ("{{%PROLIFIC_PID%}}", "a" * 101, "", 5, "a\nb"):
+        assert "link" in client.post("/api/join", json={"participant": name, "consent": True}).json["error"]
+    assert "agree" in client.post("/api/join", json={"participant": "simulated-2"}).json["error"]
+    assert client.post("/api/answer", json=good | {"padding": "a" * 5000}).status_code == 413
+    assert client.post("/api/answer", json=good | {"step": 0, "milliseconds": 1}).json["step"] == 1
+    [only] = Answers(study / "answers.sqlite", read_design(study)).everyone()
+    assert [answer.milliseconds for answer in only.answers] == [1234]
+
+
+def test_rates_are_limited_for_each_participant_and_address(study, monkeypatch):
+    now = [0]
+    for name, most in {"PER_PARTICIPANT": 3, "PER_ADDRESS": 8, "JOINS_PER_ADDRESS": 2}.items():
+        monkeypatch.setattr(app, name, most)
+    client = client_of(study, clock=lambda: now[0])
+
+    def statuses(path, names):
+        return [client.post(path, json={"participant": name, "consent": True}).status_code for name in names]
+
+    assert statuses("/api/state", "aaaab") == [200, 200, 200, 429, 200]
+    assert statuses("/api/join", "cde") == [200, 200, 429]
+    assert statuses("/api/state", "f") == [429]
+    now[0] = 61
+    assert statuses("/api/state", "af") == [200, 200]
+
+
+def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(study):
+    acknowledged, deadline = {}, time.monotonic() + PATIENCE
+
+    def post(path, content):
+        while time.monotonic() < deadline:
+            try:
+                response = requests.post(
+                    f"{address}api/{path}", json=content, timeout=PATIENCE, proxies={"http": None}
+                )
+                assert response.status_code == 200, response.text
+                return response.json()
+            except requests.RequestException:
+                time.sleep(0.2)
+        raise TimeoutError
+
+    def participate(number):
+        name = f"simulated-{number}"
+        screen = post("join", {"participant": name, "consent": True})
+        while screen["screen"] != "done":
+            step = screen["step"]
+            assert (name, step) not in acknowledged, "The server has forgotten an answer"
+            answer = {"participant": name, "step": step, "choice": (number + step) % 3}
+            screen = post("answer", answer | ANSWER)
+            acknowledged[name, step] = answer["choice"]
+
+    def stored():
+        with closing(sqlite3.connect(study / "answers.sqlite")) as database:
+            rows = database.execute(
+                "SELECT id, step, choice FROM answers JOIN participants ON participant = number"
+            )
+            return sorted(((name, step), choice) for name, step, choice in rows)
+
+    with ThreadPoolExecutor(100) as pool:
+        with serving(study, "study", "serve", ".") as server:
+            address, people = server.address, [pool.submit(participate, number) for number in range(100)]
+            assert server.wait_until(lambda: len(acknowledged) >= 300 or any(own.done() for own in people))
+        assert server.process.exitcode == -9
+        assert set(dict(acknowledged).items()) <= set(stored())
+        with serving(study, "study", "serve", ".", port=address.split(":")[2].strip("/")):
+            for own in people:
+                own.result()
+    assert stored() == sorted(acknowledged.items()) and len(acknowledged) == 100 * 9
+
+
+def test_people_become_a_listener_in_the_report(tmp_path, read_csv):
+    design = make_study(study := tmp_path / "study", items=12, trials=6, ask_truth=True)
+    client, names = client_of(study), [f"=simulated-secret-{n}" for n in range(8)]
+    for name in names:
+        take_part(client, name)
+    take_part(client, "simulated-secret-careless", careless=True)
+    take_part(client, "simulated-secret-gone", steps=5)
+    take_part(client, "simulated-secret-withdrawn")
+    run(study, "tools", "study", "forget", ".", "simulated-secret-withdrawn")
+    assert b"withdrawn" not in (study / "answers.sqlite").read_bytes()
+
+    result = run(study, "tools", "study", "analyse", ".")
+    tally = "8 count: 2 for each of the 4 lists. Excluded: 1 for missing more than 1 of 4 catch trials, and 1 for not"
+    page, trials = result.path_after("Report:").read_text(), read_csv(result.path_after("Trials:"))
+    assert tally in result.output and tally in page and SCRIPT not in page
+    assert len(trials) == 8 * 6 and {row["rt_ms"] for row in trials} == {"1234"}
+    for row in trials:  # beam's texts name a distractor in odd games
+        right = row["decoder"] == "es" or int(row["item"]) % 2 == 0
+        assert row["correct"] == str(int(right)) and row["judged_true"] in ("", row["correct"])
+        assert (row["choice"] == row["item"]) == (row["choice_position"] == row["target_position"]) == right
+        assert row["text"].startswith("'=")
+    assert not [path for path in (study / "results").rglob("*.*") if b"secret" in path.read_bytes()]
+
+    beam, es = (
+        [
+            Trial(row["participant"], row["item"], row["correct"] == "1")
+            for row in trials
+            if row["decoder"] == name
+        ]
+        for name in ("beam", "es")
+    )
+    even = 100 * sum(item.id % 2 == 0 for item in design.items) / 12
+    reported = {
+        row["label"]: row
+        for row in read_csv(study / "results/paper/people.csv")
+        if "accuracy" in row["score"]
+    }
+    assert [float(reported["Beam"][key]) for key in ("mean", "low", "high")] == pytest.approx(
+        [even, *trial_accuracy(beam).interval]
+    )
+    assert [float(reported["ES λ=0.5"][key]) for key in ("difference", "p")] == pytest.approx(
+        [100 - even, trial_difference(es, beam).p]
+    )
+    verdicts = {item["id"]: item["correct"] for item in read_lines(study / "cells/0/items.jsonl")}
+    model = 100 * sum(verdicts[item.id] for item in design.items) / 12
+    assert f"<td>–</td><td>{model:.1f}</td><td>8</td><td>12</td><td>24</td>" in page
+
+    ids = read_csv(run(study, "tools", "study", "status", ".").path_after("Ids, which are personal data:"))
+    assert (ids[0]["id"], ids[0]["study_id"], ids[0]["participant"]) == ("'" + names[0], "s-1", "p0001")
+
+
+def test_from_a_sweep_to_simulated_results(home, read_csv):
+    options = ("dataset=shapes_reg", "decoder=es,rsa", "lambda=0.5", "logger=csv", "metrics=[informativity]")
+    sweep = run(home, "sweep", *options).path_after("Report:").parent
+    assert "'es lambda=0.5'" in refusal(home, "tools", "study", "build", sweep, "study")
+    built = run(home, "tools", "study", "build", sweep, "study", "--cells", "es lambda=0.5", "RSA α=1")
+    assert "10 items are too few" in built.output
+    assert "blanks" in refusal(home, "tools", "study", "serve", "study")
+    assert "nothing to analyse" in refusal(home, "tools", "study", "analyse", "study")
+
+    said = {own["id"]: own for own in read_lines(home / "study/cells/0/predictions.jsonl")}
+    for item in read_design(home / "study").items:
+        assert [option.id for option in item.options] == [item.id, *said[item.id]["distractors"]]
+        assert item.texts[0] == said[item.id]["text"]
+
+    result = run(home, "tools", "study", "simulate", "study", "--participants", 20)
+    output, page = home / "study/simulated", result.path_after("Report:").read_text()
+    assert (
+        "Simulated participants reach" in page and "RSA α=1 minus ES λ=0.5" in page and "People" not in page
+    )
+    marked = [
+        output / name for name in ("trials.csv", "participants.csv", "all-answers.csv", "paper/people.csv")
+    ]
+    assert all(row["simulated"] == "True" for path in marked for row in read_csv(path))
+    assert all("are simulated" in path.read_text() for path in output.glob("paper/*trials*.tex"))
+    assert not (home / "study/results").exists()
+
+    # The same trials, as a file of answers.
+    file = ("listener=file", f"listener.answers={output / 'trials.csv'}", "decoder=beam,es", "lambda=0.5")
+    result = run(
+        home, "sweep", "dataset=shapes_reg", *file, "logger=csv", "metrics=[informativity,truthfulness]"
+    )
+    paper, es = result.path_after("Report:").parent / "paper", result.rows[1]
+    interval = next(
+        row
+        for row in read_csv(paper / "intervals.csv")
+        if (row["decoder"], row["score"]) == ("es", "accuracy")
+    )
+    assert (es["listener"], es["true_accuracy"]) == ("file (simulated)", "") and int(
+        es["unanswered_items"]
+    ) > 0
+    assert [float(interval[key]) for key in ("low", "high")] == pytest.approx(
+        [float(es["accuracy_low"]), float(es["accuracy_high"])]
+    )
