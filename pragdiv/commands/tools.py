@@ -22,7 +22,12 @@ FETCHED = "fetched when first needed"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = _parser().parse_args(arguments)
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if "keys" in options and not any(own.startswith("-") for own in rest):  # keys on both sides of an option
+        options.keys += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
     logging.getLogger("pragdiv").setLevel(logging.INFO)
     with reported():

@@ -13,6 +13,7 @@ import numpy as np
 from pragdiv.metrics.significance import CONFIDENCE, Interval, number_clusters
 
 NO_VARIANCE = 1e-18
+FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
 
 
 class Trial(NamedTuple):
@@ -76,7 +77,7 @@ def _variance(trials: Sequence[Trial], errors: np.ndarray) -> float:
     by_item = _clustered(errors, [trial.item for trial in trials])
     by_both = _clustered(errors, [(trial.participant, trial.item) for trial in trials])
     # In a small study the subtraction can leave next to nothing.
-    return max(by_participant + by_item - by_both, min(by_participant, by_item) / 2)
+    return max(by_participant + by_item - by_both, FLOOR * min(by_participant, by_item))
 
 
 def _clustered(errors: np.ndarray, names: Sequence[Hashable]) -> float:

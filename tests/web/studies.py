@@ -62,7 +62,7 @@ def serving(folder, *arguments, port=0, **options):
         assert server.wait_until(lambda: "Ctrl-C" in Path(server.log).read_text()), Path(
             server.log
         ).read_text()
-        server.address = re.search(r"http://\S+", Path(server.log).read_text())[0]
+        server.address, server.port = re.search(r"(http://.+:(\d+)/)", Path(server.log).read_text()).groups()
         yield server
     finally:
         server.process.kill()

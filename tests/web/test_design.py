@@ -94,8 +94,8 @@ def test_the_order_of_format_1_stays():
     conditions = [Condition(name, name, name) for name in "ab"]
     design = Design(conditions, items, [], [Item("c", "c", options, ["c"])], 4, 0, True)
     steps = ["".join([s.item.id, s.text, *(str(o.id) for o in s.options)]) for s in design.steps(1, 7)]
-    assert steps == ["PIN"]
-    assert design.digest.startswith("PIN")
+    assert steps == ["xa210", "cc021", "wb201", "za120", "yb012", "za2", "yb0", "wb0", "xa0"]
+    assert design.digest.startswith("430e4c5bf422")
 
 
 def test_abandoned_and_failed_lists_are_handed_out_again(study):

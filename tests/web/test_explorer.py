@@ -25,7 +25,7 @@ def picture(colour, size=(64, 48), mode="RGB"):
 
 
 def call(server, method, path, **options):
-    return requests.request(method, f"{server.address}api/{path}", proxies={"http": None}, **options)
+    return requests.request(method, f"{server.address}api/{path}", **options)
 
 
 def describe(server, referents, **changes):
@@ -98,9 +98,7 @@ def test_it_shows_what_evaluate_gives_and_the_command_that_repeats_it(home):
         ]:
             assert cause in describe(server, referents, **changes)[-1]["error"]
         assert call(server, "GET", "games/0", headers={"Host": "elsewhere.invalid"}).status_code == 400
-        assert "another --port" in refusal(
-            home, "tools", "explore", "--port", server.address.split(":")[2][:-1]
-        )
+        assert "another --port" in refusal(home, "tools", "explore", "--port", server.port)
 
 
 def test_drawn_boxes_and_a_decoder_of_the_command_line(home):

@@ -2,9 +2,9 @@
 
 import json
 import sqlite3
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 import requests
@@ -106,18 +106,16 @@ def test_rates_are_limited_for_each_participant_and_address(study, monkeypatch):
 
 
 def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(study):
-    acknowledged, deadline = {}, time.monotonic() + PATIENCE
+    acknowledged, over = {}, threading.Event()
 
     def post(path, content):
-        while time.monotonic() < deadline:
+        while not over.is_set():
             try:
-                response = requests.post(
-                    f"{address}api/{path}", json=content, timeout=PATIENCE, proxies={"http": None}
-                )
+                response = requests.post(f"{address}api/{path}", json=content, timeout=PATIENCE)
                 assert response.status_code == 200, response.text
                 return response.json()
             except requests.RequestException:
-                time.sleep(0.2)
+                over.wait(0.5)
         raise TimeoutError
 
     def participate(number):
@@ -137,15 +135,17 @@ def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(stu
             )
             return sorted(((name, step), choice) for name, step, choice in rows)
 
-    with ThreadPoolExecutor(100) as pool:
+    with ThreadPoolExecutor(100) as pool, ExitStack() as ending:
+        ending.callback(over.set)
         with serving(study, "study", "serve", ".") as server:
-            address, people = server.address, [pool.submit(participate, number) for number in range(100)]
+            address = server.address
+            people = [pool.submit(participate, number) for number in range(100)]
             assert server.wait_until(lambda: len(acknowledged) >= 300 or any(own.done() for own in people))
         assert server.process.exitcode == -9
         assert set(dict(acknowledged).items()) <= set(stored())
-        with serving(study, "study", "serve", ".", port=address.split(":")[2].strip("/")):
+        with serving(study, "study", "serve", ".", port=server.port):
             for own in people:
-                own.result()
+                own.result(PATIENCE)
     assert stored() == sorted(acknowledged.items()) and len(acknowledged) == 100 * 9
 
 
