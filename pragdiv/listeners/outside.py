@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+NO_ANSWER = ("", "NA", "N/A", "NaN", "nan")  # of a participant, as R and pandas write it
+
 
 class Answer(NamedTuple):
     row: Row
@@ -68,7 +70,7 @@ class FileListener(Listener):
         self.name = f"{name} (simulated)" if self._simulated else name
         self._cache = runtime.cache if runtime else None
         self._asked: dict[str, str] = {}
-        self._pseudonyms: dict[str, str] = {}
+        self._pseudonyms: dict[Id, str] = {}
         self._check_answers()
         for row in file.rows if self._participant else ():  # in the file's order, so that all cells agree
             if not self._is_blank(row):
@@ -118,11 +120,12 @@ class FileListener(Listener):
 
     def _pseudonym(self, row: Row) -> str:
         assert self._participant is not None
-        name = str(row.id(self._participant)).casefold()
+        row.id(self._participant)  # refuses one that is empty, or that a spreadsheet has shortened
+        name = as_id(row.label(self._participant))
         return self._pseudonyms.setdefault(name, f"p{len(self._pseudonyms) + 1:04}")
 
     def _is_blank(self, row: Row) -> bool:
-        return (self._box.read(row) if self._box else row.get(self._choice)) is None
+        return self._box.read(row) is None if self._box else row.text(self._choice) in NO_ANSWER
 
     @cached_property
     def _text(self) -> str | None:

@@ -40,12 +40,19 @@ def test_accuracy_is_the_mean_over_trials_where_a_vote_is_not(score, raters, by_
 
 
 def test_missing_answers_are_counted_and_ids_are_hidden(score, caplog):
-    lines = ["prolific_pid,id,text,choice", "Secret1,0,a,0", "secret2,0,a,", "secret1,1,a,3", "secret2,1,a,1"]
+    lines = [
+        "prolific_pid,id,text,choice",
+        "Secret1,0,a,0",
+        "secret2,0,a,",
+        "secret1.,1,a,3",
+        "secret2,1,a,1",
+    ]
+    lines.append("secret3,1,a,NA")
     found = score(lines, ["a"] * 3)
     assert found.values["accuracy"] == pytest.approx(200 / 3)
     counts = ("participants", "trials", "blank_answers", "unanswered_items", "accuracy_items")
-    assert [found.settings[key] for key in counts] == [2, 3, 1, 1, 2]
-    assert "1 blank answers, and 1 of 3 items" in caplog.text
+    assert [found.settings[key] for key in counts] == [2, 3, 2, 1, 2]
+    assert "2 blank answers, and 1 of 3 items" in caplog.text
     stored = json.loads(json.dumps(found.per_item["accuracy_trials"]))
     assert stored == [[["p0001", True]], [["p0001", False], ["p0002", True]], []]
 

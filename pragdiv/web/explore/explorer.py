@@ -37,6 +37,9 @@ REPLACED = (
 )
 
 
+_override = lru_cache(maxsize=1000)(as_override)  # Hydra's parser takes longer than decoding does
+
+
 @dataclass(frozen=True)
 class Setting:
     """A decoder and its parameters. `given` is the command line's own, which no slider moves."""
@@ -113,7 +116,9 @@ class Explorer:
 
     def _make_generator(self, setting: Setting) -> Generator:
         config = self.session.config
-        moved = replace(config, written=config.written | dict(setting.parameters))
+        moved = replace(
+            config, written=dict(setting.parameters)
+        )  # all that its file names, and quick to resolve
         generator = Generator(
             self.session, None if setting.given else moved.option("decoder", setting.decoder)
         )
@@ -186,7 +191,7 @@ class Explorer:
             keys["listener"] = judges[0] if len(judges) == 1 else f"[{','.join(judges)}]"
             keys["listener_checkpoint"] = _short(next(filter(None, trained), None))
         keys["metrics"] = "[informativity]" if judges else "[diversity]"
-        arguments = [as_override(f"{key}={value}") for key, value in keys.items() if value is not None]
+        arguments = [_override(f"{key}={value}") for key, value in keys.items() if value is not None]
         arguments += [own for own in self._overrides if is_kept(key_of(own))]
         arguments += ["--config-dir", str(self._config_dir)] if self._config_dir else []
         return shlex.join(["pragdiv-evaluate", *arguments])

@@ -5,6 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from pragdiv.errors import UserError
+from pragdiv.text import TERMINAL_CODES
 
 CONSENT, INSTRUCTIONS = "consent.txt", "instructions.txt"
 MOST_BYTES = 100_000
@@ -43,7 +44,7 @@ def read_paragraphs(path: Path, draft: bool = False) -> list[str]:
                 f"{path} holds more than {MOST_BYTES // 1000} kB, which is the limit. Shorten it."
             )
         text = content.decode("utf-8-sig")
-        if "\0" in text:  # UTF-16 without a byte-order mark
+        if "\0" in text[:4]:  # UTF-16 without a byte-order mark
             raise UnicodeError
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Write the text into that file.") from error
@@ -51,7 +52,8 @@ def read_paragraphs(path: Path, draft: bool = False) -> list[str]:
         raise UserError(
             f"{path} is not UTF-8 text. Save it as plain text with the encoding UTF-8."
         ) from error
-    lines = "\n".join(" ".join(line.split()) for line in unicodedata.normalize("NFC", text).splitlines())
+    text = unicodedata.normalize("NFC", TERMINAL_CODES.sub("", text))
+    lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
     paragraphs = re.split(r"\n{2,}", lines.strip())
     if paragraphs == [""]:
         raise UserError(f"{path} is empty. Write what participants should read.")
