@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from pragdiv.reporting import names
-from pragdiv.reporting.findings import LEVEL, Contrast, trial_contrasts
+from pragdiv.reporting.findings import LEVEL, trial_contrasts
 from pragdiv.reporting.sections import Row, Section, build_sections
 from pragdiv.reporting.tables import Table, Value, contrast_value, row_line, table_notes
 from pragdiv.storage.results import Cell, Record
@@ -71,10 +71,10 @@ class Hearing:
     def records(self) -> list[Record]:
         records = []
         for row in self.rows:
-            own: Contrast | None = self.contrasts.get(row)
-            record = {"section": self.section.title, "label": row.label, "score": self.score}
+            own = self.contrasts.get(row)
+            record: Record = {"section": self.section.title, "label": row.label, "score": self.score}
             record |= {"simulated": self.simulated, "mean": row.mean(self.score)}
-            record |= dict(zip(("low", "high"), row.intervals.get(self.score, (None, None)), strict=True))
+            record["low"], record["high"] = row.intervals.get(self.score) or (None, None)
             record |= dict(zip(("participants", "items", "trials"), self._counts(row), strict=True))
             if own:
                 low, high = own.interval or (None, None)
@@ -107,7 +107,15 @@ class Hearing:
         return None if None in verdicts else 100 * fmean(map(bool, verdicts))
 
     def _recorded(self, key: str) -> list[Any]:
-        found = (result.cell.metrics.get(key + self.suffix) for row in self.rows for result in row.results)
+        """A study's cell may be among the repeats of the sweep's cell that it was made from."""
+        found = [
+            next(
+                filter(None, (own.metrics.get(key + self.suffix) for own in (result.cell, *result.repeats))),
+                None,
+            )
+            for row in self.rows
+            for result in row.results
+        ]
         return [own for own in found if own]
 
 

@@ -10,6 +10,9 @@ import pytest
 import requests
 
 from pragdiv.metrics.trials import Trial, trial_accuracy, trial_difference
+from pragdiv.reporting.people import hearings
+from pragdiv.reporting.sections import build_sections
+from pragdiv.reporting.summary import read_entries
 from pragdiv.web.study import app
 from pragdiv.web.study.answers import Answers
 from pragdiv.web.study.design import read_design
@@ -161,7 +164,7 @@ def test_people_become_a_listener_in_the_report(tmp_path, read_csv):
     assert b"withdrawn" not in (study / "answers.sqlite").read_bytes()
 
     result = run(study, "tools", "study", "analyse", ".")
-    tally = "8 count: 2 for each of the 4 lists. Excluded: 1 for missing more than 1 of 4 catch trials, and 1 for not"
+    tally = "8 count: 2 for each of the 4 lists. Excluded: 1 for missing more than 1 of 4 catch trials, and 1"
     page, trials = result.path_after("Report:").read_text(), read_csv(result.path_after("Trials:"))
     assert tally in result.output and tally in page and SCRIPT not in page
     assert len(trials) == 8 * 6 and {row["rt_ms"] for row in trials} == {"1234"}
@@ -225,6 +228,10 @@ def test_from_a_sweep_to_simulated_results(home, read_csv):
     assert all(row["simulated"] == "True" for path in marked for row in read_csv(path))
     assert all("are simulated" in path.read_text() for path in output.glob("paper/*trials*.tex"))
     assert not (home / "study/results").exists()
+    [beside_the_sweep] = build_sections(
+        [own.cell for folder in (sweep, output) for own in read_entries(folder)]
+    )
+    assert [own.who for own in hearings(beside_the_sweep)] == ["Simulated participants"]
 
     # The same trials, as a file of answers.
     file = ("listener=file", f"listener.answers={output / 'trials.csv'}", "decoder=beam,es", "lambda=0.5")

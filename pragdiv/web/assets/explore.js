@@ -92,7 +92,7 @@ function drawStrip() {
     const move = html("button", { type: "button", title: "Move the slider here" }, `${SYMBOLS[strength]} = ${values.join(", ")}`);
     move.addEventListener("click", () => set({ [strength]: value }));
     const text = html("p", { class: "text", dir: "auto" }, markedText(said));
-    return html("li", { style: `flex-grow:${step.length}` }, move, text, said.heard.map(verdictLine));
+    return html("li", { style: `flex-grow:${said.text.length + 4 * step.length}` }, move, text, said.heard.map(verdictLine));
   }));
 }
 
@@ -125,6 +125,7 @@ function outdate() {
   turn += 1;
   for (const node of [...byId("columns").children, byId("strip"), byId("detail")]) node.classList.add("stale");
   byId("heard").replaceChildren();
+  byId("status").lastElementChild.textContent = "Working";
   document.body.ariaBusy = true;
 }
 

@@ -4,6 +4,7 @@ import json
 import logging
 import queue
 import threading
+import time
 from collections.abc import Iterator
 
 from pragdiv.errors import UserError
@@ -15,6 +16,7 @@ from pragdiv.web.server import flask, make_app, posted
 log = logging.getLogger(__name__)
 
 HEARTBEAT = 5  # seconds. A line must be written to notice that the page has gone
+QUIET = 0.4  # seconds before any progress is reported
 MOST_REQUEST_BYTES = 100_000
 TOO_LARGE = f"This file is larger than {MOST_BYTES // 10**6} MB, which is the limit. Make it smaller."
 
@@ -28,6 +30,7 @@ class Job:
 
     def __init__(self, turn: int) -> None:
         self.turn, self._stopped = turn, threading.Event()
+        self._started = time.monotonic()
         self._events: queue.Queue[Record | None] = queue.Queue()
 
     def stop(self) -> None:
@@ -37,7 +40,6 @@ class Job:
     def run(self, explorer: Explorer, request: Record, models: threading.Lock) -> None:
         try:
             with models:
-                self._send({"progress": "Working"})
                 explorer.respond(request, self._send)
             self._send({"done": True})
         except Replaced:
@@ -66,7 +68,9 @@ class Job:
     def _send(self, event: Record) -> None:
         if self._stopped.is_set() or not threading.main_thread().is_alive():
             raise Replaced
-        self._events.put(event)
+        # A quick model would spend longer on reporting its progress than on making it.
+        if "progress" not in event or time.monotonic() - self._started > QUIET:
+            self._events.put(event)
 
 
 def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:

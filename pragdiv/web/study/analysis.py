@@ -24,8 +24,8 @@ def tally(design: Design, participants: Sequence[Participant], simulated: bool =
     rule = f"for missing more than {design.catch_misses} of {len(design.catch)} catch trials"
     caught = f"{counts[FAILED_CATCH]:,} {rule}, and " if design.catch else ""
     return (
-        f"{len(participants):,} {'simulated ' * simulated}participants started, and "
-        f"{counts[INCLUDED]:,} count: {each} for each of the {design.lists:,} lists. "
+        f"{len(participants):,} {'simulated ' * simulated}participant{'s' * (len(participants) != 1)} "
+        f"started, and {counts[INCLUDED]:,} count: {each} for each of the {design.lists:,} lists. "
         f"Excluded: {caught}{counts[UNFINISHED]:,} for not finishing."
     )
 

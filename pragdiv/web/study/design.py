@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pragdiv.errors import UserError
 from pragdiv.games import Id, seed_of
@@ -129,7 +129,7 @@ def read_design(folder: Path) -> Design:
     try:
         stored = json.loads(path.read_bytes())
         check_version(stored, "study", path)
-        items = {
+        items: dict[str, Any] = {
             name: [
                 Item(**own | {"options": [Option(**one) for one in own["options"]]}) for own in stored[name]
             ]
