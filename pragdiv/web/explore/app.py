@@ -40,6 +40,7 @@ class Job:
     def run(self, explorer: Explorer, request: Record, models: threading.Lock) -> None:
         try:
             with models:
+                self._send({"progress": "Working"})  # which ends a request that was replaced as it waited
                 explorer.respond(request, self._send)
             self._send({"done": True})
         except Replaced:
