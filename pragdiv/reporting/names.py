@@ -85,6 +85,7 @@ FLAGS = {
     "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
     "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
 }
+SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about people."
 MISSING = "–"
 
 
@@ -129,9 +130,10 @@ def flag_marks(metrics: Record) -> str:
 def flag_notes(records: Sequence[Record]) -> list[str]:
     """Also for the flags of further listeners, whose keys end in their names."""
     raised = {key for record in records for key, value in record.items() if value is True}
-    return [
+    notes = [
         f"{mark} {note}" for flag, (mark, note) in FLAGS.items() if any(k.startswith(flag) for k in raised)
     ]
+    return notes + [SIMULATED_NOTE] * any(key.startswith("simulated_answers") for key in raised)
 
 
 def truncation_notes(shares: Iterable[tuple[str, float | None]]) -> list[str]:

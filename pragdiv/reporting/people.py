@@ -30,13 +30,11 @@ class Hearing:
 
     @property
     def notes(self) -> list[str]:
-        made_up = ["These answers are simulated, and say nothing about people."] * self.simulated
         blank, unanswered = (sum(self._recorded(key)) for key in ("blank_answers", "unanswered_items"))
         missing = (
             f"Left out, over all rows: {blank:,} blank answers, and {unanswered:,} items without an answer."
         )
         return [
-            *made_up,
             *[missing] * bool(blank or unanswered),
             *dict.fromkeys(map(str, self._recorded("answers_note"))),
         ]
