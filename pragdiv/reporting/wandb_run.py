@@ -31,7 +31,6 @@ LEAN_SETTINGS = {
     "save_code": False,
     "silent": True,
     "symlink": False,
-    "use_dot_wandb": False,
     "x_disable_machine_info": True,
     "x_disable_meta": True,
     "x_disable_stats": True,

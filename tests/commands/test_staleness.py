@@ -68,7 +68,7 @@ class Notebook:
         said = lab.decode(games, "mine", max_length=self.values["max_length"])
         options = {"metrics": ["overlap", "diversity", "informativity", "mine"]}
         options["metrics.mine.factor"] = self.values["factor"]
-        return lab.score(games, said, **options), lab.items(games, said, **options).to_dict()
+        return lab.score(games, said, **options), lab.items(games, said, **options).to_dict("list")
 
     def redraw_pictures(self):
         rng = random.Random(1)
@@ -100,6 +100,12 @@ CHANGES = {
 }
 
 
+def roughly(results):
+    """A text's embedding depends in its last bits on the batch that it was computed in."""
+    scores, items = results
+    return scores, items | {key: pytest.approx(items[key], abs=1e-4) for key in ("p_target", "log_prob")}
+
+
 @pytest.fixture
 def notebook(home, own_data, monkeypatch):
     monkeypatch.chdir(home)
@@ -113,15 +119,15 @@ def test_a_warm_cache_always_gives_what_an_empty_one_gives(notebook, seed):
     for number, name in enumerate(random.Random(seed).sample(sorted(CHANGES), len(CHANGES))):
         CHANGES[name](notebook)
         warm = notebook.results(open_all_day if (number + seed) % 2 else notebook.lab("warm"))
-        assert warm == notebook.results(notebook.lab(f"empty{number}")), name
-        assert warm != before, name
+        assert warm == roughly(notebook.results(notebook.lab(f"empty{number}"))), name
+        assert warm != roughly(before), name
         before = warm
 
 
 def test_deleting_the_cache_under_an_open_lab_loses_only_time(notebook):
     before = notebook.results(lab := notebook.lab("warm"))
     shutil.rmtree(notebook.home / "warm")
-    assert notebook.results(lab) == before
+    assert notebook.results(lab) == roughly(before)
 
 
 def test_edited_answers_are_read_again(home):
