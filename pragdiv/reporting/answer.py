@@ -7,7 +7,8 @@ from pragdiv.reporting import names
 from pragdiv.reporting.curves import HEADLINE_SHARE, Estimate, Matched
 from pragdiv.reporting.findings import Findings
 from pragdiv.reporting.listeners import gains, holds
-from pragdiv.reporting.sections import Row, Section
+from pragdiv.reporting.rows import Row
+from pragdiv.reporting.sections import Section
 
 
 @dataclass(frozen=True)

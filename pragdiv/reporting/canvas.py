@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pragdiv.reporting import names
-from pragdiv.reporting.sections import Row
+from pragdiv.reporting.rows import Row
 
 Style = dict[str, Any]
 Legend = dict[str, Artist]

@@ -9,7 +9,8 @@ import numpy as np
 from pragdiv.metrics.significance import CONFIDENCE, Interval, resampled_means
 from pragdiv.reporting import names
 from pragdiv.reporting.names import grouped
-from pragdiv.reporting.sections import NOT_DECODED, Row, Section
+from pragdiv.reporting.rows import NOT_DECODED, Row
+from pragdiv.reporting.sections import Section
 from pragdiv.storage.results import Record
 
 # The parameters that say how pragmatic a decoder is, and the sign of their effect.

@@ -13,7 +13,8 @@ from pragdiv.reporting import canvas, names
 from pragdiv.reporting.canvas import Legend, Picture, Style
 from pragdiv.reporting.curves import HEADLINE_SHARE, STRENGTHS, Curve, papers_curves
 from pragdiv.reporting.findings import Findings
-from pragdiv.reporting.sections import Row, Section, slug
+from pragdiv.reporting.rows import Row
+from pragdiv.reporting.sections import Section, slug
 from pragdiv.storage.files import fingerprint
 
 MOST_LABELS = 12

@@ -11,7 +11,8 @@ from pragdiv.metrics.diversity import words_gained_and_lost
 from pragdiv.metrics.significance import DIVERSITY_SCORES
 from pragdiv.metrics.trials import trial_difference
 from pragdiv.reporting.curves import HEADLINE_SHARE, Curve, build_curves, match_cider, papers_curves
-from pragdiv.reporting.sections import Result, Row, Section
+from pragdiv.reporting.rows import Result, Row
+from pragdiv.reporting.sections import Section
 
 LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.

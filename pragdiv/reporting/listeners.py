@@ -4,7 +4,8 @@ import numpy as np
 
 from pragdiv.reporting import names
 from pragdiv.reporting.findings import Contrast, Findings
-from pragdiv.reporting.sections import Row, Section
+from pragdiv.reporting.rows import Row
+from pragdiv.reporting.sections import Section
 from pragdiv.reporting.tables import INTERVAL_NOTE, Line, Table, Value, row_line, table_notes
 
 

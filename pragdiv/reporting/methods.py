@@ -10,7 +10,8 @@ import yaml
 from pragdiv.reporting import names
 from pragdiv.reporting.findings import LEVEL
 from pragdiv.reporting.people import hearings
-from pragdiv.reporting.sections import NOT_DECODED, Section
+from pragdiv.reporting.rows import NOT_DECODED
+from pragdiv.reporting.sections import Section
 from pragdiv.storage.results import Cell
 
 # Hydra's own record of a command, and where it lies in the command's folder.

@@ -22,7 +22,7 @@ from pragdiv.vision.images import open_image
 
 if TYPE_CHECKING:
     from pragdiv.reporting.findings import Findings
-    from pragdiv.reporting.sections import Result
+    from pragdiv.reporting.rows import Result
 
 log = logging.getLogger(__name__)
 

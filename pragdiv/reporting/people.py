@@ -6,7 +6,8 @@ from typing import Any
 
 from pragdiv.reporting import names
 from pragdiv.reporting.findings import LEVEL, trial_contrasts
-from pragdiv.reporting.sections import Row, Section, build_sections
+from pragdiv.reporting.rows import Row
+from pragdiv.reporting.sections import Section, build_sections
 from pragdiv.reporting.tables import Table, Value, contrast_value, row_line, table_notes
 from pragdiv.storage.results import Cell, Record
 

@@ -5,7 +5,8 @@ from importlib.resources import files
 
 import pandas as pd
 
-from pragdiv.reporting.sections import Row, Section
+from pragdiv.reporting.rows import Row
+from pragdiv.reporting.sections import Section
 
 BACKBONE = "resnet152.tv_in1k"
 TRAINING_ITEMS = {"coco": 82_783, "refcoco": 42_404, "refcoco+": 42_278, "refcocog": 42_226}

@@ -15,7 +15,8 @@ from pragdiv.reporting.listeners import listener_tables
 from pragdiv.reporting.methods import methods_paragraph, repeating_commands
 from pragdiv.reporting.page import Thumbnails, section_gallery, write_page
 from pragdiv.reporting.people import hearings
-from pragdiv.reporting.sections import Row, Section, build_sections, cell_keys, slug
+from pragdiv.reporting.rows import Row, cell_keys
+from pragdiv.reporting.sections import Section, build_sections, slug
 from pragdiv.reporting.summary import columns_of, csv_bytes, entry_labels, read_entries
 from pragdiv.storage.files import write_bytes, write_text
 from pragdiv.storage.results import Cell

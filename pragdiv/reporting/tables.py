@@ -8,7 +8,8 @@ from pragdiv.reporting import names
 from pragdiv.reporting.curves import SHARES, Curve, Estimates, Matched
 from pragdiv.reporting.findings import LEVEL, Contrast, Findings, WordChange
 from pragdiv.reporting.published import published_note, published_values
-from pragdiv.reporting.sections import Row, Section, cell_keys, in_table_order
+from pragdiv.reporting.rows import Row, cell_keys, in_table_order
+from pragdiv.reporting.sections import Section
 
 MAIN = ("accuracy", "true_accuracy", "chair_s", "mentions", "cider", "ttr1", "ttr2", "types")
 LIKELIHOOD = ("bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
