@@ -195,4 +195,5 @@ def saved(folder, build, *arguments, **options):
     network, processor = build(*arguments, **options)
     network.save_pretrained(folder)
     processor.save_pretrained(folder)
-    return str(folder), network.eval().requires_grad_(False), processor
+    # As loaded, since older transformers then resize with another library.
+    return str(folder), network.eval().requires_grad_(False), type(processor).from_pretrained(folder)

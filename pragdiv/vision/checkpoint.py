@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pragdiv.errors import UserError
@@ -121,6 +122,8 @@ def _read(path: Path) -> Any:
     if not path.is_file():
         raise UserError(f"{path} does not exist. Check the path.")
     try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
         if zipfile.is_zipfile(path):  # torch.load ignores the checksums
             with zipfile.ZipFile(path) as archive:
                 if any(entry.CRC for entry in archive.infolist()) and archive.testzip():  # they are optional

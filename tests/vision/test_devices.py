@@ -115,8 +115,11 @@ def test_tf32_is_told_apart_in_keys(cache, monkeypatch):
     runtime = Runtime(cache, torch.device("cuda"))
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     assert runtime.key == ["cuda", "fp32"]
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
-    assert runtime.key == ["cuda", "fp32", "tf32"]
+    try:
+        torch.backends.cuda.matmul.allow_tf32 = True
+        assert runtime.key == ["cuda", "fp32", "tf32"]
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
 
 
 @pytest.mark.parametrize(("others", "expected"), [(0, "cuda:0"), (1, "cuda:1"), (2, "cuda:0")])
