@@ -151,7 +151,8 @@ class Blip(Family):
         ]
 
     def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
-        unread = mask.new_empty(0)  # Any tensor turns cross-attention on, which then reads only the cache.
+        # Any batch of features turns cross-attention on, which then reads only the cache.
+        unread = mask.new_empty(len(tokens), 1, 0)
         if "get_extended_attention_mask" in vars(type(self.network.text_decoder.bert)):
             mask = mask[:, 0] == 0  # in older transformers, it takes what may be seen, and adds the heads
         return self._decode(
