@@ -259,3 +259,12 @@ def test_a_pretrained_speaker_needs_no_training(home, photos):
         home, "evaluate", "dataset=shapes_reg", "dataset.test=2", "dataset.train=9", *arguments, *QUICK
     )
     assert result.metrics["speaker"] == str(folder) and 0 < result.metrics["length"] <= 3
+
+
+@pytest.mark.parametrize(("split", "items"), [("2017", 4), ("[2017,2018]", 7)])
+def test_a_split_may_be_named_by_a_number(tmp_path, split, items):
+    rows = [f"{number}.png,a dog,{2017 + number % 2}" for number in range(7)]
+    (tmp_path / "years.csv").write_text("\n".join(["image,text,split", *rows]))
+    data = ("dataset=custom", "dataset.file=years.csv", f"split={split}")
+    result = run(tmp_path, "evaluate", *data, "decoder=human", "metrics=[diversity]", "logger=csv")
+    assert result.metrics["items"] == items
