@@ -155,7 +155,7 @@ class Planner:
         pins["checkpoint"] = None if config.speaker else session.checkpoint
         named = [] if config.choices.get("dataset") else [f"dataset={session.dataset}"]
         # What follows from the predictions must hold for their baselines too.
-        named += [f"split={session.split}"] if str(session.split) != str(config.split) else []
+        named += [f"split={session.split}"] if session.split != config.split else []
         if session.columns.get("dataset"):
             own = {f"dataset.columns.{role}": name for role, name in session.data_node["columns"].items()}
             named += [f"{key}={quoted(name)}" for key, name in own.items() if key not in config.given]

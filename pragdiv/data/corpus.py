@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from more_itertools import always_iterable
+
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, Task, id_order, seed_of
 from pragdiv.storage.cache import Cache
@@ -48,7 +50,7 @@ class Corpus:
         }
         spelling = {name.lower(): name for name in self.splits}
         names: list[str] = []
-        for asked in [split] if isinstance(split, str) else split:
+        for asked in always_iterable(split):  # Hydra reads a name such as 2017 as a number
             wanted = pools.get(str(asked).lower(), [str(asked)])
             found = [spelling[name.lower()] for name in wanted if name.lower() in spelling]
             if not found:

@@ -55,11 +55,13 @@ def _saw_split(session: Session, role: str, model: Any) -> bool | None:
 def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool | None:
     """None with too few texts. A user's listener may be paid by the text, so only the human row asks it."""
     cheap = isinstance(listener, RankingListener) or is_own(type(listener).__module__)
+    if not listener.needs_pixels or not (cheap or human):
+        return None
     contested = [game for game in games if game.distractors and game.references]
     chosen = [contested[at] for at in fixed_subset([game.id for game in contested], MOST_TEXTS)]
     rounds = zip_longest(*([(game, text) for text in game.references] for game in chosen))
     asked = [pair for pairs in rounds for pair in pairs if pair][:MOST_TEXTS]
-    if len(asked) < FEWEST_TEXTS or not listener.needs_pixels or not (cheap or human):
+    if len(asked) < FEWEST_TEXTS:
         return None
     for tried in (asked[:FIRST_TEXTS], asked):
         verdicts = listener.judge([game for game, _ in tried], [text for _, text in tried])

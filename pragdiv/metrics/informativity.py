@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pragdiv.listeners.base import TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
-from pragdiv.metrics.trials import Trial, trial_accuracy
+from pragdiv.metrics.trials import item_trials, trial_accuracy
 from pragdiv.progress import say_once
 from pragdiv.text import normalise, words
 
@@ -51,11 +51,7 @@ def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suff
         for game, text, own in zip(submission.games, submission.texts, verdicts, strict=True)
         if isinstance(own, TrialVerdict)
     ]
-    trials = [
-        Trial(who or ("nobody", game.id), game.target.image_id, correct)
-        for game, _, own in heard
-        for who, correct in own.trials
-    ]
+    trials = [one for game, _, own in heard for one in item_trials(game.id, game.target.image_id, own.trials)]
     accuracy, interval, _ = trial_accuracy(trials) if trials else (None, None, None)
     people = [who for _, _, own in heard for who, _ in own.trials if who]
     blank = sum(own.blank for _, _, own in heard)

@@ -16,6 +16,7 @@ Interval = tuple[float, float]
 CONFIDENCE = 0.95
 DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
 BLOCKS = 32
+NO_VARIANCE = 1e-18
 _BATCH = 250  # draws held in memory at once
 _TIE = 1e-9
 
@@ -30,17 +31,19 @@ def mean_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
     if (moments := _moments(values, clusters)) is None:
         return None
     mean, variance, count = moments
-    margin = _critical_value(count) * math.sqrt(variance)
+    margin = critical_value(count) * math.sqrt(variance)
     return mean - margin, mean + margin
 
 
 def share_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
     """Wilson's interval at the effective sample size. Unlike Student's, it has a width at 0 and at 1."""
-    if (moments := _moments(values, clusters)) is None:
-        return None
-    share, variance, count = moments
-    size = share * (1 - share) / variance if variance > _TIE**2 else count
-    pull = _critical_value(count) ** 2 / size
+    moments = _moments(values, clusters)
+    return None if moments is None else wilson_interval(*moments)
+
+
+def wilson_interval(share: float, variance: float, clusters: int) -> Interval:
+    size = share * (1 - share) / variance if variance > NO_VARIANCE else clusters
+    pull = critical_value(clusters) ** 2 / size
     centre = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return max(centre - margin, 0), min(centre + margin, 1)
@@ -168,7 +171,7 @@ def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, in
     return float(mean), float(variance), count
 
 
-def _critical_value(clusters: int) -> float:
+def critical_value(clusters: int) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))

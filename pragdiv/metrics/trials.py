@@ -5,14 +5,13 @@ noise of single trials three times.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pragdiv.metrics.significance import CONFIDENCE, Interval, number_clusters
+from pragdiv.metrics.significance import NO_VARIANCE, Interval, critical_value, number_clusters, wilson_interval
 
-NO_VARIANCE = 1e-18
 FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
 
 
@@ -30,17 +29,18 @@ class Estimate(NamedTuple):
     p: float | None = None
 
 
+def item_trials(item: Hashable, image: Hashable, answers: Iterable[tuple[str | None, bool]]) -> list[Trial]:
+    """A trial that nobody was asked, as for an empty text, is a participant of its own."""
+    return [Trial(("nobody", item) if who is None else who, image, correct) for who, correct in answers]
+
+
 def trial_accuracy(trials: Sequence[Trial]) -> Estimate:
     """The mean over trials, with Wilson's interval at the effective sample size."""
     share, errors = _mean_and_errors(trials)
     if (clusters := _fewer_clusters(trials)) < 2:
         return Estimate(100 * share)
-    variance = _variance(trials, errors)
-    size = share * (1 - share) / variance if variance > NO_VARIANCE else clusters
-    pull = _critical_value(clusters) ** 2 / size
-    centre = (share + pull / 2) / (1 + pull)
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return Estimate(100 * share, (100 * max(centre - margin, 0), 100 * min(centre + margin, 1)))
+    low, high = wilson_interval(share, _variance(trials, errors), clusters)
+    return Estimate(100 * share, (100 * low, 100 * high))
 
 
 def trial_difference(first: Sequence[Trial], second: Sequence[Trial]) -> Estimate:
@@ -57,7 +57,7 @@ def trial_difference(first: Sequence[Trial], second: Sequence[Trial]) -> Estimat
     variance = _variance([*first, *second], np.concatenate([our_errors, -their_errors]))
     if variance <= NO_VARIANCE:  # as when everyone is always right, which says nothing of the spread
         return Estimate(100 * difference)
-    margin = _critical_value(clusters) * math.sqrt(variance)
+    margin = critical_value(clusters) * math.sqrt(variance)
     p = 2 * float(stdtr(clusters - 1, -abs(difference) / math.sqrt(variance)))
     return Estimate(100 * difference, (100 * (difference - margin), 100 * (difference + margin)), p)
 
@@ -83,9 +83,3 @@ def _variance(trials: Sequence[Trial], errors: np.ndarray) -> float:
 def _clustered(errors: np.ndarray, names: Sequence[Hashable]) -> float:
     sums = np.bincount(number_clusters(names), errors)
     return len(sums) / (len(sums) - 1) * float(sums @ sums)
-
-
-def _critical_value(clusters: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))

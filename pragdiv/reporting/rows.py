@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pragdiv.metrics.significance import Interval, mean_interval, number_clusters, share_interval
-from pragdiv.metrics.trials import Trial, trial_accuracy
+from pragdiv.metrics.trials import Trial, item_trials, trial_accuracy
 from pragdiv.reporting import names
 from pragdiv.reporting.names import grouped
 from pragdiv.storage.files import fingerprint
@@ -154,12 +154,11 @@ def in_table_order(rows: Sequence[Row]) -> list[Row]:
 
 
 def _trials(cell: Cell, score: str) -> list[Trial]:
-    """A trial that nobody was asked, as for an empty text, is a participant of its own."""
     column = names.trials_column(score)
     return [
-        Trial(("nobody", item["id"]) if participant is None else participant, item["image_id"], correct)
+        trial
         for item in cell.items
-        for participant, correct in item.get(column) or ()
+        for trial in item_trials(item["id"], item["image_id"], item.get(column) or ())
     ]
 
 

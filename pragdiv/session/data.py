@@ -135,8 +135,7 @@ class DataSession:
         """As it was set, except for predictions for a whole file that has no splits."""
         config, named = self.config, self.columns.get("predictions")
         if not config.predictions or "split" in config.given or config.split != "test":
-            # Hydra reads a name such as 2017 as a number.
-            return str(config.split) if isinstance(config.split, int | float) else config.split
+            return config.split
         return default_split(config.path("predictions"), self.data.corpus, named)
 
     @cached_property
