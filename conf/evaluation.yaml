@@ -9,7 +9,9 @@ split: test
 distractors: null
 distractor_source: null
 distractor_encoder: null
+distractor_pool: null
 keep_single: false
+by: null
 tokeniser: nltk
 
 export: null

@@ -1,7 +1,7 @@
 defaults:
   - common
   - _self_
-  - models: [adaptive, vse, mcn]
+  - models: [adaptive, vse, mcn, l0]
   - optimizer: adam
   - scheduler: null
   - callbacks: null

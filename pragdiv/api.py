@@ -24,13 +24,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pragdiv.training.data import TrainingDataModule
+    from pragdiv.training.l0 import L0DataModule, L0Module
     from pragdiv.training.mcn import McnDataModule, McnModule
     from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
     from pragdiv.training.vse import VseDataModule, VseModule
 
 __all__ = [
-    "Game", "Lab", "McnDataModule", "McnModule", "Referent", "SpeakerDataModule", "SpeakerModule",
-    "UserError", "Utterance", "VseDataModule", "VseModule",
+    "Game", "L0DataModule", "L0Module", "Lab", "McnDataModule", "McnModule", "Referent",
+    "SpeakerDataModule", "SpeakerModule", "UserError", "Utterance", "VseDataModule", "VseModule",
 ]  # fmt: skip
 
 Texts = Sequence[Utterance | str]
@@ -114,9 +115,8 @@ class Lab:
         with self._session(**options) as session:
             order, said, scores = self._scores(session, games, texts, human)
             ours = (session.checkpoint or session.config.speaker) and all(own.tokens for own in said)
-            records = item_records(
-                [games[at] for at in order], said, scores, Generator(session) if ours else None
-            )
+            ordered, generator = [games[at] for at in order], Generator(session) if ours else None
+            records = item_records(ordered, said, scores, generator, session.groups(ordered))
         table = pd.DataFrame(records, index=order).sort_index()
         for column in (name for name in scores.per_item if name.partition("_")[0] == "choice"):
             # Ids would become floats beside a tie's None.

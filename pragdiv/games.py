@@ -11,10 +11,10 @@ Task = Literal["captioning", "reg"]
 
 @dataclass(frozen=True, slots=True)
 class Referent:
-    """A whole image, or a box in one."""
+    """A whole image, a box in one, or a patch of colour."""
 
     id: Id
-    image: str  # the file's path
+    image: str  # the file's path, or a colour such as hsl(210,50%,50%)
     image_id: Id
     box: Box | None = None
     size: tuple[int, int] | None = None  # annotated width and height; the file may be a downsized copy

@@ -29,7 +29,9 @@ class Settings:
     cache_root: str = key("A folder that jobs can share. Deleting it loses only time")
     download: bool | None = key("null fetches what is missing, true also makes a data_root, false is offline")
     columns: Any = key("Which column of your files is the id, image, text and so on, as in columns.text=pred")
-    backbone: str | None = key("tiny, resnet152, a timm name or a weights file. null is the data set's")
+    backbone: str | None = key(
+        "tiny, fourier, resnet152, a timm name or a weights file. null is the data set's"
+    )
     listener: Any = key("Who judges the texts, or a list such as '[siglip,vse]'. null is the data set's")
     logger: Any = key("Where runs are recorded")
     seed: int = key("For training, sampling, random distractors and the human row", (0, 2**63 - 1))
@@ -67,8 +69,14 @@ class Settings:
     distractor_encoder: str | None = key(
         "The backbone that finds visual distractors. null is DINOv2, or tiny"
     )
+    distractor_pool: int | None = key(
+        "Training items join a smaller split's distractors, up to this many in all", (1, 10**9)
+    )
     keep_single: bool = key("Keep objects that have no distractor, for the text metrics")
     metrics: Any = key("A list of the metrics to compute")
+    by: str | None = key(
+        "A property of the items to split the scores by, such as category or your own column"
+    )
     tokeniser: str = key("Of the overlap scores: nltk, or ptb, which needs Java")
     export: str | None = key("A folder for the items, shuffled and blind, for outside listeners")
     export_task: str = key("What outside listeners give", choices=("choice", "box"))

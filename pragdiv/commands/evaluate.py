@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from pragdiv.commands import launch
 from pragdiv.config import Config, refuse_unused
 from pragdiv.data.locations import names_files, picture_files
+from pragdiv.storage.results import Cell
 
 
 def main() -> None:
@@ -35,7 +36,19 @@ def evaluate(composed: DictConfig) -> None:
     evaluation, tracker = Evaluation(session), session.tracker
     cell = evaluation.run(folder)
     print_cell(cell)
+    if session.by:
+        _report_groups(cell, folder)
     if (folder / CAPTIONS).exists():
         print(f"Captions: {folder / CAPTIONS}")
     tracker.log_cell(cell, group="evaluate")
     print(*filter(None, [tracker.closing_notice(), f"Results: {folder}"]), sep="\n")
+
+
+def _report_groups(cell: Cell, folder: Path) -> None:
+    from pragdiv.reporting.groups import GROUPS, divisions
+    from pragdiv.reporting.sections import build_sections
+    from pragdiv.reporting.summary import print_groups, write_records
+
+    if records := divisions(build_sections([cell])[0])[0].records():
+        write_records(folder / GROUPS, records)
+        print_groups(records)

@@ -138,7 +138,9 @@ class Planner:
         config = session.config
         if self.grid.decoders and not config.grid:
             return [], {}
-        usual = "pretrained" if session.is_pretrained else session.data.corpus.task
+        usual = (
+            "pretrained" if session.is_pretrained else session.data.default_grid or session.data.corpus.task
+        )
         grid = self.grid.catalogue.option("grids", config.grid or usual)
         count, _ = resolve_context(session.data.corpus, session.split, None, config.distractor_source)
         fixed = config.given | ({"distractors"} if count == "all" else set())

@@ -40,6 +40,8 @@ class Corpus:
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
     divided: bool = False  # by pragdiv's own rule, since the annotations give no splits
     trials: dict[Id, list[Trial]] = field(default_factory=dict)  # by item
+    properties: dict[str, dict[Id, str]] = field(default_factory=dict)  # for `by=`, by key and item
+    fixed_contexts: bool = False  # each text was said of its own distractors, so a count picks no others
 
     def split_names(self, split: str | Sequence[str]) -> list[str]:
         """`train` includes `restval`, and `test` pools testA and testB if no split has that name."""

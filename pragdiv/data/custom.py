@@ -3,8 +3,9 @@
 import logging
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
@@ -61,6 +62,27 @@ class CustomDataModule(GameDataModule):
 
     def read(self) -> Corpus:
         return read_custom(self._checked_file(), self.images, self.columns)
+
+    def item_property(self, key: str) -> Mapping[Id, str]:
+        """Any column of the file."""
+        path = self._checked_file()
+
+        def read() -> list[Any]:
+            entries = read_entries(path, self.columns)
+            columns = dict.fromkeys(
+                name for e in entries for row in (e.row, *e.later_rows) for name in row.cells
+            )
+            return [
+                list(columns),
+                [(entry.id, entry.label(key)) for entry in entries] if key in columns else [],
+            ]
+
+        columns, values = self.cache.get(
+            "properties", [read_entries, self.sources(), self.columns, key], read
+        )
+        if not values and key not in ("split", "category"):
+            raise UserError(f"by={key}: {path} has no such column. It has: {examples(columns, 20)}.")
+        return dict(values) or super().item_property(key)
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         if missing := missing_images(referents):

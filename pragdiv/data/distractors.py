@@ -39,8 +39,10 @@ def resolve_context(
     if distractors not in (None, "all") and not (type(distractors) is int and distractors >= 0):
         raise UserError(f"distractors must be a whole number from 0 up, or all, not {distractors!r}.")
     count = distractors if isinstance(distractors, int) else 0
-    source = _checked_source(corpus, items, source, counted=count > 0)
+    source = _checked_source(corpus, items, source, counted=count > 0 and not corpus.fixed_contexts)
     if source not in COUNTED:
+        if count and source == "given" and all(len(item.distractors or ()) == count for item in items):
+            return "all", source
         if count:
             raise UserError(
                 f"distractors={count} does not apply: with distractor_source={source}, each target has "
@@ -74,6 +76,7 @@ def build_games(
     keep_single: bool = False,
     seed: int = 0,
     embed: Embed | None = None,
+    pool_size: int | None = None,
 ) -> list[Game]:
     """In order of id. `embed` is the image encoder of `source="visual"`."""
     count, source = resolve_context(corpus, split, distractors, source)
@@ -81,9 +84,12 @@ def build_games(
         raise UserError(f"limit must be a whole number from 1 up, not {limit!r}.")
     items = corpus.items(split)
     if source not in COUNTED:
+        if pool_size:
+            raise UserError(f"distractor_pool= does not fit distractor_source={source}. Remove it.")
         games = _games_in_context(corpus, items, source, limit, keep_single)
         return games if count else [Game(game.target, (), game.references) for game in games]
     targets = fixed_subset([item.referent.id for item in items], limit)
+    items += _filling(corpus, items, pool_size or 0)
     # Several items may show one picture. The first stands for them all, so none is its own distractor.
     if source == "visual" and count:
         assert embed is not None, "Visual distractors need an image encoder"
@@ -99,6 +105,17 @@ def build_games(
         Game(items[t].referent, tuple(items[pool[p]].referent for p in found), items[t].references)
         for t, found in zip(targets, others, strict=True)
     ]
+
+
+def _filling(corpus: Corpus, items: list[Item], size: int) -> list[Item]:
+    """Training items that bring a small split's pool up to `size`, since more pictures give closer rivals."""
+    if size <= len(items):
+        return []
+    own = {item.referent.id for item in items}
+    spare = [item for item in corpus.items("train") if item.referent.id not in own]
+    if size > (most := min(len(items) + len(spare), MAX_SEARCHED)):
+        raise UserError(f"distractor_pool={size} is too many. With the training split, use at most {most:,}.")
+    return [spare[at] for at in fixed_subset([item.referent.id for item in spare], size - len(items))]
 
 
 def _shown(item: Item) -> Hashable:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
-NEED_NOT_AGREE = ("row", "id", "texts", "aliases", "choices")
+NEED_NOT_AGREE = ("row", "id", "texts", "aliases", "choices", "later_rows")
 
 
 @dataclass
@@ -34,10 +34,23 @@ class Entry:
     aliases: list[Id]
     file: str = ""  # the picture, if `image` is only its stem or its id
     choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
+    later_rows: list[Row] = field(default_factory=list)
+
+    def label(self, column: str) -> str:
+        """The item's value in any column. Its rows must agree, though some may leave it empty."""
+        rows = {str(as_id(own)): row for row in (self.row, *self.later_rows) if (own := _label(row, column))}
+        if len(rows) > 1:
+            (first, earlier), (second, later), *_ = rows.items()
+            raise later.error(
+                f"item {self.id} has the {column} {second} here, and {first} in {earlier.place}, so it fits "
+                "no one group. Choose another by=, or give these rows separate ids."
+            )
+        return next(iter(rows), "")
 
     def absorb(self, later: "Entry") -> None:
         self.texts += later.texts
         self.choices += later.choices
+        self.later_rows += [later.row, *later.later_rows]
         self.aliases += [name for name in (later.id, *later.aliases) if name not in (self.id, *self.aliases)]
         for name in (own.name for own in fields(self) if own.name not in NEED_NOT_AGREE):
             own, other = getattr(self, name), getattr(later, name)
@@ -146,6 +159,10 @@ def _entry(row: Row, roles: _Roles) -> Entry:
             as_id(row.get(name)) for name in roles.aliases if name != roles.id and row.get(name) is not None
         ],
     )
+
+
+def _label(row: Row, column: str) -> str:
+    return str(row.get(column)).lower() if isinstance(row.get(column), bool) else row.label(column)
 
 
 def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:

@@ -1,6 +1,6 @@
 """The LightningDataModule that every data set extends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader
 
 from pragdiv.data.corpus import Corpus, TrainingText, read_training_text
 from pragdiv.data.truth import Truth
-from pragdiv.games import Referent
+from pragdiv.errors import UserError
+from pragdiv.games import Id, Referent
 from pragdiv.storage.cache import Cache
 
 
@@ -20,6 +21,9 @@ class GameDataModule(LightningDataModule):
     name: str
     default_backbone = "resnet152"
     default_listener: str | None = None  # None leaves it to the task
+    default_grid: str | None = None  # so does this
+    default_by: str | None = None
+    extra_metrics: tuple[str, ...] = ()  # beside the default ones
     batch_size = 64  # items
 
     def __init__(self, name: str, cache: Cache, min_count: int = 5, count_restval: bool = True) -> None:
@@ -48,6 +52,19 @@ class GameDataModule(LightningDataModule):
     def truth(self, fetch: bool = False) -> Truth | None:
         """What is known to be in the pictures. `fetch` allows a download for it."""
         return None
+
+    def item_property(self, key: str) -> Mapping[Id, str]:
+        """What `by=KEY` groups the items by."""
+        corpus = self.corpus
+        items = [(split, item.referent) for split, own in corpus.splits.items() for item in own]
+        known = {
+            "split": {referent.id: split for split, referent in items},
+            "category": {own.id: str(own.category) for _, own in items if own.category is not None},
+        } | corpus.properties
+        if not known.get(key):
+            choices = ", ".join(name for name, own in known.items() if own)
+            raise UserError(f"by={key}: the items of {self.name} have no such property. Choose: {choices}.")
+        return known[key]
 
     @cached_property
     def corpus(self) -> Corpus:

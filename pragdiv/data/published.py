@@ -32,6 +32,7 @@ class Archive:
     sha256: str | None = None
     size: int | None = None
     images: int | None = None  # how many it holds
+    zipped: bool = True  # or else it is the one file that is needed
 
     @property
     def file_name(self) -> str:
@@ -144,6 +145,9 @@ class PublishedDataModule(GameDataModule):
         return archive if archive.images and len(paths) > archive.images / 2 else None
 
     def _take_from(self, archive: Archive, folder: Path, paths: list[Path]) -> None:
+        if not archive.zipped:
+            self._require_network()
+            return fetch(archive.url, paths[0], archive.sha256, archive.size)
         own = _local_copy(archive, folder)
         if own is None:
             self._require_network()
@@ -156,6 +160,7 @@ class PublishedDataModule(GameDataModule):
                 unpack(source, folder, names)
                 if own is None:
                     source.unlink()
+        return None
 
     def _take_singly(self, name: str, paths: list[Path]) -> None:
         self._require_network()
@@ -186,10 +191,14 @@ class PublishedDataModule(GameDataModule):
         try:
             yield
         except DownloadError as error:
+            mirror = "For a mirror, set dataset.archive.url= (and dataset.archive.sha256=)"
+            if self.archive and not self.archive.zipped:
+                remedy = f"Put the file there, or set data_root=. {mirror}."
+                raise DownloadError(f"{error}\n{listing}\n{remedy}") from error
             raise DownloadError(
                 f"{error}\n{listing}\n"
                 "Put the files there, or the unopened zip file in their folder, or set data_root=. "
-                "For a mirror, set dataset.archive.url= (and dataset.archive.sha256=) or dataset.image_url=."
+                f"{mirror} or dataset.image_url=."
             ) from error
 
 

@@ -50,15 +50,4 @@ def guide_scores(
 
     The first term is content with a false text that fits the distractors even less. The second is not.
     """
-    referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
-    seen = dict(zip(referents, guide.embed_referents(referents), strict=True))
-    distinct = list(dict.fromkeys(text for own in texts for text in own))
-    encoded = dict(zip(distinct, guide.embed_texts(distinct, keep=False), strict=True))
-    scores = []
-    for game, own in zip(games, texts, strict=True):
-        similarities = (
-            np.stack([encoded[text] for text in own]) @ np.stack([seen[r] for r in game.referents]).T
-        )
-        logits = guide.logit_scale * similarities
-        scores.append(log_softmax(logits, axis=1)[:, 0] + fit * logits[:, 0])
-    return scores
+    return [log_softmax(own, axis=1)[:, 0] + fit * own[:, 0] for own in guide.logits(games, texts)]

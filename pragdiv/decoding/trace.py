@@ -9,7 +9,7 @@ from pragdiv.decoding.decoder import equal_games
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import MAX_LENGTH
-from pragdiv.games import Game, Referent
+from pragdiv.games import Game
 from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.results import TraceStep
@@ -59,32 +59,6 @@ def trace(
         for followed in in_batches(alike, follow, size):
             found |= followed
     return [found[position] for position in range(len(games))]
-
-
-@torch.inference_mode()
-def log_probabilities(
-    speaker: Speaker, targets: Sequence[Referent], said: Sequence[tuple[Sequence[int], bool]]
-) -> list[float]:
-    """Of each text's tokens and, unless it was cut, of its end. `said` has both for each target."""
-    speaker.prepare(list(dict.fromkeys(targets)))
-    ends = list(speaker.lexicon.ends)
-
-    def follow(positions: list[int]) -> list[float]:
-        texts = [[*said[at][0], *([] if said[at][1] else ends[:1])] for at in positions]
-        prefixes, totals = speaker.begin([targets[at] for at in positions]), torch.zeros(len(positions))
-        alive = list(range(len(positions)))
-        for step in range(max(map(len, texts))):
-            log_probs = prefixes.logits().float().log_softmax(dim=1)
-            log_probs[:, ends[0]] = log_probs[:, ends].logsumexp(dim=1)  # any of them ends a text
-            tokens = torch.tensor([texts[own][step] for own in alive], device=speaker.device)
-            totals[alive] += log_probs.gather(1, tokens[:, None]).squeeze(1).cpu()
-            if rows := [row for row, own in enumerate(alive) if step + 1 < len(texts[own])]:
-                parents = torch.tensor(rows, device=speaker.device)
-                prefixes, alive = prefixes.extend(parents, tokens[parents]), [alive[row] for row in rows]
-        return totals.tolist()
-
-    batches = in_batches(range(len(targets)), follow, speaker.rows_per_batch)
-    return [total for totals in batches for total in totals]
 
 
 def _as_bytes(weights: Tensor) -> list[int]:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,7 @@ class Evaluation:
             )
         self.generator = None if config.predictions or self.human else Generator(session)
         self.games = session.games
+        self.groups = session.groups(self.games)
         self.speaker = self.generator.speaker if self.generator else None
         check_task({"speaker": self.speaker, "guide": session.guide}, self.games)
         for listener in session.listeners.values():
@@ -62,6 +63,7 @@ class Evaluation:
     def _run(self, folder: Path) -> Cell:
         identity, record, parameters = self.description
         known = record | flags(self.session, self.speaker, self.human)
+        known |= {"by": self.session.by} if self.groups else {}
         utterances = self.generator.decode(self.games) if self.generator else self._given
         notice_truncated(utterances)
         predictions = [
@@ -79,7 +81,7 @@ class Evaluation:
             parameters=parameters,
             scores=list(scores.values),
             predictions=predictions,
-            items=item_records(self.games, utterances, scores, self.generator),
+            items=item_records(self.games, utterances, scores, self.generator, self.groups),
             gallery=self._gallery(utterances),
             config=self._config(),
             folder=folder,
@@ -174,13 +176,18 @@ def score(
 
 
 def item_records(
-    games: Sequence[Game], utterances: Sequence[Utterance], scores: Scores, generator: Generator | None
+    games: Sequence[Game],
+    utterances: Sequence[Utterance],
+    scores: Scores,
+    generator: Generator | None,
+    groups: Mapping[str, Sequence[str]],
 ) -> list[Record]:
     """With what an analysis needs besides the scores, unless a metric has taken its name."""
     columns: dict[str, Sequence[Any]] = {
         "id": [game.id for game in games],
         "image_id": [game.target.image_id for game in games],
         **scores.per_item,
+        **groups,
     }
     columns.setdefault("length", [len(words(said.text)) for said in utterances])
     columns.setdefault("distractor_count", [len(game.distractors) for game in games])

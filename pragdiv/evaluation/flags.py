@@ -24,18 +24,24 @@ FEWEST_TEXTS, FIRST_TEXTS, MOST_TEXTS = 100, 200, 2000
 
 def flags(session: Session, speaker: Speaker | None, human: bool) -> Record:
     """The plain keys are about the first listener. Of several, each has its own too."""
-    each = {name: _listener_flags(session, own, human) for name, own in session.listeners.items()}
-    first = next(iter(each.values()), None) or _listener_flags(session, None, human)
+    each = {name: _listener_flags(session, own, speaker, human) for name, own in session.listeners.items()}
+    first = next(iter(each.values()), None) or _listener_flags(session, None, speaker, human)
     named = {f"{key}_{name}": own[key] for name, own in each.items() for key in own if len(each) > 1}
     return first | {"speaker_saw_split": _saw_split(session, "speaker", speaker)} | named
 
 
-def _listener_flags(session: Session, listener: Listener | None, human: bool) -> Record:
-    if steered := bool(session.guide and listener and session.guide.digest == listener.digest):
+def _listener_flags(
+    session: Session, listener: Listener | None, speaker: Speaker | None, human: bool
+) -> Record:
+    judging = {listener.digest, *getattr(listener, "part_digests", ())} if listener else set()
+    if guided := bool(session.guide and session.guide.digest in judging):
         warning = "The listener that steers decoding also scores it, which inflates accuracy."
         say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
+    if spoken := bool(speaker and speaker.digest in judging):
+        warning = "The listener reasons about the speaker that wrote these texts, which inflates accuracy."
+        say_once(log, f"{warning} Give it another run's with listener.speaker=.", logging.WARNING)
     return {
-        "listener_steered": steered,
+        "listener_steered": guided or spoken,
         "listener_saw_split": _saw_split(session, "listener", listener),
         "listener_near_chance": _near_chance(listener, session.games, human) if listener else None,
     }

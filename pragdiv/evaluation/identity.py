@@ -75,6 +75,7 @@ def _games(session: Session) -> Record:
         "distractors": count,
         "distractor_source": source,
         **({"distractor_encoder": session.distractor_encoder} if session.distractor_encoder else {}),
+        **({"distractor_pool": config.distractor_pool} if config.distractor_pool else {}),
         "items": len(session.games),
         "data_sha256": corpus.digest,
     }
@@ -126,7 +127,7 @@ def _listener(session: Session, name: str) -> Record:
 def _metric(session: Session, name: str) -> Record:
     metric = session.metrics[name]
     truth = {"truth_sha256": session.truth.digest} if metric.needs_truth and session.truth else {}
-    return _settings(session, session.config.metrics[name]) | metric.resources() | truth
+    return _settings(session, session.metric_nodes[name]) | metric.resources() | truth
 
 
 def _settings(session: Session, node: Node, prefix: str = "") -> Record:

@@ -6,12 +6,13 @@ from typing import Any
 
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.rules import EmitterSuppressor
-from pragdiv.decoding.trace import log_probabilities, trace
+from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Task, Utterance
 from pragdiv.hydra_internals import Node
 from pragdiv.progress import progress, say_once
 from pragdiv.session import Session, build
+from pragdiv.speakers.likelihood import log_probabilities
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.vision.images import pixel_keys

@@ -39,6 +39,7 @@ class Listener(ABC):
     name: str  # as results record it
     digest: str  # changes whenever the weights or answers do
     training_images: frozenset[str] = frozenset()  # `image_identities`, as far as they are known
+    part_digests: tuple[str, ...] = ()  # of the speakers and listeners that it is made of
     needs_pixels: bool = True
     task: Task | None = None  # None if it can judge both
 
@@ -58,6 +59,21 @@ class RankingListener(Listener):
     @abstractmethod
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
         """[texts, width], each distinct one computed once. `keep=False` stores nothing on disk."""
+
+    def logits(
+        self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
+    ) -> list[np.ndarray]:
+        """[texts, referents] for each game and its own texts."""
+        referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
+        seen = dict(zip(referents, self.embed_referents(referents), strict=True))
+        distinct = list(dict.fromkeys(text for own in texts for text in own))
+        encoded = dict(zip(distinct, self.embed_texts(distinct, keep=keep), strict=True))
+        # einsum sums every pair in one order, so equal images tie exactly.
+        return [
+            self.logit_scale
+            * np.einsum("td,rd->tr", [encoded[text] for text in own], [seen[r] for r in game.referents])
+            for game, own in zip(games, texts, strict=True)
+        ]
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))

@@ -24,6 +24,7 @@ from pragdiv.storage import files
 from pragdiv.storage.files import fingerprint, holding, write_json, write_text
 from pragdiv.storage.results import Record
 from pragdiv.text import plain_text, words
+from pragdiv.vision.colours import is_colour
 from pragdiv.vision.images import open_image, pixel_box
 
 KEY_VERSION = 1
@@ -90,7 +91,7 @@ class _Pictures:
 
     def __init__(self) -> None:
         self._wanted: dict[str, Referent] = {}
-        self._digest = cache(files.file_digest)
+        self._digest = cache(lambda image: image if is_colour(image) else files.file_digest(image))
 
     def name(self, referent: Referent, outlined: bool = False) -> str:
         shown = referent if outlined else replace(referent, box=None)
@@ -101,7 +102,8 @@ class _Pictures:
     def write(self, folder: Path) -> None:
         # In order of name, so that the files' times do not tell targets from distractors.
         names = sorted(name for name in self._wanted if not (folder / name).exists())
-        size = sum(Path(self._wanted[name].image).stat().st_size for name in names)
+        sources = [self._wanted[name].image for name in names]
+        size = sum(Path(source).stat().st_size for source in sources if not is_colour(source))
         files.require_free_space(folder, size, "the exported images")
         for name in progress("Exporting images", items=names):
             referent = self._wanted[name]

@@ -4,6 +4,8 @@ import logging
 import math
 from collections.abc import Sequence
 
+from more_itertools import map_reduce
+
 from pragdiv.listeners.base import TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
@@ -86,6 +88,8 @@ def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suff
     if not trials:
         return
     heard = [(verdict, chosen) for _, verdict, chosen in trials if verdict]
+    right = map_reduce(trials, lambda trial: trial[0].id, lambda trial: trial[2] == 0, percent)
+    scores.per_item["people_accuracy"] = [right.get(game.id) for game in submission.games]
     scores.settings["people_trials"] = len(trials)
     scores.values.update(
         {

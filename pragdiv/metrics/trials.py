@@ -10,7 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pragdiv.metrics.significance import NO_VARIANCE, Interval, critical_value, number_clusters, wilson_interval
+from pragdiv.metrics.significance import (
+    NO_VARIANCE,
+    Interval,
+    critical_value,
+    number_clusters,
+    wilson_interval,
+)
 
 FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
 

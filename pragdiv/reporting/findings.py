@@ -1,6 +1,6 @@
 """Everything worked out for one section: each row against its baseline, and the curves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -54,7 +54,7 @@ class Findings:
     def __init__(self, section: Section, tested: Tested | None = None) -> None:
         """Sections that share texts share the costly tests, through `tested`."""
         self.section, self.curves = section, build_curves(section)
-        self.contrasts = _contrasts(section, {} if tested is None else tested)
+        self.contrasts = contrasts_with_beam(section, section.scores, {} if tested is None else tested)
         self.matches = [own for beam in section.baselines if (own := match_cider(beam, self.curves))]
         self.matched = self.matches[0] if self.matches else None
         self.words = {
@@ -85,14 +85,16 @@ class Findings:
         return [min(curve.rows, key=lambda row: abs((row.mean("cider") or 0) - level)) for curve in curves]
 
 
-def _contrasts(section: Section, tested: Tested) -> dict[str, dict[Row, Contrast]]:
+def contrasts_with_beam(
+    section: Section, scores: Sequence[str], tested: Tested
+) -> dict[str, dict[Row, Contrast]]:
     """Holm's family is one score in one section."""
     pairs = {row: row.pairs(beam) for row, beam in section.beams.items() if beam and beam is not row}
     draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(pairs) - 1), MOST_DRAWS)
     clusters = section.results[0].clusters
-    found: dict[str, dict[Row, Contrast]] = {score: {} for score in section.scores}
+    found: dict[str, dict[Row, Contrast]] = {score: {} for score in scores}
     gaps = {}
-    for score in section.scores:
+    for score in scores:
         for row, every in pairs.items():
             if not (own := [(a, b) for a, b in every if score in a.scores and score in b.scores]):
                 continue

@@ -26,6 +26,7 @@ DECODERS = {
     "rerank": "Rerank",
     "guided": "Guided",
     "frontier": "Frontier",
+    "faithful": "Faithful",
     "human": "Human",
 }
 # The parameters that every label shows, and how.
@@ -67,11 +68,15 @@ SCORES = {
     "noun": ("% NOUN", 2),
     "verb": ("% VERB", 2),
     "wordnet_depth": ("WordNet depth", 3),
+    "comparative": ("% comparative", 1),
+    "negative": ("% negative", 1),
+    "superlative": ("% superlative", 1),
     "chair_i": ("CHAIRi", 1),
     "mentions": ("Mentions", 2),
     "fit": ("Fit", 3),
     "choice_log_prob": ("log p of people's choice", 3),
 }
+CONSTRUCTIONS = ("comparative", "negative", "superlative")
 BESIDE_PEOPLE = (
     "people_accuracy",
     "people_if_right",
@@ -80,7 +85,7 @@ BESIDE_PEOPLE = (
     "chance_log_prob",
 )
 FLAGS = {
-    "listener_steered": ("†", "The listener that steered decoding also scored it: accuracy is inflated."),
+    "listener_steered": ("†", "A model that wrote or steered the text also judged it: accuracy is inflated."),
     "speaker_saw_split": ("‡", "The speaker was trained on images of the evaluated split."),
     "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
     "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
@@ -95,12 +100,13 @@ def trials_column(score: str) -> str:
 
 
 def score_title(key: str) -> str:
-    return SCORES[key][0] if key in SCORES else key
+    return SCORES[key][0] if key in SCORES else {"people_accuracy": "People's accuracy"}.get(key, key)
 
 
 def score_text(key: str, value: Any, sign: str = "") -> str:
     if not isinstance(value, int | float):
         return MISSING if value is None else str(value)
+    key = "accuracy" if key.startswith(("accuracy_", "people_")) else key
     if key in SCORES:
         return f"{value:{sign}z.{SCORES[key][1]}f}"
     return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"

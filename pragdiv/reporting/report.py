@@ -10,6 +10,7 @@ from pragdiv.progress import progress
 from pragdiv.reporting import answer, figures, names, tables
 from pragdiv.reporting.curves import HEADLINE_SHARE
 from pragdiv.reporting.findings import Findings, Tested
+from pragdiv.reporting.groups import GROUPS, divisions
 from pragdiv.reporting.latex import latex_document, latex_table
 from pragdiv.reporting.listeners import listener_tables
 from pragdiv.reporting.methods import methods_paragraph, repeating_commands
@@ -17,7 +18,7 @@ from pragdiv.reporting.page import Thumbnails, section_gallery, write_page
 from pragdiv.reporting.people import hearings
 from pragdiv.reporting.rows import Row, cell_keys
 from pragdiv.reporting.sections import Section, build_sections, slug
-from pragdiv.reporting.summary import columns_of, csv_bytes, entry_labels, read_entries
+from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries, records_csv
 from pragdiv.storage.files import write_bytes, write_text
 from pragdiv.storage.results import Cell
 
@@ -44,6 +45,8 @@ class Chapter:
         self.warnings = answer.warnings(self.section)
         self.pictures, self.further = figures.main_figures(findings), figures.further_figures(findings)
         self.results = tables.result_tables(findings) + listener_tables(findings)
+        self.divisions = divisions(self.section)
+        self.results += [table for own in self.divisions for table in own.tables()]
         self.tables, self.methods = tables.paper_tables(findings), methods_paragraph(self.section)
         self.hearings = hearings(self.section)
         self.heard = [own.table() for own in self.hearings]
@@ -105,9 +108,9 @@ def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
                 texts[f"{name}.tex"] = latex_table(table, name, subject, published=True)
         for picture in (*chapter.pictures, *chapter.further, *chapter.shared.pictures):
             files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
-    if people := [record for chapter in chapters for own in chapter.hearings for record in own.records()]:
-        columns = columns_of(people)
-        files["people.csv"] = csv_bytes([columns, *(map(record.get, columns) for record in people)])
+    people = [record for chapter in chapters for own in chapter.hearings for record in own.records()]
+    groups = [record for chapter in chapters for own in chapter.divisions for record in own.records()]
+    files |= {name: records_csv(own) for name, own in (("people.csv", people), (GROUPS, groups)) if own}
     if texts:
         texts["tables.tex"] = latex_document(list(texts))
     return files | {name: text.encode(errors="replace") for name, text in texts.items()}

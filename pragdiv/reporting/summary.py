@@ -75,9 +75,13 @@ def columns_of(records: Iterable[Record]) -> list[str]:
     return list(dict.fromkeys(key for record in records for key in record))
 
 
-def write_records(path: Path, records: Sequence[Record]) -> None:
+def records_csv(records: Sequence[Record]) -> bytes:
     columns = columns_of(records)
-    write_bytes(path, csv_bytes([columns, *(map(record.get, columns) for record in records)]))
+    return csv_bytes([columns, *(map(record.get, columns) for record in records)])
+
+
+def write_records(path: Path, records: Sequence[Record]) -> None:
+    write_bytes(path, records_csv(records))
 
 
 def result_rows(sweep_folder: Path) -> list[Record]:
@@ -130,6 +134,21 @@ def print_cell(cell: Cell) -> None:
         table.add_row(*(Text(text) for pair in row for text in pair))
     Console().print(Text("  ".join(heading), style="bold"), soft_wrap=True)
     _print(table, names.flag_notes([metrics]))
+
+
+def print_groups(records: Sequence[Record]) -> None:
+    """One cell's, with a row for each group."""
+    present = {record["score"] for record in records}
+    scores = [key for key in (*HEADLINE[:3], "length", *names.SCORES) if key in present]
+    scores = list(dict.fromkeys(scores))[: SCORE_COLUMNS - 1]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for number, key in enumerate((records[0]["by"], "items", *scores)):
+        table.add_column(Text(key), justify="right" if number else "left", overflow="fold")
+    for own in names.grouped(records, lambda record: record["group"]):
+        means = {record["score"]: record["mean"] for record in own}
+        texts = [own[0]["group"], str(own[0]["items"]), *(names.score_text(k, means.get(k)) for k in scores)]
+        table.add_row(*map(Text, texts))
+    _print(table, [])
 
 
 def _entry(folder: Path, settings: Record, baseline: bool) -> Entry:

@@ -149,7 +149,7 @@ def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) 
     labels = names.told_apart([row.title for row in rows], [row.settings for row in rows])
     lines = []
     for label, row in zip(labels, rows, strict=True):
-        values = [_value(s, own[s].get(row.key), score, interval) for s in family for score in scores]
+        values = [score_value(s, own[s].get(row.key), score, interval) for s in family for score in scores]
         lines.append(Line(label, values, _block(row), cell_keys(r for r in every if r.key == row.key)))
     return lines
 
@@ -164,7 +164,8 @@ def _scores(section: Section, name: str, title: str, wanted: Sequence[str], inte
     scores = [score for score in wanted if score in section.scores]
     columns = [section.score_title(score) for score in scores]
     lines = [
-        row_line(row, [_value(section, row, score, interval) for score in scores]) for row in section.rows
+        row_line(row, [score_value(section, row, score, interval) for score in scores])
+        for row in section.rows
     ]
     if scores and interval and any(len(row.results) > 1 for row in section.rows):
         columns.append("Runs")
@@ -240,7 +241,7 @@ def _linguistic(findings: Findings) -> Table:
     section = findings.section
     scores = [score for score in LINGUISTIC if score in section.scores]
     changes = ("gained", "lost") if findings.words else ()
-    lines = [row_line(row, [_value(section, row, score) for score in scores]) for row in section.rows]
+    lines = [row_line(row, [score_value(section, row, score) for score in scores]) for row in section.rows]
     for line, row in zip(lines, section.rows, strict=True):
         line.values.extend(_words(findings.words.get(row, {}).get(change)) for change in changes)
     columns = [*map(names.score_title, scores), *(f"Words {change}" for change in changes)]
@@ -267,7 +268,7 @@ def row_line(row: Row, values: list[Value]) -> Line:
     return Line(row.title, values, _block(row), cell_keys([row]))
 
 
-def _value(section: Section, row: Row | None, score: str, interval: bool = False) -> Value:
+def score_value(section: Section, row: Row | None, score: str, interval: bool = False) -> Value:
     if row is None or row.mean(score) is None:
         return Value()
     return Value(

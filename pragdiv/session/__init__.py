@@ -9,6 +9,7 @@ from pragdiv.config import PICTURES
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Node
 from pragdiv.listeners.base import Listener, RankingListener
+from pragdiv.listeners.reasoning import Bayes, Pragmatic
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import say_once
 from pragdiv.session.building import Memory, build, classes, is_node
@@ -61,8 +62,7 @@ class Session(DataSession):
                 f"Train one with `{self._training_command()}`, or give checkpoint= or speaker=."
             )
         say_once(log, f"Speaker: {path}")
-        key = [AdaptiveSpeaker, path, reset := config.sentinel_reset]
-        speaker = self._kept("speaker", key, lambda: AdaptiveSpeaker.load(path, self.runtime, reset))
+        speaker = self._trained_speaker(path, "speaker")
         own, asked = speaker.settings["backbone"], config.backbone
         if "backbone" in config.given and asked and backbone_name(asked) != own:
             raise UserError(
@@ -71,11 +71,17 @@ class Session(DataSession):
         return speaker
 
     @cached_property
+    def metric_nodes(self) -> dict[str, Node]:
+        extra = () if "metrics" in self.config.given else self.data.extra_metrics
+        nodes = {name: self.config.option("metrics", name)[name] for name in extra}
+        return (self.config.metrics or {}) | nodes
+
+    @cached_property
     def metrics(self) -> dict[str, Metric]:
         def metric(node: Node) -> Metric:
             return self._kept("metric", [self.key(node)], lambda: build(node, runtime=self.runtime))
 
-        metrics = {name: metric(node) for name, node in (self.config.metrics or {}).items()}
+        metrics = {name: metric(node) for name, node in self.metric_nodes.items()}
         if (lacking := [name for name, own in metrics.items() if own.needs_truth]) and self.truth is None:
             if "metrics" in self.config.given:
                 raise UserError(
@@ -87,13 +93,10 @@ class Session(DataSession):
 
     @cached_property
     def listener_nodes(self) -> dict[str, Node]:
-        if self.config.listeners:
-            return self.config.listeners
-        own_judge = self.dataset == PICTURES and self._beside("vse")
-        name = self.data.default_listener or (
-            "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
-        )
-        return {name: self.config.option("listener", name)}
+        nodes = self.config.listeners or {
+            self._usual_listener: self.config.option("listener", self._usual_listener)
+        }
+        return {name: self._with_literal(node) for name, node in nodes.items()}
 
     @property
     def listener_node(self) -> Node:
@@ -154,6 +157,37 @@ class Session(DataSession):
         newest = newest_model(self.config.path("output_root"), model, self.dataset)
         return newest.path if newest else None
 
+    @cached_property
+    def _usual_listener(self) -> str:
+        own_judge = self.dataset == PICTURES and self._beside("vse")
+        return self.data.default_listener or (
+            "vse" if own_judge or self.data.corpus.task == "reg" else "siglip"
+        )
+
+    def _with_literal(self, node: Node) -> Node:
+        """A pragmatic listener needs training where its literal one does."""
+        if not _is(node, Pragmatic):
+            return node
+        literal = self.config.option("listener", str(node["literal"] or self._usual_listener))
+        if _is(literal, Bayes):
+            raise UserError("listener.literal= must rank referents. Choose l0, vse, siglip or clip.")
+        return node | {"literal": literal} | {key: literal[key] for key in literal.keys() & {"trained"}}
+
+    def _trained_speaker(self, path: Path, kind: str) -> AdaptiveSpeaker:
+        key = [AdaptiveSpeaker, path, reset := self.config.sentinel_reset]
+        return self._kept(kind, key, lambda: AdaptiveSpeaker.load(path, self.runtime, reset))
+
+    def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
+        """It is cheap to make, and its models are kept by themselves."""
+        other = node["speaker"] and model_file(str(node["speaker"]), "adaptive", "listener.speaker")
+        models: Node = {
+            "speaker": self._trained_speaker(other, "imagined speaker") if other else self.speaker
+        }
+        if "literal" in node:
+            models["literal"] = self._listener(node["literal"], role, None)
+        own = {key: value for key, value in node.items() if key not in ("trained", *models)}
+        return self._model(own, name, runtime=self.runtime, **models) if all(models.values()) else None
+
     def _judge(self, name: str, node: Node) -> Listener | None:
         if self.config.baseline and "answers" in node:  # nobody was asked about these texts
             return None
@@ -173,6 +207,8 @@ class Session(DataSession):
         return path if path and fits and path.is_file() else None
 
     def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
+        if _is(node, Bayes):
+            return self._reasoner(node, role, name)
         path, offered = self.trained_listener(node, role), dict[str, Any](runtime=self.runtime)
         if node.get("trained"):
             if path is None:
@@ -196,3 +232,8 @@ class Session(DataSession):
         if not getattr(model, "name", None):
             object.__setattr__(model, "name", name or type(model).__name__)
         return model
+
+
+def _is(node: Node, kind: type) -> bool:
+    target = classes(node)[0]
+    return isinstance(target, type) and issubclass(target, kind)

@@ -4,7 +4,7 @@ import logging
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.locations import absolute, data_files
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.predictions import default_split
+from pragdiv.data.tables import column_name
 from pragdiv.data.truth import Truth
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Referent
@@ -24,9 +25,9 @@ from pragdiv.progress import say_once
 from pragdiv.session.building import Memory, build, classes
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.keys import is_own, named_files
-from pragdiv.storage.results import Record, canonical
+from pragdiv.storage.results import Record, canonical, group_column
 from pragdiv.storage.runs import model_file, newest_model
-from pragdiv.vision.backbone_sources import load_backbone
+from pragdiv.vision.backbone_sources import BUILT_IN, load_backbone
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.devices import device_name, find_device
 from pragdiv.vision.features import Embeddings
@@ -38,6 +39,7 @@ T = TypeVar("T")
 # A checkpoint may say where its data was, but not which code reads it or what to contact.
 NOT_INHERITED = ("_target_", "name", "download", "image_url")
 VISUAL_ENCODER = "facebook/dinov2-small"
+MAX_GROUPS, NO_GROUP = 200, "(none)"
 
 
 class DataSession:
@@ -141,12 +143,30 @@ class DataSession:
     @cached_property
     def games(self) -> list[Game]:
         config, data = self.config, self.data
-        names = ("distractors", "distractor_source", "limit", "keep_single", "seed")
-        values = [self.split, *(getattr(config, name) for name in names)]
+        context = (self.split, config.distractors, config.distractor_source)
+        values = (*context, config.limit, config.keep_single, config.seed)
+        make = partial(build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool)
         if self.distractor_encoder:  # not kept, since these games follow the pictures' content
-            return build_games(data.corpus, self.cache, *values, embed=self._embed)  # type: ignore[misc]
-        key = [self._data[0], build_games, values]
-        return self._kept("games", key, lambda: build_games(data.corpus, self.cache, *values))
+            return make(embed=self._embed)
+        return self._kept("games", [self._data[0], build_games, values, config.distractor_pool], make)
+
+    @cached_property
+    def by(self) -> str | None:
+        """The property that divides the items. by=null turns a data set's own off."""
+        given = self.config.by or "by" in self.config.given
+        return (self.config.by and column_name(self.config.by)) if given else self.data.default_by
+
+    def groups(self, games: Sequence[Game]) -> dict[str, list[str]]:
+        """Each game's value of `by`, as a column of the items."""
+        if not self.by:
+            return {}
+        known = self.data.item_property(self.by)
+        values = [known.get(game.id) or NO_GROUP for game in games]
+        if (count := len(set(values))) > MAX_GROUPS:
+            raise UserError(
+                f"by={self.by} makes {count:,} groups. Choose a property with up to {MAX_GROUPS}."
+            )
+        return {group_column(self.by): values}
 
     @cached_property
     def distractor_encoder(self) -> str | None:
@@ -159,8 +179,9 @@ class DataSession:
                     "distractor_encoder= is for distractor_source=visual. Add that, or remove it."
                 )
             return None
-        tiny = "tiny" in (data.default_backbone, None if config.speaker else self.run.get("backbone"))
-        return config.distractor_encoder or ("tiny" if tiny else VISUAL_ENCODER)
+        at_hand = (data.default_backbone, None if config.speaker else self.run.get("backbone"))
+        built_in = next((own for own in at_hand if own in BUILT_IN), None)
+        return config.distractor_encoder or built_in or VISUAL_ENCODER
 
     @cached_property
     def truth(self) -> Truth | None:

@@ -90,6 +90,9 @@ class AdaptiveSpeaker:
     def text(self, tokens: Sequence[int]) -> str:
         return self.vocabulary.decode(tokens)
 
+    def encode(self, text: str) -> list[int]:
+        return self.vocabulary.encode(text)
+
     def token_text(self, token: int) -> str:
         return self.vocabulary.tokens[token]
 

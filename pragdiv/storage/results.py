@@ -119,6 +119,11 @@ def games_digest(predictions: Iterable[Record]) -> str:
     return fingerprint([(said["id"], sorted(said["distractors"], key=str)) for said in predictions])
 
 
+def group_column(key: str) -> str:
+    """Of items.jsonl, for the property that `by=` names."""
+    return f"by_{key}"
+
+
 def check_version(record: Mapping[str, Any], kind: Format, path: Path) -> None:
     version = record.get("format_version")
     if not isinstance(version, int):

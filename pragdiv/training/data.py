@@ -26,7 +26,7 @@ from pragdiv.storage.results import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
 from pragdiv.vision.devices import find_device
-from pragdiv.vision.features import Features
+from pragdiv.vision.features import Features, PooledFeatures
 from pragdiv.vision.images import image_identities
 from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import PAD, Vocabulary
@@ -78,6 +78,10 @@ class TrainingDataModule(LightningDataModule):
 
     def collate(self, examples: list[Any], epoch: int) -> Any:
         raise NotImplementedError
+
+    @property
+    def located(self) -> bool:
+        return self.task == "reg"
 
     @cached_property
     def items(self) -> list[Item]:
@@ -179,6 +183,14 @@ class TrainingDataModule(LightningDataModule):
 
     def _rank(self) -> tuple[int, int]:
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+class PooledDataModule(TrainingDataModule):
+    """For a model that reads only the mean of each grid."""
+
+    def compute_features(self) -> None:
+        self.pooled = PooledFeatures(self.features)
+        self.pooled.prepare(self.referents())
 
 
 def divided(owners: Tensor, tokens: Tensor, parts: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:

@@ -46,10 +46,6 @@ class SpeakerDataModule(TrainingDataModule):
 
     pixels_from: float = math.inf  # the epoch from which a tuned backbone needs augmented images
 
-    @property
-    def located(self) -> bool:
-        return self.task == "reg"
-
     @cached_property
     def examples(self) -> list[Item]:
         return self.items

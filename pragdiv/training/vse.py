@@ -8,22 +8,18 @@ import torch
 from torch import Tensor
 
 from pragdiv.games import Id, Referent
-from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_tokens, vse_inputs
+from pragdiv.listeners.pooled import pooled_inputs
+from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_tokens
 from pragdiv.text import normalise
-from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
-from pragdiv.vision.features import PooledFeatures
 from pragdiv.vision.images import LOCATION_FEATURES
 
 STANDARDISED_ON = 4096
 
 
-class VseDataModule(TrainingDataModule):
-    @property
-    def located(self) -> bool:
-        return self.task == "reg"
-
+class VseDataModule(PooledDataModule):
     @cached_property
     def examples(self) -> list[tuple[Referent, str]]:
         return [(item.referent, text) for item in self.items for text in item.references]
@@ -38,10 +34,6 @@ class VseDataModule(TrainingDataModule):
         for item in self.items:
             by_image[item.referent.image_id].append(item.referent)
         return by_image
-
-    def compute_features(self) -> None:
-        self.pooled = PooledFeatures(self.features)
-        self.pooled.prepare(self.referents())
 
     def collate(self, examples: list[tuple[Referent, str]], epoch: int) -> tuple[Tensor, ...]:
         """The batch's referents with their images' other objects, and which text is true of which."""
@@ -58,7 +50,7 @@ class VseDataModule(TrainingDataModule):
         beside = torch.tensor([[image == target.image_id for image in images] for target, _ in examples])
         targets = torch.tensor([column[target] for target, _ in examples])
         tokens = padded_tokens([text for _, text in examples], self.vocabulary)
-        return vse_inputs(self.pooled, referents, self.located), tokens, targets, true, beside
+        return pooled_inputs(self.pooled, referents, self.located), tokens, targets, true, beside
 
 
 class VseModule(ListenerModule):
@@ -91,7 +83,7 @@ class VseModule(ListenerModule):
         data.prepare_features()
         if not self.network.centre.any():  # a trained network keeps its own
             some = [item.referent for item in data.items[:: max(len(data.items) // STANDARDISED_ON, 1)]]
-            self.network.standardise(vse_inputs(data.pooled, some, data.located))
+            self.network.standardise(pooled_inputs(data.pooled, some, data.located))
 
     def listener(self) -> VseListener:
         return VseListener(self.network, self.vocabulary, self.data.pooled, self.runtime)

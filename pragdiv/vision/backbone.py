@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pragdiv.errors import UserError
 from pragdiv.storage.files import fingerprint
+from pragdiv.vision.colours import FourierNetwork
 
 GRID_SIDE = 7
 TUNED_STAGES = 3
@@ -26,7 +27,7 @@ TINY_IMAGE_SIZE = 56
 @dataclass
 class Backbone:
     name: str  # as results record it
-    architecture: str | dict[str, Any]  # "tiny", a timm name, or a transformers config
+    architecture: str | dict[str, Any]  # "tiny", "fourier", a timm name, or a transformers config
     image_size: int
     mean: list[float]
     std: list[float]
@@ -127,6 +128,8 @@ def pooled(maps: Tensor, size: tuple[int, int]) -> Tensor:
 def empty_network(architecture: str | dict[str, Any]) -> nn.Module:
     if architecture == "tiny":
         return TinyNetwork()
+    if architecture == "fourier":
+        return FourierNetwork()
     if isinstance(architecture, dict):
         from transformers import AutoConfig, AutoModel
 

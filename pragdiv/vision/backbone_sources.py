@@ -17,16 +17,19 @@ from pragdiv.vision.backbone import (
 from pragdiv.vision.checkpoint import read_weights
 
 ALIASES = {"resnet152": "resnet152.tv_in1k", "resnet50": "resnet50.a1_in1k", "resnet18": "resnet18.a1_in1k"}
+BUILT_IN = ("tiny", "fourier")  # these need no download
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 IMAGE_SIZE = 224
 
 
 def load_backbone(source: str) -> Backbone:
-    """`tiny`, a timm name, a weights file, or a transformers model's name or folder."""
+    """`tiny`, `fourier`, a timm name, a weights file, or a transformers model's name or folder."""
     if source == "tiny":
         weights = TinyNetwork().state_dict()
         return Backbone("tiny", "tiny", TINY_IMAGE_SIZE, [0.5] * 3, [0.25] * 3, weights)
+    if source == "fourier":  # of the picture's mean colour
+        return Backbone("fourier", "fourier", 1, [0.0] * 3, [1.0] * 3, {})
     if source.endswith(WEIGHT_SUFFIXES):
         path = Path(source).expanduser()
         return backbone_from_weights(read_weights(path), path)

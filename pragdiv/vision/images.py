@@ -14,6 +14,7 @@ from pragdiv.games import Referent
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
+from pragdiv.vision.colours import draw_patch, is_colour
 
 LOCATION_FEATURES = 7
 ASPECT_TOLERANCE = 0.02
@@ -31,6 +32,8 @@ def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) ->
 
     Some annotation tools ignore EXIF rotation. If only the stored pixels fit `annotated_size`, they are kept.
     """
+    if is_colour(path):
+        return draw_patch(str(path))
     try:
         with Image.open(path) as stored:
             stored.load()
@@ -105,7 +108,8 @@ def location(referent: Referent) -> list[float]:
 
 def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
     """A cache key per referent that follows the file's content and the box, not names or ids."""
-    digests = cache.digests(referent.image for referent in referents)
+    digests = {r.image: r.image for r in referents if is_colour(r.image)}
+    digests |= cache.digests([r.image for r in referents if r.image not in digests])
     return [
         digests[r.image][:32] if r.box is None else fingerprint(digests[r.image], r.box, r.size)[:32]
         for r in referents
@@ -113,11 +117,14 @@ def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
 
 
 def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:
-    """Equal when the photograph is: COCO's file names, which survive downsizing, or else the content."""
-    names = [Path(referent.image).name for referent in referents]
-    others = [r.image for r, name in zip(referents, names, strict=True) if not name.startswith("COCO_")]
-    digests = cache.digests(others)
-    return [digests[r.image][:16] if r.image in digests else n for r, n in zip(referents, names, strict=True)]
+    """Equal when the photograph is: COCO's file names, which survive downsizing, or else the content.
+
+    Colours recur by chance, so only the same patch of the same round counts as seen.
+    """
+    known = {r: name for r in referents if (name := Path(r.image).name).startswith("COCO_")}
+    known |= {r: f"{r.id} {r.image}" for r in referents if is_colour(r.image)}
+    digests = cache.digests(r.image for r in referents if r not in known)
+    return [known.get(r) or digests[r.image][:16] for r in referents]
 
 
 def _fits(image: Image.Image, size: Sequence[int]) -> bool:

@@ -140,3 +140,19 @@ def test_recorded_settings(cache):
 def test_bad_settings_are_refused(cache, corpus, settings, cause):
     with pytest.raises(UserError, match=cause):
         build_games(corpus, cache, **settings)
+
+
+def test_training_items_fill_a_small_splits_pool_and_are_never_targets(cache):
+    spare = [Item(Referent(n, f"{n}.jpg", n), (f"w{n % 5} v{n % 7}",)) for n in range(36, 76)]
+    corpus = Corpus("captioning", CAPTIONS.splits | {"train": spare}, "both")
+    usual, pooled = build_games(corpus, cache), build_games(corpus, cache, split="all")
+    filled = build_games(corpus, cache, pool_size=70)
+    assert filled == pooled[:30] != usual == build_games(corpus, cache, pool_size=30)
+    assert (
+        len({d.id for g in build_games(corpus, cache, distractors=9, pool_size=35) for d in g.distractors})
+        == 35
+    )
+    with pytest.raises(UserError, match="at most 70"):
+        build_games(corpus, cache, pool_size=71)
+    with pytest.raises(UserError, match="does not fit distractor_source=referred"):
+        build_games(OBJECTS, cache, pool_size=9)

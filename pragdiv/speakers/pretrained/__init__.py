@@ -10,7 +10,7 @@ import torch
 from pragdiv.errors import UserError, check_switch
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
-from pragdiv.text import plain_text, words
+from pragdiv.text import plain_text, readable, words
 from pragdiv.vision.pretrained import Pretrained
 from pragdiv.vision.runtime import Runtime
 
@@ -88,12 +88,24 @@ class PretrainedSpeaker(Speaker):
         spoken = [token for token in tokens if token not in self._silent]
         return plain_text(self._model.processor.tokenizer.decode(spoken))
 
+    def encode(self, text: str) -> list[int]:
+        """After a space, unless the prompt ends in one."""
+        tokenizer = self._model.processor.tokenizer
+        return tokenizer.encode(
+            self._space + readable(text), add_special_tokens=False, split_special_tokens=True
+        )
+
     def token_text(self, token: int) -> str:
         tokenizer = self._model.processor.tokenizer
         piece = token_pieces(tokenizer, [token])[0]
         return (
             piece if piece.strip() and "\ufffd" not in piece else tokenizer.convert_ids_to_tokens(token) or ""
         )
+
+    @cached_property
+    def _space(self) -> str:
+        last = self._prompts.layout()["input_ids"][0][-1:]
+        return "" if token_pieces(self._model.processor.tokenizer, last)[0][-1:].isspace() else " "
 
     @cached_property
     def _silent(self) -> frozenset[int]:

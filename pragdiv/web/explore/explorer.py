@@ -33,7 +33,8 @@ LONGEST_TEXT = 500
 # The shown command names its own game and models, in place of these.
 REPLACED = (
     *("dataset", "images", "columns", "split", "limit", "keep_single", "metrics", "checkpoint"),
-    *("distractors", "distractor_source", "distractor_encoder", "listener_checkpoint", "guide_checkpoint"),
+    *("distractors", "distractor_source", "distractor_encoder", "distractor_pool", "by"),
+    *("listener_checkpoint", "guide_checkpoint"),
 )
 
 

@@ -16,6 +16,7 @@ from pragdiv.games import Box, Game, Referent
 from pragdiv.session import Session
 from pragdiv.storage.files import fingerprint, write_bytes, write_text
 from pragdiv.storage.results import Record
+from pragdiv.vision.colours import draw_patch, is_colour
 from pragdiv.vision.images import open_image
 
 MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
@@ -105,7 +106,7 @@ class Games:
         """The game as a custom data set of one item."""
         lines = []
         for own in game.referents:
-            line: Record = {"id": own.id, "image": str(Path(own.image).absolute())}
+            line: Record = {"id": own.id, "image": str(self._file(own.image).absolute())}
             if own.box and own.size:
                 line |= {"box": own.box, "image_width": own.size[0], "image_height": own.size[1]}
                 line |= {} if own.category is None else {"category": own.category}
@@ -116,6 +117,12 @@ class Games:
         if not (path := self._folder / "games" / f"{fingerprint(lines)[:12]}.jsonl").is_file():
             write_text(path, "".join(lines))
         return path
+
+    def _file(self, image: str) -> Path:
+        if not is_colour(image):
+            return Path(image)
+        draw_patch(image).save(content := io.BytesIO(), "PNG")
+        return self._folder / "pictures" / self.upload(content.getvalue())
 
     def _example_of(self, key: str) -> Game | None:
         found = OF_A_GAME.fullmatch(key)

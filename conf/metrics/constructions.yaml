@@ -1,0 +1,2 @@
+constructions:
+  _target_: pragdiv.metrics.constructions.Constructions

@@ -1,0 +1,128 @@
+"""Listeners that ask of which referent a speaker would have said the text (Monroe et al. 2017)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from pragdiv.errors import UserError, check_number
+from pragdiv.games import Game, Referent
+from pragdiv.listeners.base import Listener, RankingListener, Verdict, ranking_verdict
+from pragdiv.progress import in_batches
+from pragdiv.speakers.base import Speaker
+from pragdiv.speakers.likelihood import log_probabilities, text_encoder
+from pragdiv.storage.files import fingerprint
+from pragdiv.vision.images import pixel_keys
+from pragdiv.vision.runtime import Runtime
+
+MAX_TOKENS = 200
+GAMES_AT_ONCE = 2000  # a part of the cache, so that a killed job loses little
+
+
+class Bayes(Listener):
+    """L1: the speaker's probability of the text and its end, normalised over the referents."""
+
+    def __init__(self, name: str, speaker: Speaker, runtime: Runtime) -> None:
+        self.name, self.speaker, self._cache = name, speaker, runtime.cache
+        self._encode = text_encoder(speaker)
+        self.task, self.training_images = speaker.task, speaker.training_images
+        self.part_digests, self.digest = (speaker.digest,), fingerprint(speaker.digest, speaker.settings)
+        self._key = runtime.cache.key(Bayes, type(speaker), self.digest, runtime.key)
+
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        def verdicts(pairs: list[tuple[Game, str]]) -> list[Verdict]:
+            scores = self.scores([game for game, _ in pairs], [text for _, text in pairs])
+            return [ranking_verdict(*pair, own) for pair, own in zip(pairs, scores, strict=True)]
+
+        pairs = list(zip(games, texts, strict=True))
+        parts = in_batches(pairs, verdicts, GAMES_AT_ONCE, f"Listening with {self.name}")
+        return [verdict for part in parts for verdict in part]
+
+    def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
+        """For each game, the log-probability of each referent, up to a constant."""
+        referents = [referent for game in games for referent in game.referents]
+        seen, tokens = self._seen(referents), [self._encode(text) for text in texts]
+        said = [
+            (own[:MAX_TOKENS], len(own) > MAX_TOKENS)
+            for game, own in zip(games, tokens, strict=True)
+            for _ in game.referents
+        ]
+        key = [self._key, fingerprint([seen[referent] for referent in referents], said)]
+        compute = partial(log_probabilities, self.speaker, referents, said)
+        totals, found = iter(self._cache.get("likelihoods", key, compute)), []
+        for game in games:
+            first: dict[Any, float] = {}  # so that equal pictures tie exactly
+            found.append(np.array([first.setdefault(seen[r][0], next(totals)) for r in game.referents]))
+        return found
+
+    def _seen(self, referents: Sequence[Referent]) -> dict[Referent, tuple[Any, ...]]:
+        """All that a speaker may know of each, its pixels first."""
+        keys = zip(referents, pixel_keys(referents, self._cache), strict=True)
+        return {r: (pixels, r.id, r.image_id, r.size, r.category) for r, pixels in keys}
+
+
+class Pragmatic(Bayes):
+    """L0^literal_weight · L1^bayes_weight · L2^rsa_weight, normalised over the referents.
+
+    L2 is S1 normalised over the referents. S1 ∝ L0^α, over the text and what `alternatives` has the speaker
+    say of each referent.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        speaker: Speaker,
+        runtime: Runtime,
+        literal: RankingListener,
+        alternatives: Any,
+        literal_weight: float,
+        bayes_weight: float,
+        rsa_weight: float,
+        alpha: float,
+    ) -> None:
+        super().__init__(name, speaker, runtime)
+        if not isinstance(literal, RankingListener):
+            raise UserError("listener.literal= must rank referents. Choose l0, vse, siglip or clip.")
+        weights = {"literal": literal_weight, "bayes": bayes_weight, "rsa": rsa_weight}
+        for key, weight in weights.items():
+            check_number(f"listener.{key}_weight", weight, -10, 10)
+        check_number("listener.alpha", alpha, 0, 100)
+        self.literal, self.alternatives, self.alpha = literal, alternatives, alpha
+        self.weights = np.array(list(weights.values()))
+        if {self.task, literal.task} >= {"captioning", "reg"}:
+            raise UserError(
+                f"The speaker and {literal.name} are for different tasks. Train both on this data."
+            )
+        self.task, self.part_digests = self.task or literal.task, (*self.part_digests, literal.digest)
+        self.training_images |= literal.training_images
+        self.digest = fingerprint(self.digest, literal.digest)
+        self._rivals_key = self._cache.key(self._key, type(literal), literal.digest, alternatives, alpha)
+
+    def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
+        literal = [own[0] for own in self.literal.logits(games, [[text] for text in texts], keep=True)]
+        bayes = super().scores(games, texts) if self.weights[1] else literal
+        rivals = self._rivals(games) if self.weights[2] else literal
+        found = []
+        for l0, l1, others in zip(literal, bayes, rivals, strict=True):
+            l0 = log_softmax(l0)
+            l2 = self.alpha * l0 - np.logaddexp(self.alpha * l0, others)
+            found.append((self.weights[:, None] * np.stack([l0, l1, l2])).sum(axis=0))
+        return found
+
+    def _rivals(self, games: Sequence[Game]) -> list[Any]:
+        """log Σ L0(referent | alternative)^α for each game's referents. It is the same for every text."""
+        seen = self._seen([referent for game in games for referent in game.referents])
+
+        def compute() -> list[list[float]]:
+            proposed = self.alternatives.propose(self.speaker, [Game(referent) for referent in seen])
+            said = {
+                r: [self.speaker.text(c.tokens) for c in own] for r, own in zip(seen, proposed, strict=True)
+            }
+            texts = [[text for referent in game.referents for text in said[referent]] for game in games]
+            beliefs = (log_softmax(logits, axis=1) for logits in self.literal.logits(games, texts))
+            return [logsumexp(self.alpha * own, axis=0).tolist() for own in beliefs]
+
+        key = [self._rivals_key, fingerprint([[seen[r] for r in game.referents] for game in games])]
+        return self._cache.get("alternatives", key, compute)
