@@ -16,3 +16,5 @@ guide: vse
 guide_checkpoint: null
 guide_weight: 0.9
 guide_fit: 0
+support: 0.4
+veto: 2

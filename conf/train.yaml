@@ -1,7 +1,7 @@
 defaults:
   - common
   - _self_
-  - models: [adaptive, vse, mcn, l0]
+  - models: [adaptive, vse, mcn, l0, detector]
   - optimizer: adam
   - scheduler: null
   - callbacks: null
@@ -13,6 +13,7 @@ defaults:
   - override hydra/hydra_logging: quiet
 
 model: null
+guides: null
 scheduler: null
 callbacks: null
 ckpt_path: null

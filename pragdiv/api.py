@@ -24,14 +24,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pragdiv.training.data import TrainingDataModule
+    from pragdiv.training.detector import DetectorDataModule, DetectorModule
     from pragdiv.training.l0 import L0DataModule, L0Module
     from pragdiv.training.mcn import McnDataModule, McnModule
     from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
     from pragdiv.training.vse import VseDataModule, VseModule
 
 __all__ = [
-    "Game", "L0DataModule", "L0Module", "Lab", "McnDataModule", "McnModule", "Referent",
-    "SpeakerDataModule", "SpeakerModule", "UserError", "Utterance", "VseDataModule", "VseModule",
+    "DetectorDataModule", "DetectorModule", "Game", "L0DataModule", "L0Module", "Lab", "McnDataModule",
+    "McnModule", "Referent", "SpeakerDataModule", "SpeakerModule", "UserError", "Utterance", "VseDataModule",
+    "VseModule",
 ]  # fmt: skip
 
 Texts = Sequence[Utterance | str]

@@ -43,7 +43,8 @@ class Settings:
     count_restval: bool | None = key("Count restval's words. null is the opposite of as_authors")
     allow_unknown: bool = key("Let the speaker say the unknown token, and delete it afterwards")
 
-    model: str | None = key("Train only this one of the models: adaptive, vse or mcn")
+    model: str | None = key("Train only this one of the models: adaptive, vse, mcn, l0 or detector")
+    guides: Any = key("Further models to train, which a decoder needs, as in 'guides=[detector]'")
     models: Any = key("Each model's sizes and recipe, as in models.adaptive.recipe.lr=1e-3")
     trainer: Any = key("Any argument of Lightning's Trainer, as in trainer.max_epochs=3")
     optimizer: Any = key("adam, adamw or sgd, at each recipe's lr")
@@ -95,10 +96,12 @@ class Settings:
     rsa_softmax: bool = key("RSA: take a softmax of probabilities, as the authors' code does")
     samples: int = key("Texts to rerank")
     candidates: int = key("Continuations that a guide chooses among at each word")
-    guide: str = key("The listener that steers: vse, siglip or clip")
+    guide: str = key("The listener that steers: vse, l0, detector, siglip or clip")
     guide_checkpoint: str | None = key("A trained guide. null is the one of the speaker's run")
     guide_weight: Number = key("The guide's share of the score")
     guide_fit: Number = key("The weight of the guide's fit to the target alone")
+    support: Number = key("Faithful: the weight of the detector's evidence for a word")
+    veto: Number = key("Faithful: the weight of its doubt about a concrete word")
 
     grid: str | None = key("A file of conf/grids. null, without decoder=, is that of the data set's paper")
     separate_splits: bool = key("Evaluate pooled splits, such as testA and testB, one by one")

@@ -168,7 +168,8 @@ class Planner:
         guided = "guide" in own_keys(self.grid.catalogue.option("decoder", values["decoder"]))
         if not guided or "guide_checkpoint" in values:
             return ()
-        node = session.config.option("listener", values.get("guide", session.config.guide))
+        config, preset = session.config, self.grid.catalogue.file("decoder", values["decoder"])
+        node = config.option("listener", values.get("guide", preset.get("guide", config.guide)))
         path = session.trained_listener(node, "guide")
         return (f"guide_checkpoint={quoted(path)}",) if path else ()
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from more_itertools import always_iterable
 from pytorch_lightning.loggers.logger import DummyLogger
 
 from pragdiv.config import Config
@@ -23,6 +24,7 @@ from pragdiv.storage.runs import state_file
 from pragdiv.training.fit import Run, check_trainer_options, lightning_errors, prepare
 from pragdiv.training.module import TrainingModule
 from pragdiv.training.ranks import Ranks, process_group
+from pragdiv.vision.backbone_sources import BUILT_IN
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.images import pixel_keys
 
@@ -39,8 +41,10 @@ ITEMS_PER_TRIAL_BATCH = 128
 class Training:
     def __init__(self, config: Config, folder: Path) -> None:
         check_trainer_options(config.trainer)
-        if config.model not in (None, *config.models):
-            raise UserError(f"model={config.model} is unknown. Choose from: {', '.join(config.models)}.")
+        guides = list(always_iterable(config.guides))
+        for key, name in [("model", config.model), *(("guides", own) for own in guides)]:
+            if name not in (None, *config.models):
+                raise UserError(f"{key}={name} is unknown. Choose from: {', '.join(config.models)}.")
         self.folder, self.starts = folder, _starting_models(config)
         earlier = next(iter(self.starts.values())).training if self.starts else {}
         self.config = config = _with_earlier_settings(config, earlier) if earlier else config
@@ -55,7 +59,7 @@ class Training:
         self.session.run = earlier
 
         listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
-        usual = [config.model] if config.model else list(dict.fromkeys(["adaptive", *listeners]))
+        usual = [config.model] if config.model else list(dict.fromkeys(["adaptive", *listeners, *guides]))
         self.models = list(self.starts) or usual
         for key in config.given:
             if key.startswith("models.") and key.split(".")[1] not in self.models:
@@ -113,7 +117,7 @@ class Training:
 
     def _plan(self, model: str) -> Run:
         config, session, start, node = self.config, self.session, self.starts.get(model), self._node(model)
-        arguments = {key: value for key, value in node.items() if key != "_target_"}
+        arguments = {key: value for key, value in node.items() if key not in ("_target_", "backbone")}
         module = classes(node)[0](**arguments | {"recipe": build(node["recipe"]), "seed": config.seed})
         if start:
             module.restore(start)
@@ -122,7 +126,7 @@ class Training:
         limit = min(filter(None, [config.limit, trial]), default=None)
         data = module.data_class(
             session.data,
-            config.backbone,
+            backbone := self._backbone(model),
             module.recipe.batch_size,
             limit,
             config.workers,
@@ -141,7 +145,7 @@ class Training:
         data.origin |= {
             "dataset": session.dataset,
             "data": session.data_options,
-            "backbone": config.backbone or (start.backbone.name if start else session.data.default_backbone),
+            "backbone": backbone or (start.backbone.name if start else session.data.default_backbone),
             "settings_sha256": fingerprint(settings),
             "config": config.resolved | own | {"dataset": session.data_node, "models": {model: node}},
         }
@@ -160,6 +164,18 @@ class Training:
             else:
                 log.info("Fine-tuning %s from the weights of %s, with a new optimiser.", model, start.path)
         return run
+
+    def _backbone(self, model: str) -> str | None:
+        """A model's own gives way to one that needs no download, and to one that is given for it alone."""
+        config = self.config
+        own, usual = (
+            config.models[model].get("backbone"),
+            config.backbone or self.session.data.default_backbone,
+        )
+        if f"models.{model}.backbone" in config.given:
+            return own
+        alone = config.backbone and self.models == [model]
+        return config.backbone if not own or alone or usual in BUILT_IN or model in self.starts else own
 
     def _node(self, model: str) -> Node:
         config, start = self.config, self.starts.get(model)

@@ -35,12 +35,15 @@ class Reranker:
         for start in range(0, len(games), GAMES_AT_ONCE):
             batch, offered = games[start : start + GAMES_AT_ONCE], proposals[start : start + GAMES_AT_ONCE]
             texts = [[speaker.text(candidate.tokens) for candidate in own] for own in offered]
-            judged = guide_scores(self.guide, batch, texts, self.fit)
+            judged = self.merits(batch, texts)
             for game, candidates, merits in zip(batch, offered, judged, strict=True):
                 scores = np.array([candidate.score for candidate in candidates])
                 best = int(np.argmax((1 - self.weight) * scores + self.weight * merits))
                 utterances.append(utterance_of(game, speaker, candidates[best]))
         return utterances
+
+    def merits(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        return guide_scores(self.guide, games, texts, self.fit)
 
 
 def guide_scores(

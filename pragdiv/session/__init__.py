@@ -136,7 +136,8 @@ class Session(DataSession):
         guide = self._listener(node, "guide", name := self.config.parameters["guide"])
         if guide is None:
             command = self._training_command(node["trained"])
-            raise UserError(f"guide={name} is not trained yet. Run `{command}`, or use guide=siglip.")
+            other = "" if name == "detector" else ", or use guide=siglip"
+            raise UserError(f"guide={name} is not trained yet. Run `{command}`{other}.")
         if not isinstance(guide, RankingListener):
             raise UserError(f"guide={name} cannot rank referents. Choose vse, siglip or clip.")
         return guide

@@ -238,7 +238,8 @@ class DataSession:
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
         words += [f"dataset.file={node['file']}"] if node.get("file") else []
         words += [f"dataset.columns.{role}={name}" for role, name in node.get("columns", {}).items()]
-        words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") else []
+        has_own = model == "detector" and self.run.get("backbone") not in BUILT_IN
+        words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") and not has_own else []
         words += [f"output_root={self.config.output_root}"] if "output_root" in self.config.given else []
         return f"python train.py {shlex.join(words)}"
 

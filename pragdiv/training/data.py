@@ -22,6 +22,7 @@ from pragdiv.data.distractors import build_games
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Referent, Task, seed_of
+from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.storage.results import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
@@ -32,6 +33,7 @@ from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import PAD, Vocabulary
 
 GAMES_PER_BATCH = 500
+STANDARDISED_ON = 4096
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -191,6 +193,12 @@ class PooledDataModule(TrainingDataModule):
     def compute_features(self) -> None:
         self.pooled = PooledFeatures(self.features)
         self.pooled.prepare(self.referents())
+
+    def some_inputs(self) -> Tensor:
+        """Enough of the training items' to standardise them by."""
+        self.prepare_features()
+        some = self.items[:: max(len(self.items) // STANDARDISED_ON, 1)]
+        return pooled_inputs(self.pooled, [item.referent for item in some], self.located)
 
 
 def divided(owners: Tensor, tokens: Tensor, parts: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:

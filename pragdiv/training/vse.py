@@ -16,8 +16,6 @@ from pragdiv.training.module import ListenerModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.images import LOCATION_FEATURES
 
-STANDARDISED_ON = 4096
-
 
 class VseDataModule(PooledDataModule):
     @cached_property
@@ -79,11 +77,8 @@ class VseModule(ListenerModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        data = self.data
-        data.prepare_features()
         if not self.network.centre.any():  # a trained network keeps its own
-            some = [item.referent for item in data.items[:: max(len(data.items) // STANDARDISED_ON, 1)]]
-            self.network.standardise(pooled_inputs(data.pooled, some, data.located))
+            self.network.standardise(self.data.some_inputs())
 
     def listener(self) -> VseListener:
         return VseListener(self.network, self.vocabulary, self.data.pooled, self.runtime)

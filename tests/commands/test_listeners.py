@@ -14,6 +14,8 @@ from pragdiv.decoding.rules import Literal
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.truncations import Nucleus
 from pragdiv.storage.results import read_cell
+from pragdiv.vision.checkpoint import Checkpoint
+from tests.commands.conftest import SMALL
 from tests.running import refusal, run
 
 EXAMPLE = Path(__file__).parents[2] / "docs/example"
@@ -115,3 +117,14 @@ def test_a_listener_is_set_beside_the_people_who_heard_the_same_texts(home, own_
     assert "needs to know what the pictures hold" in refusal(
         home, "evaluate", *arguments, "metrics=[truthfulness]"
     )
+
+
+def test_the_faithful_experiment_trains_its_guide_and_a_sweep_gives_each_decoder_its_own(home):
+    assert "model=detector" in refusal(home, "evaluate", "decoder=faithful", *QUICK)
+    small = (*SMALL["shapes"], "models.adaptive.recipe.epochs=3", "models.vse.recipe.epochs=1")
+    run(home, "train", "experiment=faithful", *small, "logger=csv", "hydra.run.dir=outputs/train/new")
+    assert Checkpoint.load(home / "outputs/train/new/detector.ckpt").backbone.name == "tiny"
+    beam, faithful, rerank = run(home, "sweep", "decoder=beam,faithful,rerank", "samples=16", *QUICK).rows
+    assert (faithful["guide"], faithful["listener_steered"]) == ("detector", "False")
+    assert (rerank["guide"], rerank["listener_steered"]) == ("vse", "True")
+    assert float(faithful["true_accuracy"]) > float(beam["true_accuracy"])

@@ -16,17 +16,22 @@ from PIL import Image
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.control import ContextFreeSuppressor
 from pragdiv.decoding.decoder import Decoder
+from pragdiv.decoding.faithful import Faithful
 from pragdiv.decoding.hypotheses import MAX_TOKENS_PER_WORD
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
+from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
+from pragdiv.listeners.reasoning import Bayes
 from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts, subword_lexicon
 from pragdiv.speakers.pretrained.prompts import picture
 from pragdiv.text import words
 from pragdiv.vision.images import open_image
 from pragdiv.vision.runtime import Runtime
+from pragdiv.vocabulary import Vocabulary
 from tests import tiny_models
+from tests.decoding.test_faithful import Pooled
 
 PROMPT = "a photo of"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -333,3 +338,32 @@ def test_smolvlm_greedy_equals_generate(sample_root, cache):
         assert [*said.tokens, *speaker.lexicon.ends] == generated(network, inputs, 60)
         assert said.text == processor.decode(said.tokens).strip()
     check_word_tables(processor.tokenizer)
+
+
+@main_families
+def test_bayes_hears_a_text_as_the_models_own_forward_pass_scores_it(family, built, runtime, games):
+    folder, network, processor = built(family)
+    speaker, game = PretrainedSpeaker(folder, runtime, prompt=PROMPT), games[0]
+    tokens = speaker.encode("a dog")
+    assert speaker.text(tokens) == "a dog"
+    totals = []
+    for image in (open_image(referent.image) for referent in game.referents):
+        steps = [
+            own_logits(network, processor, image, tokens[:n]).log_softmax(0) for n in range(len(tokens) + 1)
+        ]
+        end = steps.pop()[list(speaker.lexicon.ends)].logsumexp(0)
+        totals.append(end + sum(step[token] for step, token in zip(steps, tokens, strict=True)))
+    [verdict] = Bayes("bayes", speaker, runtime).judge([game], ["a dog"])
+    assert verdict.log_probs == pytest.approx(torch.stack(totals).log_softmax(0).tolist(), abs=1e-3)
+
+
+def test_the_faithful_decoder_supports_a_subword_speakers_whole_words(built, runtime, games):
+    speaker = PretrainedSpeaker(built("blip")[0], runtime, prompt=PROMPT)
+    network = DetectorNetwork(DetectorSizes(5, 4)).eval()
+    network.begin_at(torch.randn(3, 4), torch.full((5,), 0.01), torch.zeros(5))
+    network.to_logits.bias[4] = 9
+    guide, greedy = Detector(network, Vocabulary(["dog"]), Pooled(), runtime), Decoder(Literal(), Beam(1, 3))
+    assert Faithful(greedy, guide, support=0, veto=0).decode(speaker, games) == greedy.decode(speaker, games)
+    assert all(
+        words(said.text)[0] == "dog" for said in Faithful(greedy, guide, support=20).decode(speaker, games)
+    )

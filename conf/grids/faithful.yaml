@@ -1,0 +1,6 @@
+cells:
+  - decoder=greedy,beam
+  - decoder=es lambda=0.7,0.5,0.3
+  - decoder=rsa alpha=0.5,1,5
+  - decoder=faithful
+  - decoder=human

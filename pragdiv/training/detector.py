@@ -1,0 +1,82 @@
+"""Training the word detector on the references alone."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pragdiv.data.corpus import Item
+from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
+from pragdiv.listeners.pooled import pooled_inputs
+from pragdiv.training.data import PooledDataModule
+from pragdiv.training.module import ListenerModule
+from pragdiv.training.recipe import Recipe
+from pragdiv.vision.images import LOCATION_FEATURES
+
+DOUBTED_USES = 2  # so that two people's agreement on a rare word counts for little
+
+
+class DetectorDataModule(PooledDataModule):
+    @cached_property
+    def examples(self) -> list[Item]:
+        return self.items
+
+    def collate(self, examples: list[Item], epoch: int) -> tuple[Tensor, Tensor]:
+        """Features, and the share of each referent's texts that use each word."""
+        shares = np.zeros((len(examples), len(self.vocabulary)), dtype=np.float32)
+        for row, item in zip(shares, examples, strict=True):
+            words, uses = self._uses(item)
+            row[words] = uses / len(item.references)
+        return pooled_inputs(
+            self.pooled, [item.referent for item in examples], self.located
+        ), torch.from_numpy(shares)
+
+    def word_statistics(self) -> tuple[Tensor, Tensor]:
+        """Each word's prior and agreement. Only a referent with several texts shows agreement."""
+        used, paired, repeated = np.zeros((3, len(self.vocabulary)))
+        for item in self.items:
+            (words, uses), texts = self._uses(item), len(item.references)
+            used[words] += uses / texts
+            if texts > 1:
+                paired[words] += uses / texts
+                repeated[words] += uses / texts * (uses - 1) / (texts - 1)
+        return torch.from_numpy(used / len(self.items)), torch.from_numpy(repeated / (paired + DOUBTED_USES))
+
+    def _uses(self, item: Item) -> tuple[list[int], np.ndarray]:
+        counts = Counter(word for text in item.references for word in set(self.vocabulary.encode(text)))
+        return list(counts), np.array(list(counts.values()))
+
+
+class DetectorModule(ListenerModule):
+    name = "detector"
+    data_class, network_class, sizes_class = DetectorDataModule, DetectorNetwork, DetectorSizes
+
+    def __init__(
+        self,
+        data: DetectorDataModule | None = None,
+        width: int = 512,
+        dropout: float = 0.3,
+        recipe: Recipe | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(data, {"width": width, "dropout": dropout}, recipe, **options)
+
+    def sizes(self, data: DetectorDataModule) -> DetectorSizes:
+        channels, location = data.backbone.shape[1], LOCATION_FEATURES * data.located
+        return DetectorSizes(len(data.vocabulary), channels, location, self.hparams["width"])
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if not self.network.prior.any():  # a trained network keeps its own
+            self.network.begin_at(self.data.some_inputs(), *self.data.word_statistics())
+
+    def listener(self) -> Detector:
+        return Detector(self.network, self.vocabulary, self.data.pooled, self.runtime)
+
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        inputs, shares = batch
+        return F.binary_cross_entropy_with_logits(self.network(inputs), shares, reduction="sum") / len(shares)
