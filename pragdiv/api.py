@@ -70,7 +70,7 @@ class Lab:
             return session.speaker
 
     def games(self, **options: Any) -> list[Game]:
-        """Takes split, distractors, distractor_source, limit, keep_single and seed."""
+        """Takes split, distractors, distractor_source, distractor_pool, limit, keep_single and seed."""
         with self._session(**options) as session:
             return list(session.games)
 

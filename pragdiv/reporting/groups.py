@@ -1,6 +1,6 @@
 """A section's scores within each group of its items, as `by=` divides them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -12,6 +12,7 @@ from pragdiv.metrics.diversity import ttr
 from pragdiv.metrics.significance import DIVERSITY_SCORES
 from pragdiv.reporting import names, tables
 from pragdiv.reporting.findings import LEVEL, contrasts_with_beam
+from pragdiv.reporting.listeners import listener_accuracy
 from pragdiv.reporting.rows import Averaged, Result, Row, cell_keys
 from pragdiv.reporting.sections import Section, slug
 from pragdiv.reporting.tables import Line, Table, Value
@@ -41,21 +42,7 @@ class Division:
         }
 
     def tables(self) -> list[Table]:
-        section = self.section
-        accuracies = [f"accuracy_{name}" for name in section.listeners] or ["accuracy"]
-        heard = self._present([*accuracies, "true_accuracy", "people_accuracy"])
-        users = [own for own in section.averaged if own in section.general_scores and own not in names.SCORES]
-        texts = self._present([*OF_TEXTS, *users])
-        tested = (
-            "Δ: less beam search on the same games, with Holm's correction within each group and score. "
-            f"Bold: p < {LEVEL}."
-        )
-        weighed = "CIDEr weighs words over all items. Types grow with the size of a group."
-        found = [
-            self._table("accuracy", "Accuracy", heard, [tables.INTERVAL_NOTE, tested], detailed=True),
-            self._table("texts", "Texts", texts, [weighed, tables.SHORT_NOTE], detailed=False),
-        ]
-        return [table for table, scores in zip(found, (heard, texts), strict=True) if scores]
+        return [table for table in (self._accuracy(), self._texts()) if table.columns[1:]]
 
     def records(self) -> list[Record]:
         return [
@@ -76,24 +63,56 @@ class Division:
     def _present(self, scores: Sequence[str]) -> list[str]:
         return [score for score in scores if any(score in part.scores for part in self.parts.values())]
 
-    def _table(self, name: str, title: str, scores: list[str], notes: list[str], detailed: bool) -> Table:
-        tested = [
-            own for own in scores if detailed and any(own in found for found in self.contrasts.values())
+    def _accuracy(self) -> Table:
+        section, listeners = self.section, self.section.listeners
+        scores = self._present([*["accuracy"] * (not listeners), "true_accuracy", "people_accuracy"])
+        titles = {f"accuracy_{name}": name + section.listener_marks(name) for name in listeners}
+        titles |= {score: section.score_title(score) for score in scores}
+        tested = [score for score in titles if any(score in own for own in self.contrasts.values())]
+
+        def values(group: str, row: Row) -> list[Value]:
+            contrasts = [self.contrasts[group].get(score, {}).get(row) for score in tested]
+            return [
+                *(listener_accuracy(row, name) for name in listeners),
+                *(tables.score_value(self.parts[group], row, score, interval=True) for score in scores),
+                *(tables.contrast_value("accuracy", own) for own in contrasts),
+            ]
+
+        note = (
+            f"{tables.INTERVAL_NOTE} Δ: less beam search on the same games, with Holm's correction within "
+            f"each group and score. Bold: p < {LEVEL}."
+        )
+        return self._table(
+            "Accuracy", [*titles.values(), *(f"Δ {titles[own]}" for own in tested)], values, note
+        )
+
+    def _texts(self) -> Table:
+        section = self.section
+        users = [own for own in section.averaged if own in section.general_scores and own not in names.SCORES]
+        scores = self._present([*OF_TEXTS, *users])
+
+        def values(group: str, row: Row) -> list[Value]:
+            return [tables.score_value(self.parts[group], row, score) for score in scores]
+
+        note = f"CIDEr weighs words over all items. Types grow with a group's size. {tables.SHORT_NOTE}"
+        return self._table("Texts", list(map(section.score_title, scores)), values, note)
+
+    def _table(
+        self, title: str, columns: list[str], values: Callable[[str, Row], list[Value]], note: str
+    ) -> Table:
+        lines = [
+            Line(
+                f"{row.title}, {group}",
+                [Value(f"{len(row.results[0].texts):,}"), *values(group, row)],
+                row.key,
+                cell_keys([row]),
+            )
+            for rows in zip(*(part.rows for part in self.parts.values()), strict=True)
+            for group, row in zip(self.parts, rows, strict=True)
         ]
-        lines = []
-        for number, whole in enumerate(self.section.rows):
-            for value, part in self.parts.items():
-                row, contrasts = part.rows[number], self.contrasts[value]
-                values = [Value(f"{len(row.results[0].texts):,}")]
-                values += [tables.score_value(part, row, score, detailed) for score in scores]
-                values += [tables.contrast_value(own, contrasts.get(own, {}).get(row)) for own in tested]
-                values = [replace(own, published="") for own in values]
-                lines.append(Line(f"{whole.title}, {value}", values, whole.key, cell_keys([row])))
-        columns = ["Items", *map(self.section.score_title, scores)]
-        columns += [f"Δ {self.section.score_title(score)}" for score in tested]
-        note = tables.table_notes([self.section], *notes)
+        name, notes = f"{self.name}-{title.lower()}", tables.table_notes([self.section], note)
         heading = f"Decoder, {self.key}"
-        return Table(f"{self.name}-{name}", f"{title} by {self.key}", columns, lines, note, heading=heading)
+        return Table(name, f"{title} by {self.key}", ["Items", *columns], lines, notes, heading=heading)
 
 
 def divisions(section: Section) -> list[Division]:

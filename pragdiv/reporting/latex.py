@@ -64,7 +64,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         r"\begin{tabular}{l" + "r" * len(table.columns) + "}",
         r"\toprule",
         *_groups(table.groups),
-        _row([table.heading, *map(escape, table.columns)]),
+        _row(list(map(escape, [table.heading, *table.columns]))),
         r"\midrule",
         *body,
         r"\bottomrule",

@@ -33,7 +33,7 @@ def _side_by_side(findings: Findings) -> Table | None:
     for row in section.rows:
         under = [name for name, gain in gains(findings, row).items() if holds(gain)]
         verdict = "all" if under == section.listeners else ", ".join(under) or "none"
-        values = [_accuracy(row, name) for name in section.listeners]
+        values = [listener_accuracy(row, name) for name in section.listeners]
         values += [_agreement(row, section.listeners), Value(verdict) if gains(findings, row) else Value()]
         lines.append(row_line(row, values))
     note = (
@@ -49,7 +49,7 @@ def _side_by_side(findings: Findings) -> Table | None:
     return Table(f"{section.slug}-listeners", "Accuracy under each listener", columns, lines, notes)
 
 
-def _accuracy(row: Row, name: str) -> Value:
+def listener_accuracy(row: Row, name: str) -> Value:
     score = f"accuracy_{name}"
     steered = any(result.cell.metrics.get(f"listener_steered_{name}") for result in row.results)
     text = names.score_text("accuracy", row.mean(score)) + names.flag_marks({"listener_steered": steered})

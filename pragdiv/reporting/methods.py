@@ -62,6 +62,7 @@ def methods_paragraph(section: Section) -> str:
         "Intervals are at 95%, with the image as the unit. Each decoder was compared with beam search on "
         f"the same games by a two-sided paired randomisation test, with Holm's correction (p < {LEVEL})."
     )
+    sentences += filter(None, [names.UNIT_NOTES.get(context["dataset"])])
     if section.by_trial:
         simulated = any(own.simulated for own in hearings(section))
         sentences.append(

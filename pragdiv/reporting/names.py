@@ -74,6 +74,7 @@ SCORES = {
     "chair_i": ("CHAIRi", 1),
     "mentions": ("Mentions", 2),
     "fit": ("Fit", 3),
+    "people_accuracy": ("People's accuracy", 1),
     "choice_log_prob": ("log p of people's choice", 3),
 }
 CONSTRUCTIONS = ("comparative", "negative", "superlative")
@@ -91,6 +92,8 @@ FLAGS = {
     "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
 }
 SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about people."
+# For data whose `image_id` is no image's.
+UNIT_NOTES = {"colors": "All rounds of one pair of players count as one image."}
 MISSING = "–"
 
 
@@ -100,13 +103,12 @@ def trials_column(score: str) -> str:
 
 
 def score_title(key: str) -> str:
-    return SCORES[key][0] if key in SCORES else {"people_accuracy": "People's accuracy"}.get(key, key)
+    return SCORES[key][0] if key in SCORES else key
 
 
 def score_text(key: str, value: Any, sign: str = "") -> str:
     if not isinstance(value, int | float):
         return MISSING if value is None else str(value)
-    key = "accuracy" if key.startswith(("accuracy_", "people_")) else key
     if key in SCORES:
         return f"{value:{sign}z.{SCORES[key][1]}f}"
     return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"

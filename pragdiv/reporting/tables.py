@@ -257,7 +257,8 @@ def table_notes(sections: list[Section], *own: str, trials: bool = True) -> str:
     judged = [f"Listener: {name}." for name in sorted(filter(None, listeners))]
     flags = names.flag_notes([result.cell.metrics for section in sections for result in section.results])
     by_trial = trials and any(section.listens_by_trial for section in sections)
-    return " ".join([*own, *judged, *[TRIALS_NOTE] * by_trial, *flags])
+    units = dict.fromkeys(filter(None, (names.UNIT_NOTES.get(own.context["dataset"]) for own in sections)))
+    return " ".join([*own, *units, *judged, *[TRIALS_NOTE] * by_trial, *flags])
 
 
 def _block(row: Row) -> str:

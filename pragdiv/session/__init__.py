@@ -127,7 +127,7 @@ class Session(DataSession):
     @cached_property
     def guide_node(self) -> Node | None:
         name = None if self.config.predictions else self.config.parameters.get("guide")
-        return self.config.option("listener", name) if name else None
+        return self._with_literal(self.config.option("listener", name)) if name else None
 
     @cached_property
     def guide(self) -> RankingListener | None:

@@ -57,7 +57,8 @@ def test_a_reports_tables_are_split_by_a_column_of_the_users(home, own_data):
         assert float(found[group, "types"]["mean"]) == len(used)
     page = (folder / "report.html").read_text()
     assert "Accuracy by the_place" in page and "&lt;b&gt;out &amp; about" in page and "<b>out" not in page
-    assert r"out \& about" in next(folder.glob("paper/*-by-the-place-texts.tex")).read_text()
+    latex = next(folder.glob("paper/*-by-the-place-texts.tex")).read_text()
+    assert r"out \& about" in latex and "the_place" not in latex
 
 
 def test_groups_follow_the_file_and_what_fits_no_group_is_refused(home, own_data):
