@@ -67,7 +67,7 @@ def export_items(
     asked = [
         (game, text) for game, text in zip(games, texts, strict=True) if game.distractors and words(text)
     ]
-    if absent := missing_images([r for game, _ in asked for r in game.referents]):
+    if absent := missing_images([r for game, _ in asked for r in game.referents if not is_colour(r.image)]):
         raise UserError(f"Cannot export {absent[0]}: there is no such file. Restore it.")
     pictures = _Pictures()
     added = [_key_entry(game, text, task, pictures) for game, text in asked]

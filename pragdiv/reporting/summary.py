@@ -22,6 +22,7 @@ from pragdiv.storage.results import Cell, Record, is_finished, read_cell, read_f
 
 HEADLINE = ("accuracy", "true_accuracy", "cider", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
+LONGEST_OF_THREE = 14  # letters of a score's name, if three are to fit side by side
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -125,12 +126,15 @@ def print_cell(cell: Cell) -> None:
     context = ("dataset", "split", "items", "distractors", "listener", "listener_model", "cell")
     heading = [cell_name(cell), *(f"{key}={metrics[key]}" for key in context if metrics.get(key) is not None)]
     table = Table(box=box.SIMPLE_HEAD, show_header=False, show_edge=False)
-    for _ in range(3):
+    across = 3 if max(map(len, cell.scores), default=0) <= LONGEST_OF_THREE else 2
+    for _ in range(across):
         table.add_column(style="bold", overflow="fold")
         table.add_column(justify="right", overflow="fold")
     pairs = [(key, names.score_text(key, metrics.get(key))) for key in cell.scores]
-    height = -(-len(pairs) // 3)
-    for row in zip_longest(*(pairs[n * height : (n + 1) * height] for n in range(3)), fillvalue=("", "")):
+    height = -(-len(pairs) // across)
+    for row in zip_longest(
+        *(pairs[n * height : (n + 1) * height] for n in range(across)), fillvalue=("", "")
+    ):
         table.add_row(*(Text(text) for pair in row for text in pair))
     Console().print(Text("  ".join(heading), style="bold"), soft_wrap=True)
     _print(table, names.flag_notes([metrics]))
