@@ -22,7 +22,7 @@ from tests import tiny_models
 ROOT = Path(__file__).parents[1]
 LEAST_AGREEMENT = {"fp32": 0.9, "bf16": 0.5}  # a near tie may fall either way, and changes the rest of a text
 TRAININGS = (
-    "dataset=shapes dataset.train=600 dataset.val=30",
+    "dataset=shapes dataset.train=600 dataset.val=30 guides=[detector,l0]",
     "dataset=shapes_reg dataset.train=100 dataset.val=8 listener=mcn",
 )
 Comparison = tuple[str, str, Sequence[Any], Sequence[Any]]  # what, the precision, on the CPU, on the device
@@ -52,7 +52,10 @@ class Check:
             games = labs[0].games()
             for decoder in (name for name in decoders if name != "human"):
                 yield f"decoder={decoder}", precision, *self.texts(labs, games, decoder)
-            yield "listener=vse", precision, *self.verdicts(labs, games)
+            for listener in (
+                ("vse", "l0", "detector", "bayes", "pragmatic") if precision == "fp32" else ["vse"]
+            ):
+                yield f"listener={listener}", precision, *self.verdicts(labs, games, listener=listener)
         games = (labs := self.labs(dataset="shapes_reg"))[0].games(limit=self.items)
         yield "decoder=es on boxes", "fp32", *self.texts(labs, games, "es")
         yield "listener=mcn", "fp32", *self.verdicts(labs, games, listener="mcn")

@@ -1,4 +1,5 @@
-# Every method. ES and RSA are spaced closely around 90% of beam's CIDEr, where the report compares them.
+# Every method but faithful, which needs a guide of its own.
+# ES and RSA are spaced closely around 90% of beam's CIDEr, where the report compares them.
 cells:
   - decoder=greedy,beam
   - decoder=topk,nucleus,minp,typical temperature=0.7

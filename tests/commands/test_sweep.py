@@ -59,7 +59,7 @@ def test_the_reg_grid_has_no_sampling_and_no_count(home):
 
 def test_the_frontier_runs_every_decoder_and_a_cell_equals_its_own_evaluation(home):
     result = run(home, "sweep", "experiment=frontier", "limit=8", *QUICK)
-    assert sorted({row["decoder"] for row in result.rows}) == DECODERS
+    assert sorted({"faithful", *(row["decoder"] for row in result.rows)}) == DECODERS  # that has its own grid
     assert {row["decoder"] for row in result.rows if row["listener_steered"].lower() == "true"} == {
         "frontier",
         "guided",
