@@ -190,8 +190,15 @@ class TrainingDataModule(LightningDataModule):
 class PooledDataModule(TrainingDataModule):
     """For a model that reads only the mean of each grid."""
 
+    @cached_property
+    def pooled(self) -> PooledFeatures:
+        return PooledFeatures(self.features)
+
+    def adopt(self, **attributes: Any) -> None:
+        super().adopt(**attributes)
+        vars(self).pop("pooled", None)
+
     def compute_features(self) -> None:
-        self.pooled = PooledFeatures(self.features)
         self.pooled.prepare(self.referents())
 
     def some_inputs(self) -> Tensor:

@@ -11,6 +11,7 @@ from pytorch_lightning import Callback, Trainer, seed_everything
 from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
+from pragdiv.api import DetectorModule, L0Module
 from pragdiv.errors import UserError
 from pragdiv.training.data import _ShuffledBatches
 from pragdiv.training.mcn import McnModule
@@ -23,6 +24,8 @@ SMALL = {
     SpeakerModule: {"embedding": 8, "hidden": 16},
     VseModule: {"embedding": 8, "joint": 8},
     McnModule: {"embedding": 8, "width": 8, "image_size": 48},
+    L0Module: {"embedding": 8, "hidden": 8},
+    DetectorModule: {"width": 8},
 }
 
 
