@@ -169,7 +169,7 @@ class Planner:
         if not guided or "guide_checkpoint" in values:
             return ()
         config, preset = session.config, self.grid.catalogue.file("decoder", values["decoder"])
-        node = config.option("listener", values.get("guide", preset.get("guide", config.guide)))
+        node = config.option("listener", values.get("guide") or preset.get("guide") or config.guide)
         path = session.trained_listener(node, "guide")
         return (f"guide_checkpoint={quoted(path)}",) if path else ()
 
