@@ -43,7 +43,7 @@ def take_part(client, name, careless=False, steps=None):
 
 
 def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
-    client = client_of(study, completion_code="C0DE")
+    client = client_of(study, completion_code="KUDOS")
     *trials, done = take_part(client, "simulated-1")
     assert {key for own in trials for key in own} == {
         "screen",
@@ -54,11 +54,11 @@ def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
         "options",
     }
     assert {key for own in trials for option in own["options"] for key in option} == {"image", "box"}
-    assert done["return"] == "https://app.prolific.com/submissions/complete?cc=C0DE"
+    assert done["return"] == "https://app.prolific.com/submissions/complete?cc=KUDOS"
     page = client.get("/").text
     assert SCRIPT not in page and "Simulated consent" in page
     assert not any(
-        word in (page + json.dumps(trials)).lower() for word in ("c0de", "beam", "λ", "target", "catch")
+        word in (page + json.dumps(trials)).lower() for word in ("kudos", "beam", "λ", "target", "catch")
     )
     for path in (
         "answers.sqlite",
