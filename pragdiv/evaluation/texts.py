@@ -15,7 +15,7 @@ from pragdiv.session import Session, build
 from pragdiv.speakers.likelihood import log_probabilities
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
-from pragdiv.vision.images import pixel_keys
+from pragdiv.vision.images import referent_keys
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +99,7 @@ class Generator:
 
     def _key(self, games: Sequence[Game]) -> list[str]:
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
-        shown = {
-            r: (r.id, r.image_id, r.size, r.category, pixels)
-            for r, pixels in zip(referents, pixel_keys(referents, self._cache), strict=True)
-        }
+        shown = referent_keys(referents, self._cache)
         return [
             self._speaker_key,
             fingerprint([([shown[r] for r in g.referents], g.references) for g in games]),

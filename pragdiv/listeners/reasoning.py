@@ -8,15 +8,16 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from pragdiv.errors import UserError, check_number
-from pragdiv.games import Game, Referent
+from pragdiv.games import Game
 from pragdiv.listeners.base import Listener, RankingListener, Verdict, ranking_verdict
 from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
 from pragdiv.speakers.likelihood import log_probabilities, text_encoder
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.images import pixel_keys
+from pragdiv.vision.images import referent_keys
 from pragdiv.vision.runtime import Runtime
 
+NOT_LITERAL = "listener.literal= must rank referents. Choose l0, vse, siglip or clip."
 MAX_TOKENS = 200
 GAMES_AT_ONCE = 2000  # a part of the cache, so that a killed job loses little
 
@@ -43,7 +44,7 @@ class Bayes(Listener):
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
         """For each game, the log-probability of each referent, up to a constant."""
         referents = [referent for game in games for referent in game.referents]
-        seen, tokens = self._seen(referents), [self._encode(text) for text in texts]
+        seen, tokens = referent_keys(referents, self._cache), [self._encode(text) for text in texts]
         said = [
             (own[:MAX_TOKENS], len(own) > MAX_TOKENS)
             for game, own in zip(games, tokens, strict=True)
@@ -56,11 +57,6 @@ class Bayes(Listener):
             first: dict[Any, float] = {}  # so that equal pictures tie exactly
             found.append(np.array([first.setdefault(seen[r][0], next(totals)) for r in game.referents]))
         return found
-
-    def _seen(self, referents: Sequence[Referent]) -> dict[Referent, tuple[Any, ...]]:
-        """All that a speaker may know of each, its pixels first."""
-        keys = zip(referents, pixel_keys(referents, self._cache), strict=True)
-        return {r: (pixels, r.id, r.image_id, r.size, r.category) for r, pixels in keys}
 
 
 class Pragmatic(Bayes):
@@ -84,7 +80,7 @@ class Pragmatic(Bayes):
     ) -> None:
         super().__init__(name, speaker, runtime)
         if not isinstance(literal, RankingListener):
-            raise UserError("listener.literal= must rank referents. Choose l0, vse, siglip or clip.")
+            raise UserError(NOT_LITERAL)
         weights = {"literal": literal_weight, "bayes": bayes_weight, "rsa": rsa_weight}
         for key, weight in weights.items():
             check_number(f"listener.{key}_weight", weight, -10, 10)
@@ -113,7 +109,7 @@ class Pragmatic(Bayes):
 
     def _rivals(self, games: Sequence[Game]) -> list[Any]:
         """log Σ L0(referent | alternative)^α for each game's referents. It is the same for every text."""
-        seen = self._seen([referent for game in games for referent in game.referents])
+        seen = referent_keys([referent for game in games for referent in game.referents], self._cache)
 
         def compute() -> list[list[float]]:
             proposed = self.alternatives.propose(self.speaker, [Game(referent) for referent in seen])

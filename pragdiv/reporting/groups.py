@@ -88,8 +88,7 @@ class Division:
 
     def _texts(self) -> Table:
         section = self.section
-        users = [own for own in section.averaged if own in section.general_scores and own not in names.SCORES]
-        scores = self._present([*OF_TEXTS, *users])
+        scores = self._present([*OF_TEXTS, *section.user_scores])
 
         def values(group: str, row: Row) -> list[Value]:
             return [tables.score_value(self.parts[group], row, score) for score in scores]

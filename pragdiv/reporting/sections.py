@@ -45,6 +45,11 @@ class Section:
         return [own for own in self.scores if own not in each and not own.startswith(names.BESIDE_PEOPLE)]
 
     @property
+    def user_scores(self) -> list[str]:
+        """Those of a user's metrics that are means over the items."""
+        return [own for own in self.averaged if own in self.general_scores and own not in names.SCORES]
+
+    @property
     def listens_by_trial(self) -> bool:
         """Whether one of the cells' own listeners is a file of participants' answers."""
         return bool({"accuracy", *(f"accuracy_{name}" for name in self.listeners)} & {*self.by_trial})

@@ -156,8 +156,7 @@ def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) 
 
 def _main_scores(section: Section) -> list[str]:
     cut = ["truncated"] if any(row.mean("truncated") for row in section.rows) else []
-    users = [score for score in section.averaged if score in section.general_scores]
-    return [*MAIN, *cut, *(own for own in users if own not in names.SCORES)]
+    return [*MAIN, *cut, *section.user_scores]
 
 
 def _scores(section: Section, name: str, title: str, wanted: Sequence[str], interval: bool = False) -> Table:

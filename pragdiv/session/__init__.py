@@ -9,7 +9,7 @@ from pragdiv.config import PICTURES
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Node
 from pragdiv.listeners.base import Listener, RankingListener
-from pragdiv.listeners.reasoning import Bayes, Pragmatic
+from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import say_once
 from pragdiv.session.building import Memory, build, classes, is_node
@@ -171,7 +171,7 @@ class Session(DataSession):
             return node
         literal = self.config.option("listener", str(node["literal"] or self._usual_listener))
         if _is(literal, Bayes):
-            raise UserError("listener.literal= must rank referents. Choose l0, vse, siglip or clip.")
+            raise UserError(NOT_LITERAL)
         return node | {"literal": literal} | {key: literal[key] for key in literal.keys() & {"trained"}}
 
     def _trained_speaker(self, path: Path, kind: str) -> AdaptiveSpeaker:

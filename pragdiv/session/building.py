@@ -11,13 +11,8 @@ from pragdiv.errors import UserError, nearest
 
 T = TypeVar("T")
 
-KEPT = {
-    "speaker": 1,
-    "imagined speaker": 1,
-    "encoder": 1,
-    "listener": 4,
-    "data": 4,
-}  # and 16 of each lighter kind
+# And 16 of each lighter kind.
+KEPT = {"speaker": 1, "imagined speaker": 1, "encoder": 1, "listener": 4, "data": 4}
 
 
 class Memory:

@@ -116,6 +116,12 @@ def pixel_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
     ]
 
 
+def referent_keys(referents: Sequence[Referent], cache: Cache) -> dict[Referent, tuple[object, ...]]:
+    """All that a speaker may know of each referent, its pixels first."""
+    keys = zip(referents, pixel_keys(referents, cache), strict=True)
+    return {r: (pixels, r.id, r.image_id, r.size, r.category) for r, pixels in keys}
+
+
 def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:
     """Equal when the photograph is: COCO's file names, which survive downsizing, or else the content.
 
