@@ -33,11 +33,11 @@ def flags(session: Session, speaker: Speaker | None, human: bool) -> Record:
 def _listener_flags(
     session: Session, listener: Listener | None, speaker: Speaker | None, human: bool
 ) -> Record:
-    judging = {listener.digest, *getattr(listener, "part_digests", ())} if listener else set()
-    if guided := bool(session.guide and session.guide.digest in judging):
+    parts = getattr(listener, "part_digests", ())
+    if guided := bool(session.guide and listener and session.guide.digest in (listener.digest, *parts)):
         warning = "The listener that steers decoding also scores it, which inflates accuracy."
         say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
-    if spoken := bool(speaker and speaker.digest in judging):
+    if spoken := bool(speaker and speaker.digest in parts):
         warning = "The listener reasons about the speaker that wrote these texts, which inflates accuracy."
         say_once(log, f"{warning} Give it another run's with listener.speaker=.", logging.WARNING)
     return {
