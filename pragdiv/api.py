@@ -15,7 +15,7 @@ from pragdiv.evaluation.texts import Generator, check_task
 from pragdiv.games import Game, Referent, Utterance, id_order
 from pragdiv.hydra_internals import CONF, Catalogue, quoted
 from pragdiv.metrics.base import Scores
-from pragdiv.progress import say_once
+from pragdiv.progress import forget_notices
 from pragdiv.session import Memory, Session, build, classes
 from pragdiv.settings import KEYS
 from pragdiv.speakers.base import Speaker
@@ -164,7 +164,7 @@ class Lab:
 
     @contextmanager
     def _session(self, **options: Any) -> Iterator[Session]:
-        say_once.cache_clear()  # a warning holds for this call as much as for one of hours ago
+        forget_notices()  # a warning holds for this call as much as for one of hours ago
         catalogue, values = Catalogue(self._sources), self._options | options
         try:
             named = own_keys(catalogue.option("decoder", values["decoder"])) if "decoder" in values else []

@@ -241,9 +241,10 @@ def _arguments(target: str) -> list[str] | None:
     """Read from the source, since importing it takes as long as torch. None if that does not tell."""
     package, *modules, name = target.split(".")
     spec = importlib.util.find_spec(package)
+    names = name, name.replace("DataModule", "Data")
     file = Path(str(spec and spec.origin)).parent.joinpath(*modules).with_suffix(".py")
     body = ast.parse(file.read_bytes()).body if file.is_file() else []
-    for own in (own for own in body if isinstance(own, ast.ClassDef) and own.name == name):
+    for own in (own for own in body if isinstance(own, ast.ClassDef) and own.name in names):
         for member in own.body:
             if isinstance(member, ast.FunctionDef) and member.name == "__init__":
                 taken = member.args

@@ -1,5 +1,6 @@
 """All that leans on Hydra's internals or on the wording of its errors. Check it when upgrading Hydra."""
 
+import copy
 import itertools
 import os
 import re
@@ -18,7 +19,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, setup_globals
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -87,6 +88,20 @@ def register_sweeper(sweeper: type) -> None:
     renamed = type(sweeper.__name__, (sweeper,), {"__module__": PLUGIN})
     setattr(sys.modules.setdefault(PLUGIN, ModuleType(PLUGIN)), sweeper.__name__, renamed)
     Plugins.instance().register(renamed)
+
+
+def composing_once(context: HydraContext) -> HydraContext:
+    """For a sweep that composes each job to check it, before its launcher in this process would again."""
+    loader, composed = copy.copy(context.config_loader), dict[tuple[str, ...], DictConfig]()
+
+    def load_sweep_config(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        if (key := tuple(sweep_overrides)) in composed:
+            return composed.pop(key)
+        composed[key] = context.config_loader.load_sweep_config(master_config, sweep_overrides)
+        return composed[key]
+
+    loader.load_sweep_config = load_sweep_config  # type: ignore[method-assign]
+    return HydraContext(loader, context.callbacks)
 
 
 def job_failure(result: JobReturn) -> Exception | None:

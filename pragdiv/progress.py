@@ -4,7 +4,8 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
@@ -21,6 +22,9 @@ R = TypeVar("R")
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
 IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
+
+Notice = tuple[str, str, int]  # the logger's name, the message and its level
+_notices: ContextVar[list[Notice] | None] = ContextVar("notices", default=None)
 
 
 class _Lines(tqdm):
@@ -70,8 +74,29 @@ def above_bars() -> AbstractContextManager[Any]:
     return tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()
 
 
-@cache
 def say_once(logger: logging.Logger, message: str, level: int = logging.INFO) -> None:
+    if (notices := _notices.get()) is not None:
+        notices.append((logger.name, message, level))
+    _say(logger, message, level)
+
+
+@contextmanager
+def collected_notices() -> Iterator[list[Notice]]:
+    """All that `say_once` is given meanwhile, even if it was said before."""
+    notices: list[Notice] = []
+    token = _notices.set(notices)
+    try:
+        yield notices
+    finally:
+        _notices.reset(token)
+
+
+def forget_notices() -> None:
+    _say.cache_clear()
+
+
+@cache
+def _say(logger: logging.Logger, message: str, level: int) -> None:
     logger.log(level, message)
 
 

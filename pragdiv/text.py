@@ -17,6 +17,7 @@ MARKERS = re.compile(
 )
 WIDE_FORMS_AND_LIGATURES = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f]+")
 NEITHER_LETTER_NOR_ASCII = re.compile(r"[^\w\s!-~]")
+PLAIN_WORDS = re.compile("[a-z0-9 ]*")
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -46,6 +47,8 @@ def folded(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
+    if PLAIN_WORDS.fullmatch(text) and "seq" not in text:  # as speakers write; markers may end in seq
+        return text.split()
     return folded(text).translate(WITHOUT_PUNCTUATION).split()
 
 

@@ -1,6 +1,8 @@
 """The entry points. A mistake of the user's ends in a few lines, and only our own faults get a traceback."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,7 @@ from pragdiv.errors import UserError
 from pragdiv.hydra_internals import config_mistake, run_command
 
 INTERRUPTED = 130
+COLLECTED_EVERY = 100_000  # objects
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 
 
@@ -31,6 +34,10 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
 
 @contextmanager
 def reported() -> Iterator[None]:
+    # Imports and results make millions of objects that last. Python's usual rate of collection searches them
+    # again and again, and once more at exit, which together took a fifth of a short command.
+    gc.set_threshold(COLLECTED_EVERY)
+    atexit.register(gc.freeze)
     try:
         yield
     except KeyboardInterrupt:

@@ -27,9 +27,9 @@ def evaluate(composed: DictConfig) -> None:
     from pragdiv.evaluation.cell import Evaluation
     from pragdiv.evaluation.pictures import describe_pictures
     from pragdiv.reporting.summary import print_cell
-    from pragdiv.session import Session
+    from pragdiv.session import Memory, Session
 
-    session = Session(config)
+    session = Session(config, Memory(for_command=True))
     if listed:
         describe_pictures(session, folder)
         return

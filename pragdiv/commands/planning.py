@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from omegaconf import DictConfig, open_dict
 
+from pragdiv.commands.forecast import Work
 from pragdiv.config import Config, own_keys, parameter_keys, refuse_unused
 from pragdiv.errors import UserError, nearest
 from pragdiv.hydra_internals import Catalogue, key_of, parse_axes, quoted
@@ -83,6 +84,17 @@ class Job:
         (_, record, parameters), config = self.evaluation.description, self.evaluation.session.config
         settings = {key: record[key] for key in (*PLANNED, *parameters)}
         return PlannedCell(folder=self.folder, settings=settings, baseline=config.baseline)
+
+    @property
+    def work(self) -> Work:
+        games, generator = self.evaluation.games, self.evaluation.generator
+        if generator is None:
+            return Work(len(games), 0)
+        decoder = getattr(generator.decoder, "proposer", generator.decoder)
+        in_context = getattr(decoder, "uses_distractors", True)
+        referents = sum(len(game.referents) for game in games) if in_context else len(games)
+        slots = getattr(getattr(decoder, "search", None), "slots", None) or 1
+        return Work(len(games), referents * slots)
 
 
 class Planner:
@@ -185,7 +197,7 @@ class Planner:
         config = Config.of(composed, self.grid.catalogue)
         from pragdiv.session import Memory, Session
 
-        self._memory = self._memory or Memory()
+        self._memory = self._memory or Memory(for_command=True)
         # The machine that submits jobs need not have their GPU.
         return Session(config, self._memory, device=None if self.local else "cpu")
 

@@ -14,21 +14,23 @@ from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
 from pragdiv.commands import explanation, launch
+from pragdiv.commands.forecast import Forecast, time_left
 from pragdiv.commands.planning import Grid, Job, Planner
+from pragdiv.commands.publishing import Publisher
 from pragdiv.commands.slurm import MAX_ARRAY, is_requeue, run_array
 from pragdiv.config import Config
 from pragdiv.errors import UserError
-from pragdiv.hydra_internals import Catalogue, job_failure, register_sweeper
+from pragdiv.hydra_internals import Catalogue, composing_once, job_failure, register_sweeper
 from pragdiv.storage.files import write_text
-from pragdiv.storage.results import is_finished, read_plan, write_failure, write_plan
+from pragdiv.storage.results import PlannedCell, is_finished, read_plan, write_failure, write_plan
 
 if TYPE_CHECKING:
-    from pragdiv.reporting.tracking import Tracker
     from pragdiv.session import Memory, Session
 
 log = logging.getLogger(__name__)
 
-_planned_here: dict[int, Job] = {}  # by number, for the launcher that stays in this process
+# By number, for the launcher that stays in this process.
+_planned_here: dict[int, tuple[Job, Publisher, Forecast]] = {}
 
 
 def main() -> None:
@@ -43,7 +45,7 @@ def sweep_cell(composed: DictConfig) -> None:
     hydra = HydraConfig.get()
     folder, sweep_folder = Path(hydra.runtime.output_dir), Path(hydra.sweep.dir).absolute()
     plan, number = read_plan(sweep_folder), int(hydra.job.num)
-    job = _planned_here.pop(number, None)
+    job, publisher, forecast = _planned_here.pop(number, (None, None, None))
     session = job.evaluation.session if job else _session_of_worker(Config.of(composed), sweep_folder)
     try:
         cell = (job.evaluation if job else Evaluation(session)).run(folder)
@@ -53,12 +55,19 @@ def sweep_cell(composed: DictConfig) -> None:
         message = explanation(error) or traceback.format_exc().strip()
         log.error("[%d/%d] failed: %s", number + 1, len(plan), message)
         write_failure(folder, message)
-        session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
+        log_failure = (
+            partial(publisher.log_failure, session.tracker) if publisher else session.tracker.log_failure
+        )
+        log_failure(plan[number]["settings"], message, sweep_folder.name)
         return
-    log.info(
-        "[%d/%d] %s distractors=%s", number + 1, len(plan), cell.metrics["label"], cell.metrics["distractors"]
-    )
-    session.tracker.log_cell(cell, sweep_folder.name)
+    done = f"[{number + 1}/{len(plan)}] {cell.metrics['label']} distractors={cell.metrics['distractors']}"
+    if job and publisher and forecast:
+        is_new = not job.evaluation.was_recalled
+        log.info("%s%s", done, time_left(forecast.seconds_left(number, is_new)))
+        publisher.log_cell(session.tracker, cell, sweep_folder.name, is_new)
+    else:
+        log.info("%s", done)
+        session.tracker.log_cell(cell, sweep_folder.name)
 
 
 def _session_of_worker(config: Config, sweep_folder: Path) -> "Session":
@@ -73,32 +82,38 @@ def _session_of_worker(config: Config, sweep_folder: Path) -> "Session":
 def _memory_of_worker() -> "Memory":
     from pragdiv.session import Memory
 
-    return Memory()
+    return Memory(for_command=True)
 
 
 class GridSweeper(Sweeper):
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        self.local = config.hydra.launcher._target_.endswith(".BasicLauncher")
+        hydra_context = composing_once(hydra_context) if self.local else hydra_context
         self.hydra_context, self.config = hydra_context, config
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
         assert self.config is not None
-        folder = Path(self.config.hydra.sweep.dir).absolute()
-        local = self.config.hydra.launcher._target_.endswith(".BasicLauncher")
-        overrides, tracker = self._plan(Grid(arguments, Catalogue.of(self.config.hydra)), folder, local)
+        folder, local = Path(self.config.hydra.sweep.dir).absolute(), self.local
+        with Publisher((self.config.get("logger") or {}).get("_target_", "")) as publisher:
+            jobs = Planner(self._compose, Grid(arguments, Catalogue.of(self.config.hydra)), local).jobs()
+            session, overrides = jobs[0].evaluation.session, [job.overrides for job in jobs]
+            publisher.begin(session.tracker)
+            self._write_plan([job.plan for job in jobs], folder, local)
+            forecast = Forecast([job.work for job in jobs])
+            _planned_here.update({n: (job, publisher, forecast) for n, job in enumerate(jobs) if local})
+            del jobs
 
-        from pragdiv.reporting.summary import write_results
+            from pragdiv.reporting.summary import write_results
 
-        try:
-            self._launch(overrides, local)
-        finally:
-            _planned_here.clear()
-            write_results(folder)
-        _conclude(folder, tracker)
+            try:
+                self._launch(overrides, local)
+            finally:
+                _planned_here.clear()
+                write_results(folder)
+            _conclude(folder, session, publisher)
 
-    def _plan(self, grid: Grid, folder: Path, local: bool) -> tuple[list[tuple[str, ...]], "Tracker"]:
-        jobs = Planner(self._compose, grid, local).jobs()
-        tracker, plan = jobs[0].evaluation.session.tracker, [job.plan for job in jobs]
+    def _write_plan(self, plan: list[PlannedCell], folder: Path, local: bool) -> None:
         log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)
         for cell in plan:
             for name in ("metrics.json", "error.txt"):  # an earlier sweep's must not pass for this one's
@@ -107,8 +122,6 @@ class GridSweeper(Sweeper):
                 del cell["settings"]["cell"]
         write_plan(folder, plan)
         write_text(folder / "multirun.yaml", OmegaConf.to_yaml(self.config))
-        _planned_here.update(enumerate(jobs if local else ()))
-        return [job.overrides for job in jobs], tracker
 
     def _compose(self, overrides: list[str]) -> DictConfig:
         assert self.hydra_context is not None and self.config is not None
@@ -137,17 +150,13 @@ class GridSweeper(Sweeper):
             log.error("A job failed outside its cell: %s", explanation(problem) or repr(problem))
 
 
-def _conclude(folder: Path, tracker: "Tracker") -> None:
-    from pragdiv.reporting.report import build_report
+def _conclude(folder: Path, session: "Session", publisher: Publisher) -> None:
     from pragdiv.reporting.summary import print_results
 
     print_results(folder)
-    report = build_report([folder], folder)
-    tracker.log_summary(folder, folder.name)
-    print(
-        *filter(None, [tracker.closing_notice(), f"Results: {folder / 'results.csv'}", f"Report: {report}"]),
-        sep="\n",
-    )
+    report = publisher.report(folder, session.cache.root)
+    notice = publisher.log_summary(session.tracker, folder)
+    print(*filter(None, [notice, f"Results: {folder / 'results.csv'}", f"Report: {report}"]), sep="\n")
     plan = read_plan(folder)
     if unfinished := sum(not is_finished(folder / cell["folder"]) for cell in plan):
         raise UserError(

@@ -79,7 +79,8 @@ def _report(options: argparse.Namespace) -> None:
 
     if len(options.folders) > 1 and options.output is None:
         raise UserError("A report of several folders needs a place of its own. Add --output FOLDER.")
-    print(f"Report: {build_report(options.folders, options.output or options.folders[0]).absolute()}")
+    page = build_report(options.folders, options.output or options.folders[0], forking=True)
+    print(f"Report: {page.absolute()}")
 
 
 def _dashboard(options: argparse.Namespace) -> None:

@@ -1,12 +1,13 @@
 """A data set's annotations, whatever format they came in, and the checks that their readers share."""
 
+import json
 import pickle
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, UserDict
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from more_itertools import always_iterable
 
@@ -32,10 +33,38 @@ class Trial(NamedTuple):
     choice: Id
 
 
+@dataclass(frozen=True)
+class StoredSplit:
+    """Whole pictures with their captions, by column."""
+
+    folder: str
+    ids: list[Id]
+    files: list[str]
+    texts: str  # JSON, so that only the splits in use are parsed
+
+    def referents(self) -> list[Referent]:
+        return [
+            Referent(own, f"{self.folder}/{file}", own)
+            for own, file in zip(self.ids, self.files, strict=True)
+        ]
+
+    def items(self) -> list[Item]:
+        return list(map(Item, self.referents(), map(tuple, json.loads(self.texts))))
+
+
+class LazySplits(UserDict[str, Any]):
+    """A `StoredSplit` becomes its items when it is first asked for."""
+
+    def __getitem__(self, name: str) -> list[Item]:
+        if isinstance(own := self.data[name], StoredSplit):
+            self.data[name] = own.items()
+        return self.data[name]
+
+
 @dataclass
 class Corpus:
     task: Task
-    splits: dict[str, list[Item]]  # under the publisher's names, such as restval and testA
+    splits: MutableMapping[str, list[Item]]  # under the publisher's names, such as restval and testA
     digest: str  # of the annotation files' content, and of any option that changes how they are read
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
     divided: bool = False  # by pragdiv's own rule, since the annotations give no splits
@@ -71,7 +100,10 @@ class Corpus:
 
     def referents(self) -> list[Referent]:
         """Of the items of every split."""
-        return [item.referent for items in self.splits.values() for item in items]
+        found: list[Referent] = []
+        for own in getattr(self.splits, "data", self.splits).values():
+            found += own.referents() if isinstance(own, StoredSplit) else (item.referent for item in own)
+        return found
 
 
 def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:

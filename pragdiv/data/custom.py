@@ -15,7 +15,7 @@ from pragdiv.data.corpus import Corpus, Item, Trial
 from pragdiv.data.entries import Entry, read_entries
 from pragdiv.data.ids import as_id, match_names
 from pragdiv.data.locations import DataFile, absolute, files_under, is_picture, missing_images
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.module import GameData, data_modules
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, id_order, seed_of
 from pragdiv.progress import examples, say_once
@@ -29,7 +29,7 @@ HELD_OUT = 0.1  # of the images, for validation and again for testing
 SMALLEST_SPLIT = 3  # a target and two distractors
 
 
-class CustomDataModule(GameDataModule):
+class CustomData(GameData):
     def __init__(
         self,
         name: str,
@@ -304,3 +304,6 @@ def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
     say_once(
         log, f"{reason} divided by a fixed rule: {counts}. A split column chooses, and split=all takes all."
     )
+
+
+__getattr__ = data_modules(__name__)

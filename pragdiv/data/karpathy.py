@@ -6,12 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
+from more_itertools import map_reduce
+
+from pragdiv.data.corpus import (
+    Corpus,
+    LazySplits,
+    StoredSplit,
+    checked_ids,
+    checked_texts,
+    expecting,
+    inner_path,
+)
 from pragdiv.data.locations import absolute
-from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedDataModule
+from pragdiv.data.module import data_modules
+from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedData
 from pragdiv.data.truth import ObjectTruth, Truth
 from pragdiv.errors import UserError
-from pragdiv.games import Referent
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
@@ -21,7 +31,7 @@ log = logging.getLogger(__name__)
 COCO_FOLDERS = ("train2014", "val2014")
 
 
-class KarpathyDataModule(PublishedDataModule):
+class KarpathyData(PublishedData):
     """`images` is the folder that the annotations' `filepath` and `filename` start from."""
 
     def __init__(
@@ -73,25 +83,28 @@ class KarpathyDataModule(PublishedDataModule):
 
 def read_karpathy(annotations: Path, images: Path, cache: Cache) -> Corpus:
     digest = fingerprint("karpathy", 1, cache.digest(annotations))
-    folder = absolute(images)
-    splits: dict[str, list[Item]] = {}
-    rows = cache.get("annotations", [_parse, digest], lambda: _parse(annotations))
-    for split, image_id, file, captions in rows:
-        referent = Referent(image_id, f"{folder}/{file}", image_id)
-        splits.setdefault(split, []).append(Item(referent, tuple(captions)))
-    return Corpus("captioning", splits, digest)
+    columns = cache.get("annotations", [_parse, digest], lambda: _parse(annotations))
+    splits = {name: StoredSplit(str(absolute(images)), **own) for name, own in columns.items()}
+    return Corpus("captioning", LazySplits(splits), digest)
 
 
-def _parse(annotations: Path) -> list[list[Any]]:
+def _parse(annotations: Path) -> dict[str, dict[str, Any]]:
     with expecting(annotations, "a Karpathy split file"):
         # Dropping each sentence's tokens as they are parsed saves most of the memory.
         content = json.loads(annotations.read_bytes(), object_hook=lambda entry: entry.get("raw", entry))
         rows = [_row(image) for image in content["images"]]
         checked_ids(row[1] for row in rows)
-    return rows
+    splits = map_reduce(rows, lambda row: row[0], lambda row: row[1:], lambda own: zip(*own, strict=True))
+    return {
+        name: {"ids": ids, "files": files, "texts": json.dumps(texts)}
+        for name, (ids, files, texts) in splits.items()
+    }
 
 
 def _row(image: dict[str, Any]) -> list[Any]:
     image_id = image["cocoid"] if "cocoid" in image else image["imgid"]
     file = f"{image['filepath']}/{image['filename']}" if image.get("filepath") else image["filename"]
     return [str(image["split"]), image_id, inner_path(file), checked_texts(image["sentences"], image_id)]
+
+
+__getattr__ = data_modules(__name__)

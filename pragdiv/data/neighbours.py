@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
-import torch
-from scipy.sparse import csr_array
 
 from pragdiv.progress import progress
 from pragdiv.text import words
@@ -41,7 +40,9 @@ def most_alike(captions: Sequence[Sequence[str]], targets: Sequence[int], count:
     return nearest
 
 
-def _word_sets(captions: Sequence[Sequence[str]]) -> csr_array:
+def _word_sets(captions: Sequence[Sequence[str]]) -> Any:
+    from scipy.sparse import csr_array
+
     numbers: dict[str, int] = {}
     columns: list[int] = []
     ends, stop_words = [0], set(STOP_WORDS.split())
@@ -61,6 +62,8 @@ def _best(likeness: np.ndarray, count: int) -> list[int]:
 
 def nearest_vectors(vectors: np.ndarray, count: int) -> list[list[int]]:
     """For each row, the positions of the `count` others of highest cosine, best first."""
+    import torch
+
     units = torch.nn.functional.normalize(torch.from_numpy(vectors).float(), dim=1)
     best = torch.full((len(units), count), -torch.inf)
     places = torch.zeros(len(units), count, dtype=torch.long)

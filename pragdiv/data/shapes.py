@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data import scenes
-from pragdiv.data.karpathy import KarpathyDataModule
-from pragdiv.data.refcoco import RefCocoDataModule
+from pragdiv.data.karpathy import KarpathyData
+from pragdiv.data.module import data_modules
+from pragdiv.data.refcoco import RefCocoData
 from pragdiv.data.truth import TraitTruth, Truth
 from pragdiv.errors import check_count
 from pragdiv.games import Referent, seed_of
@@ -63,7 +64,7 @@ class Drawings:
                 self.cache.write("drawn", self.folder.name, written)
 
 
-class ShapesDataModule(KarpathyDataModule):
+class ShapesData(KarpathyData):
     default_backbone, default_listener = "tiny", "vse"
 
     def __init__(
@@ -83,7 +84,7 @@ class ShapesDataModule(KarpathyDataModule):
         return TraitTruth(self.drawings.scene_of, self.corpus.digest)
 
 
-class ShapesRegDataModule(RefCocoDataModule):
+class ShapesRegData(RefCocoData):
     """Nobody refers to the last figure of each scene."""
 
     default_backbone = "tiny"
@@ -152,3 +153,6 @@ def _png(scene: scenes.Scene) -> bytes:
 
 def _json(document: dict[str, Any]) -> bytes:
     return (json.dumps(document) + "\n").encode()
+
+
+__getattr__ = data_modules(__name__)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Utterance, seed_of
-from pragdiv.speakers.base import Speaker
 
 
 @dataclass(frozen=True)
@@ -15,7 +14,7 @@ class Human:
     seed: int = 0
     uses_distractors = False
 
-    def decode(self, speaker: Speaker | None, games: Sequence[Game]) -> list[Utterance]:
+    def decode(self, speaker: object, games: Sequence[Game]) -> list[Utterance]:
         if silent := [game.id for game in games if not game.references]:
             raise UserError(
                 f"decoder=human needs references, and {len(silent)} items have none (such as {silent[0]})."

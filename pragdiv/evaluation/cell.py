@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.captions import literal_generator, write_captions
 from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.identity import Description, describe
+from pragdiv.evaluation.recall import recalled
 from pragdiv.evaluation.texts import Generator, check_task, gallery_item
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.export import check_export, export_items
 from pragdiv.metrics.base import Scores, Submission
 from pragdiv.metrics.diversity import percent
 from pragdiv.session import Session, build, classes
+from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import Cell, GalleryItem, Record, write_cell, write_predictions
 from pragdiv.text import plain_text, words
 from pragdiv.vision.images import naming_all_unreadable
@@ -42,6 +45,7 @@ class Evaluation:
             )
         self.generator = None if config.predictions or self.human else Generator(session)
         self.games = session.games
+        self.was_recalled = False  # whole, from an earlier run
         self.groups = session.groups(self.games)
         self.speaker = self.generator.speaker if self.generator else None
         check_task({"speaker": self.speaker, "guide": session.guide}, self.games)
@@ -62,38 +66,60 @@ class Evaluation:
 
     def _run(self, folder: Path) -> Cell:
         identity, record, parameters = self.description
-        known = record | flags(self.session, self.speaker, self.human)
-        known |= {"by": self.session.by} if self.groups else {}
-        utterances = self.generator.decode(self.games) if self.generator else self._given
-        notice_truncated(utterances)
-        predictions = [
-            {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
-            | {"truncated": said.truncated, "cell": known["cell"], "label": known["label"]}
-            for game, said in zip(self.games, utterances, strict=True)
-        ]
         (folder / "metrics.json").unlink(missing_ok=True)
-        write_predictions(folder, predictions)  # first, so that a failing metric or listener loses no text
-        scores = score(self.session, self.games, utterances, self.vocabulary, self.human)
-        if taken := known.keys() & scores.values.keys():
-            raise UserError(f"A metric gives a score named {min(taken)}, which is a setting. Rename it.")
+        outcome, self.was_recalled = recalled(self.session, self._key, lambda: self._compute(folder))
+        said = [Utterance(own["id"], own["text"], None, own["truncated"]) for own in outcome["predictions"]]
+        notice_truncated(said)
         cell = Cell(
-            metrics=known | scores.settings | scores.values,
+            **outcome | {"metrics": record | outcome["metrics"]},
             parameters=parameters,
-            scores=list(scores.values),
-            predictions=predictions,
-            items=item_records(self.games, utterances, scores, self.generator, self.groups),
-            gallery=self._gallery(utterances),
             config=self._config(),
             folder=folder,
             identity=identity,
-            averages=scores.averages,
         )
         if self.generator and self.session.dataset == PICTURES:
+            write_predictions(folder, cell.predictions)
             literal = literal_generator(self.session).decode(self.games)
-            write_captions(folder, self.games, literal, utterances, self.session.listener)
+            write_captions(folder, self.games, literal, said, self.session.listener)
         write_cell(folder, cell)
         self._export(cell)
         return cell
+
+    def _compute(self, folder: Path) -> Record:
+        """The fields of a `Cell` that take work."""
+        record = self.description.record
+        marks = flags(self.session, self.speaker, self.human)
+        marks |= {"by": self.session.by} if self.groups else {}
+        utterances = self.generator.decode(self.games) if self.generator else self._given
+        predictions = [
+            {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
+            | {"truncated": said.truncated, "cell": record["cell"], "label": record["label"]}
+            for game, said in zip(self.games, utterances, strict=True)
+        ]
+        write_predictions(folder, predictions)  # first, so that a failing metric or listener loses no text
+        scores = score(self.session, self.games, utterances, self.vocabulary, self.human)
+        if taken := (record | marks).keys() & scores.values.keys():
+            raise UserError(f"A metric gives a score named {min(taken)}, which is a setting. Rename it.")
+        return {
+            "metrics": marks | scores.settings | scores.values,
+            "scores": list(scores.values),
+            "predictions": predictions,
+            "items": item_records(self.games, utterances, scores, self.generator, self.groups),
+            "gallery": self._gallery(utterances),
+            "averages": scores.averages,
+        }
+
+    def _key(self) -> list[Any]:
+        """The cell's identity, with what its files show besides, such as the pictures' places."""
+        identity, record, _ = self.description
+        games = [
+            [(r.id, r.image, r.image_id, r.box, r.size, r.category) for r in game.referents]
+            for game in self.games
+        ]
+        shown = fingerprint(
+            asdict(identity), record["label"], games, self.groups, [own.text for own in self._given]
+        )
+        return [type(self), shown, self.generator and self.generator.key]
 
     @cached_property
     def description(self) -> Description:

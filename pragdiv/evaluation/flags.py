@@ -4,17 +4,19 @@ import logging
 from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pragdiv.data.corpus import fixed_subset
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener, RankingListener, is_near_chance
 from pragdiv.progress import say_once
 from pragdiv.session import Session
-from pragdiv.speakers.base import Speaker
 from pragdiv.storage.keys import is_own
 from pragdiv.storage.results import Record
 from pragdiv.vision.images import image_identities
+
+if TYPE_CHECKING:
+    from pragdiv.speakers.base import Speaker
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 FEWEST_TEXTS, FIRST_TEXTS, MOST_TEXTS = 100, 200, 2000
 
 
-def flags(session: Session, speaker: Speaker | None, human: bool) -> Record:
+def flags(session: Session, speaker: "Speaker | None", human: bool) -> Record:
     """The plain keys are about the first listener. Of several, each has its own too."""
     each = {name: _listener_flags(session, own, speaker, human) for name, own in session.listeners.items()}
     first = next(iter(each.values()), None) or _listener_flags(session, None, speaker, human)
@@ -31,7 +33,7 @@ def flags(session: Session, speaker: Speaker | None, human: bool) -> Record:
 
 
 def _listener_flags(
-    session: Session, listener: Listener | None, speaker: Speaker | None, human: bool
+    session: Session, listener: Listener | None, speaker: "Speaker | None", human: bool
 ) -> Record:
     parts = getattr(listener, "part_digests", ())
     if guided := bool(session.guide and listener and session.guide.digest in (listener.digest, *parts)):

@@ -37,8 +37,12 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
         decoder["vocabulary_sha256"] = fingerprint(words)
     judges = [_listener(session, name) for name in session.listeners]
     others = {name: own for name, own in list(zip(session.listeners, judges, strict=True))[1:] if own}
-    computation: Record = {"precision": config.precision, "device": session.runtime.device.type}
-    computation |= {"tf32": session.runtime.rounds_to_tf32, "count_restval": session.data.count_restval}
+    runtime = session.runtime if generator or session.scores_on_device else None
+    computation: Record = {"precision": config.precision, "device": runtime.device.type if runtime else "cpu"}
+    computation |= {
+        "tf32": bool(runtime and runtime.rounds_to_tf32),
+        "count_restval": session.data.count_restval,
+    }
     identity = Identity(
         games=games | _contents(session, bool(generator) or session.needs_pixels),
         speaker=speaker,

@@ -2,20 +2,19 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pragdiv.decoding.decoder import Describer
-from pragdiv.decoding.rules import EmitterSuppressor
-from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Task, Utterance
 from pragdiv.hydra_internals import Node
 from pragdiv.progress import progress, say_once
 from pragdiv.session import Session, build
-from pragdiv.speakers.likelihood import log_probabilities
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.vision.images import referent_keys
+
+if TYPE_CHECKING:  # Scoring a file needs no torch, so what imports it is imported where it is used.
+    from pragdiv.decoding.decoder import Describer
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +27,8 @@ class Generator:
     """The session's speaker with its decoder, or with that of `node`."""
 
     def __init__(self, session: Session, node: Node | None = None) -> None:
+        from pragdiv.decoding.decoder import Describer
+
         self.guide = None if node else session.guide
         node = node or session.config.decoder
         offered = {"runtime": session.runtime} | ({"guide": self.guide} if self.guide else {})
@@ -44,7 +45,7 @@ class Generator:
         described = [type(speaker), speaker.digest, speaker.settings, own and session.key(own)]
         self._speaker_key = self._cache.key(type(self), described, session.runtime.key)
         guide = self.guide and [type(self.guide), self.guide.digest, session.key(session.guide_node or {})]
-        self._decoder_key = self._cache.key(session.key(node), guide)
+        self.key = self._cache.key(self._speaker_key, session.key(node), guide)
 
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
         if not getattr(self.decoder, "uses_distractors", True):
@@ -58,6 +59,8 @@ class Generator:
         return utterances
 
     def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
+        from pragdiv.decoding.trace import trace
+
         tokens = [utterance.tokens for utterance in utterances if utterance.tokens is not None]
         if len(tokens) < len(games):
             return None
@@ -67,6 +70,8 @@ class Generator:
 
     def log_probabilities(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[float] | None:
         """The literal speaker's, of each text. None unless the texts are this speaker's own."""
+        from pragdiv.speakers.likelihood import log_probabilities
+
         said = [(own.tokens, bool(own.truncated)) for own in utterances if own.tokens is not None]
         if len(said) < len(games):
             return None
@@ -91,7 +96,7 @@ class Generator:
                 raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
             return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
 
-        stored = self._cache.get("predictions", [self._key(games), self._decoder_key], compute)
+        stored = self._cache.get("predictions", [self._key(games), self.key], compute)
         return [
             Utterance(game.id, text, None if tokens is None else tuple(tokens), truncated)
             for game, (text, tokens, truncated) in zip(games, stored, strict=True)
@@ -126,12 +131,14 @@ def gallery_item(game: Game) -> GalleryItem:
     return GalleryItem(id=game.id, referents=referents, references=list(game.references))
 
 
-def _suppresses_unmasked(decoder: Describer) -> bool:
+def _suppresses_unmasked(decoder: "Describer") -> bool:
+    from pragdiv.decoding.rules import EmitterSuppressor
+
     rule = getattr(decoder, "rule", None)
     return isinstance(rule, EmitterSuppressor) and rule.lam < 0.5 and not getattr(decoder, "plausibility", 0)
 
 
-def _search_settings(decoder: Describer, parameters: Record) -> Record:
+def _search_settings(decoder: "Describer", parameters: Record) -> Record:
     """As the decoder has them, wherever they were set."""
     inner = getattr(decoder, "proposer", decoder)
     if (search := getattr(inner, "search", None)) is None:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import log_softmax
 
 from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.text import words
@@ -81,19 +80,22 @@ class RankingListener(Listener):
         verdicts = []
         for game, text, encoded in zip(games, texts, self.embed_texts(texts), strict=True):
             # Summed row by row, so that equal images tie exactly.
-            scores = (np.stack([seen[referent] for referent in game.referents]) * encoded).sum(axis=1)
+            scores = (np.array([seen[referent] for referent in game.referents]) * encoded).sum(axis=1)
             verdicts.append(ranking_verdict(game, text, scores, self.logit_scale))
         return verdicts
 
 
 def ranking_verdict(game: Game, text: str, scores: np.ndarray, scale: float = 1.0) -> Verdict:
-    if not np.isfinite(scores).all():
+    values = scores.tolist()  # for so few numbers, NumPy's calls would take most of the time
+    if not all(map(math.isfinite, values)):
         raise FloatingPointError(f"The listener gave scores that are not finite for item {game.id}")
-    best = np.flatnonzero(scores == scores.max())
-    log_probs = tuple(log_softmax(scale * scores.astype(float)).tolist())
-    if len(best) > 1 or not words(text):
+    best = values.index(highest := max(values))
+    logits = [scale * (value - highest) for value in values]
+    normaliser = math.log(math.fsum(map(math.exp, logits)))
+    log_probs = tuple(logit - normaliser for logit in logits)
+    if values.count(highest) > 1 or not words(text):
         return Verdict(correct=False, log_probs=log_probs)
-    return Verdict(correct=bool(best[0] == 0), choice=game.referents[best[0]].id, log_probs=log_probs)
+    return Verdict(correct=best == 0, choice=game.referents[best].id, log_probs=log_probs)
 
 
 def is_near_chance(accuracy: float, chance: float, trials: int) -> bool:

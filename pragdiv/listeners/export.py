@@ -24,8 +24,7 @@ from pragdiv.storage import files
 from pragdiv.storage.files import fingerprint, holding, write_json, write_text
 from pragdiv.storage.results import Record
 from pragdiv.text import plain_text, words
-from pragdiv.vision.colours import is_colour
-from pragdiv.vision.images import open_image, pixel_box
+from pragdiv.vision.images import is_colour, open_image, pixel_box
 
 KEY_VERSION = 1
 LOCK = ".export.lock"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -50,9 +51,7 @@ def words_gained_and_lost(
     texts: Iterable[str], baseline_texts: Iterable[str]
 ) -> tuple[Counter[str], Counter[str]]:
     """The words that only `texts` use and those that only the baseline uses, each with its count there."""
-    ours, theirs = (
-        Counter(word for text in side for word in words(text)) for side in (texts, baseline_texts)
-    )
+    ours, theirs = (Counter(chain.from_iterable(map(words, side))) for side in (texts, baseline_texts))
     gained = Counter({word: count for word, count in ours.items() if word not in theirs})
     lost = Counter({word: count for word, count in theirs.items() if word not in ours})
     return gained, lost

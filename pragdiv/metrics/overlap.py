@@ -13,7 +13,6 @@ import numpy as np
 from pycocoevalcap.bleu.bleu_scorer import BleuScorer
 from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_test
 from pycocoevalcap.rouge.rouge import Rouge
-from scipy import sparse
 
 from pragdiv.metrics.referenced import Measured, NltkTokeniser, ReferenceMetric, References
 
@@ -86,6 +85,8 @@ class _Cider:
 
     def _weigh(self, counts: Sequence[Mapping[Ngram, int]]) -> tuple[Any, np.ndarray, np.ndarray]:
         """Tf-idf weights [texts, n-grams], their norms [texts, orders], and lengths in bigrams [texts]."""
+        from scipy import sparse
+
         rows = np.repeat(np.arange(len(counts)), [len(one) for one in counts])
         columns = np.array([self.column.get(ngram, -1) for one in counts for ngram in one], dtype=int)
         orders = np.array([len(ngram) - 1 for one in counts for ngram in one], dtype=int)

@@ -20,6 +20,8 @@ from pragdiv.text import folded, readable
 References = Sequence[Sequence[str]]
 Measured = tuple[dict[str, float | None], dict[str, list[float]]]  # the split's scores, and each item's
 
+SPLIT_BY_TREEBANK = ("cannot", "gimme", "gonna", "gotta", "lemme", "wanna")
+
 logger = logging.getLogger(__name__)
 
 
@@ -113,10 +115,13 @@ class PtbTokeniser:
 
 @lru_cache(maxsize=2**17)
 def _split(word: str) -> tuple[str, ...]:
-    from nltk.tokenize import TreebankWordTokenizer
-
     if re.fullmatch(r"<\w+>", word):  # such as <unk>
         return (word,)
+    # Most texts hold only such words, and importing NLTK takes longer than scoring them.
+    if re.fullmatch(r"[a-z]+[.,]?", word) and (bare := word.rstrip(".,")) not in SPLIT_BY_TREEBANK:
+        return (bare,)
+    from nltk.tokenize import TreebankWordTokenizer
+
     plain = re.sub(r"\.{2,}", " ", word)
     tokens = TreebankWordTokenizer().tokenize(plain, convert_parentheses=True)
     # pycocoevalcap lower-cases before it looks for "-LRB-", so round and curly brackets stay as words.

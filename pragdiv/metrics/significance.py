@@ -5,7 +5,7 @@ Per-item scores are float arrays with NaN where an item was not scored. Clusters
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -65,9 +65,9 @@ def resampled_means(values: np.ndarray, clusters: np.ndarray, draws: int, seed: 
 def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
     """Two-sided, for each row of per-item differences [comparisons, items]."""
     sums = _cluster_sums(differences, clusters)
-    observed = np.abs(sums.sum(axis=0))
+    observed = np.abs(total := sums.sum(axis=0))
     as_extreme = sum(
-        (np.abs((1.0 - 2.0 * swaps) @ sums) >= observed - _TIE * (1 + observed)).sum(axis=0)
+        (np.abs(total - 2 * (swaps.astype(float) @ sums)) >= observed - _TIE * (1 + observed)).sum(axis=0)
         for swaps in _swaps(len(sums), draws, seed)
     )
     return (np.asarray(as_extreme) + 1) / (draws + 1)
@@ -88,12 +88,11 @@ def diversity_p_values(
     """
     mixers = [_Mixer(first, second) for first, second in pairs]
 
-    def gap(swapped: np.ndarray) -> np.ndarray:
-        return np.sum([mixer.difference(swapped) for mixer in mixers], axis=0)
+    def gap(swaps: np.ndarray) -> np.ndarray:
+        return np.sum([mixer.differences(swaps.take(clusters, axis=1)) for mixer in mixers], axis=0)
 
-    observed = gap(np.zeros(len(clusters), dtype=bool))
-    batches = _swaps(clusters.max() + 1, draws, seed)
-    gaps = np.array([gap(swapped) for swaps in batches for swapped in swaps[:, clusters]])
+    [observed] = gap(np.zeros((1, clusters.max() + 1), dtype=bool))
+    gaps = np.concatenate([gap(swaps) for swaps in _swaps(clusters.max() + 1, draws, seed)])
     # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
     as_extreme = draws - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
     p_values = (as_extreme + 1) / (draws + 1)
@@ -117,19 +116,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 class _Mixer:
-    """Two systems' words, interleaved item by item, so that a mask picks any mixture of them."""
+    """Two systems' words, interleaved item by item."""
 
     def __init__(self, first: Sequence[str], second: Sequence[str]) -> None:
-        utterances = [words(text) for pair in zip(first, second, strict=True) for text in pair]
-        tokens = number_clusters(word for utterance in utterances for word in utterance)
-        self.tokens = tokens.astype(np.uint32 if tokens.max(initial=0) < 2**16 else np.uint64)
-        self.lengths = np.array([len(utterance) for utterance in utterances])
+        from pragdiv.metrics.kernels import numbered
 
-    def difference(self, swapped: np.ndarray) -> np.ndarray:
-        chosen = np.empty(len(self.lengths), dtype=bool)
-        chosen[0::2], chosen[1::2] = ~swapped, swapped
-        mask = chosen.repeat(self.lengths)
-        return np.subtract(_diversity(self.tokens[mask]), _diversity(self.tokens[~mask]))
+        utterances = [words(text) for pair in zip(first, second, strict=True) for text in pair]
+        self.tokens = number_clusters(chain.from_iterable(utterances))
+        self.lengths = np.array([len(utterance) for utterance in utterances])
+        self._texts = numbered(self.tokens, self.lengths)
+
+    def differences(self, swapped: np.ndarray) -> np.ndarray:
+        """From [draws, items] to [draws, scores]."""
+        from pragdiv.metrics.kernels import mixed_diversity
+
+        return mixed_diversity(self._texts, swapped, WINDOW) - mixed_diversity(self._texts, ~swapped, WINDOW)
 
     def block_differences(self, blocks: np.ndarray) -> np.ndarray:
         """[BLOCKS, scores]: distinct words and bigrams in equally many words, and distinct words in all."""
@@ -141,23 +142,6 @@ class _Mixer:
             counts = [(len(set(own[:size])), len(set(pairwise(own[:size]))), len(set(own))) for own in sides]
             found.append(np.subtract(counts[0], counts[1]))
         return np.array(found, dtype=float)
-
-
-def _diversity(tokens: np.ndarray) -> tuple[float, float, int]:
-    """With a bigram's first word in the high bits, one sort of each window serves TTR1 and TTR2."""
-    half = 4 * tokens.itemsize
-    bigrams = tokens << half
-    bigrams[:-1] |= tokens[1:]
-    windows = bigrams[: len(tokens) - len(tokens) % WINDOW].reshape(-1, WINDOW)
-    windows.sort()
-    whole = max(len(tokens) - 1, 0) // WINDOW  # the last word starts no bigram
-    types = int(np.count_nonzero(np.bincount(tokens.astype(np.intp))))
-    return _distinct_share(windows >> half), _distinct_share(windows[:whole]), types
-
-
-def _distinct_share(ordered: np.ndarray) -> float:
-    changes = int(np.count_nonzero(ordered[:, 1:] != ordered[:, :-1]))
-    return (changes + len(ordered)) / ordered.size if ordered.size else math.nan
 
 
 def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, int] | None:

@@ -5,7 +5,6 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from pragdiv.listeners.base import TrialVerdict
-from pragdiv.listeners.dual_encoder import DualEncoder
 from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.diversity import percent
 from pragdiv.progress import examples, say_once
@@ -62,6 +61,8 @@ class Fit(Metric):
     needs_pixels = True
 
     def __init__(self, model: str, runtime: "Runtime") -> None:
+        from pragdiv.listeners.dual_encoder import DualEncoder
+
         self.model, self.encoder = str(model), DualEncoder("fit", model, runtime)
 
     def resources(self) -> dict[str, Value]:

@@ -8,6 +8,18 @@ from functools import cached_property
 from importlib.resources.abc import Traversable
 
 FILES = ("index.noun", "data.noun", "noun.exc")
+# In the order in which NLTK tries them.
+PLURALS = {
+    "s": "",
+    "ses": "s",
+    "ves": "f",
+    "xes": "x",
+    "zes": "z",
+    "ches": "ch",
+    "shes": "sh",
+    "men": "man",
+    "ies": "y",
+}
 
 
 def is_wordnet_3_0(folder: Traversable) -> bool:
@@ -28,10 +40,8 @@ class WordNet:
 
     def depth(self, noun: str) -> int | None:
         """The nodes on the shortest hypernym path of the first synset, or None for an unknown noun."""
-        from nltk.corpus.reader.wordnet import WordNetCorpusReader
-
-        (lemmas, _, irregular), endings = self._tables, WordNetCorpusReader.MORPHOLOGICAL_SUBSTITUTIONS["n"]
-        stems = [noun.removesuffix(end) + new for end, new in endings if noun.endswith(end)]
+        lemmas, _, irregular = self._tables
+        stems = [noun.removesuffix(end) + new for end, new in PLURALS.items() if noun.endswith(end)]
         for form in (noun, *(irregular[noun].split() if noun in irregular else stems)):
             if form in lemmas:
                 # The part of speech and the number of synsets come first, and the synsets last.

@@ -3,7 +3,6 @@
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pragdiv.reporting import names
+from pragdiv.reporting.page import Picture
 from pragdiv.reporting.rows import Row
 
 Style = dict[str, Any]
@@ -46,15 +46,6 @@ LONGEST_TITLE = 50
 BARS = "Bars are 95% intervals."
 SIDES = ((1, 1), (-1, -1), (1, -1), (-1, 1), (1, 0), (-1, 0), (0, 1), (0, -1))
 LABEL_SIZE, LABEL_GAP = 6, 3  # in points
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png: bytes
-    pdf: bytes
-    wide: bool = False
 
 
 def new_axes(x_title: str, y_title: str) -> Axes:
@@ -146,4 +137,6 @@ def save(figure: Figure, name: str, caption: str, titles: Sequence[str]) -> Pict
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     mark, note = names.FLAGS["listener_steered"]
     flag = f" {mark} {note}" if any(mark in title for title in titles) else ""
-    return Picture(name, caption + flag, png.getvalue(), pdf.getvalue(), wide=figure.get_figwidth() > WIDTH)
+    return Picture(
+        name, caption + flag, png.getvalue(), pdf.getvalue(), wide=bool(figure.get_figwidth() > WIDTH)
+    )

@@ -1,6 +1,7 @@
 """Everything worked out for one section: each row against its baseline, and the curves."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -10,9 +11,11 @@ from pragdiv.metrics import significance
 from pragdiv.metrics.diversity import words_gained_and_lost
 from pragdiv.metrics.significance import DIVERSITY_SCORES
 from pragdiv.metrics.trials import trial_difference
+from pragdiv.processes import cores
 from pragdiv.reporting.curves import HEADLINE_SHARE, Curve, build_curves, match_cider, papers_curves
 from pragdiv.reporting.rows import Result, Row
 from pragdiv.reporting.sections import Section
+from pragdiv.storage.files import fingerprint
 
 LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.
@@ -21,7 +24,7 @@ RESCORED_DRAWS = 999
 MOST_UNCROWDED, MOST_FEATURED, MOST_GALLERY_LINES = 6, 5, 8
 
 Pairs = list[tuple[Result, Result]]
-Tested = dict[tuple[object, ...], dict[str, float]]
+Tested = dict[str, dict[str, float]]
 
 
 @dataclass
@@ -93,7 +96,7 @@ def contrasts_with_beam(
     draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(pairs) - 1), MOST_DRAWS)
     clusters = section.results[0].clusters
     found: dict[str, dict[Row, Contrast]] = {score: {} for score in scores}
-    gaps = {}
+    gaps, rescored = {}, {}
     for score in scores:
         for row, every in pairs.items():
             if not (own := [(a, b) for a, b in every if score in a.scores and score in b.scores]):
@@ -101,10 +104,14 @@ def contrasts_with_beam(
             ours, theirs = (row.per_item(score, side) for side in zip(*own, strict=True))
             if ours is not None and theirs is not None:
                 gaps[score, row] = ours - theirs
-            elif score in DIVERSITY_SCORES and (p := _diversity_p(own, draws, tested).get(score)):
-                difference = fmean(a.scores[score] - b.scores[score] for a, b in own)
-                taken = draws if p * (RESCORED_DRAWS + 1) < 1 else RESCORED_DRAWS
-                found[score][row] = Contrast(difference, None, p, taken)
+            elif score in DIVERSITY_SCORES:
+                rescored[score, row] = own
+    tests = _diversity_tests(list(rescored.values()), draws, tested)
+    for ((score, row), own), test in zip(rescored.items(), tests, strict=True):
+        if p := test.get(score):
+            difference = fmean(a.scores[score] - b.scores[score] for a, b in own)
+            taken = draws if p * (RESCORED_DRAWS + 1) < 1 else RESCORED_DRAWS
+            found[score][row] = Contrast(difference, None, p, taken)
     gaps = {key: gap for key, gap in gaps.items() if not np.isnan(gap).all()}
     p_values = significance.mean_p_values(np.array(list(gaps.values())), clusters, draws) if gaps else ()
     for ((score, row), gap), own_p in zip(gaps.items(), p_values, strict=True):
@@ -135,12 +142,19 @@ def _corrected(family: dict[Row, Contrast]) -> dict[Row, Contrast]:
     return family
 
 
-def _diversity_p(pairs: Pairs, draws: int, tested: Tested) -> dict[str, float]:
-    clusters, texts = pairs[0][0].clusters, [(a.texts, b.texts) for a, b in pairs]
-    key = (draws, clusters.tobytes(), *((a.digest, b.digest) for a, b in pairs))
-    if key not in tested:
-        tested[key] = significance.diversity_p_values(texts, clusters, RESCORED_DRAWS, further_draws=draws)
-    return tested[key]
+def _diversity_tests(comparisons: Sequence[Pairs], draws: int, tested: Tested) -> list[dict[str, float]]:
+    def test(pairs: Pairs) -> dict[str, float]:
+        texts, clusters = [(a.texts, b.texts) for a, b in pairs], pairs[0][0].clusters
+        return significance.diversity_p_values(texts, clusters, RESCORED_DRAWS, further_draws=draws)
+
+    keys = [
+        fingerprint(draws, own[0][0].clusters.tolist(), [(a.digest, b.digest) for a, b in own])
+        for own in comparisons
+    ]
+    new = {key: own for key, own in zip(keys, comparisons, strict=True) if key not in tested}
+    with ThreadPoolExecutor(cores()) as threads:
+        tested.update(zip(new, threads.map(test, new.values()), strict=True))
+    return [tested[key] for key in keys]
 
 
 def _word_changes(pairs: Pairs) -> dict[str, WordChange]:

@@ -42,6 +42,15 @@ class TraceRow:
     traces: Sequence[Sequence[TraceStep]] | None = None
 
 
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+    wide: bool = False
+
+
 class Thumbnails:
     """Small copies of the images. A report keeps them in its folder, so that it outlives its data."""
 

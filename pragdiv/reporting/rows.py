@@ -155,11 +155,8 @@ def in_table_order(rows: Sequence[Row]) -> list[Row]:
 
 def _trials(cell: Cell, score: str) -> list[Trial]:
     column = names.trials_column(score)
-    return [
-        trial
-        for item in cell.items
-        for trial in item_trials(item["id"], item["image_id"], item.get(column) or ())
-    ]
+    answered = (item for item in cell.items if item.get(column))
+    return [trial for item in answered for trial in item_trials(item["id"], item["image_id"], item[column])]
 
 
 def folded_rows(results: Sequence[Result]) -> list[Row]:

@@ -1,13 +1,13 @@
 """A sweep's cells, each as far as it has come: as results.csv, and as tables in the terminal."""
 
 import csv
-import io
 import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from rich import box
@@ -66,10 +66,14 @@ def entry_labels(entries: Sequence[Entry]) -> list[str]:
     return [labels[entry] for entry in entries]
 
 
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
-    return text.getvalue().encode(errors="replace")
+def csv_bytes(rows: Iterable[Iterable[Any]], head: Sequence[Any] = ()) -> bytes:
+    """Every row begins with `head`."""
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append))  # it writes a row in one call
+    writer.writerow(map(_inert, [*head, None] if head else ()))
+    start = lines.pop().removesuffix(writer.dialect.lineterminator)
+    writer.writerows(map(_inert, row) for row in rows)
+    return "".join(start + line for line in lines).encode(errors="replace")
 
 
 def columns_of(records: Iterable[Record]) -> list[str]:

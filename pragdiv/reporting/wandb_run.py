@@ -5,14 +5,15 @@ import netrc
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from PIL import Image, ImageOps
+from PIL import Image
 
+from pragdiv.processes import cores
 from pragdiv.reporting.summary import columns_of
 from pragdiv.storage.results import Record
 
@@ -169,12 +170,16 @@ def wandb_settings() -> Any:
 
 def _images(paths: Sequence[Path]) -> list[Any]:
     """W&B shows a list of images properly only if they are of one size."""
-    pictures = [Image.open(path).convert("RGB") for path in paths]
+    wandb, pictures = import_wandb(), [Image.open(path) for path in paths]
     size = max(p.width for p in pictures), max(p.height for p in pictures)
-    return [
-        import_wandb().Image(ImageOps.pad(picture, size, color="white"), caption=path.stem)
-        for picture, path in zip(pictures, paths, strict=True)
-    ]
+
+    def padded(picture: Image.Image, path: Path) -> Any:
+        page = Image.new("RGB", size, "white")
+        page.paste(picture, ((size[0] - picture.width) // 2, 0))
+        return wandb.Image(page, caption=path.stem)
+
+    with ThreadPoolExecutor(cores()) as threads:
+        return list(threads.map(padded, pictures, paths))
 
 
 def _table(rows: Sequence[Record]) -> Any:

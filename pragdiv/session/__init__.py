@@ -9,18 +9,17 @@ from pragdiv.config import PICTURES
 from pragdiv.errors import UserError
 from pragdiv.hydra_internals import Node
 from pragdiv.listeners.base import Listener, RankingListener
-from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import say_once
-from pragdiv.session.building import Memory, build, classes, is_node
+from pragdiv.session.building import Memory, build, classes, is_node, takes
 from pragdiv.session.data import DataSession
-from pragdiv.speakers.adaptive import AdaptiveSpeaker
-from pragdiv.speakers.base import Speaker, complete_speaker
 from pragdiv.storage.runs import model_file, newest_model
-from pragdiv.vision.backbone_sources import backbone_name
 
-if TYPE_CHECKING:  # so that the keys of texts do not hold the report's code
+# So that the keys of texts do not hold the report's code, and a file is scored without torch.
+if TYPE_CHECKING:
     from pragdiv.reporting.tracking import Tracker
+    from pragdiv.speakers.adaptive import AdaptiveSpeaker
+    from pragdiv.speakers.base import Speaker
 
 __all__ = ["Memory", "Session", "build", "classes", "is_node"]
 
@@ -51,11 +50,14 @@ class Session(DataSession):
         return (self.speaker_node or {}).get("_target_") == PRETRAINED
 
     @cached_property
-    def speaker(self) -> Speaker:
+    def speaker(self) -> "Speaker":
+        from pragdiv.speakers.base import complete_speaker
+        from pragdiv.vision.backbone_sources import backbone_name
+
         config, path = self.config, self.checkpoint
         if node := self.speaker_node:
             make = partial(self._model, node, config.speaker, runtime=self.runtime)
-            return self._kept("speaker", [self.key(node)], lambda: complete_speaker(make()))
+            return self._kept("speaker", [self.key(node)], lambda: complete_speaker(make()), on_device=True)
         if path is None:
             raise UserError(
                 f"There is no finished speaker for {self.dataset} under {config.path('output_root')}. "
@@ -79,7 +81,8 @@ class Session(DataSession):
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         def metric(node: Node) -> Metric:
-            return self._kept("metric", [self.key(node)], lambda: build(node, runtime=self.runtime))
+            offered = self.runtime_for(node)
+            return self._kept("metric", [self.key(node)], lambda: build(node, **offered), bool(offered))
 
         metrics = {name: metric(node) for name, node in self.metric_nodes.items()}
         if (lacking := [name for name, own in metrics.items() if own.needs_truth]) and self.truth is None:
@@ -124,6 +127,11 @@ class Session(DataSession):
         """For scoring."""
         return any(own and own.needs_pixels for own in (*self.listeners.values(), *self.metrics.values()))
 
+    @property
+    def scores_on_device(self) -> bool:
+        nodes = self.metric_nodes.values()
+        return bool(self.listeners or self.distractor_encoder) or any(takes(own, "runtime") for own in nodes)
+
     @cached_property
     def guide_node(self) -> Node | None:
         name = None if self.config.predictions else self.config.parameters.get("guide")
@@ -167,6 +175,10 @@ class Session(DataSession):
 
     def _with_literal(self, node: Node) -> Node:
         """A pragmatic listener needs training where its literal one does."""
+        if "literal" not in node:
+            return node
+        from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
+
         if not _is(node, Pragmatic):
             return node
         literal = self.config.option("listener", str(node["literal"] or self._usual_listener))
@@ -174,9 +186,11 @@ class Session(DataSession):
             raise UserError(NOT_LITERAL)
         return node | {"literal": literal} | {key: literal[key] for key in literal.keys() & {"trained"}}
 
-    def _trained_speaker(self, path: Path, kind: str) -> AdaptiveSpeaker:
+    def _trained_speaker(self, path: Path, kind: str) -> "AdaptiveSpeaker":
+        from pragdiv.speakers.adaptive import AdaptiveSpeaker
+
         key = [AdaptiveSpeaker, path, reset := self.config.sentinel_reset]
-        return self._kept(kind, key, lambda: AdaptiveSpeaker.load(path, self.runtime, reset))
+        return self._kept(kind, key, lambda: AdaptiveSpeaker.load(path, self.runtime, reset), on_device=True)
 
     def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
         """It is cheap to make, and its models are kept by themselves."""
@@ -208,6 +222,8 @@ class Session(DataSession):
         return path if path and fits and path.is_file() else None
 
     def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
+        from pragdiv.listeners.reasoning import Bayes
+
         if _is(node, Bayes):
             return self._reasoner(node, role, name)
         path, offered = self.trained_listener(node, role), dict[str, Any](runtime=self.runtime)
@@ -219,7 +235,9 @@ class Session(DataSession):
         own = {key: value for key, value in node.items() if key != "trained"}
         if "answers" in own and (named := self.columns.get("answers")):
             own["columns"] = named
-        return self._kept("listener", [self.key(own), path], lambda: self._model(own, name, **offered))
+        return self._kept(
+            "listener", [self.key(own), path], lambda: self._model(own, name, **offered), on_device=True
+        )
 
     def _model(self, node: Node, name: str | None, **offered: Any) -> Any:
         """A user's speaker or listener need not name itself, or hash its own weights."""

@@ -18,7 +18,8 @@ KEPT = {"speaker": 1, "imagined speaker": 1, "encoder": 1, "listener": 4, "data"
 class Memory:
     """What the sessions of one command or one Lab share: the last used of each kind, under `Cache.key`."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_command: bool = False) -> None:
+        self.for_command = for_command  # unlike a notebook, a command keeps the code that it began with
         self._kept: dict[str, dict[str, Any]] = defaultdict(dict)
         self._pictures: dict[str, str] = {}
 
@@ -56,6 +57,10 @@ def build(node: Mapping[str, Any], **offered: Any) -> Any:
         hint = f" {nearest(unknown[0], signature.parameters)}" if unknown else ""
         raise UserError(f"The config does not fit {name}: {error}.{hint}") from error
     return target(**arguments)
+
+
+def takes(node: Mapping[str, Any], parameter: str) -> bool:
+    return any(parameter in inspect.signature(target).parameters for target in classes(node))
 
 
 def is_node(value: object) -> bool:

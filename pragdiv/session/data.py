@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pragdiv.config import PICTURES, Config
 from pragdiv.data.columns import share_out
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.locations import absolute, data_files
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.module import GameData, without_lightning
 from pragdiv.data.predictions import default_split
 from pragdiv.data.tables import column_name
 from pragdiv.data.truth import Truth
@@ -22,16 +22,15 @@ from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Referent
 from pragdiv.hydra_internals import Node
 from pragdiv.progress import say_once
-from pragdiv.session.building import Memory, build, classes
+from pragdiv.session.building import Memory, build, classes, takes
 from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import source_digest
 from pragdiv.storage.keys import is_own, named_files
 from pragdiv.storage.results import Record, canonical, group_column
 from pragdiv.storage.runs import model_file, newest_model
-from pragdiv.vision.backbone_sources import BUILT_IN, load_backbone
-from pragdiv.vision.checkpoint import Checkpoint
-from pragdiv.vision.devices import device_name, find_device
-from pragdiv.vision.features import Embeddings
-from pragdiv.vision.runtime import Runtime
+
+if TYPE_CHECKING:  # Scoring a file needs no torch, so what imports it is imported where it is used.
+    from pragdiv.vision.runtime import Runtime
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -46,20 +45,34 @@ class DataSession:
     """Each part is made when it is first asked for. `device` is for a job that will run elsewhere."""
 
     def __init__(self, config: Config, memory: Memory | None = None, device: str | None = None) -> None:
-        self.config, self.memory = config, memory or Memory()
+        self.config, self.memory, self._device = config, memory or Memory(), device
         if config.download is False:
             from huggingface_hub import constants
 
             os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True
         root = config.path("cache_root")
-        self.cache = self.memory.get("cache", str(root), lambda: Cache(root))
-        found = find_device(device or config.device)
-        self.runtime = Runtime(self.cache, found, config.precision, config.batch_size)
-        if device is None:
-            say_once(log, f"Device: {device_name(found)}")
-        if device is None and self.runtime.emulates_bfloat16:
+        self.cache = self.memory.get("cache", str(root), lambda: Cache(root, self.memory.for_command))
+        if config.device not in ("auto", "cpu"):  # a device that cannot be used is refused at once
+            _ = self.runtime
+
+    @cached_property
+    def runtime(self) -> "Runtime":
+        from pragdiv.vision.devices import device_name, find_device
+        from pragdiv.vision.runtime import Runtime
+
+        config, runs_here = self.config, self._device is None
+        runtime = Runtime(
+            self.cache, find_device(self._device or config.device), config.precision, config.batch_size
+        )
+        if runs_here:
+            say_once(log, f"Device: {device_name(runtime.device)}")
+        if runs_here and runtime.emulates_bfloat16:
             message = "This processor lacks bfloat16, so precision=bf16 is slower here. Use precision=fp32."
             say_once(log, message, logging.WARNING)
+        return runtime
+
+    def runtime_for(self, node: Node) -> dict[str, "Runtime"]:
+        return {"runtime": self.runtime} if takes(node, "runtime") else {}
 
     def key(self, node: Node) -> str:
         """Of a node's settings, the code of its classes, and the content of the files that it names."""
@@ -86,7 +99,13 @@ class DataSession:
         """How the checkpoint was trained."""
         if (path := self.checkpoint) is None:
             return {}
-        return self._kept("run", [path], lambda: Checkpoint.load(path, "adaptive").training)
+
+        def load() -> Record:
+            from pragdiv.vision.checkpoint import Checkpoint
+
+            return Checkpoint.load(path, "adaptive").training
+
+        return self._kept("run", [path], lambda: self.cache.get("runs", [path, source_digest()], load))
 
     @cached_property
     def dataset(self) -> str:
@@ -116,7 +135,7 @@ class DataSession:
         return share_out(self.config.columns or {}, {use: absolute(own) for use, own in files.items() if own})
 
     @cached_property
-    def data(self) -> GameDataModule:
+    def data(self) -> GameData:
         if not self.config.choices.get("dataset") and self.dataset != PICTURES:
             say_once(log, f"Data set: {self.dataset}")
         return self._data[1]
@@ -179,6 +198,8 @@ class DataSession:
                     "distractor_encoder= is for distractor_source=visual. Add that, or remove it."
                 )
             return None
+        from pragdiv.vision.backbone_sources import BUILT_IN
+
         at_hand = (data.default_backbone, None if config.speaker else self.run.get("backbone"))
         built_in = next((own for own in at_hand if own in BUILT_IN), None)
         return config.distractor_encoder or built_in or VISUAL_ENCODER
@@ -212,27 +233,32 @@ class DataSession:
         return node
 
     @cached_property
-    def _data(self) -> tuple[str, GameDataModule]:
-        node = self.data_node
-        unread = build(node, cache=self.cache, runtime=self.runtime)
-        require_members(unread, GameDataModule, "read")
+    def _data(self) -> tuple[str, GameData]:
+        node = self.data_node | {"_target_": without_lightning(self.data_node["_target_"])}
+        unread = build(node, cache=self.cache, **self.runtime_for(node))
+        require_members(unread, GameData, "read")
         sources = unread.sources()
         files = [path for path in named_files(node) if path.is_file()] if sources is None else sources
         key = self.cache.key(node, classes(node), files, list(map(str, files)), str(Path.cwd()))
-        return key, self._kept("data", [key], lambda: unread)
+        return key, self._kept("data", [key], lambda: unread, on_device=takes(node, "runtime"))
 
     def _embed(self, referents: Sequence[Referent]) -> np.ndarray:
+        from pragdiv.vision.backbone_sources import load_backbone
+        from pragdiv.vision.features import Embeddings
+
         self.data.fetch_images(referents)
         name = str(self.distractor_encoder)
         say_once(log, f"Finding the distractors among {len(referents):,} pictures with {name}")
         backbone = self._kept("encoder", [name, named_files(name)], lambda: load_backbone(name))
         return Embeddings(backbone, self.runtime)(referents)
 
-    def _kept(self, kind: str, key: Iterable[Any], make: Callable[[], T]) -> T:
-        where = [str(self.cache.root), str(self.runtime.device), self.runtime.key, self.runtime.batch_size]
-        return self.memory.get(kind, self.cache.key(*key, where), make)
+    def _kept(self, kind: str, key: Iterable[Any], make: Callable[[], T], on_device: bool = False) -> T:
+        how = [str(self.runtime.device), self.runtime.key, self.runtime.batch_size] if on_device else []
+        return self.memory.get(kind, self.cache.key(*key, str(self.cache.root), how), make)
 
     def _training_command(self, model: str | None = None) -> str:
+        from pragdiv.vision.backbone_sources import BUILT_IN
+
         named = [] if self.dataset == PICTURES else [f"dataset={self.dataset}"]
         node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []

@@ -1,6 +1,7 @@
 """Values that are computed once. A key must hold everything that its value depends on."""
 
 import json
+import os
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,7 @@ from more_itertools import map_reduce
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
 from pragdiv.storage.files import file_digest, holding, write_bytes
-from pragdiv.storage.keys import key_of
+from pragdiv.storage.keys import OwnCode, key_of
 
 # File systems round their times, so a file this young could change again without a new time.
 SETTLED_AFTER_NS = 2 * 10**9
@@ -22,8 +23,8 @@ SETTLED_AFTER_NS = 2 * 10**9
 class Cache:
     """A folder that any number of jobs may share. Deleting it loses only time."""
 
-    def __init__(self, root: Path | str) -> None:
-        self.root = Path(root)
+    def __init__(self, root: Path | str, code_is_fixed: bool = False) -> None:
+        self.root, self.own_code = Path(root), OwnCode(code_is_fixed)
         self._digests: dict[Path, dict[str, list[Any]]] = {}
 
     def key(self, *parts: Any) -> str:
@@ -32,7 +33,7 @@ class Cache:
         A `Path` stands for its content, a class or function for its code and all the code that this reaches,
         and an object for its class and its attributes.
         """
-        return key_of(parts, self.digests)
+        return key_of(parts, self.digests, self.own_code)
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -75,8 +76,9 @@ class Cache:
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         """Each file's SHA-256. A file is read again only when its size or times have changed."""
         digests: dict[str, str] = {}
-        for folder, members in map_reduce(dict.fromkeys(paths), lambda path: Path(path).parent).items():
-            digests |= self._folder_digests(folder.resolve(), members)
+        # A cell asks after every picture several times, and pathlib would take five times as long.
+        for folder, members in map_reduce(dict.fromkeys(paths), os.path.dirname).items():
+            digests |= self._folder_digests(Path(folder).resolve(), members)
         return digests
 
     def _folder_digests(self, folder: Path, paths: list[str]) -> dict[str, str]:
@@ -84,15 +86,15 @@ class Cache:
             self._digests[folder] = self.read("digests", str(folder)) or {}
         known, digests, changed = self._digests[folder], {}, False
         for path in progress("Checking files", items=paths) if len(paths) > 1000 else paths:
-            file = Path(path)
+            name = os.path.basename(path)  # noqa: PTH119
             try:
-                status = file.stat()
+                status = os.stat(path)  # noqa: PTH116
                 stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-                entry = known.get(file.name)
+                entry = known.get(name)
                 if entry is None or entry[:3] != stamp:
-                    entry = [*stamp, file_digest(file)]
+                    entry = [*stamp, file_digest(path)]
                     if time.time_ns() - status.st_ctime_ns > SETTLED_AFTER_NS:
-                        known[file.name], changed = entry, True
+                        known[name], changed = entry, True
             except OSError as error:
                 raise UserError(f"Cannot read {path}: {error.strerror}. Restore the file.") from error
             digests[path] = entry[3]

@@ -14,25 +14,39 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from pragdiv.storage.files import fingerprint
+from pragdiv.storage.files import file_digest, fingerprint
 
 Digests = Callable[[Iterable[str]], dict[str, str]]
 
 # These hold, check and announce values, and compute none.
-PLUMBING = ("pragdiv.storage", "pragdiv.errors", "pragdiv.progress")
+PLUMBING = ("pragdiv.storage", "pragdiv.errors", "pragdiv.progress", "pragdiv.processes")
+# These import Numba, which most runs never need. They count by their file, as they do for Numba's own cache.
+COMPILED = ".kernels"
 # A config may name their classes, but they are too large to follow.
 FRAMEWORKS = ("torch", "torchvision", "transformers", "timm", "pytorch_lightning", "numpy", "scipy", "spacy")
 MAX_FOLDER_ENTRIES = 1000  # a larger folder counts by its path alone
 
 
-def key_of(parts: Iterable[Any], digests: Digests) -> str:
+@dataclass
+class OwnCode:
+    """The digest of each of pragdiv's modules, with the modules that it reaches.
+
+    They are kept while `is_fixed`, which ends with the first sight of a user's code, as that may change ours.
+    """
+
+    is_fixed: bool = False
+    modules: dict[str, tuple[str, set[str]]] = field(default_factory=dict)
+
+
+def key_of(parts: Iterable[Any], digests: Digests, own_code: OwnCode) -> str:
     """Use it as `Cache.key`."""
-    describe = _Description(digests)
+    describe = _Description(digests, own_code)
     described = [describe(part) for part in parts]
     return fingerprint(described, describe.own_modules())
 
@@ -58,8 +72,8 @@ class _Description:
     `whose` says where a value was found: in a `key`, in one of our `own` modules, or in a `user`'s code.
     """
 
-    def __init__(self, digests: Digests) -> None:
-        self._digests = digests
+    def __init__(self, digests: Digests, own_code: OwnCode) -> None:
+        self._digests, self._own_code = digests, own_code
         self._own: set[str] = set()
         self._packages: set[str] = set()  # a user's, though installed
         self._seen: dict[int, tuple[int, Any]] = {}  # the object is kept, so that its id is not reused
@@ -85,14 +99,23 @@ class _Description:
             return self(wrapped, whose)
         return self._once(value, lambda: self._object(value, whose))
 
-    def own_modules(self) -> dict[str, Any]:
+    def own_modules(self) -> dict[str, str]:
         """Those that were reached, and all that they import."""
-        described: dict[str, Any] = {}
-        while names := self._own - described.keys():
-            name, self._seen = min(names), {}
-            members = {} if name.startswith(PLUMBING) else _members(importlib.import_module(name))
-            described[name] = {key: self._own_member(name, member) for key, member in members.items()}
+        described, reached, known = dict[str, str](), self._own, self._own_code
+        while names := reached - described.keys():
+            name = min(names)
+            if not known.is_fixed or name not in known.modules:
+                self._own, self._seen = set(), {}
+                known.modules[name] = self._own_module(name), self._own
+            described[name], further = known.modules[name]
+            reached |= further
         return described
+
+    def _own_module(self, name: str) -> str:
+        if name.endswith(COMPILED):
+            return _source_when_first_seen(name)
+        members = {} if name.startswith(PLUMBING) else _members(importlib.import_module(name))
+        return fingerprint({key: self._own_member(name, own) for key, own in members.items()})
 
     def _own_member(self, module: str, member: Any) -> Any:
         if isinstance(member, type) and member.__module__ == module:
@@ -116,6 +139,7 @@ class _Description:
             self._packages.add(module.partition(".")[0])
         if not self._is_users(module):
             return [value.__qualname__, self(_wrapped(value), whose), whose == "user" and _version(module)]
+        self._own_code.is_fixed = False
         if isinstance(value, type):
             return self._once(
                 value, lambda: [value.__name__, self([value.__bases__, _members(value)], "user")]
@@ -192,6 +216,11 @@ class _Description:
 
 
 @cache
+def _source_when_first_seen(module: str) -> str:
+    return file_digest(Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py"))
+
+
+@cache
 def _read_code(code: CodeType) -> tuple[str, tuple[str, ...], tuple[tuple[str, tuple[str, ...]], ...]]:
     """Its digest, the names that it uses, and each module that it imports with the names taken from it."""
     inner = [_read_code(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
@@ -221,6 +250,8 @@ def _imported(
     with suppress(ImportError):
         package = getattr(sys.modules.get(within), "__package__", None)
         if wanted(name := importlib.util.resolve_name(statement[0], package)):
+            if is_own(name) and name.endswith(COMPILED):
+                return [name]
             __import__(name, fromlist=statement[1])
             return [name, *(f"{name}.{own}" for own in statement[1] if f"{name}.{own}" in sys.modules)]
     return []

@@ -346,4 +346,7 @@ def _read(path: Path, kind: Format, **types: Any) -> Any:
 
 def _lacking(record: Any, types: Record) -> str | None:
     fields = record if isinstance(record, dict) else {}
-    return next((key for key, kind in types.items() if not isinstance(fields.get(key), kind)), None)
+    for key, kind in types.items():
+        if not isinstance(fields.get(key), kind):
+            return key
+    return None

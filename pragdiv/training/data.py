@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pragdiv.data.corpus import Item, fixed_subset
 from pragdiv.data.distractors import build_games
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.module import GameData
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Referent, Task, seed_of
 from pragdiv.listeners.pooled import pooled_inputs
@@ -52,7 +52,7 @@ class TrainingDataModule(LightningDataModule):
 
     def __init__(
         self,
-        dataset: GameDataModule,
+        dataset: GameData,
         backbone: str | None = None,
         batch_size: int = 60,
         limit: int | None = None,

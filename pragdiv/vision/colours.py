@@ -1,24 +1,11 @@
-"""Referents that are colours: how they are named and drawn, and the encoder of Monroe et al. (2017)."""
+"""The encoder of colours of Monroe et al. (2017)."""
 
 import math
-import re
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
-CSS_COLOUR = re.compile(r"hsl\([0-9.]+,[0-9.]+%,[0-9.]+%\)")
-PATCH_SIDE = 128
 FREQUENCIES = 3
-
-
-def is_colour(image: object) -> bool:
-    """Whether a `Referent.image` is a colour, such as hsl(210,50%,50%), and not a file."""
-    return isinstance(image, str) and bool(CSS_COLOUR.fullmatch(image))
-
-
-def draw_patch(colour: str) -> Image.Image:
-    return Image.new("RGB", (PATCH_SIDE, PATCH_SIDE), colour)
 
 
 class FourierNetwork(nn.Module):

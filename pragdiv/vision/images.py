@@ -1,6 +1,7 @@
 """From a referent to its pixels and location."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +15,9 @@ from pragdiv.games import Referent
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.colours import draw_patch, is_colour
 
+CSS_COLOUR = re.compile(r"hsl\([0-9.]+,[0-9.]+%,[0-9.]+%\)")
+PATCH_SIDE = 128
 LOCATION_FEATURES = 7
 ASPECT_TOLERANCE = 0.02
 WHITES = (1, 255, 4095, 65535)  # fractions, and 8, 12 and 16 bits
@@ -27,13 +29,18 @@ class UnreadableImage(UserError):
     """Whoever knows the other pictures of the run lets `naming_all_unreadable` try those too."""
 
 
+def is_colour(image: object) -> bool:
+    """Whether a `Referent.image` is a colour, such as hsl(210,50%,50%), and not a file."""
+    return isinstance(image, str) and bool(CSS_COLOUR.fullmatch(image))
+
+
 def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) -> Image.Image:
     """The picture in RGB, upright as a viewer shows it, with any transparency laid over white.
 
     Some annotation tools ignore EXIF rotation. If only the stored pixels fit `annotated_size`, they are kept.
     """
     if is_colour(path):
-        return draw_patch(str(path))
+        return Image.new("RGB", (PATCH_SIDE, PATCH_SIDE), str(path))
     try:
         with Image.open(path) as stored:
             stored.load()

@@ -11,12 +11,12 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from pragdiv.data import download
-from pragdiv.progress import say_once
+from pragdiv.progress import forget_notices
 
 
 @pytest.fixture(autouse=True)
 def fresh_notices(caplog):
-    say_once.cache_clear()
+    forget_notices()
     caplog.set_level("INFO", logger="pragdiv")
 
 

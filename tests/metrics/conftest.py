@@ -14,7 +14,7 @@ from pragdiv.games import Game, Referent
 from pragdiv.metrics import resources
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.tagger import DEFAULT_TAGGER
-from pragdiv.progress import say_once
+from pragdiv.progress import forget_notices
 from pragdiv.storage.cache import Cache
 
 NO_TRAINING = TrainingText([], [], frozenset())
@@ -59,7 +59,7 @@ def no_resources(tmp_path, monkeypatch):
         "importlib.util.find_spec",
         lambda name, *rest: None if name == DEFAULT_TAGGER else find_spec(name, *rest),
     )
-    say_once.cache_clear()
+    forget_notices()
     return tmp_path / "resources"
 
 

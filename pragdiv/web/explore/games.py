@@ -16,8 +16,7 @@ from pragdiv.games import Box, Game, Referent
 from pragdiv.session import Session
 from pragdiv.storage.files import fingerprint, write_bytes, write_text
 from pragdiv.storage.results import Record
-from pragdiv.vision.colours import draw_patch, is_colour
-from pragdiv.vision.images import open_image
+from pragdiv.vision.images import is_colour, open_image
 
 MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")
@@ -121,7 +120,7 @@ class Games:
     def _file(self, image: str) -> Path:
         if not is_colour(image):
             return Path(image)
-        draw_patch(image).save(content := io.BytesIO(), "PNG")
+        open_image(image).save(content := io.BytesIO(), "PNG")
         return self._folder / "pictures" / self.upload(content.getvalue())
 
     def _example_of(self, key: str) -> Game | None:

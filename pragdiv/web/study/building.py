@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.module import GameData
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Id, Referent
 from pragdiv.progress import progress
@@ -92,7 +92,7 @@ def check_unused(folder: Path) -> None:
 
 
 def build_study(
-    folder: Path, cells: Mapping[str, Cell], games: Sequence[Game], data: GameDataModule, wishes: Wishes
+    folder: Path, cells: Mapping[str, Cell], games: Sequence[Game], data: GameData, wishes: Wishes
 ) -> Design:
     """The folder appears whole, or not at all."""
     check_unused(folder)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pragdiv.config import Config
-from pragdiv.data.module import GameDataModule
+from pragdiv.data.module import GameData
 from pragdiv.errors import UserError
 from pragdiv.games import Game
 from pragdiv.hydra_internals import Catalogue, quoted
@@ -50,7 +50,7 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
     return chosen
 
 
-def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> GameDataModule:
+def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> GameData:
     """A result may say where its data was, but not which code reads it or what to contact."""
     name, stored = str(cell.metrics["dataset"]), cell.config.get("dataset") or {}
     if name not in catalogue.names("dataset"):
@@ -75,7 +75,7 @@ def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> 
     return data
 
 
-def games_of(cell: Cell, data: GameDataModule) -> list[Game]:
+def games_of(cell: Cell, data: GameData) -> list[Game]:
     """In the order of the cell's predictions."""
     items = {item.referent.id: item for own in data.corpus.splits.values() for item in own}
     referents = {other.id: other for own in data.corpus.unreferred.values() for other in own}
