@@ -1,98 +1,67 @@
-"""Wall time, CPU time and peak memory of loading COCO's annotations and of finding distractors."""
+"""Time and peak memory of loading COCO's annotations and of finding distractors."""
 
-import argparse
-import json
-import resource
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from measuring import Row, in_new_process, options_of, peak_mb, seconds, show
 
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games
+from pragdiv.data.karpathy import KarpathyData
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
 
-STEPS = {
-    "annotations, cold": 0,
-    "annotations, warm": 0,
-    "distractors, 5,000": 5_000,
-    "distractors, 40,000": 40_000,
-}
 EMBEDDING_WIDTH = 768  # the default encoder's
-ROW = (
-    "{step:<20}{images:>9,} images{captions:>9,} captions"
-    "{seconds:>8.2f} s{cpu_seconds:>8.2f} s of CPU{peak_gb:>7.2f} GB"
-)
 
 
-def measure(root: Path, cache_root: str, images: int) -> dict[str, float]:
-    from pragdiv.data.karpathy import KarpathyDataModule
-
-    cache = Cache(cache_root)
-    wall, cpu = time.perf_counter(), time.process_time()
-    corpus = KarpathyDataModule("coco", cache, root=root, download=False).corpus
-    items = [item for split in corpus.splits.values() for item in split][: images or None]
-    if images:
-        wall, cpu = time.perf_counter(), time.process_time()
-        build_games(Corpus("captioning", {"test": items}, f"first {images}"), cache, distractors=9)
-    return spent(items, wall, cpu)
+def coco(root: Path, cache_root: str) -> Corpus:
+    return KarpathyData("coco", Cache(cache_root), root=root, download=False).corpus
 
 
-def measure_visual(cache_root: str, images: int) -> dict[str, float]:
+def measure_loading(root: Path, cache_root: str, split: str) -> Row:
+    return {"seconds": seconds(lambda: coco(root, cache_root).items(split)), "peak_mb": peak_mb()}
+
+
+def measure_jaccard(root: Path, cache_root: str, images: int) -> Row:
+    corpus = Corpus("captioning", {"test": coco(root, cache_root).items("train")[:images]}, f"first {images}")
+    return {
+        "seconds": seconds(lambda: build_games(corpus, Cache(cache_root), distractors=9)),
+        "peak_mb": peak_mb(),
+    }
+
+
+def measure_visual(cache_root: str, images: int) -> Row:
     """The search's cost does not depend on what the pictures show, so their embeddings are random."""
     vectors = (
         np.random.default_rng(0).standard_normal((images, EMBEDDING_WIDTH), np.float32).astype(np.float16)
     )
-    items = [Item(Referent(n, f"{n}.jpg", n), ()) for n in range(images)]
-    wall, cpu = time.perf_counter(), time.process_time()
-    build_games(
-        Corpus("captioning", {"test": items}, ""), Cache(cache_root), distractors=9, embed=lambda _: vectors
-    )
-    return spent(items, wall, cpu)
-
-
-def spent(items: list[Item], wall: float, cpu: float) -> dict[str, float]:
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {
-        "images": len(items),
-        "captions": sum(len(item.references) for item in items),
-        "seconds": round(wall, 2),
-        "cpu_seconds": round(cpu, 2),
-        "peak_gb": round(peak / 1e9, 2),
-    }
+    corpus = Corpus("captioning", {"test": [Item(Referent(n, f"{n}.jpg", n), ()) for n in range(images)]}, "")
+    search = partial(build_games, corpus, Cache(cache_root), distractors=9, embed=lambda _: vectors)
+    return {"seconds": seconds(search), "peak_mb": peak_mb()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = options_of(__doc__)
     parser.add_argument("--root", type=Path, default=Path("data"), help="holds coco/dataset_coco.json")
     parser.add_argument(
         "--visual", type=int, metavar="PICTURES", help="time the visual search, which needs no data"
     )
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    if not arguments.visual and not (arguments.root / "coco" / "dataset_coco.json").exists():
-        parser.error(
-            f"{arguments.root} holds no coco/dataset_coco.json. Set --root to a data root that does."
-        )
-    # A process for each step, so that each peak is its own. It includes the imported libraries.
-    pool = ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1)
-    with tempfile.TemporaryDirectory() as cache, pool:
-        if arguments.visual:
-            jobs = {"visual distractors": pool.submit(measure_visual, cache, arguments.visual)}
-        else:
-            jobs = {step: pool.submit(measure, arguments.root, cache, n) for step, n in STEPS.items()}
-        results = {step: job.result() for step, job in jobs.items()}
-    if arguments.json:
-        print(json.dumps([{"step": step, **result} for step, result in results.items()], indent=2))
-        return
-    for step, result in results.items():
-        print(ROW.format(step=step, **result))
+    options = parser.parse_args()
+    if not options.visual and not (options.root / "coco" / "dataset_coco.json").exists():
+        parser.error(f"{options.root} holds no coco/dataset_coco.json. Set --root to a data root that does.")
+    with tempfile.TemporaryDirectory() as cache:
+        steps: dict[str, tuple[Any, ...]] = {
+            "test split, not cached": (measure_loading, options.root, cache, "test"),
+            "test split": (measure_loading, options.root, cache, "test"),
+            "all splits": (measure_loading, options.root, cache, "all"),
+            **{f"distractors, {n:,}": (measure_jaccard, options.root, cache, n) for n in (5_000, 40_000)},
+        }
+        if options.visual:
+            steps = {"visual distractors": (measure_visual, cache, options.visual)}
+        show([{"step": step} | in_new_process(*call) for step, call in steps.items()], options.json)
 
 
 if __name__ == "__main__":

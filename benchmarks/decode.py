@@ -3,16 +3,16 @@
 ms               the search, plus the projection of one image (`projection_ms`), which a sweep pays only once
 floor_ms         the vocabulary projection and the recurrent product for the same live rows, with F.linear
 packed_floor_ms  the same two products on the prepacked kernel that the step uses
+uncompiled_ms    as ms, without the compiled kernels
 baseline_ms      baseline.py
 
-The four alternate, so their ratios survive a busy machine. The exit status is 1 if a float32 text differs
+They alternate, so their ratios survive a busy machine. The exit status is 1 if a float32 text differs
 from the baseline's without a tie, or if a check of --scaling fails.
 """
 
 import argparse
 import copy
 import json
-import resource
 import statistics
 import sys
 import tempfile
@@ -25,9 +25,11 @@ from typing import Any
 from unittest.mock import patch
 
 import baseline
+import measuring
 import rich
 import torch
 import torch.nn.functional as F
+from measuring import Row, options_of, peak_mb
 from rich.table import Table
 from synthetic_speaker import SIZES, RandomGrids, image, random_games, random_network, speaker_of
 from torch import Tensor
@@ -38,8 +40,8 @@ from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechAct
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.truncations import Nucleus, TopK
 from pragdiv.games import Game, Utterance, seed_of
+from pragdiv.speakers import compiling
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
-from pragdiv.speakers.adaptive_step import AdaptivePrefixes
 from pragdiv.storage.cache import Cache
 from pragdiv.vision.devices import find_device
 from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime
@@ -47,8 +49,8 @@ from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime
 LEAST_IMAGES = 200  # so that a batch's distractors differ, as in a real split
 PROJECTED = 32
 TIE = 1e-3
+CELLS = {"topk": 4, "nucleus": 4, "es": 3, "rsa": 3}  # of each case, in the captioning paper's grid
 MOST_GROWTH, MOST_MB = 11, 4096
-Row = dict[str, Any]
 Timer = Callable[[Callable[[], object]], float]
 
 
@@ -76,8 +78,8 @@ def cases() -> list[Case]:
             "nucleus", 0, Decoder(Literal(), Sampling(Nucleus(0.9))), sample(partial(baseline.nucleus, 0.9))
         ),
         Case("beam", 0, Decoder(Literal(), Beam()), beam(baseline.literal)),
-        *(Case("es", distractors, *es) for distractors in (2, 9)),
-        *(Case("rsa", distractors, *rsa) for distractors in (2, 9)),
+        *(Case("es", distractors, *es) for distractors in (2, 4, 9)),
+        *(Case("rsa", distractors, *rsa) for distractors in (2, 4, 9)),
     ]
 
 
@@ -97,13 +99,14 @@ class Bench:
         self, decoder: Decoder, games: Sequence[Game]
     ) -> tuple[list[tuple[int, bool]], list[Utterance]]:
         """Decodes, noting each step's rows and whether it is a first one, which has no recurrent product."""
-        steps, logits = [], AdaptivePrefixes.logits
+        steps, weights, is_first = [], self.speaker.weights, [True]
 
-        def counted(prefixes: AdaptivePrefixes) -> Tensor:
-            steps.append((len(prefixes.referents), prefixes.cell is None))
-            return logits(prefixes)
+        def count(_: object, inputs: tuple[Tensor]) -> None:
+            steps.append((len(inputs[0]), is_first[0]))
+            is_first[0] = True
 
-        with patch.object(AdaptivePrefixes, "logits", counted):
+        continuing = weights.recurrent.register_forward_pre_hook(lambda *_: is_first.insert(0, False))
+        with continuing, weights.to_logits.register_forward_pre_hook(count):
             return steps, decoder.decode(self.speaker, games)
 
     def floor(self, products: Sequence[Callable[[Tensor], Tensor]], steps: list[tuple[int, bool]]) -> None:
@@ -139,6 +142,9 @@ def measure(
             own["floor_ms"].append(timed(partial(bench.floor, bench.plain, steps)) / items)
             own["projection_ms"].append(timed(bench.project) / PROJECTED)
             own["ms"].append(search + own["projection_ms"][-1])
+            with patch.object(compiling, "FEWEST_TOKENS", sys.maxsize):
+                uncompiled = timed(partial(case.decoder.decode, bench.speaker, games)) / items
+            own["uncompiled_ms"].append(uncompiled + own["projection_ms"][-1])
             own["baseline_ms"].append(timed(partial(bench.one_by_one, case, few, plain)) / len(few))
     rows = []
     for speaker, (steps, said), own, plain in zip(speakers, warmed, times, outcomes, strict=True):
@@ -179,36 +185,50 @@ def scaling(fresh: Callable[[], AdaptiveSpeaker], timed: Timer, items: int, repe
     }
 
 
-def peak_mb() -> int:
-    """Of this process so far."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
-
-
 def milliseconds(clock: Callable[[], float], device: torch.device, work: Callable[[], object]) -> float:
-    started = clock()
-    work()
-    torch.zeros(1, device=device).item()  # waits for the device
-    return 1000 * (clock() - started)
+    return 1000 * measuring.seconds(work, device, clock)
 
 
 def show(rows: list[Row]) -> None:
     fp32 = {(row["decoder"], row["distractors"]): row["ms"] for row in rows if row["precision"] == "fp32"}
-    table = Table("decoder", "n", "type", "ms", "floor", "packed", "baseline", "fp32", "same text", box=None)
+    table = Table(
+        "decoder",
+        "n",
+        "type",
+        "ms",
+        "floor",
+        "packed",
+        "search",
+        "uncompiled",
+        "baseline",
+        "fp32",
+        "same text",
+        box=None,
+        padding=(0, 1, 0, 0),
+    )
     table.title = "Speed relative to each floor, to the baseline and to fp32"
-    table.caption = f"Threads: {torch.get_num_threads()}. Peak memory: {peak_mb():,} MB."
+    table.caption = f"search: the packed floor, without the projection. Peak memory: {peak_mb():,} MB."
     for row in rows:
         ms, in_fp32 = row["ms"], fp32.get((row["decoder"], row["distractors"]))
         table.add_row(
             *(str(row[key]) for key in ("decoder", "distractors", "precision")),
             f"{ms:.1f}",
             *(f"{row[key] / ms:.0%}" for key in ("floor_ms", "packed_floor_ms")),
+            f"{row['packed_floor_ms'] / (ms - row['projection_ms']):.0%}",
+            f"{row['uncompiled_ms'] / ms:.2f}×",
             f"{row['baseline_ms'] / ms:.1f}×",
             f"{in_fp32 / ms:.2f}×" if in_fp32 else "",
             f"{row['texts_equal']} of {row['texts_compared']}",
         )
     rich.print(table)
+    if len(whole := [row for row in rows if row["precision"] == "fp32"]) == len(cases()):
+        ours, plain = (
+            sum(CELLS.get(row["decoder"], 1) * (row[key] - row["projection_ms"]) for row in whole)
+            for key in ("ms", "uncompiled_ms")
+        )
+        print(
+            f"The paper's grid takes {ours:.0f} ms an item, and {plain:.0f} uncompiled: {plain / ours:.2f}×"
+        )
 
 
 def faults(rows: list[Row]) -> list[str]:
@@ -224,18 +244,13 @@ def faults(rows: list[Row]) -> list[str]:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--json", action="store_true")
+    parser = options_of(__doc__, device=True, repeats=3)
     parser.add_argument("--decoders", nargs="+", choices=sorted({case.name for case in cases()}))
     parser.add_argument("--precisions", nargs="+", choices=list(DTYPES), default=list(DTYPES))
     parser.add_argument("--items", type=int, help="default: two full batches, or 5,000 with --scaling")
-    parser.add_argument("--repeats", type=int, default=3, help="the median counts")
     parser.add_argument("--compared", type=int, default=6, help="items that the baseline decodes in a repeat")
     parser.add_argument("--scaling", action="store_true", help="time --items against a tenth of them instead")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
-    parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     least = 100 if options.scaling else 1
     if min(options.repeats, options.compared) < 1 or (options.items is not None and options.items < least):

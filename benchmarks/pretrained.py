@@ -3,7 +3,6 @@
 Loading the model is left out and reading and encoding the images is included, on both sides.
 """
 
-import argparse
 import json
 import tempfile
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from measuring import options_of, show
 
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
@@ -78,12 +78,10 @@ def measure(paths: list[str], warm_up: str, runtime: Runtime) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = options_of(__doc__, device=True)
     parser.add_argument("--images", type=Path, required=True, help="a folder of JPEG, PNG or WebP files")
     parser.add_argument("--items", type=int, default=8)
     parser.add_argument("--precision", choices=list(DTYPES), default="fp32")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     suffixes = (".jpg", ".jpeg", ".png", ".webp")
     paths = sorted(str(path) for path in options.images.glob("*") if path.suffix.lower() in suffixes)
@@ -98,9 +96,7 @@ def main() -> None:
     if options.json:
         print(json.dumps(setting | {"threads": torch.get_num_threads(), "results": rows}, indent=2))
         return
-    for name, row in rows.items():
-        same = f"{row['same_captions']} of {options.items} captions as ours"
-        print(f"{name:30} {row['seconds_per_image']:6.2f} s an image, {same}")
+    show([{"decoder": name} | row for name, row in rows.items()], as_json=False)
 
 
 if __name__ == "__main__":

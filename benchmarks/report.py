@@ -1,17 +1,14 @@
 """Time and size of the report for the papers' 51 cells. Run it as `python benchmarks/report.py`."""
 
-import argparse
-import json
-import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import fmean
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+from measuring import options_of, peak_mb, show
+from synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
 
-from benchmarks.synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
 from pragdiv.storage.results import Cell
 
 MOST_SECONDS, MOST_MEGABYTES = 120, 15
@@ -34,29 +31,21 @@ def measure(items: int, folder: Path) -> dict[str, float]:
     grid = [settings | {"distractors": count} for count in (2, 4, 9) for settings in PAPER_GRID]
     cells = [synthetic_cell(cell, items, folder / "images", PHOTOGRAPH_HEIGHT) for cell in grid]
     write_sweep(folder, list(map(with_every_column, cells)))
-    wall, processor = time.perf_counter(), time.process_time()
+    started = time.perf_counter()
     from pragdiv.reporting.report import build_report  # loading its libraries is part of the wait
 
-    page = build_report([folder], folder)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return {
-        "cells": len(grid),
-        "items": items,
-        "seconds": round(time.perf_counter() - wall, 1),
-        "cpu_seconds": round(time.process_time() - processor, 1),
-        "html_mb": round(page.stat().st_size / 1e6, 1),
-        "peak_memory_mb": round(peak / (1e6 if sys.platform == "darwin" else 1e3)),
-    }
+    page = build_report([folder], folder, forking=True)
+    sizes = {"html_mb": page.stat().st_size / 1e6, "peak_mb": peak_mb()}
+    return {"cells": len(grid), "items": items, "seconds": time.perf_counter() - started} | sizes
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = options_of(__doc__)
     parser.add_argument("--items", type=int, default=5000)
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        result = measure(arguments.items, Path(folder))
-    print(json.dumps([result]) if arguments.json else "\n".join(f"{k:16}{v}" for k, v in result.items()))
+        result = measure(options.items, Path(folder))
+    show([result], options.json)
     if result["seconds"] > MOST_SECONDS or result["html_mb"] > MOST_MEGABYTES:
         sys.exit(f"The report must build in {MOST_SECONDS} s and stay under {MOST_MEGABYTES} MB.")
 

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.errors import check_count
 from pragdiv.games import Game
-
-BLOCK = 64
 
 
 @dataclass
@@ -49,7 +46,7 @@ class Beam:
 
 def best_continuations(beam: Slots, hypotheses: Hypotheses, count: int) -> Slots:
     """Each game's best `count` among its ended hypotheses and the continuations of its open ones."""
-    scores, tokens = top_k(hypotheses.scores(), count)
+    scores, tokens = hypotheses.best(count)
     k = scores.shape[1]
     stays = torch.full((k,), -torch.inf, device=scores.device)
     stays[0] = 0
@@ -57,17 +54,3 @@ def best_continuations(beam: Slots, hypotheses: Hypotheses, count: int) -> Slots
     totals, picks = (part[:, :count] for part in totals.flatten(1).sort(dim=1, descending=True, stable=True))
     parents = beam.take(picks // k)
     return parents.append(tokens[parents.rows, picks % k], totals, hypotheses)
-
-
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `scores.topk(k)`, but several times faster on a CPU: the best k lie in the best k blocks."""
-    rows, size = scores.shape
-    blocks = size // BLOCK
-    if scores.device.type != "cpu" or blocks < 4 * k:
-        return scores.topk(min(k, size), dim=1)
-    peaks = scores[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(dim=2)
-    best_blocks = peaks.topk(k, dim=1).indices
-    columns = (best_blocks[:, :, None] * BLOCK + torch.arange(BLOCK)).flatten(1)
-    columns = torch.cat([columns, torch.arange(blocks * BLOCK, size).expand(rows, -1)], dim=1)
-    best, places = scores.gather(1, columns).topk(k, dim=1)
-    return best, columns.gather(1, places)

@@ -8,7 +8,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pragdiv.decoding import fused
 from pragdiv.decoding.rules import Rule
+from pragdiv.decoding.truncations import top_k
 from pragdiv.errors import require_members
 from pragdiv.games import Game
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
@@ -32,8 +34,8 @@ class Constraints:
 
     def ban(self, scores: Tensor, lengths: Tensor) -> Tensor:
         """Set what may not come next to −∞, in place."""
-        scores.index_fill_(1, self._banned, -torch.inf)
-        scores[:, self._ends] = scores[:, self._ends].masked_fill(lengths[:, None] == 0, -torch.inf)
+        scores.index_fill_(1, self.banned, -torch.inf)
+        scores[:, self.ends] = scores[:, self.ends].masked_fill(lengths[:, None] == 0, -torch.inf)
         return scores
 
     def advance(self, lengths: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,14 +48,14 @@ class Constraints:
         return 2 * words + self.lexicon.inside_word[lengths % 2, tokens], is_end | (words > self.max_length)
 
     def is_end(self, tokens: Tensor) -> Tensor:
-        return (tokens[..., None] == self._ends).any(dim=-1)
+        return (tokens[..., None] == self.ends).any(dim=-1)
 
     @cached_property
-    def _ends(self) -> Tensor:
+    def ends(self) -> Tensor:
         return torch.tensor(self.lexicon.ends, device=self.device)
 
     @cached_property
-    def _banned(self) -> Tensor:
+    def banned(self) -> Tensor:
         unknown = [] if self.allow_unknown or self.lexicon.unknown is None else [self.lexicon.unknown]
         return torch.tensor([*self.lexicon.banned, *unknown], dtype=torch.long, device=self.device)
 
@@ -87,8 +89,8 @@ class Hypotheses:
 
     def scores(self) -> Tensor:
         """[H, V] in float32, with −∞ for what may not come next."""
-        logits = self.prefixes.logits().float()
-        self.log_probs = torch.log_softmax(logits, dim=1, out=logits).unflatten(0, self.evidence.shape)
+        logits = self._logits
+        self.log_probs = torch.log_softmax(logits, dim=2, out=logits)
         # Bans come after the rule, or ES would compute −∞ − (−∞).
         scores = self.constraints.ban(self.rule.score(self.log_probs, self.evidence), self.lengths)
         if self.plausibility:
@@ -98,17 +100,45 @@ class Hypotheses:
             scores.masked_fill_(literal < bar, -torch.inf)
         return scores
 
+    def best(self, count: int) -> tuple[Tensor, Tensor]:
+        """The highest `count` of each row of `scores`, and their tokens."""
+        step = self._fused_step if count <= fused.MOST_KEPT else None
+        return (step and fused.best(step, count)) or top_k(self.scores(), count)
+
+    def fused_sample(self, cut: fused.Cut, draws: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The score and the token of each of [H, samples] draws. None where `scores` has to do."""
+        return self._fused_step and fused.sample(self._fused_step, cut, draws)
+
     def extend(self, parents: Tensor, tokens: Tensor) -> "Hypotheses":
         referents = self.evidence.shape[1]
         rows = (parents[:, None] * referents + torch.arange(referents, device=parents.device)).flatten()
-        evidence = self.evidence[parents] + self.log_probs[parents, :, tokens]
-        del self.log_probs
+        said = self._logits[parents, :, tokens]
+        if vars(self).pop("log_probs", None) is None and self._fused_step:  # the kernels left the logits raw
+            said -= torch.from_numpy(self._fused_step.normalisers)[parents]
+        for name in ("_logits", "_fused_step"):
+            vars(self).pop(name, None)
         return replace(
             self,
             prefixes=self.prefixes.extend(rows, tokens[:, None].expand(-1, referents).flatten()),
-            evidence=evidence,
+            evidence=self.evidence[parents] + said,
             lengths=self.constraints.advance(self.lengths[parents], tokens)[0],
         )
 
     def ends(self, parents: Tensor, tokens: Tensor) -> Tensor:
         return self.constraints.advance(self.lengths[parents], tokens)[1]
+
+    @cached_property
+    def _logits(self) -> Tensor:
+        """[H, R, V], until `scores` turns them into `log_probs`."""
+        return self.prefixes.logits().float().unflatten(0, self.evidence.shape)
+
+    @cached_property
+    def _fused_step(self) -> fused.Step | None:
+        if (formula := fused.formula_of(self.rule, self._logits)) is None:
+            return None
+        limits = self.constraints.banned, self.constraints.ends, self.lengths
+        arrays = (
+            own.contiguous().numpy() for own in (self._logits, torch.empty_like(self.evidence), *limits)
+        )
+        logits, normalisers, banned, ends, lengths = arrays
+        return fused.Step(logits, normalisers, *formula, float(self.plausibility), banned, ends, lengths)

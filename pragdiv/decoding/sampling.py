@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pragdiv.decoding.fused import cut_of
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.decoding.truncations import Truncation
@@ -37,12 +38,18 @@ class Sampling:
     def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
         steps, device = hypotheses.constraints.max_steps, hypotheses.constraints.device
         draws = torch.from_numpy(np.stack([self._draws(game, steps) for game in games])).to(device)
-        slots = Slots.begin(len(games), self.samples, device)
+        slots, cut = Slots.begin(len(games), self.samples, device), cut_of(self.truncation, self.temperature)
         for step in range(steps):
-            scores = hypotheses.scores()
-            tokens = self._pick(scores, slots, draws[:, step])
-            totals = slots.totals + scores[slots.rows, tokens].masked_fill(slots.ended, 0)
-            slots = slots.append(tokens, totals, hypotheses)
+            # At the first step a game's slots share one row, and later each has its own.
+            is_open = ~slots.ended
+            own = draws[:, step][is_open].view(len(hypotheses.lengths), -1)
+            scores, tokens = (cut and hypotheses.fused_sample(cut, own)) or self._pick(
+                hypotheses.scores(), own
+            )
+            totals = slots.totals + torch.zeros_like(slots.totals).masked_scatter(is_open, scores)
+            slots = slots.append(
+                torch.zeros_like(slots.rows).masked_scatter(is_open, tokens), totals, hypotheses
+            )
             if step + 1 == steps or (extended := slots.advance(hypotheses)) is None:
                 break
             hypotheses = extended
@@ -52,19 +59,17 @@ class Sampling:
         generator = np.random.default_rng(seed_of("sample", self.seed, game.id))
         return generator.random((steps, self.samples), dtype=np.float32)
 
-    def _pick(self, scores: Tensor, slots: Slots, draws: Tensor) -> Tensor:
-        """Inverts each open slot's cumulative distribution at its draw."""
+    def _pick(self, scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Inverts each row's cumulative distribution at its draws. Gives the scores and the tokens."""
         tempered = scores / self.temperature
         probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
             probabilities.masked_fill_(~self.truncation(probabilities), 0)
-        is_open = ~slots.ended
         mass = probabilities.cumsum_(dim=1) if probabilities.is_cpu else level_cumsum(probabilities)
-        # At the first step a game's slots share one row, and later each has its own.
         # A point in (0, total] never falls on a token of probability 0.
-        points = (1 - draws[is_open].view(len(mass), -1)) * mass[:, -1:]
+        points = (1 - draws) * mass[:, -1:]
         picked = torch.searchsorted(mass, points).clamp_(max=scores.shape[1] - 1)
-        return torch.zeros_like(slots.rows).masked_scatter(is_open, picked)
+        return scores.gather(1, picked), picked
 
 
 def level_cumsum(probabilities: Tensor) -> Tensor:

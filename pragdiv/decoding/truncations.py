@@ -6,8 +6,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.beam import top_k
 from pragdiv.errors import check_count, check_number
+
+BLOCK = 64
 
 
 class Truncation(Protocol):
@@ -64,6 +65,20 @@ class Typical:
     def __call__(self, probabilities: Tensor) -> Tensor:
         entropy = torch.special.entr(probabilities).sum(dim=1, keepdim=True)
         return _first_to_reach(self.p, probabilities, preference=-(probabilities.log() + entropy).abs())
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `scores.topk(k)`, but several times faster on a CPU: the best k lie in the best k blocks."""
+    rows, size = scores.shape
+    blocks = size // BLOCK
+    if scores.device.type != "cpu" or blocks < 4 * k:
+        return scores.topk(min(k, size), dim=1)
+    peaks = scores[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(dim=2)
+    best_blocks = peaks.topk(k, dim=1).indices
+    columns = (best_blocks[:, :, None] * BLOCK + torch.arange(BLOCK)).flatten(1)
+    columns = torch.cat([columns, torch.arange(blocks * BLOCK, size).expand(rows, -1)], dim=1)
+    best, places = scores.gather(1, columns).topk(k, dim=1)
+    return best, columns.gather(1, places)
 
 
 def _first_to_reach(mass: float, probabilities: Tensor, preference: Tensor, head: int = 128) -> Tensor:

@@ -58,9 +58,12 @@ class DualEncoder(RankingListener):
     @cached_property
     def _network(self) -> Any:
         network = self._model.network
-        for layer in network.modules():
+        for name, layer in list(network.named_modules()):
             if type(layer) is torch.nn.Linear:
-                layer.forward = FrozenLinear(layer.weight, layer.bias, layer.weight.dtype)  # type: ignore[assignment]
+                network.set_submodule(
+                    name, frozen := FrozenLinear(layer.weight, layer.bias, layer.weight.dtype)
+                )
+                frozen.weight, frozen.bias = layer.weight, layer.bias  # some models look at them
         if self._model.kind in FULLY_PADDED:
             # Only the last position is read, so the last feed-forward block can skip the others.
             last_block = network.text_model.encoder.layers[-1].mlp

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from pragdiv.compiling import compiled
+from pragdiv.kernels import compiled
 
 COPIED = 16  # words at a time, whatever a text's length, which the processor cannot predict
 ONE, HALF = uint64(1), uint64(32)

@@ -234,7 +234,9 @@ class DataSession:
 
     @cached_property
     def _data(self) -> tuple[str, GameData]:
-        node = self.data_node | {"_target_": without_lightning(self.data_node["_target_"])}
+        node = self.data_node
+        if self.memory.for_command:  # a notebook may hand its data to a Trainer
+            node = node | {"_target_": without_lightning(node["_target_"])}
         unread = build(node, cache=self.cache, **self.runtime_for(node))
         require_members(unread, GameData, "read")
         sources = unread.sources()

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pragdiv.games import Referent, Task
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
-from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
-from pragdiv.speakers.base import Lexicon
+from pragdiv.speakers.adaptive_step import AdaptivePrefixes, CompiledPrefixes, Encodings, StepWeights
+from pragdiv.speakers.base import Lexicon, Prefixes
+from pragdiv.speakers.compiling import kernels_suit
 from pragdiv.vision.checkpoint import Checkpoint
 from pragdiv.vision.features import BLANK, Features
 from pragdiv.vision.images import locations
@@ -82,10 +83,12 @@ class AdaptiveSpeaker:
             self._places = {}  # a picture was replaced
         self._pixels |= pixels
 
-    def begin(self, referents: Sequence[Referent]) -> AdaptivePrefixes:
+    def begin(self, referents: Sequence[Referent]) -> Prefixes:
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
-        return AdaptivePrefixes.begin(self.weights, encodings, places)
+        compiles = self.runtime.precision == "fp32" and kernels_suit(self.device, len(self.vocabulary))
+        kind = CompiledPrefixes if compiles and self.weights.is_finite else AdaptivePrefixes
+        return kind.begin(self.weights, encodings, places)
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.vocabulary.decode(tokens)

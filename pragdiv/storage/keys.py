@@ -113,7 +113,7 @@ class _Description:
 
     def _own_module(self, name: str) -> str:
         if name.endswith(COMPILED):
-            return _source_when_first_seen(name)
+            return _source_when_first_seen(name) + _source_when_first_seen(f"pragdiv{COMPILED}")
         members = {} if name.startswith(PLUMBING) else _members(importlib.import_module(name))
         return fingerprint({key: self._own_member(name, own) for key, own in members.items()})
 

@@ -53,10 +53,11 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
 
-class FrozenLinear:
+class FrozenLinear(torch.nn.Module):
     """On x86 the weight is laid out once for oneDNN, which is twice as fast as the default on AMD."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__()
         self.dtype = dtype
         self._weight = weight.detach().to(dtype).contiguous()
         self._bias = None if bias is None else bias.detach().to(dtype)
@@ -64,7 +65,7 @@ class FrozenLinear:
         if self._packed:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, TYPICAL_ROWS)
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.dtype)
         if self._packed:
             return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, "none", [], "")

@@ -43,3 +43,8 @@ def test_plain_english_is_lower_cased_and_loses_its_punctuation(text):
 @given(st.text("aäİıßΣ猫。’—\u200b\u0308\xa0 ."))
 def test_the_way_in_makes_no_difference(text):
     assert words(text) == words(plain_text(text)) == words(unicodedata.normalize("NFD", text))
+
+
+@given(st.lists(st.sampled_from(["startseq", "endseq", "a", "b2", "s", "", "<s>", "A"])).map(" ".join))
+def test_the_short_way_for_a_speakers_texts_gives_the_same_words(text):
+    assert words(text) == words(f"\t{text}")

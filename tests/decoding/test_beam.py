@@ -3,9 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pragdiv.decoding.beam import Beam, top_k
+from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs, Rule
+from pragdiv.decoding.truncations import top_k
 from pragdiv.vocabulary import END, PAD, START, UNKNOWN
 from tests.decoding import oracle
 from tests.decoding.world import World, games

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pragdiv.errors import UserError
 from pragdiv.metrics import overlap
 from pragdiv.metrics.overlap import Overlap, cider
+from pragdiv.metrics.referenced import SPLIT_BY_TREEBANK, NltkTokeniser
 
 TEXTS = ["a red square", "a big dog on the grass", "two cats"]
 REFERENCES = [["A red square.", "the square"], ["A dog on the grass", "Big dog!"], ["Two cats, asleep"]]
@@ -89,3 +92,14 @@ def test_references_are_cooked_once_per_split(submit, cache, monkeypatch):
 def test_an_unknown_tokeniser_is_refused():
     with pytest.raises(UserError, match=r"no tokeniser 'spacy'.*tokeniser=ptb"):
         Overlap("spacy")
+
+
+def test_words_that_skip_nltk_come_out_as_from_it():
+    from nltk.tokenize import TreebankWordTokenizer
+
+    rules = (*TreebankWordTokenizer.CONTRACTIONS2, *TreebankWordTokenizer.CONTRACTIONS3)
+    named = [re.sub(r"\(\?[^)]*\)|\\b|[^a-z]", "", rule.pattern) for rule in rules]
+    assert {*SPLIT_BY_TREEBANK} < {*named}
+    for word in (own + end for own in (*named, "a", "mr", "cannots", "whatcha") for end in ("", ".", ",")):
+        expected = [token for token in TreebankWordTokenizer().tokenize(word) if token not in ".,"]
+        assert NltkTokeniser()([word]) == [" ".join(expected)]

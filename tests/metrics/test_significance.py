@@ -158,3 +158,22 @@ def test_further_draws_keep_the_level_below_the_first_draws_floor():
     assert (p_values < 0.2).any() and all(
         (np.mean(p_values <= a, axis=0) < 1.3 * a).all() for a in (0.05, 0.1)
     )
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.lists(st.sampled_from("abcd"), max_size=4) | st.just(["a", "b"] * 10)] * 2), min_size=1
+    )
+)
+def test_mixtures_are_scored_as_plain_texts_are_even_around_empty_ones(pairs):
+    from pragdiv.metrics.kernels import mixed_diversity, numbered
+
+    said = [text for pair in pairs for text in pair]
+    numbers = numbered(number_clusters(itertools.chain(*said)), np.array(list(map(len, said))))
+    draws = np.random.default_rng(0).integers(2, size=(8, len(pairs)), dtype=bool)
+    for draw, found in zip(draws, mixed_diversity(numbers, draws, 5), strict=True):
+        tokens = [word for pair, side in zip(pairs, draw.tolist(), strict=True) for word in pair[side]]
+        grams = tokens, list(itertools.pairwise(tokens))
+        shares = [[len(set(own[n : n + 5])) / 5 for n in range(0, len(own) - 4, 5)] for own in grams]
+        expected = [*(np.mean(own) if own else np.nan for own in shares), len(set(tokens))]
+        assert found == pytest.approx(expected, nan_ok=True)
