@@ -37,7 +37,9 @@ def measure(kind: str, encode: Callable[[], object], items: int, runtime: Runtim
 
     def floor() -> None:
         for product, shape in products:
+            applied, product.applies_gelu = product.applies_gelu, False
             product(inputs[shape])
+            product.applies_gelu = applied
 
     found = medians({own: partial(seconds, own, runtime.device) for own in (encode, floor)}, repeats)
     times = {"ms": 1000 * found[encode] / items, "floor_ms": 1000 * found[floor] / items}

@@ -79,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         sources = {"earlier": (folder := Path(name)) / "earlier", "ours": ROOT}
         files.extractall(sources["earlier"], filter="data")
-        rows = []
+        rows: list[Row] = []
         for work in options.only:
             if work in SWEEPS:
                 rows += sweeps(work, sources, folder, options.device, options.repeats)

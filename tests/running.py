@@ -15,9 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    ["pragdiv.commands.training", "pragdiv.evaluation.cell", "pragdiv.reporting.report", "timm", "nltk"]
-)
+PRELOADED = """
+    pragdiv.commands.training pragdiv.commands.sweep pragdiv.evaluation.cell pragdiv.reporting.report
+    pragdiv.reporting.figures pragdiv.metrics.kernels matplotlib.backends.backend_agg
+    matplotlib.backends.backend_pdf     numba.np.linalg scipy.sparse scipy.special spacy timm torch._dynamo wandb
+"""
+CONTEXT.set_forkserver_preload(PRELOADED.split())
 PATIENCE = 900
 
 

@@ -77,7 +77,7 @@ def _sample(
 
 @compiled
 def _range(values: np.ndarray) -> tuple[float32, float32]:
-    """The bits are made to sort as whole numbers, whose extremes are vectorised. A NaN is the most extreme."""
+    """The bits are made to sort as whole numbers, whose extremes are vectorised. A NaN sorts outermost."""
     bits, least, most = values.view(int32), int32(2**31 - 1), int32(-(2**31))
     for at in range(len(bits)):
         own = int32(bits[at] ^ (bits[at] >> 31 & MAGNITUDE))

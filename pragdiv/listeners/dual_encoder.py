@@ -65,6 +65,9 @@ class DualEncoder(RankingListener):
                 )
                 frozen.weight, frozen.bias = layer.weight, layer.bias  # some models look at them
         if self._model.kind in FULLY_PADDED:
+            for block in [own for own in network.modules() if hasattr(own, "activation_fn")]:
+                if block.config.hidden_act == "gelu_pytorch_tanh":
+                    block.fc1.applies_gelu, block.activation_fn = True, torch.nn.Identity()
             # Only the last position is read, so the last feed-forward block can skip the others.
             last_block = network.text_model.encoder.layers[-1].mlp
             last_block.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])

@@ -54,11 +54,15 @@ class Runtime:
 
 
 class FrozenLinear(torch.nn.Module):
-    """On x86 the weight is laid out once for oneDNN, which is twice as fast as the default on AMD."""
+    """On x86 the weight is laid out once for oneDNN, which is twice as fast as the default on AMD.
+
+    The calls are private, and PyTorch's public `to_mkldnn` is slower. See docs/benchmarks.md.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         self.dtype = dtype
+        self.applies_gelu = False  # its tanh form, which oneDNN takes in the same pass
         self._weight = weight.detach().to(dtype).contiguous()
         self._bias = None if bias is None else bias.detach().to(dtype)
         self._packed = weight.device.type == "cpu" and _onednn_supports(dtype)
@@ -68,8 +72,10 @@ class FrozenLinear(torch.nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.dtype)
         if self._packed:
-            return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, "none", [], "")
-        return F.linear(rows, self._weight, self._bias)
+            then: Any = ("gelu", [], "tanh") if self.applies_gelu else ("none", [], "")
+            return torch.ops.mkldnn._linear_pointwise(rows, self._weight, self._bias, *then)
+        rows = F.linear(rows, self._weight, self._bias)
+        return F.gelu(rows, approximate="tanh") if self.applies_gelu else rows
 
 
 def _onednn_supports(dtype: torch.dtype) -> bool:

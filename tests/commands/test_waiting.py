@@ -15,7 +15,14 @@ CELL_FILES = ("metrics.json", "details.json", "items.jsonl", "predictions.jsonl"
 
 
 def test_a_repeated_sweep_computes_nothing_and_gives_the_same_files_and_warnings(home):
-    arguments = ("sweep", "decoder=es", "lambda=0.3", "split=train", "limit=30", "metrics=[informativity]")
+    arguments = (
+        "sweep",
+        "decoder=es",
+        "lambda=0.3",
+        "split=train",
+        "limit=30",
+        "metrics=[overlap,informativity]",
+    )
     first = run(home, *arguments, "logger=csv", "hydra.sweep.dir=a")
     for kind in (parts := ("predictions", "traces", "log-probabilities", "listener-texts")):
         shutil.rmtree(home / "outputs/cache" / kind)
@@ -50,7 +57,7 @@ def test_scoring_a_file_imports_no_framework(own_data, tmp_path):
     command = [sys.executable, "-X", "importtime", ROOT / "evaluate.py", *arguments]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "cider" in done.stdout and "pragdiv.metrics.overlap" in imported
+    assert "cider" in done.stdout and "pragdiv.metrics.referenced" in imported
     assert not imported & {"torch", "pytorch_lightning", "numba", "pandas", "matplotlib", "wandb"}
 
 
