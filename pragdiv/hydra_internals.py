@@ -3,6 +3,7 @@
 import copy
 import itertools
 import os
+import pickle
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from typing import Any
 
 import hydra
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
+from hydra._internal.defaults_list import create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -53,7 +56,11 @@ class Catalogue:
     def file(self, group: str | None, name: str) -> Node:
         """All that it sets, with its interpolations."""
         if (group, name) not in self._files:
-            config = self.compose(None, [f"+{group}={name}"]) if group else self.compose(name)
+            primary, overrides = (None, [f"+{group}={name}"]) if group else (name, [])
+            try:
+                config = self._compose_alone(primary, overrides)
+            except HydraException:  # it refers to Hydra's own files, or has a mistake to be worded as usual
+                config = self.compose(primary, overrides)
             self._files[group, name] = OmegaConf.to_container(without_hydra(config))
         return self._files[group, name]
 
@@ -69,6 +76,16 @@ class Catalogue:
         defaults = self._loader().compute_defaults_list(hydra_node.job.config_name, overrides, RunMode.RUN)
         paths = (str(own.config_path).partition("/") for own in defaults.defaults)
         return list(dict.fromkeys(name for folder, _, name in paths if folder == group))
+
+    def _compose_alone(self, name: str | None, overrides: list[str]) -> DictConfig:
+        """Without Hydra's own files, which take nine tenths of the time."""
+        setup_globals()
+        loader, parsed = self._loader(), OverridesParser.create().parse_overrides(overrides)
+        files = CachingConfigRepository(loader.repository)
+        found = create_defaults_list(files, name, parsed, prepend_hydra=False, skip_missing=False)
+        if found.config_overrides:
+            raise HydraException("There is no such group")
+        return loader._compose_config_from_defaults_list(found.defaults, files)
 
     def _loader(self) -> ConfigLoaderImpl:
         path = create_config_search_path(self.sources[0])
@@ -92,16 +109,34 @@ def register_sweeper(sweeper: type) -> None:
 
 def composing_once(context: HydraContext) -> HydraContext:
     """For a sweep that composes each job to check it, before its launcher in this process would again."""
-    loader, composed = copy.copy(context.config_loader), dict[tuple[str, ...], DictConfig]()
+    loader: Any = copy.copy(context.config_loader)
+    loader.repository = _ReadingOnce(loader.config_search_path)
+    compose, composed = loader.load_sweep_config, dict[tuple[str, ...], DictConfig]()
 
     def load_sweep_config(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         if (key := tuple(sweep_overrides)) in composed:
             return composed.pop(key)
-        composed[key] = context.config_loader.load_sweep_config(master_config, sweep_overrides)
+        composed[key] = compose(master_config, sweep_overrides)
         return composed[key]
 
-    loader.load_sweep_config = load_sweep_config  # type: ignore[method-assign]
+    loader.load_sweep_config = load_sweep_config
     return HydraContext(loader, context.callbacks)
+
+
+class _ReadingOnce(ConfigRepository):
+    """Parsing the files takes half of a composition. Each gets copies, since Hydra changes them."""
+
+    def __init__(self, path: Any) -> None:
+        super().__init__(path)
+        self._pickled: dict[tuple[str, ...], bytes] = {}
+
+    def __deepcopy__(self, _: object) -> "_ReadingOnce":
+        return copy.copy(self)
+
+    def load_config(self, config_path: str) -> Any:
+        if (key := (config_path, *(own.full_path() for own in self.sources))) not in self._pickled:
+            self._pickled[key] = pickle.dumps(super().load_config(config_path))
+        return pickle.loads(self._pickled[key])
 
 
 def job_failure(result: JobReturn) -> Exception | None:

@@ -18,7 +18,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 PRELOADED = """
     pragdiv.commands.training pragdiv.commands.sweep pragdiv.evaluation.cell pragdiv.reporting.report
     pragdiv.reporting.figures pragdiv.metrics.kernels matplotlib.backends.backend_agg
-    matplotlib.backends.backend_pdf     numba.np.linalg scipy.sparse scipy.special spacy timm torch._dynamo wandb
+    matplotlib.backends.backend_pdf scipy.sparse scipy.special spacy timm torch._dynamo wandb
 """
 CONTEXT.set_forkserver_preload(PRELOADED.split())
 PATIENCE = 900
@@ -99,6 +99,13 @@ def refusal(folder, command, *arguments, **options):
     assert result.status == 1, result.output
     assert "Traceback" not in result.output, result.output
     return result.output
+
+
+def without_figures():
+    """As `before`, for a test that looks at none. They take longer than the rest of a small sweep."""
+    from pragdiv.reporting import figures
+
+    figures.main_figures = figures.further_figures = lambda findings: []
 
 
 def read_lines(path):

@@ -87,7 +87,7 @@ class AdaptiveSpeaker:
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
         compiles = self.runtime.precision == "fp32" and kernels_suit(self.device, len(self.vocabulary))
-        kind = CompiledPrefixes if compiles and self.weights.is_finite else AdaptivePrefixes
+        kind = CompiledPrefixes if compiles and self._is_finite else AdaptivePrefixes
         return kind.begin(self.weights, encodings, places)
 
     def text(self, tokens: Sequence[int]) -> str:
@@ -103,6 +103,11 @@ class AdaptiveSpeaker:
     def weights(self) -> StepWeights:
         with torch.no_grad():
             return StepWeights(self.network, self.runtime.dtype, self.sentinel_reset)
+
+    @cached_property
+    def _is_finite(self) -> bool:
+        """The kernels would turn a NaN into a number."""
+        return all(own.isfinite().all() for own in self.network.parameters())
 
     def _encode(self, referents: list[Referent]) -> Encodings:
         new = [referent for referent in referents if referent not in self._places]

@@ -43,8 +43,6 @@ class StepWeights:
         self.query = FrozenLinear(2 * network.query.weight, None, dtype)
         self.sentinel_key = FrozenLinear(2 * network.sentinel_key.weight, None, dtype)
         self.attention_weight = 2 * network.attention_weight.weight[0].detach()
-        # The kernels would turn a NaN into a number.
-        self.is_finite = all(bool(own.isfinite().all()) for own in network.parameters())
         self.to_logits = FrozenLinear(network.to_logits.weight, network.to_logits.bias, dtype)
 
     def project(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:

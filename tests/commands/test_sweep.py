@@ -6,7 +6,7 @@ import pytest
 
 from pragdiv.storage.results import read_cell, read_plan
 from tests.offline_runs import offline_runs
-from tests.running import Running, attempt, run
+from tests.running import Running, attempt, run, without_figures
 
 QUICK = ("logger=csv", "metrics=[overlap,diversity,informativity]")
 DECODERS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/decoder").glob("*.yaml"))
@@ -41,7 +41,7 @@ def test_each_cell_is_one_wandb_run_and_the_report_has_its_baselines(home):
 
 
 def test_a_bare_sweep_runs_the_papers_grid_and_decodes_nothing_twice(home):
-    rows = run(home, "sweep", *QUICK).rows
+    rows = run(home, "sweep", *QUICK, before=without_figures).rows
     assert len(rows) == 51 and {row["status"] for row in rows} == {"finished"}
     assert {(row["decoder"], row["distractors"]) for row in rows} == {
         (decoder, count)
@@ -113,10 +113,10 @@ def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
     assert killed.result().status != 0
     done = decodings(home)
     assert 3 <= len(done) < 6
-    assert run(home, "tools", "report", "killed").path_after("Report:").exists()
-    resumed = run(home, *arguments)
+    assert run(home, "tools", "report", "killed", before=without_figures).path_after("Report:").exists()
+    resumed = run(home, *arguments, before=without_figures)
     assert done < decodings(home) and len(decodings(home)) == 6
-    assert scores(resumed) == scores(run(home, *arguments, "cache_root=fresh"))
+    assert scores(resumed) == scores(run(home, *arguments, "cache_root=fresh", before=without_figures))
 
 
 @pytest.mark.slow
