@@ -9,6 +9,7 @@ from statistics import fmean
 from measuring import options_of, peak_mb, show
 from synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
 
+from pragdiv.commands import collect_rarely
 from pragdiv.storage.results import Cell
 
 MOST_SECONDS, MOST_MEGABYTES = 120, 15
@@ -31,6 +32,7 @@ def measure(items: int, folder: Path) -> dict[str, float]:
     grid = [settings | {"distractors": count} for count in (2, 4, 9) for settings in PAPER_GRID]
     cells = [synthetic_cell(cell, items, folder / "images", PHOTOGRAPH_HEIGHT) for cell in grid]
     write_sweep(folder, list(map(with_every_column, cells)))
+    collect_rarely()
     started = time.perf_counter()
     from pragdiv.reporting.report import build_report  # loading its libraries is part of the wait
 

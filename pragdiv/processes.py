@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection
@@ -80,15 +80,16 @@ class Helper(AbstractContextManager["Helper"]):
         return False
 
 
-def forked_results(calls: Sequence[Callable[[], T]]) -> list[T]:
+def forked_results(calls: Sequence[Callable[[], T]]) -> Iterator[T]:
     """The calls are inherited, so only their results need to be pickled."""
     global _inherited
     if (workers := min(cores(), len(calls))) < 2 or not CAN_FORK:
-        return [call() for call in calls]
+        yield from (call() for call in calls)
+        return
     _inherited = calls
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _end_with_parent)
     try:
-        return list(pool.map(_call, range(len(calls))))
+        yield from pool.map(_call, range(len(calls)))
     finally:
         _inherited = ()
         pool.shutdown(cancel_futures=True)

@@ -45,10 +45,10 @@ def test_a_killed_helper_leaves_its_work_to_this_process(caplog):
 
 def test_forked_calls_need_no_pickling_and_keep_their_order_and_errors(monkeypatch):
     monkeypatch.setattr(processes, "cores", lambda: 2)
-    found = forked_results([lambda n=n: (n, os.getpid()) for n in range(5)])
+    found = list(forked_results([lambda n=n: (n, os.getpid()) for n in range(5)]))
     assert [n for n, _ in found] == [0, 1, 2, 3, 4] and os.getpid() not in dict(found).values()
     with pytest.raises(UserError, match="no"):
-        forked_results([int, refuse])
+        list(forked_results([int, refuse]))
 
 
 def test_no_process_outlives_a_killed_command():
@@ -57,7 +57,7 @@ import os, time
 from pragdiv import processes
 processes.cores = lambda: 2
 with processes.Helper(finishes=True), processes.Helper():
-    processes.forked_results([lambda: (print(flush=True), time.sleep(600))] * 2)
+    list(processes.forked_results([lambda: (print(flush=True), time.sleep(600))] * 2))
 """
     command = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE)
     command.stdout.readline()

@@ -28,16 +28,20 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
     OmegaConf.register_new_resolver(
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
     )
+    if name != "train":
+        collect_rarely()
     with reported():
         run_command(name, job)
 
 
-@contextmanager
-def reported() -> Iterator[None]:
-    # Imports and results make millions of objects that last. Python's usual rate of collection searches them
-    # again and again, and once more at exit, which together took a fifth of a short command.
+def collect_rarely() -> None:
+    """Imports and results make millions of lasting objects, which Python would search again and again."""
     gc.set_threshold(COLLECTED_EVERY)
     atexit.register(gc.freeze)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pragdiv
-from pragdiv.commands import reported
+from pragdiv.commands import collect_rarely, reported
 from pragdiv.commands.explore import add_explore
 from pragdiv.commands.study import add_study
 from pragdiv.config import Config
@@ -75,6 +75,7 @@ def _set_up(_: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
+    collect_rarely()
     from pragdiv.reporting.report import build_report
 
     if len(options.folders) > 1 and options.output is None:

@@ -136,6 +136,9 @@ class Hypotheses:
     def _fused_step(self) -> fused.Step | None:
         if (formula := fused.formula_of(self.rule, self._logits)) is None:
             return None
+        special = torch.cat([self.constraints.banned, self.constraints.ends])
+        if not ((special >= 0) & (special < self._logits.shape[2])).all():  # the kernels check no index
+            return None
         limits = self.constraints.banned, self.constraints.ends, self.lengths
         arrays = (
             own.contiguous().numpy() for own in (self._logits, torch.empty_like(self.evidence), *limits)

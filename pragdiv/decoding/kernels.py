@@ -165,7 +165,7 @@ def _highest(values: np.ndarray, scores: np.ndarray, tokens: np.ndarray) -> None
     for lane in range(LANES):
         if peaks[lane] > scores[-1]:
             _insert(peaks[lane], 0, scores, tokens)
-    bar, scores[:] = scores[-1], BANNED
+    bar, scores[:] = max(scores[-1], BANNED / float32(2)), BANNED
     for lane in range(LANES):
         for token in range(lane if peaks[lane] >= bar else table.size + lane, len(values), LANES):
             if values[token] >= bar:

@@ -91,9 +91,8 @@ def build_report(
         partial(_galleries, analyses, [*map(Path, folders), output]),
     ]
     calls += [] if kept else [partial(_draw, *what) for _, what in places]
-    files, (galleries, thumbnails), *drawn = (
-        forked_results(calls) if forking and not kept else [call() for call in calls]
-    )
+    made = forked_results(calls) if forking and not kept else (call() for call in calls)
+    files, (galleries, thumbnails), *drawn = progress("Drawing figures", len(calls), made)
     if cache and not kept:
         cache.write("reports", key, {"tested": tested, "figures": drawn})
     for (pictures, _), records in zip(places, kept.get("figures", drawn), strict=True):

@@ -100,6 +100,34 @@ def test_extreme_logits_are_left_to_the_plain_formulas(odd):
     )
 
 
+def test_a_lexicon_beyond_the_vocabulary_is_an_error():
+    own = hypotheses(random_logits(2, 1), Literal())
+    own.constraints = Constraints(Lexicon(ends=(2,), banned=(SIZE,)), 20, False, torch.device("cpu"))
+    with pytest.raises(IndexError):
+        own.best(1)
+
+
+@pytest.mark.parametrize("options", [{}, {"located": True, "sentinel_reset": True}])
+def test_the_compiled_speaker_has_the_plain_ones_logits_and_attention(options, monkeypatch):
+    speaker, referents = World(words=SIZE, **options).speaker, [game.target for game in games(3)]
+    with torch.inference_mode():
+        ours = speaker.begin(referents)
+        monkeypatch.setattr(compiling, "FEWEST_TOKENS", 10**9)
+        plain = speaker.begin(referents)
+        assert type(plain) is not type(ours)
+        for parents in map(torch.tensor, ([2, 0, 0, 1], [3, 3, 1], [0])):
+            torch.testing.assert_close(ours.logits(), plain.logits())
+            torch.testing.assert_close(ours.attention(), plain.attention())
+            ours, plain = (own.extend(parents, 7 * parents + 5) for own in (ours, plain))
+
+
+def test_a_speaker_with_a_nan_is_refused():
+    world = World(words=SIZE)
+    world.network.lstm.weight_hh[0, 0] = torch.nan
+    with pytest.raises(FloatingPointError):
+        world.tokens(Decoder(Literal(), Beam(2, 4)), games(3))
+
+
 def test_only_our_own_formulas_are_fused(monkeypatch):
     class Halved(EmitterSuppressor):
         def score(self, log_probs, evidence):
