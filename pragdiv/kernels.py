@@ -9,8 +9,10 @@ from zlib import crc32
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 from numba.extending import intrinsic
 from numpy import float32, int32
+from platformdirs import user_cache_path
 
 ZERO, ONE = float32(0), float32(1)
 FARTHEST = float32(87)  # e to its negative is about float32's least normal number
@@ -20,14 +22,20 @@ ATANH_SERIES = tuple(float32(2 / n) for n in (9, 7, 5, 3, 1))
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Numba keeps the machine code on disk, for each kind of processor."""
-    # It notices an edit only in the function's own file, and names the code after the function.
+    """The machine code is kept on disk, where Numba would otherwise put it inside the package."""
+    # Numba notices an edit only in the function's own file, and names the code after the function.
     function.__qualname__ += f"_{crc32(Path(__file__).read_bytes()):x}"
     options |= {"nogil": True, "error_model": "numpy"}
+    # A folder for each kind of processor, or a cluster's nodes could overwrite each other's code.
+    processor = f"{get_host_cpu_name()}-{crc32(get_host_cpu_features().flatten().encode()):x}"
+    users = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(Path(users or user_cache_path("pragdiv") / "kernels", processor))
     try:
         return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the package nor the home folder can be written
+    except RuntimeError:  # no folder can be written
         return numba.njit(**options)(function)
+    finally:
+        numba.config.CACHE_DIR = users
 
 
 def _reinterpreted(taken: Any, given: Any) -> Any:
