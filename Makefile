@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# CI sets this to nothing, to run the tests that need downloads, Java or many processes as well.
+# CI sets this to nothing, to run the tests that need downloads, Java, compiling or many processes as well.
 TESTS ?= not external and not slow
 DEVICE ?= auto
 
@@ -32,3 +32,4 @@ bench: setup
 	$(BIN)/python benchmarks/decode.py
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/release.py
