@@ -63,8 +63,8 @@ def sweep_cell(composed: DictConfig) -> None:
     done = f"[{number + 1}/{len(plan)}] {cell.metrics['label']} distractors={cell.metrics['distractors']}"
     if job and publisher and forecast:
         is_new = not job.evaluation.was_recalled
-        log.info("%s%s", done, time_left(forecast.seconds_left(number, is_new)))
         publisher.log_cell(session.tracker, cell, sweep_folder.name, is_new)
+        log.info("%s%s", done, time_left(forecast.seconds_left(number, is_new)))
     else:
         log.info("%s", done)
         session.tracker.log_cell(cell, sweep_folder.name)
