@@ -5,12 +5,11 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from measuring import ROOT, Row, medians, options_of, python_seconds, show
+from measuring import ROOT, Row, medians, options_of, python_seconds, seconds, show
 
 # Those that every release has.
 METRICS = "metrics=[overlap,diversity,linguistic,informativity]"
@@ -55,12 +54,8 @@ def make_test(sources: Sources, repeats: int) -> Row:
     """With this checkout's environment for both."""
 
     def make(source: Path) -> float:
-        options, started = (
-            ["--old-file=setup", f"BIN={ROOT / '.venv/bin'}", f"PYTHONPATH={source}"],
-            time.perf_counter(),
-        )
-        subprocess.run(["make", "test", *options], cwd=source, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - started
+        command = ["make", "test", "--old-file=setup", f"BIN={ROOT / '.venv/bin'}", f"PYTHONPATH={source}"]
+        return seconds(lambda: subprocess.run(command, cwd=source, check=True, stdout=subprocess.DEVNULL))
 
     found = medians({name: partial(make, source) for name, source in sources.items()}, repeats)
     return _row("make test", found["earlier"], found["ours"])
@@ -83,12 +78,10 @@ def main() -> None:
         for work in options.only:
             if work in SWEEPS:
                 rows += sweeps(work, sources, folder, options.device, options.repeats)
+            elif work == "report":
+                rows.append(report(sources, folder, options.repeats))
             else:
-                rows += [
-                    report(sources, folder, options.repeats)
-                    if work == "report"
-                    else make_test(sources, options.repeats)
-                ]
+                rows.append(make_test(sources, options.repeats))
     show(rows, options.json)
 
 

@@ -78,7 +78,7 @@ class Catalogue:
         return list(dict.fromkeys(name for folder, _, name in paths if folder == group))
 
     def _compose_alone(self, name: str | None, overrides: list[str]) -> DictConfig:
-        """Without Hydra's own files, which take nine tenths of the time."""
+        """Without Hydra's own files, which take two thirds of the time."""
         setup_globals()
         loader, parsed = self._loader(), OverridesParser.create().parse_overrides(overrides)
         files = CachingConfigRepository(loader.repository)
@@ -124,7 +124,7 @@ def composing_once(context: HydraContext) -> HydraContext:
 
 
 class _ReadingOnce(ConfigRepository):
-    """Parsing the files takes half of a composition. Each gets copies, since Hydra changes them."""
+    """Parsing the files takes a third of a composition. Each gets copies, since Hydra changes them."""
 
     def __init__(self, path: Any) -> None:
         super().__init__(path)

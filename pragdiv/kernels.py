@@ -19,17 +19,18 @@ FARTHEST = float32(87)  # e to its negative is about float32's least normal numb
 LN_2, LOG2_E = float32(math.log(2)), float32(math.log2(math.e))
 EXP_SERIES = tuple(float32(1 / math.factorial(n)) for n in reversed(range(7)))
 ATANH_SERIES = tuple(float32(2 / n) for n in (9, 7, 5, 3, 1))
+# Numba notices an edit only in a function's own file, and names the code after the function.
+EDITION = crc32(Path(__file__).read_bytes())
+# A folder for each kind of processor, or a cluster's nodes could overwrite each other's code.
+PROCESSOR = f"{get_host_cpu_name()}-{crc32(get_host_cpu_features().flatten().encode()):x}"
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """The machine code is kept on disk, where Numba would otherwise put it inside the package."""
-    # Numba notices an edit only in the function's own file, and names the code after the function.
-    function.__qualname__ += f"_{crc32(Path(__file__).read_bytes()):x}"
+    function.__qualname__ += f"_{EDITION:x}"
     options |= {"nogil": True, "error_model": "numpy"}
-    # A folder for each kind of processor, or a cluster's nodes could overwrite each other's code.
-    processor = f"{get_host_cpu_name()}-{crc32(get_host_cpu_features().flatten().encode()):x}"
     users = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(users or user_cache_path("pragdiv") / "kernels", processor))
+    numba.config.CACHE_DIR = str(Path(users or user_cache_path("pragdiv") / "kernels", PROCESSOR))
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder can be written

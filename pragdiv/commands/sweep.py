@@ -94,31 +94,31 @@ class GridSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> Any:
         assert self.config is not None
-        folder, local = Path(self.config.hydra.sweep.dir).absolute(), self.local
+        folder = Path(self.config.hydra.sweep.dir).absolute()
         with Publisher((self.config.get("logger") or {}).get("_target_", "")) as publisher:
-            jobs = Planner(self._compose, Grid(arguments, Catalogue.of(self.config.hydra)), local).jobs()
+            jobs = Planner(self._compose, Grid(arguments, Catalogue.of(self.config.hydra)), self.local).jobs()
             session, overrides = jobs[0].evaluation.session, [job.overrides for job in jobs]
             publisher.begin(session.tracker)
-            self._write_plan([job.plan for job in jobs], folder, local)
+            self._write_plan([job.plan for job in jobs], folder)
             forecast = Forecast([job.work for job in jobs])
-            _planned_here.update({n: (job, publisher, forecast) for n, job in enumerate(jobs) if local})
+            _planned_here.update({n: (job, publisher, forecast) for n, job in enumerate(jobs) if self.local})
             del jobs
 
             from pragdiv.reporting.summary import write_results
 
             try:
-                self._launch(overrides, local)
+                self._launch(overrides)
             finally:
                 _planned_here.clear()
                 write_results(folder)
             _conclude(folder, session, publisher)
 
-    def _write_plan(self, plan: list[PlannedCell], folder: Path, local: bool) -> None:
+    def _write_plan(self, plan: list[PlannedCell], folder: Path) -> None:
         log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)
         for cell in plan:
             for name in ("metrics.json", "error.txt"):  # an earlier sweep's must not pass for this one's
                 (folder / cell["folder"] / name).unlink(missing_ok=True)
-            if not local:  # the key holds the device, which only the job knows
+            if not self.local:  # the key holds the device, which only the job knows
                 del cell["settings"]["cell"]
         write_plan(folder, plan)
         write_text(folder / "multirun.yaml", OmegaConf.to_yaml(self.config))
@@ -127,22 +127,22 @@ class GridSweeper(Sweeper):
         assert self.hydra_context is not None and self.config is not None
         return self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
 
-    def _launch(self, jobs: list[tuple[str, ...]], local: bool) -> None:
+    def _launch(self, jobs: list[tuple[str, ...]]) -> None:
         assert self.config is not None
         launcher = self.config.hydra.launcher
         if not launcher._target_.endswith(".SlurmLauncher"):
-            return self._launch_from(0, jobs, local)
+            return self._launch_from(0, jobs)
         for first in range(0, len(jobs), MAX_ARRAY):
-            array = partial(self._launch_from, first, jobs[first : first + MAX_ARRAY], local)
+            array = partial(self._launch_from, first, jobs[first : first + MAX_ARRAY])
             run_array(array, launcher.submitit_folder)
         return None
 
-    def _launch_from(self, first: int, jobs: list[tuple[str, ...]], local: bool) -> None:
+    def _launch_from(self, first: int, jobs: list[tuple[str, ...]]) -> None:
         assert self.launcher is not None
         try:
             results = self.launcher.launch(jobs, initial_job_idx=first)
         except Exception as error:  # a worker that was killed, or a scheduler that refuses
-            if local:
+            if self.local:
                 raise
             log.error("The launcher failed: %s", error)
             return

@@ -131,11 +131,8 @@ def _suppress(logits: np.ndarray, normalisers: np.ndarray, weight: float32, scor
 
 @vectorised
 def _utilities(logits: np.ndarray, normalisers: np.ndarray, alpha: float32, scores: np.ndarray) -> None:
-    target, normaliser, most = (
-        logits[0],
-        normalisers[0],
-        float32(80),
-    )  # so that thousands of odds can be added
+    target, normaliser = logits[0], normalisers[0]
+    most = float32(80)  # so that thousands of odds can be added
     scores[:] = ONE
     for referent in range(1, len(logits)):
         distractor, shift = logits[referent], normaliser - normalisers[referent]
@@ -184,21 +181,14 @@ def _temper(
     scores: np.ndarray, peak: float32, cut: Cut, distances: np.ndarray, masses: np.ndarray
 ) -> float32:
     """Each token's mass, and its distance from what the truncation prefers. Gives the whole mass."""
-    sharpness, widest, total, weighted = (
-        float32(1 / cut.temperature),
-        float32(cut.temperature * 100),
-        ZERO,
-        ZERO,
-    )
+    sharpness, widest = float32(1 / cut.temperature), float32(cut.temperature * 100)
+    total = weighted = ZERO
     for token in range(len(scores)):
         distance = min(peak - scores[token], widest) * sharpness
         mass = exp(-min(distance, FARTHEST)) * float32(distance < FARTHEST)
-        distances[token], masses[token], total, weighted = (
-            distance,
-            mass,
-            total + mass,
-            weighted + mass * distance,
-        )
+        distances[token], masses[token] = distance, mass
+        total += mass
+        weighted += mass * distance
     for token in range(len(scores) if cut.kind == TYPICAL else 0):
         distances[token] = abs(distances[token] - weighted / total)
     return total

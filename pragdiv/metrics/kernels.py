@@ -62,12 +62,8 @@ def mixed_diversity(texts: Texts, takes_second: np.ndarray, window: int) -> np.n
 def _mix(texts: Texts, takes_second: np.ndarray, mixed: np.ndarray) -> np.int64:
     """Fills `mixed`, and gives its length."""
     words, starts, known, joints = texts
-    size, last_item, last_word, unforeseen = (
-        uint64(0),
-        -2,
-        uint64(0),
-        {uint64(0): uint64(0) for _ in range(0)},
-    )
+    size, last_item, last_word = uint64(0), -2, uint64(0)
+    unforeseen = {uint64(0): uint64(0) for _ in range(0)}  # empty, and so typed for Numba
     for item in range(len(takes_second)):
         text = uint64(2 * item + takes_second[item])
         start, length = starts[text], starts[text + ONE] - starts[text]

@@ -76,7 +76,7 @@ class Cache:
     def digests(self, paths: Iterable[str]) -> dict[str, str]:
         """Each file's SHA-256. A file is read again only when its size or times have changed."""
         digests: dict[str, str] = {}
-        # A cell asks after every picture several times, and pathlib would take five times as long.
+        # A cell asks after every picture several times, and pathlib is slow.
         for folder, members in map_reduce(dict.fromkeys(paths), os.path.dirname).items():
             digests |= self._folder_digests(Path(folder).resolve(), members)
         return digests
