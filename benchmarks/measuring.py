@@ -76,6 +76,11 @@ def peak_mb() -> int:
     return peak // (2**20 if sys.platform == "darwin" else 2**10)
 
 
+def cpu_seconds() -> float:
+    """Of this process, and of those that it has started and seen end."""
+    return sum(os.times()[:4])
+
+
 def show(rows: Sequence[Row], as_json: bool) -> None:
     if as_json:
         print(json.dumps(rows, indent=2))

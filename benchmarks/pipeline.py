@@ -45,8 +45,10 @@ def measure(command: str, overrides: list[str]) -> Row:
     sys.argv, spent = [command, *overrides], Counter[str]()
     threading.Thread(target=watch, args=[spent], daemon=True).start()
     whole = seconds(lambda: importlib.import_module(f"pragdiv.commands.{command}").main())
-    kinds = ("decoding", "forward") if command == "sweep" else ()
-    return {"seconds": whole, "peak_mb": peak_mb()} | {f"{own}_seconds": spent[own] / 1e9 for own in kinds}
+    kinds = ("decoding", "forward")
+    return {"seconds": whole, "peak_gb": peak_mb() * 2**20 / 1e9} | {
+        f"{own}_seconds": spent[own] / 1e9 for own in kinds
+    }
 
 
 def main() -> None:

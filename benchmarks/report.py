@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from measuring import options_of, peak_mb, show
+from measuring import cpu_seconds, options_of, peak_mb, show
 from synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
 
 from pragdiv.commands import collect_rarely
@@ -33,11 +33,15 @@ def measure(items: int, folder: Path) -> dict[str, float]:
     cells = [synthetic_cell(cell, items, folder / "images", PHOTOGRAPH_HEIGHT) for cell in grid]
     write_sweep(folder, list(map(with_every_column, cells)))
     collect_rarely()
-    started = time.perf_counter()
+    started, used = time.perf_counter(), cpu_seconds()
     from pragdiv.reporting.report import build_report  # loading its libraries is part of the wait
 
     page = build_report([folder], folder, forking=True)
-    sizes = {"html_mb": page.stat().st_size / 1e6, "peak_mb": peak_mb()}
+    sizes = {
+        "cpu_seconds": cpu_seconds() - used,
+        "html_mb": page.stat().st_size / 1e6,
+        "peak_memory_mb": peak_mb(),
+    }
     return {"cells": len(grid), "items": items, "seconds": time.perf_counter() - started} | sizes
 
 

@@ -7,6 +7,7 @@ import torch
 
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
+from pragdiv.decoding.truncations import top_k as top_k  # where release 0.1.0 had it
 from pragdiv.errors import check_count
 from pragdiv.games import Game
 
