@@ -11,7 +11,7 @@ from measuring import Row, cpu_seconds, in_new_process, options_of, peak_mb, sec
 
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games
-from pragdiv.data.karpathy import KarpathyData
+from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
 
@@ -19,7 +19,7 @@ EMBEDDING_WIDTH = 768  # the default encoder's
 
 
 def coco(root: Path, cache_root: str) -> Corpus:
-    return KarpathyData("coco", Cache(cache_root), root=root, download=False).corpus
+    return KarpathyDataModule("coco", Cache(cache_root), root=root, download=False).corpus
 
 
 def spent(work: Callable[[], object], items: Callable[[], list[Item]]) -> Row:

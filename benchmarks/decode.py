@@ -40,11 +40,11 @@ from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechAct
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.truncations import Nucleus, TopK
 from pragdiv.games import Game, Utterance, seed_of
+from pragdiv.runtime import DTYPES, FrozenLinear, Runtime
+from pragdiv.runtime.devices import find_device
 from pragdiv.speakers import compiling
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.storage.cache import Cache
-from pragdiv.vision.devices import find_device
-from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime
 
 LEAST_IMAGES = 200  # so that a batch's distractors differ, as in a real split
 PROJECTED = 32

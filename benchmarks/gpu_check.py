@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.api import Game, Lab, UserError
-from pragdiv.hydra_internals import Catalogue
-from pragdiv.vision.devices import device_name, find_device
+from pragdiv.config.hydra_internals import Catalogue
+from pragdiv.runtime.devices import device_name, find_device
 from tests import tiny_models
 
 ROOT = Path(__file__).parents[1]

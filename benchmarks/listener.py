@@ -13,9 +13,9 @@ from PIL import Image
 
 from pragdiv.games import Referent
 from pragdiv.listeners.dual_encoder import DualEncoder
+from pragdiv.runtime import DTYPES, FrozenLinear, Runtime
+from pragdiv.runtime.devices import find_device
 from pragdiv.storage.cache import Cache
-from pragdiv.vision.devices import find_device
-from pragdiv.vision.runtime import DTYPES, FrozenLinear, Runtime
 
 
 def products_of(work: Callable[[], object]) -> list[tuple[FrozenLinear, torch.Size]]:

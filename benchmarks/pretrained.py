@@ -19,12 +19,12 @@ from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import Literal
 from pragdiv.games import Game, Referent
+from pragdiv.pictures import open_image
+from pragdiv.runtime import DTYPES, Runtime
+from pragdiv.runtime.devices import find_device
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.pretrained import PretrainedSpeaker
 from pragdiv.storage.cache import Cache
-from pragdiv.vision.devices import find_device
-from pragdiv.vision.images import open_image
-from pragdiv.vision.pretrained import Pretrained
-from pragdiv.vision.runtime import DTYPES, Runtime
 
 MODEL, PROCESSOR = "HuggingFaceTB/SmolVLM-256M-Instruct", {"do_image_splitting": False}
 WIDTH, TOKENS = 5, 24

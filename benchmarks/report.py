@@ -10,7 +10,7 @@ from measuring import cpu_seconds, options_of, peak_mb, show
 from synthetic_sweep import PAPER_GRID, synthetic_cell, write_sweep
 
 from pragdiv.commands import collect_rarely
-from pragdiv.storage.results import Cell
+from pragdiv.storage.cells import Cell
 
 MOST_SECONDS, MOST_MEGABYTES = 120, 15
 PHOTOGRAPH_HEIGHT = 480
@@ -36,7 +36,7 @@ def measure(items: int, folder: Path) -> dict[str, float]:
     started, used = time.perf_counter(), cpu_seconds()
     from pragdiv.reporting.report import build_report  # loading its libraries is part of the wait
 
-    page = build_report([folder], folder, forking=True)
+    page = build_report([folder], folder)
     sizes = {
         "cpu_seconds": cpu_seconds() - used,
         "html_mb": page.stat().st_size / 1e6,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from measuring import ROOT, medians, options_of, python_seconds, show
 
-from pragdiv.data.karpathy import KarpathyData
+from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.storage.cache import Cache
 
 SCRIPT = """
@@ -29,7 +29,7 @@ print([scorer.compute_score(references, texts)[0] for scorer in (Bleu(4), Rouge(
 
 def write_files(root: Path, folder: Path) -> None:
     """Each picture gets the caption of a validation picture."""
-    corpus = KarpathyData("coco", Cache(folder / "own"), root=root, download=False).corpus
+    corpus = KarpathyDataModule("coco", Cache(folder / "own"), root=root, download=False).corpus
     items = corpus.items("test")
     references = {own.referent.id: [{"caption": text} for text in own.references] for own in items}
     pairs = zip(items, corpus.items("val"), strict=True)

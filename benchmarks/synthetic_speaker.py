@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from pragdiv.games import Game, Referent
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, SPECIAL_TOKENS, Vocabulary
 
 SIZES = Sizes(vocabulary=8843, cells=49, channels=2048)

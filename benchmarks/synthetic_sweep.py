@@ -8,17 +8,9 @@ from PIL import Image
 
 from pragdiv.games import seed_of
 from pragdiv.reporting.names import record_label
-from pragdiv.storage.results import (
-    Cell,
-    GalleryItem,
-    GalleryReferent,
-    PlannedCell,
-    Record,
-    TraceStep,
-    identified,
-    write_cell,
-    write_plan,
-)
+from pragdiv.storage.cells import Cell, GalleryItem, GalleryReferent, PlannedCell, Record, TraceStep
+from pragdiv.storage.migrations import identified
+from pragdiv.storage.results import write_cell, write_plan
 
 VOCABULARY = np.array([f"w{n}" for n in range(8843)])
 GALLERY_ITEMS = 40

@@ -1,21 +1,7 @@
-# pragdiv/settings.py gives each key's type and meaning, and --help prints them.
-data_root: ${oc.env:PRAGDIV_DATA,data}
-output_root: outputs
-cache_root: ${oc.env:PRAGDIV_CACHE,${output_root}/cache}
-download: null
-columns: {id: null, image: null, text: null, choice: null, participant: null, split: null, category: null, distractors: null, box: null, corners: null}
-
-backbone: null
-seed: 0
-limit: null
-device: auto
-batch_size: null
-precision: fp32
-
-# The authors' code departs from the papers' formulas. See docs/metrics.md.
-as_authors: false
-count_restval: null
-allow_unknown: ${as_authors}
+# pragdiv/config/schema.py gives each key's type, default and meaning, and --help prints them.
+defaults:
+  - pragdiv/CommonSettings
+  - _self_
 
 hydra:
   run:

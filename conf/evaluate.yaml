@@ -1,7 +1,7 @@
 defaults:
   - common
-  - evaluation
-  - parameters
+  - pragdiv/EvaluationSettings
+  - pragdiv/DecoderParameters
   - _self_
   - dataset: null # the checkpoint's
   - decoder: beam

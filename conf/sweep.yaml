@@ -1,7 +1,8 @@
 defaults:
   - common
-  - evaluation
-  - parameters
+  - pragdiv/EvaluationSettings
+  - pragdiv/DecoderParameters
+  - pragdiv/SweepSettings
   - _self_
   - dataset: null # the checkpoint's
   - decoder: beam
@@ -12,10 +13,6 @@ defaults:
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
   - override hydra/sweeper: grid
-
-grid: null
-separate_splits: false
-baseline: false
 
 hydra:
   mode: MULTIRUN

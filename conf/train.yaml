@@ -1,5 +1,6 @@
 defaults:
   - common
+  - pragdiv/TrainingSettings
   - _self_
   - models: [adaptive, vse, mcn, l0, detector]
   - optimizer: adam
@@ -11,19 +12,6 @@ defaults:
   - experiment: null
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
-
-model: null
-guides: null
-scheduler: null
-callbacks: null
-ckpt_path: null
-resume: true
-save_seconds: 300
-workers: 0
-
-trainer:
-  max_epochs: null
-  devices: 1
 
 hydra:
   job:

@@ -28,7 +28,7 @@ def check_switch(key: str, value: object) -> None:
 
 
 def similar(key: str, known: Iterable[str]) -> str | None:
-    """The known key that a dotted one is most like, at its first step that matches none."""
+    """Return the known key that a dotted one is most like, at its first step that matches none."""
     steps, paths = key.split("."), [name.split(".") for name in known]
     for depth, step in enumerate(steps):
         names = {
@@ -47,7 +47,7 @@ def nearest(key: str, known: Iterable[str]) -> str:
 
 
 def require_members(thing: object, base: type, *names: str) -> None:
-    """Names all that a user's class has neither written nor set, in one message."""
+    """Name all that a user's class has neither written nor set, in one message."""
     kind = type(thing)
     inherited = [
         name for name in names if hasattr(base, name) and getattr(kind, name, 0) is getattr(base, name)

@@ -1,48 +1,112 @@
-"""The game that both tasks play: describe a target so that a listener can tell it from the distractors."""
+"""The game that every task plays: describe a target so that a listener can tell it from the distractors."""
 
 import hashlib
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from pragdiv.content import Box, Colour, Content, Picture, Region, Task, Text
+from pragdiv.pictures import is_colour
+
+__all__ = ["Box", "Game", "Id", "Origin", "Referent", "Task", "Turn", "Utterance", "id_order", "seed_of"]
 
 Id = int | str
-Box = tuple[float, float, float, float]  # x, y, width, height, in the annotated image's pixels
-Task = Literal["captioning", "reg"]
+UNSET = cast(Id, None)  # the default of an id that is filled in from another field
 
 
 @dataclass(frozen=True, slots=True)
 class Referent:
-    """A whole image, a box in one, or a patch of colour."""
+    """Something that can be described: a picture, a box in a picture, a colour or a text.
+
+    Examples:
+        Referent(1, "dog.jpg")
+        Referent(2, "street.jpg", image_id=7, box=(10, 20, 80, 60), size=(640, 480))
+        Referent(3, "hsl(210,50%,50%)")
+        Referent(4, text="name[Blue Spice], eatType[pub]")
+    """
 
     id: Id
-    image: str  # the file's path, or a colour such as hsl(210,50%,50%)
-    image_id: Id
+    image: str = ""  # a file's path, or a colour
+    image_id: Id = UNSET  # shared by the boxes of one picture; by default the referent's id
     box: Box | None = None
     size: tuple[int, int] | None = None  # annotated width and height; the file may be a downsized copy
     category: Id | None = None
     aliases: tuple[Id, ...] = field(default=(), compare=False, repr=False)  # other ids that files may use
+    text: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.image_id is UNSET:
+            object.__setattr__(self, "image_id", self.id)
+
+    @property
+    def content(self) -> Content:
+        """What a speaker or listener is shown. A referent with neither image nor text is a grey patch."""
+        if self.text is not None:
+            return Text(self.text)
+        if not self.image or is_colour(self.image):
+            return Colour(self.image or "grey")
+        return Picture(self.image, self.size) if self.box is None else Region(self.image, self.size, self.box)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """An earlier trial of a dialogue: what was said about which target, and what the listener chose."""
+
+    target: Referent
+    distractors: tuple[Referent, ...]
+    text: str
+    choice: Id | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Game:
+    """One trial. Its id is the target's unless it is given, as it must be when a target recurs.
+
+    Example:
+        first = Game(dog, (cat, fox), references=("a brown dog on a lawn",))
+        again = Game(dog, (cat, fox), id="dog-2", history=(Turn(dog, (cat, fox), "a brown dog", dog.id),))
+    """
+
     target: Referent
     distractors: tuple[Referent, ...] = ()
     references: tuple[str, ...] = ()
+    id: Id = UNSET
+    history: tuple[Turn, ...] = ()  # oldest first
 
-    @property
-    def id(self) -> Id:
-        return self.target.id
+    def __post_init__(self) -> None:
+        if self.id is UNSET:
+            object.__setattr__(self, "id", self.target.id)
 
     @property
     def referents(self) -> tuple[Referent, ...]:
         return (self.target, *self.distractors)
 
+    @property
+    def task(self) -> Task:
+        return self.target.content.task
+
+    def about(self, referent: Referent) -> "Game":
+        """Return the game that a speaker would play if `referent` were the target. It has no references."""
+        others = tuple(other for other in self.referents if other is not referent)
+        return replace(self, target=referent, distractors=others, references=())
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The models that took part in writing a text, by their digests. None of them can judge it fairly."""
+
+    speaker: str
+    guides: tuple[str, ...] = ()
+
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
+    """The text for the game with this id."""
+
     id: Id
     text: str
     tokens: tuple[int, ...] | None = None  # the speaker's ids, when one of ours decoded the text
     truncated: bool | None = field(default=None, compare=False)  # cut at max_length; None if unknown
+    origin: Origin | None = field(default=None, compare=False, repr=False)  # None if unknown
 
 
 def id_order(item_id: Id) -> tuple[bool, Id]:

@@ -23,8 +23,7 @@ OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
 IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
 
-Notice = tuple[str, str, int]  # the logger's name, the message and its level
-_notices: ContextVar[list[Notice] | None] = ContextVar("notices", default=None)
+_notices: ContextVar[tuple[list[str], ...]] = ContextVar("notices", default=())
 
 
 class _Lines(tqdm):
@@ -45,7 +44,7 @@ def progress(
 def in_batches(
     items: Sequence[T], compute: Callable[[list[T]], R], size: int, description: str | None = None
 ) -> Iterator[R]:
-    """Each batch's result. Running out of memory halves the batch, for the rest too."""
+    """Yield each batch's result. Running out of memory halves the batch, for the rest too."""
     done = 0
     with progress(description or "", len(items), disable=not description) as bar:
         while batch := list(items[done : done + size]):
@@ -70,21 +69,20 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def above_bars() -> AbstractContextManager[Any]:
-    """For messages while a bar is showing."""
+    """Return a context in which messages do not break a bar that is showing."""
     return tqdm.external_write_mode() if sys.stderr.isatty() else nullcontext()
 
 
 def say_once(logger: logging.Logger, message: str, level: int = logging.INFO) -> None:
-    if (notices := _notices.get()) is not None:
-        notices.append((logger.name, message, level))
+    """Log a message unless it was said before. A warning also reaches every open `collected_notices`."""
+    for notices in _notices.get() if level >= logging.WARNING else ():
+        notices += [message] * (message not in notices)
     _say(logger, message, level)
 
 
 @contextmanager
-def collected_notices() -> Iterator[list[Notice]]:
-    """All that `say_once` is given meanwhile, even if it was said before."""
-    notices: list[Notice] = []
-    token = _notices.set(notices)
+def collected_notices() -> Iterator[list[str]]:
+    token = _notices.set((*_notices.get(), notices := list[str]()))
     try:
         yield notices
     finally:

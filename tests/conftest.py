@@ -63,7 +63,7 @@ def cache(tmp_path):
 def runtime(cache):
     import torch
 
-    from pragdiv.vision.runtime import Runtime
+    from pragdiv.runtime import Runtime
 
     return Runtime(cache, torch.device("cpu"))
 

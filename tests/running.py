@@ -16,8 +16,8 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 PRELOADED = """
-    pragdiv.commands.training pragdiv.commands.sweep pragdiv.evaluation.cell pragdiv.reporting.report
-    pragdiv.reporting.figures pragdiv.metrics.kernels matplotlib.backends.backend_agg
+    pragdiv.training.job pragdiv.commands.sweep pragdiv.api pragdiv.evaluation.grid pragdiv.reporting.report
+    pragdiv.reporting.figures.plots pragdiv.stats.kernels matplotlib.backends.backend_agg
     matplotlib.backends.backend_pdf scipy.sparse scipy.special spacy timm torch._dynamo wandb
 """
 CONTEXT.set_forkserver_preload(PRELOADED.split())
@@ -103,7 +103,7 @@ def refusal(folder, command, *arguments, **options):
 
 def without_figures():
     """As `before`, for a test that looks at none. They take longer than the rest of a small sweep."""
-    from pragdiv.reporting import figures
+    from pragdiv.reporting.figures import plots as figures
 
     figures.main_figures = figures.further_figures = lambda findings: []
 

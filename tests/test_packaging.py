@@ -14,7 +14,7 @@ SMALL = ("dataset.train=40", "dataset.val=5", "dataset.test=8", "trainer.max_epo
 HYDRA_PROGRAM = """
 import hydra
 from pragdiv.api import Lab
-from pragdiv.hydra_internals import CONF
+from pragdiv.config.hydra_internals import CONF
 
 @hydra.main("conf", "evaluate", version_base=None)
 def main(config):

@@ -15,10 +15,11 @@ import pytest
 from omegaconf import OmegaConf
 
 from pragdiv.api import Lab
-from pragdiv.config import Config
-from pragdiv.hydra_internals import Catalogue, without_hydra
-from pragdiv.session import classes, is_node
-from pragdiv.storage.results import flattened, read_cell
+from pragdiv.config.building import classes, is_node
+from pragdiv.config.hydra_internals import Catalogue, without_hydra
+from pragdiv.config.job import Config
+from pragdiv.storage.cells import flattened
+from pragdiv.storage.results import read_cell
 from tests.running import read_lines, run
 
 RELEASE = "25b971e"

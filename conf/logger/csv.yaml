@@ -1,2 +1,2 @@
-_target_: pragdiv.reporting.tracking.CsvTracker
+_target_: pragdiv.tracking.trackers.CsvTracker
 output_root: ${output_root}

@@ -1,2 +1,2 @@
-_target_: pragdiv.reporting.tracking.TensorBoardTracker
+_target_: pragdiv.tracking.trackers.TensorBoardTracker
 output_root: ${output_root}

@@ -1,4 +1,4 @@
-_target_: pragdiv.reporting.tracking.WandbTracker
+_target_: pragdiv.tracking.trackers.WandbTracker
 output_root: ${output_root}
 project: pragdiv
 entity: null

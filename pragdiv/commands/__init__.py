@@ -1,7 +1,6 @@
 """The entry points. A mistake of the user's ends in a few lines, and only our own faults get a traceback."""
 
 import atexit
-import errno
 import gc
 import os
 import signal
@@ -12,13 +11,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from pragdiv.config import describe_keys
-from pragdiv.errors import UserError
-from pragdiv.hydra_internals import config_mistake, run_command
+from pragdiv.config.hydra_internals import explanation, run_command
+from pragdiv.config.job import describe_keys
 
 INTERRUPTED = 130
 COLLECTED_EVERY = 100_000  # objects
-DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST)
 
 
 def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
@@ -52,13 +49,3 @@ def reported() -> Iterator[None]:
             raise
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(1)
-
-
-def explanation(error: BaseException) -> str | None:
-    """None if the user can do nothing about it."""
-    if isinstance(error, UserError):
-        return str(error)
-    if isinstance(error, OSError) and error.errno in DISK_ERRORS:
-        place = error.filename or "the disk"
-        return f"Cannot use {place}: {error.strerror}. Free some space, or choose a writable folder."
-    return config_mistake(error)

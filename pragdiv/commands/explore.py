@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from pragdiv.config import Config, refuse_unused
+from pragdiv.config.hydra_internals import Catalogue, as_override
+from pragdiv.config.job import Config, refuse_unused
 from pragdiv.errors import UserError
-from pragdiv.hydra_internals import CONF, Catalogue, as_override
 
 NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
 
@@ -26,12 +26,6 @@ def add_config_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config-dir", type=Path, help="a folder of your own config files")
 
 
-def catalogue_with(folder: Path | None) -> Catalogue:
-    if folder and not folder.is_dir():
-        raise UserError(f"--config-dir {folder} is not a folder. Check the path.")
-    return Catalogue([f"file://{own.absolute()}" for own in (CONF, folder) if own])
-
-
 def _port(text: str) -> int:
     if not text.isdecimal() or int(text) > 65535:
         raise argparse.ArgumentTypeError(f"{text} is no port. Give a number from 0 to 65535.")
@@ -41,7 +35,10 @@ def _port(text: str) -> int:
 def _explore(options: argparse.Namespace) -> None:
     from pragdiv.web.server import is_loopback, serve
 
-    catalogue, overrides = catalogue_with(options.config_dir), [as_override(key) for key in options.keys]
+    catalogue, overrides = (
+        Catalogue.with_folder(options.config_dir),
+        [as_override(key) for key in options.keys],
+    )
     config = Config.of(catalogue.compose("evaluate", overrides))
     if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
         raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
@@ -49,10 +46,10 @@ def _explore(options: argparse.Namespace) -> None:
         overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
         config = Config.of(catalogue.compose("evaluate", overrides))
     decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
-    refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]}, catalogue)
+    refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]})
     print("Loading the models", flush=True)
 
-    from pragdiv.session import Session
+    from pragdiv.evaluation.session import Session
     from pragdiv.web.explore.app import explorer_app
     from pragdiv.web.explore.explorer import Explorer
 

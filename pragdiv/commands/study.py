@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pragdiv.commands.explore import add_address, add_config_dir, catalogue_with
+from pragdiv.commands.explore import add_address, add_config_dir
+from pragdiv.config.hydra_internals import Catalogue
 from pragdiv.errors import UserError, check_count, check_number
 
 if TYPE_CHECKING:
@@ -69,9 +70,9 @@ def _build(options: argparse.Namespace) -> None:
     check_number("--difference", options.difference, 0, 100 - options.baseline, above=True)
     check_number("--item-sd", options.item_sd, 0, 100)
 
+    from pragdiv.stats.power import Expectation, advice
     from pragdiv.web.study.building import Wishes, build_study, candidates, check_unused
     from pragdiv.web.study.cells import choose_cells, data_of, games_of
-    from pragdiv.web.study.power import Expectation, advice
     from pragdiv.web.study.wording import CONSENT
 
     names = ("items", "trials", "practice", "catch", "catch_misses", "ask_truth", "seed")
@@ -80,7 +81,7 @@ def _build(options: argparse.Namespace) -> None:
         check_unused(options.study)
     cells = choose_cells(options.sweep, options.cells, options.distractors)
     first = next(iter(cells.values()))
-    data = data_of(first, catalogue_with(options.config_dir), options.data_root)
+    data = data_of(first, Catalogue.with_folder(options.config_dir), options.data_root)
     games = games_of(first, data)
     items, trials = wishes.sizes(len(cells), len(candidates(games, wishes.seed)))
     print(f"Cells: {', '.join(cells)}")
@@ -127,8 +128,8 @@ def _analyse(options: argparse.Namespace) -> None:
 
 
 def _simulate(options: argparse.Namespace) -> None:
+    from pragdiv.stats.power import MOST_PARTICIPANTS
     from pragdiv.web.study.design import read_design
-    from pragdiv.web.study.power import MOST_PARTICIPANTS
     from pragdiv.web.study.simulation import simulate
 
     design = read_design(options.study)
@@ -159,8 +160,8 @@ def _answers(folder: Path) -> "Answers":
 
 
 def _report(folder: Path, design: "Design", participants: Sequence["Participant"], simulated: bool) -> None:
-    from pragdiv.reporting.people import print_people
     from pragdiv.reporting.report import build_report
+    from pragdiv.reporting.tables.people import print_people
     from pragdiv.web.study.analysis import write_results
 
     output = folder.absolute() / ("simulated" if simulated else "results")

@@ -13,24 +13,21 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from pragdiv.commands import explanation, launch
-from pragdiv.commands.forecast import Forecast, time_left
-from pragdiv.commands.planning import Grid, Job, Planner
-from pragdiv.commands.publishing import Publisher
-from pragdiv.commands.slurm import MAX_ARRAY, is_requeue, run_array
-from pragdiv.config import Config
+from pragdiv.commands import launch
+from pragdiv.config.hydra_internals import Catalogue, explanation, job_failure, register_sweeper
+from pragdiv.config.job import Config
 from pragdiv.errors import UserError
-from pragdiv.hydra_internals import Catalogue, composing_once, job_failure, register_sweeper
+from pragdiv.evaluation.memory import Memory
+from pragdiv.storage.cells import PlannedCell
 from pragdiv.storage.files import write_text
-from pragdiv.storage.results import PlannedCell, is_finished, read_plan, write_failure, write_plan
+from pragdiv.storage.results import is_finished, read_plan, write_failure, write_plan
 
-if TYPE_CHECKING:
-    from pragdiv.session import Memory, Session
+if TYPE_CHECKING:  # What imports PyTorch is imported where it is used, so that --help need not wait for it.
+    from pragdiv.tracking.trackers import Tracker
 
 log = logging.getLogger(__name__)
 
-# By number, for the launcher that stays in this process.
-_planned_here: dict[int, tuple[Job, Publisher, Forecast]] = {}
+process_memory = cache(Memory)  # the cells that one process runs share their loaded models
 
 
 def main() -> None:
@@ -39,79 +36,60 @@ def main() -> None:
 
 
 def sweep_cell(composed: DictConfig) -> None:
-    """A failure is recorded and not raised, so that every launcher goes on with the other cells."""
-    from pragdiv.evaluation.cell import Evaluation
+    """Run one cell, under any launcher. A failure is recorded and not raised, so that the others go on."""
+    from pragdiv.evaluation.recording import record_cell
+    from pragdiv.evaluation.session import Session
+    from pragdiv.runtime.devices import device_of_worker
+    from pragdiv.runtime.slurm import is_requeue
 
-    hydra = HydraConfig.get()
+    hydra, config = HydraConfig.get(), Config.of(composed)
     folder, sweep_folder = Path(hydra.runtime.output_dir), Path(hydra.sweep.dir).absolute()
     plan, number = read_plan(sweep_folder), int(hydra.job.num)
-    job, publisher, forecast = _planned_here.pop(number, (None, None, None))
-    session = job.evaluation.session if job else _session_of_worker(Config.of(composed), sweep_folder)
+    if not _is_local(hydra):
+        config.device = device_of_worker(config.device, sweep_folder / ".workers" / socket.gethostname())
+    session, place = Session(config, process_memory()), f"[{number + 1}/{len(plan)}]"
     try:
-        cell = (job.evaluation if job else Evaluation(session)).run(folder)
+        cell = record_cell(session, folder)
     except (Exception, SystemExit) as error:  # Hydra would let a SystemExit end the sweep with status 0
         if is_requeue(error):
             raise
         message = explanation(error) or traceback.format_exc().strip()
-        log.error("[%d/%d] failed: %s", number + 1, len(plan), message)
+        log.error("%s failed: %s", place, message)
         write_failure(folder, message)
-        log_failure = (
-            partial(publisher.log_failure, session.tracker) if publisher else session.tracker.log_failure
-        )
-        log_failure(plan[number]["settings"], message, sweep_folder.name)
+        session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
         return
-    done = f"[{number + 1}/{len(plan)}] {cell.metrics['label']} distractors={cell.metrics['distractors']}"
-    if job and publisher and forecast:
-        is_new = not job.evaluation.was_recalled
-        publisher.log_cell(session.tracker, cell, sweep_folder.name, is_new)
-        log.info("%s%s", done, time_left(forecast.seconds_left(number, is_new)))
-    else:
-        log.info("%s", done)
-        session.tracker.log_cell(cell, sweep_folder.name)
+    session.tracker.log_cell(cell, sweep_folder.name)
+    log.info("%s %s distractors=%s", place, cell.metrics["label"], cell.metrics["distractors"])
 
 
-def _session_of_worker(config: Config, sweep_folder: Path) -> "Session":
-    from pragdiv.session import Session
-    from pragdiv.vision.devices import device_of_worker
-
-    config.device = device_of_worker(config.device, sweep_folder / ".workers" / socket.gethostname())
-    return Session(config, _memory_of_worker())
-
-
-@cache
-def _memory_of_worker() -> "Memory":
-    from pragdiv.session import Memory
-
-    return Memory(for_command=True)
+def _is_local(hydra: Any) -> bool:
+    return hydra.launcher._target_.endswith(".BasicLauncher")
 
 
 class GridSweeper(Sweeper):
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.local = config.hydra.launcher._target_.endswith(".BasicLauncher")
-        hydra_context = composing_once(hydra_context) if self.local else hydra_context
+        self.local = _is_local(config.hydra)
         self.hydra_context, self.config = hydra_context, config
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
+        from pragdiv.evaluation.grid import Grid, Planner
+        from pragdiv.reporting.summary import write_results
+
         assert self.config is not None
-        folder = Path(self.config.hydra.sweep.dir).absolute()
-        with Publisher((self.config.get("logger") or {}).get("_target_", "")) as publisher:
-            jobs = Planner(self._compose, Grid(arguments, Catalogue.of(self.config.hydra)), self.local).jobs()
-            session, overrides = jobs[0].evaluation.session, [job.overrides for job in jobs]
-            publisher.begin(session.tracker)
-            self._write_plan([job.plan for job in jobs], folder)
-            forecast = Forecast([job.work for job in jobs])
-            _planned_here.update({n: (job, publisher, forecast) for n, job in enumerate(jobs) if self.local})
-            del jobs
-
-            from pragdiv.reporting.summary import write_results
-
-            try:
-                self._launch(overrides)
-            finally:
-                _planned_here.clear()
-                write_results(folder)
-            _conclude(folder, session, publisher)
+        folder, grid = (
+            Path(self.config.hydra.sweep.dir).absolute(),
+            Grid(arguments, Catalogue.of(self.config.hydra)),
+        )
+        jobs = Planner(self._compose, grid, process_memory(), self.local).jobs()
+        tracker, overrides = jobs[0].session.tracker, [job.overrides for job in jobs]
+        self._write_plan([job.plan for job in jobs], folder)
+        del jobs  # their sessions hold every model
+        try:
+            self._launch(overrides)
+        finally:
+            write_results(folder)
+        _conclude(folder, tracker)
 
     def _write_plan(self, plan: list[PlannedCell], folder: Path) -> None:
         log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)
@@ -128,6 +106,8 @@ class GridSweeper(Sweeper):
         return self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
 
     def _launch(self, jobs: list[tuple[str, ...]]) -> None:
+        from pragdiv.runtime.slurm import MAX_ARRAY, run_array
+
         assert self.config is not None
         launcher = self.config.hydra.launcher
         if not launcher._target_.endswith(".SlurmLauncher"):
@@ -150,12 +130,14 @@ class GridSweeper(Sweeper):
             log.error("A job failed outside its cell: %s", explanation(problem) or repr(problem))
 
 
-def _conclude(folder: Path, session: "Session", publisher: Publisher) -> None:
+def _conclude(folder: Path, tracker: "Tracker") -> None:
+    from pragdiv.reporting.report import build_report
     from pragdiv.reporting.summary import print_results
 
     print_results(folder)
-    report = publisher.report(folder, session.cache.root)
-    notice = publisher.log_summary(session.tracker, folder)
+    report = build_report([folder], folder)
+    tracker.log_summary(folder, folder.name)
+    notice = tracker.closing_notice()
     print(*filter(None, [notice, f"Results: {folder / 'results.csv'}", f"Report: {report}"]), sep="\n")
     plan = read_plan(folder)
     if unfinished := sum(not is_finished(folder / cell["folder"]) for cell in plan):

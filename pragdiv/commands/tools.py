@@ -5,26 +5,27 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+
+from more_itertools import map_reduce
 
 import pragdiv
 from pragdiv.commands import collect_rarely, reported
 from pragdiv.commands.explore import add_explore
 from pragdiv.commands.study import add_study
-from pragdiv.config import Config
-from pragdiv.errors import UserError
-from pragdiv.hydra_internals import Catalogue, quoted
-from pragdiv.metrics.resources import ResourceStatus, obtain_resources, resource_status
-from pragdiv.storage.runs import announce, newest_model
-
-FETCHED = "fetched when first needed"
+from pragdiv.errors import UserError, check_number
+from pragdiv.storage.files import readable_size
+from pragdiv.storage.pruning import cache_entries, prune
+from pragdiv.storage.runs import announce
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
-    if "keys" in options and not any(own.startswith("-") for own in rest):  # keys on both sides of an option
+    if "keys" in options and not any(
+        word.startswith("-") for word in rest
+    ):  # keys on both sides of an option
         options.keys += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -45,6 +46,15 @@ def _parser() -> argparse.ArgumentParser:
     status.add_argument("--data-root", type=Path, default=os.environ.get("PRAGDIV_DATA", "data"))
     status.add_argument("--output-root", type=Path, default="outputs")
     status.set_defaults(run=_status)
+
+    cache = commands.add_parser("cache", help="show the cache's size, and delete what is no longer used")
+    cache.add_argument("--prune", action="store_true", help="delete what is unused")
+    cache.add_argument("--days", type=float, default=30, help="after which an entry is unused (default: 30)")
+    cache.add_argument(
+        "--cache-root", type=Path, help="(default: $PRAGDIV_CACHE, or cache in the output root)"
+    )
+    cache.add_argument("--output-root", type=Path, default="outputs")
+    cache.set_defaults(run=_cache)
 
     report = commands.add_parser("report", help="build the report again, without decoding")
     report.add_argument("folders", type=Path, nargs="+", help="of sweeps or evaluations, finished or not")
@@ -69,6 +79,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _set_up(_: argparse.Namespace) -> None:
+    from pragdiv.metrics.resources import obtain_resources
+
     for resource in obtain_resources():
         if resource.present:
             print(f"{resource.name}: {resource.detail}")
@@ -80,12 +92,12 @@ def _report(options: argparse.Namespace) -> None:
 
     if len(options.folders) > 1 and options.output is None:
         raise UserError("A report of several folders needs a place of its own. Add --output FOLDER.")
-    page = build_report(options.folders, options.output or options.folders[0], forking=True)
+    page = build_report(options.folders, options.output or options.folders[0])
     print(f"Report: {page.absolute()}")
 
 
 def _dashboard(options: argparse.Namespace) -> None:
-    from pragdiv.reporting.dashboard import save_dashboard
+    from pragdiv.tracking.dashboard import save_dashboard
 
     print(f"Dashboard: {save_dashboard(options.entity, options.project)}")
 
@@ -107,69 +119,21 @@ def _import_weights(options: argparse.Namespace) -> None:
 
 
 def _status(options: argparse.Namespace) -> None:
-    """Nothing is downloaded and no service is asked."""
-    roots = [f"data_root={quoted(options.data_root)}", f"output_root={quoted(options.output_root)}"]
-    config = Config.of(Catalogue().compose("train", [*roots, "download=false", "count_restval=true"]))
-    sections = {
-        "Data": _data(config),
-        "Pretrained weights": _weights(config.catalogue),
-        "Trained models": _trained(config.catalogue, options.output_root),
-        "Metrics": resource_status(),
-        "Machine": _machine(),
-    }
-    for title, statuses in sections.items():
-        print(title)
-        for status in statuses:
-            print(f"  {'present' if status.present else 'missing':8} {status.name:22} {status.detail}")
+    from pragdiv.commands.status import print_status
+
+    print_status(options)
 
 
-def _data(config: Config) -> Iterator[ResourceStatus]:
-    from pragdiv.data.locations import data_files
-    from pragdiv.session import build
-    from pragdiv.storage.cache import Cache
-
-    for name in config.catalogue.names("dataset"):
-        if "root" in (node := config.option("dataset", name)):
-            for file in data_files(build(node, cache=Cache(config.cache_root))):
-                note = "" if file.present else f" ({FETCHED if file.url else 'put it there yourself'})"
-                yield ResourceStatus(f"{name} {file.key}", file.present, f"{file.path}{note}")
-
-
-def _weights(catalogue: Catalogue) -> Iterator[ResourceStatus]:
-    from huggingface_hub import try_to_load_from_cache
-
-    from pragdiv.vision.backbone_sources import ALIASES
-    from pragdiv.vision.hub import is_cached
-
-    for alias, name in ALIASES.items():
-        present = isinstance(try_to_load_from_cache(f"timm/{name}", "model.safetensors"), str)
-        yield ResourceStatus(alias, present, f"timm/{name}" + ("" if present else f" ({FETCHED})"))
-    for group in ("listener", "speakers"):
-        for name in catalogue.names(group):
-            if model := catalogue.option(group, name).get("model"):
-                present = is_cached(model)
-                yield ResourceStatus(name, present, model + ("" if present else f" ({FETCHED})"))
-
-
-def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus]:
-    for model in catalogue.names("models"):
-        found = [*filter(None, (newest_model(output_root, model, own) for own in catalogue.names("dataset")))]
-        yield from (ResourceStatus(f"{model} {newest.dataset}", True, str(newest.path)) for newest in found)
-        if not found:
-            yield ResourceStatus(model, False, f"Run `python train.py dataset=NAME model={model}`.")
-
-
-def _machine() -> Iterator[ResourceStatus]:
-    from pragdiv.reporting.wandb_run import wandb_logged_in
-    from pragdiv.vision.devices import OLDER_CLUSTERS, accelerators, device_name, find_device
-
-    found = accelerators()
-    if None in found.values():
-        yield ResourceStatus("GPU", True, device_name(find_device()))
-    else:
-        causes = "".join(f"{kind}: {cause}. " for kind, cause in found.items())
-        yield ResourceStatus("GPU", False, f"{causes}Everything runs on the CPU. {OLDER_CLUSTERS}")
-    logged_in = wandb_logged_in()
-    yield ResourceStatus(
-        "W&B login", logged_in, "Runs go online." if logged_in else "Runs stay offline until `wandb login`."
-    )
+def _cache(options: argparse.Namespace) -> None:
+    root = options.cache_root or Path(os.environ.get("PRAGDIV_CACHE") or options.output_root / "cache")
+    if not root.is_dir():
+        raise UserError(f"There is no cache at {root}. Name it with --cache-root or --output-root.")
+    check_number("--days", options.days, 0, 36_500)
+    entries = list(cache_entries(root, options.days))
+    print(f"Cache: {root.absolute()}\n{'kind':22} {'size':>10} {'unused':>10}")
+    for kind, members in [*map_reduce(entries, lambda entry: entry.kind).items(), ("total", entries)]:
+        size, unused = sum(e.size for e in members), sum(e.size for e in members if e.is_unused)
+        print(f"{kind:22} {readable_size(size):>10} {readable_size(unused):>10}")
+    if options.prune:
+        prune(entries)
+    print("The unused files are deleted." if options.prune else "Add --prune to delete what is unused.")

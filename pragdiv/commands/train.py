@@ -6,7 +6,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from pragdiv.commands import launch
-from pragdiv.config import Config
+from pragdiv.config.job import Config
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
 def train(composed: DictConfig) -> None:
     config = Config.of(composed)
 
-    from pragdiv.commands.training import Training
+    from pragdiv.training.job import Training
 
     Training(config, Path(HydraConfig.get().runtime.output_dir)).run()
 

@@ -6,9 +6,8 @@ from typing import Any
 from more_itertools import map_reduce
 
 from pragdiv.data.corpus import Corpus, Item, Trial
-from pragdiv.data.module import data_modules
-from pragdiv.data.published import PublishedData
-from pragdiv.data.tables import Row, read_table
+from pragdiv.data.published import PublishedDataModule
+from pragdiv.data.user_files.tables import Row, read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
@@ -25,7 +24,7 @@ COLUMNS = (
 BETWEEN_MESSAGES = " ~ "
 
 
-class ColorsData(PublishedData):
+class ColorsDataModule(PublishedDataModule):
     """An item is a round. Its `image_id` is its game, since the rounds of one pair are not independent."""
 
     default_backbone, default_listener = "fourier", "l0"
@@ -45,7 +44,7 @@ class ColorsData(PublishedData):
 
     def parse(self) -> Corpus:
         digest = self.cache.digest(self.annotations)
-        rounds = self.cache.get("annotations", [_rounds, digest], lambda: _rounds(self.annotations))
+        rounds = self.cache.get("annotations", ["colors", digest], lambda: _rounds(self.annotations))
         corpus = Corpus("captioning", {}, fingerprint("colors", rounds), fixed_contexts=True)
         conditions = corpus.properties["condition"] = {}
         for split, game, number, condition, colours, clicked, text in rounds:
@@ -100,6 +99,3 @@ def _colour(row: Row, patch: str) -> str:
     if not all(0 <= value <= highest for value, highest in zip(values, HIGHEST.values(), strict=True)):
         raise row.error(f"{values} is no colour. Hue runs to 360, and saturation and lightness to 100.")
     return "hsl({:g},{:g}%,{:g}%)".format(*values)
-
-
-__getattr__ = data_modules(__name__)

@@ -127,7 +127,7 @@ def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cach
         for names in (counted, uncounted)
     ]
     # By the texts themselves, since a user's own class may give any digest.
-    stored = cache.get("training-text", [_count_words, fingerprint(texts)], lambda: _count_words(*texts))
+    stored = cache.get("training-text", fingerprint(texts), lambda: _count_words(*texts))
     return TrainingText(
         ranked_words=[word for word, _ in stored["counts"]],
         vocabulary=[word for word, frequency in stored["counts"] if frequency >= min_count],

@@ -10,12 +10,12 @@ from typing import Any
 from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
 
-from pragdiv.data.columns import Named, reaches_outside
 from pragdiv.data.corpus import Corpus, Item, Trial
-from pragdiv.data.entries import Entry, read_entries
-from pragdiv.data.ids import as_id, match_names
 from pragdiv.data.locations import DataFile, absolute, files_under, is_picture, missing_images
-from pragdiv.data.module import GameData, data_modules
+from pragdiv.data.module import GameDataModule
+from pragdiv.data.user_files.columns import Named, reaches_outside
+from pragdiv.data.user_files.entries import Entry, read_entries
+from pragdiv.data.user_files.ids import as_id, match_names
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, id_order, seed_of
 from pragdiv.progress import examples, say_once
@@ -29,7 +29,7 @@ HELD_OUT = 0.1  # of the images, for validation and again for testing
 SMALLEST_SPLIT = 3  # a target and two distractors
 
 
-class CustomData(GameData):
+class CustomDataModule(GameDataModule):
     def __init__(
         self,
         name: str,
@@ -54,7 +54,7 @@ class CustomData(GameData):
         """With the pictures that give a box's size, complete a name, or have their texts beside them."""
         if (file := self._checked_file()).is_dir():
             return files_under(file)
-        key, folder = [_pictures_consulted, file, self.columns], _image_folder(file, self.images)
+        key, folder = [file, self.columns], _image_folder(file, self.images)
         consulted = self.cache.get("consulted", key, lambda: _pictures_consulted(file, self.columns))
         completed = _completed(consulted, folder)
         pictures = [folder / completed.get(name, name) for name in consulted]
@@ -77,9 +77,7 @@ class CustomData(GameData):
                 [(entry.id, entry.label(key)) for entry in entries] if key in columns else [],
             ]
 
-        columns, values = self.cache.get(
-            "properties", [read_entries, self.sources(), self.columns, key], read
-        )
+        columns, values = self.cache.get("properties", [self.sources(), self.columns, key], read)
         if not values and key not in ("split", "category"):
             raise UserError(f"by={key}: {path} has no such column. It has: {examples(columns, 20)}.")
         return dict(values) or super().item_property(key)
@@ -304,6 +302,3 @@ def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
     say_once(
         log, f"{reason} divided by a fixed rule: {counts}. A split column chooses, and split=all takes all."
     )
-
-
-__getattr__ = data_modules(__name__)

@@ -155,7 +155,7 @@ def _jaccard(
     for item, place in zip(items, places, strict=True):
         captions[place] += item.references
     wanted, depth = [places[target] for target in targets], min(max(count, SHARED_COUNT), len(captions) - 1)
-    key = [most_alike, fingerprint(captions, wanted), depth]
+    key = ["jaccard", fingerprint(captions, wanted), depth]
     nearest = cache.get("distractors", key, lambda: most_alike(captions, wanted, depth))
     return [positions[:count] for positions in nearest]
 
@@ -175,7 +175,7 @@ def _visual(
             f"distractors={count} is too many: only {len(pool):,} of the pictures differ. Use fewer."
         )
     depth = min(max(count, SHARED_COUNT), len(pool) - 1)
-    key = [nearest_vectors, fingerprint([digests[first] for first in pool]), depth]
+    key = ["visual", fingerprint([digests[first] for first in pool]), depth]
     nearest = cache.get("distractors", key, lambda: nearest_vectors(vectors[pool], depth))
     return pool, places, [positions[:count] for positions in nearest]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.locations import names_files, picture_files
-from pragdiv.data.module import GameData, data_modules
+from pragdiv.data.module import GameDataModule
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 
 
-class FolderData(GameData):
+class FolderDataModule(GameDataModule):
     """Every picture is a test item without references."""
 
     def __init__(self, name: str, cache: Cache, images: str | Sequence[str] | None = None) -> None:
@@ -33,6 +33,3 @@ class FolderData(GameData):
         ]
         content = [[name, digests[str(path)]] for name, path in files.items()]
         return Corpus("captioning", {"test": items}, fingerprint("pictures", content))
-
-
-__getattr__ = data_modules(__name__)

@@ -18,8 +18,7 @@ from pragdiv.data.corpus import (
     inner_path,
 )
 from pragdiv.data.locations import absolute
-from pragdiv.data.module import data_modules
-from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedData
+from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedDataModule
 from pragdiv.data.truth import ObjectTruth, Truth
 from pragdiv.errors import UserError
 from pragdiv.progress import say_once
@@ -31,7 +30,7 @@ log = logging.getLogger(__name__)
 COCO_FOLDERS = ("train2014", "val2014")
 
 
-class KarpathyData(PublishedData):
+class KarpathyDataModule(PublishedDataModule):
     """`images` is the folder that the annotations' `filepath` and `filename` start from."""
 
     def __init__(
@@ -83,7 +82,7 @@ class KarpathyData(PublishedData):
 
 def read_karpathy(annotations: Path, images: Path, cache: Cache) -> Corpus:
     digest = fingerprint("karpathy", 1, cache.digest(annotations))
-    columns = cache.get("annotations", [_parse, digest], lambda: _parse(annotations))
+    columns = cache.get("annotations", ["karpathy", digest], lambda: _parse(annotations))
     splits = {name: StoredSplit(str(absolute(images)), **own) for name, own in columns.items()}
     return Corpus("captioning", LazySplits(splits), digest)
 
@@ -105,6 +104,3 @@ def _row(image: dict[str, Any]) -> list[Any]:
     image_id = image["cocoid"] if "cocoid" in image else image["imgid"]
     file = f"{image['filepath']}/{image['filename']}" if image.get("filepath") else image["filename"]
     return [str(image["split"]), image_id, inner_path(file), checked_texts(image["sentences"], image_id)]
-
-
-__getattr__ = data_modules(__name__)

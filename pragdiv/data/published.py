@@ -13,7 +13,7 @@ from more_itertools import map_reduce
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
 from pragdiv.data.locations import DataFile, absolute, missing_images
-from pragdiv.data.module import GameData, data_modules
+from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.progress import examples
@@ -42,7 +42,7 @@ class Archive:
         return f"{self.url} ({readable_size(self.size)})" if self.size else self.url
 
 
-class PublishedData(GameData):
+class PublishedDataModule(GameDataModule):
     """`image_archives` is keyed by the publisher's folder, which also follows `image_url` in addresses."""
 
     def __init__(
@@ -213,6 +213,3 @@ def _bytes_to_come(archive: Archive | None, folder: Path) -> int:
         return 0
     arrived = sum(part.stat().st_size for part in folder.glob(f".*{archive.file_name}*"))
     return max((archive.size or 0) - arrived, 0)
-
-
-__getattr__ = data_modules(__name__)

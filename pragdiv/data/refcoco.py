@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 
 from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import DataFile, absolute
-from pragdiv.data.module import data_modules
-from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedData
+from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent
 from pragdiv.storage.cache import Cache
@@ -18,7 +17,7 @@ from pragdiv.storage.files import fingerprint
 PUBLISHED_SPLITS = {"refcoco": ("unc", "google"), "refcoco+": ("unc",), "refcocog": ("umd", "google")}
 
 
-class RefCocoData(PublishedData):
+class RefCocoDataModule(PublishedDataModule):
     """`images` is the folder that holds the files which `instances` names."""
 
     def __init__(
@@ -62,7 +61,7 @@ class RefCocoData(PublishedData):
 
 def read_refcoco(refs: Path, instances: Path, images: Path, cache: Cache) -> Corpus:
     digest = fingerprint("refcoco", 1, cache.digest(refs), cache.digest(instances))
-    stored = cache.get("annotations", [_parse, digest], lambda: _parse(refs, instances))
+    stored = cache.get("annotations", ["refcoco", digest], lambda: _parse(refs, instances))
     folder = absolute(images)
     frames = {key: (f"{folder}/{file}", (width, height)) for key, file, width, height in stored["images"]}
 
@@ -133,6 +132,3 @@ def _placed(entry: dict[str, Any]) -> list[Any]:
     if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
         raise ValueError(f"annotation {entry['id']} has the box {entry['bbox']}")
     return [entry["image_id"], box, entry.get("category_id")]
-
-
-__getattr__ = data_modules(__name__)

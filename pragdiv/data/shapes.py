@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.data import scenes
-from pragdiv.data.karpathy import KarpathyData
-from pragdiv.data.module import data_modules
-from pragdiv.data.refcoco import RefCocoData
+from pragdiv.data.karpathy import KarpathyDataModule
+from pragdiv.data.refcoco import RefCocoDataModule
 from pragdiv.data.truth import TraitTruth, Truth
 from pragdiv.errors import check_count
 from pragdiv.games import Referent, seed_of
@@ -32,7 +31,7 @@ class Drawings:
         for split, count in counts.items():
             check_count(f"dataset.{split}", count, 1, MAX_SCENES)
         self.cache, self.compose, self.seed, self.counts = cache, compose, seed, counts
-        key = cache.key(type(self), compose, _karpathy_file, _refcoco_files, seed, counts)
+        key = cache.key(Path(__file__), Path(scenes.__file__), compose.__name__, seed, counts)
         self.folder = (cache.root / "shapes" / key[:16]).absolute()
 
     def scene(self, image_id: int) -> scenes.Scene:
@@ -64,7 +63,7 @@ class Drawings:
                 self.cache.write("drawn", self.folder.name, written)
 
 
-class ShapesData(KarpathyData):
+class ShapesDataModule(KarpathyDataModule):
     default_backbone, default_listener = "tiny", "vse"
 
     def __init__(
@@ -84,7 +83,7 @@ class ShapesData(KarpathyData):
         return TraitTruth(self.drawings.scene_of, self.corpus.digest)
 
 
-class ShapesRegData(RefCocoData):
+class ShapesRegDataModule(RefCocoDataModule):
     """Nobody refers to the last figure of each scene."""
 
     default_backbone = "tiny"
@@ -153,6 +152,3 @@ def _png(scene: scenes.Scene) -> bytes:
 
 def _json(document: dict[str, Any]) -> bytes:
     return (json.dumps(document) + "\n").encode()
-
-
-__getattr__ = data_modules(__name__)

@@ -72,7 +72,7 @@ class ObjectTruth:
         if named is None or referent.box or (path := self.instances.get(folder := named[1])) is None:
             return None
         if folder not in self._annotated:
-            self._annotated[folder] = self.cache.get("objects", [_read, path], lambda: _read(path))
+            self._annotated[folder] = self.cache.get("objects", path, lambda: _read(path))
         return self._annotated[folder].get(str(int(named[2])))
 
 

@@ -12,7 +12,7 @@ from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
 from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
-from pragdiv.storage.results import TraceStep
+from pragdiv.storage.cells import TraceStep
 
 
 class _LiteralInContext(Rule):

@@ -4,65 +4,66 @@ import logging
 from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pragdiv.config.building import is_built_in
 from pragdiv.data.corpus import fixed_subset
-from pragdiv.games import Game
+from pragdiv.evaluation.session import Session
+from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import Listener, RankingListener, is_near_chance
 from pragdiv.progress import say_once
-from pragdiv.session import Session
-from pragdiv.storage.keys import is_own
-from pragdiv.storage.results import Record
-from pragdiv.vision.images import image_identities
-
-if TYPE_CHECKING:
-    from pragdiv.speakers.base import Speaker
+from pragdiv.storage.cells import Record
+from pragdiv.vision.images import images_seen
 
 log = logging.getLogger(__name__)
 
-# Of people's, on which a listener is tried. Most are far above chance, which the first few show.
+# A listener is tried on this many of people's texts. Most are far above chance, which the first few show.
 FEWEST_TEXTS, FIRST_TEXTS, MOST_TEXTS = 100, 200, 2000
 
 
-def flags(session: Session, speaker: "Speaker | None", human: bool) -> Record:
-    """The plain keys are about the first listener. Of several, each has its own too."""
-    each = {name: _listener_flags(session, own, speaker, human) for name, own in session.listeners.items()}
-    first = next(iter(each.values()), None) or _listener_flags(session, None, speaker, human)
-    named = {f"{key}_{name}": own[key] for name, own in each.items() for key in own if len(each) > 1}
-    return first | {"speaker_saw_split": _saw_split(session, "speaker", speaker)} | named
+def flags(session: Session, games: Sequence[Game], utterances: Sequence[Utterance]) -> Record:
+    """Return the flags. The plain keys are about the first listener, and each of several has named ones."""
+    each = {
+        name: _listener_flags(session, judge, games, utterances) for name, judge in session.listeners.items()
+    }
+    first = next(iter(each.values()), None) or _listener_flags(session, None, games, utterances)
+    named = {f"{key}_{name}": value for name in each for key, value in each[name].items() if len(each) > 1}
+    speaker = session.speaker if session.wrote(utterances) else None
+    return first | {"speaker_saw_split": _saw_split(session, "speaker", speaker, games)} | named
 
 
 def _listener_flags(
-    session: Session, listener: Listener | None, speaker: "Speaker | None", human: bool
+    session: Session, listener: Listener | None, games: Sequence[Game], utterances: Sequence[Utterance]
 ) -> Record:
-    parts = getattr(listener, "part_digests", ())
-    if guided := bool(session.guide and listener and session.guide.digest in (listener.digest, *parts)):
+    models = {listener.digest, *listener.part_digests} if listener else set()
+    origins = {utterance.origin for utterance in utterances if utterance.origin}
+    if guided := any(models.intersection(origin.guides) for origin in origins):
         warning = "The listener that steers decoding also scores it, which inflates accuracy."
         say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
-    if spoken := bool(speaker and speaker.digest in parts):
+    if spoken := any(origin.speaker in models for origin in origins):
         warning = "The listener reasons about the speaker that wrote these texts, which inflates accuracy."
         say_once(log, f"{warning} Give it another run's with listener.speaker=.", logging.WARNING)
     return {
         "listener_steered": guided or spoken,
-        "listener_saw_split": _saw_split(session, "listener", listener),
-        "listener_near_chance": _near_chance(listener, session.games, human) if listener else None,
+        "listener_saw_split": _saw_split(session, "listener", listener, games),
+        "listener_near_chance": _near_chance(listener, games, session.is_human) if listener else None,
     }
 
 
-def _saw_split(session: Session, role: str, model: Any) -> bool | None:
-    """None if the model's training images are unknown."""
-    if model is None or not model.training_images:
-        return None
-    images = set(image_identities([game.target for game in session.games], session.cache))
-    if seen := len(images & model.training_images):
-        warning = f"The {role} was trained on {seen:,} of the {len(images):,} images being evaluated"
+def _saw_split(session: Session, role: str, model: Any, games: Sequence[Game]) -> bool | None:
+    """Return whether the model was trained on some of the targets, or None if that is unknown."""
+    seen = images_seen(model.training_images, [game.target for game in games], session.cache) if model else []
+    if count := len({game.target.image_id for game, was in zip(games, seen, strict=False) if was}):
+        images = len({game.target.image_id for game in games})
+        warning = f"The {role} was trained on {count:,} of the {images:,} images being evaluated"
         say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
-    return seen > 0
+        return True
+    return None if not seen or None in seen else False
 
 
 def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool | None:
-    """None with too few texts. A user's listener may be paid by the text, so only the human row asks it."""
-    cheap = isinstance(listener, RankingListener) or is_own(type(listener).__module__)
+    """Return None with too few texts. A user's listener may cost money, so only the human row tries it."""
+    cheap = isinstance(listener, RankingListener) or is_built_in(type(listener))
     if not listener.needs_pixels or not (cheap or human):
         return None
     contested = [game for game in games if game.distractors and game.references]

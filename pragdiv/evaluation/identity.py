@@ -1,19 +1,18 @@
 """What a cell is: everything that can change its result. Its key, label and recorded settings follow."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from pragdiv.config.hydra_internals import Node
 from pragdiv.data.distractors import resolve_context
 from pragdiv.data.locations import files_under
+from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator
-from pragdiv.hydra_internals import Node
 from pragdiv.reporting.names import cell_label
-from pragdiv.session import Session
-from pragdiv.storage.files import code_version, fingerprint, source_digest
-from pragdiv.storage.results import Identity, Record, flattened, games_digest
-from pragdiv.vision.images import pixel_keys
+from pragdiv.storage.cells import Identity, Record, flattened, games_digest
+from pragdiv.storage.files import fingerprint
+from pragdiv.storage.source import SOURCE_DIGEST, code_version
+from pragdiv.vision.images import content_keys
 
-COMPUTE_NO_RESULT = ("reporting", "training", "commands", "web", "conf")
 OF_A_LISTENER = ("listener", "listener_model", "listener_sha256")
 
 
@@ -23,20 +22,19 @@ class Description(NamedTuple):
     parameters: list[str]  # the keys of `record` that are the decoder's own
 
 
-def describe(session: Session, generator: Generator | None, words: Sequence[str] | None) -> Description:
-    """`words` are the vocabulary that coverage is measured against, if that is a speaker's."""
+def describe(session: Session, generator: Generator | None) -> Description:
     config = session.config
     games, speaker = _games(session), _speaker(session) if generator else {}
     parameters = {"predictions": str(config.path("predictions"))} if config.predictions else config.parameters
     if config.predictions:
-        parameters |= flattened(session.columns["predictions"], "columns.")
+        parameters |= session.predictions_settings
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
-    if words and not generator:
+    if not generator and (words := session.vocabulary(decoded=False)):
         decoder["vocabulary_sha256"] = fingerprint(words)
     judges = [_listener(session, name) for name in session.listeners]
-    others = {name: own for name, own in list(zip(session.listeners, judges, strict=True))[1:] if own}
+    others = {name: judge for name, judge in list(zip(session.listeners, judges, strict=True))[1:] if judge}
     runtime = session.runtime if generator or session.scores_on_device else None
     computation: Record = {"precision": config.precision, "device": runtime.device.type if runtime else "cpu"}
     computation |= {
@@ -50,7 +48,7 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
         search=generator.search if generator else {},
         listener=judges[0] if judges else {},
         metrics={name: _metric(session, name) for name in session.metrics},
-        computation=computation | {"code_sha256": source_digest(COMPUTE_NO_RESULT)},
+        computation=computation | {"code_sha256": SOURCE_DIGEST},
         seed=config.seed,
         other_listeners=others,
     )
@@ -60,7 +58,7 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
     record |= computation | speaker | {key: identity.listener.get(key) for key in OF_A_LISTENER}
     if len(judges) > 1:
         record["listeners"] = "+".join(session.listeners)
-        record |= {f"{key}_{name}": own[key] for name, own in others.items() for key in OF_A_LISTENER[1:]}
+        record |= {f"{key}_{name}": judge[key] for name, judge in others.items() for key in OF_A_LISTENER[1:]}
     record["code_version"] = code_version()
     if config.predictions:
         record["predictions_sha256"] = decoder["predictions_sha256"]
@@ -71,7 +69,7 @@ def describe(session: Session, generator: Generator | None, words: Sequence[str]
 
 def _games(session: Session) -> Record:
     config, corpus = session.config, session.data.corpus
-    count, source = resolve_context(corpus, session.split, config.distractors, config.distractor_source)
+    count, source = resolve_context(corpus, session.split, session.distractors, config.distractor_source)
     return {
         "dataset": session.dataset,
         "task": corpus.task,
@@ -86,13 +84,14 @@ def _games(session: Session) -> Record:
 
 
 def _contents(session: Session, pictured: bool) -> Record:
-    games, data = session.games, session.data
+    games = session.games
     lines = ({"id": game.id, "distractors": [other.id for other in game.distractors]} for game in games)
-    contents = {"games_sha256": games_digest(lines), "min_count": data.min_count}
+    contents = {"games_sha256": games_digest(lines), "min_count": session.data.min_count}
     contents["references_sha256"] = fingerprint([game.references for game in games])
     if pictured:
-        data.fetch_images(referents := list(dict.fromkeys(r for game in games for r in game.referents)))
-        contents["images_sha256"] = fingerprint(pixel_keys(referents, session.cache))
+        session.fetch_pictures(games)
+        referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
+        contents["images_sha256"] = fingerprint(content_keys(referents, session.cache))
     return contents
 
 
@@ -109,12 +108,14 @@ def _speaker(session: Session) -> Record:
 def _decoder(session: Session) -> Record:
     config = session.config
     if config.predictions:
-        path, named = config.path("predictions"), flattened(session.columns["predictions"], "columns.")
+        path, named = config.path("predictions"), session.predictions_settings
         digests = session.cache.digests(map(str, files_under(path) if path.is_dir() else [path]))
         digest = digests.get(str(path)) or fingerprint(digests)
         return named | {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
     written, decoder = flattened(config.written["decoder"]), {"decoder": config.choices["decoder"]}
-    decoder |= {key: own for key, own in flattened(config.decoder).items() if written.get(key) != "${seed}"}
+    decoder |= {
+        key: value for key, value in flattened(config.decoder).items() if written.get(key) != "${seed}"
+    }
     if session.guide:
         decoder |= {"guide_sha256": session.guide.digest} | _users_code(session, session.guide_node, "guide_")
     return decoder | _users_code(session, config.decoder, "decoder_")
@@ -135,12 +136,12 @@ def _metric(session: Session, name: str) -> Record:
 
 
 def _settings(session: Session, node: Node, prefix: str = "") -> Record:
-    """A file counts by its content, which the digest holds, and not by its place."""
+    """Return a node's flat settings, without the places of files, whose content the digest holds."""
     left_out = ("name", "model", "trained", "answers", "_target_") if prefix else ("download",)
-    own = {key: value for key, value in node.items() if key not in left_out}
-    return flattened(own, prefix) | _users_code(session, node, prefix)
+    settings = {key: value for key, value in node.items() if key not in left_out}
+    return flattened(settings, prefix) | _users_code(session, node, prefix)
 
 
 def _users_code(session: Session, node: Node | None, prefix: str) -> Record:
-    code = session.users_code(node) if node else None
+    code = session.users_code(node)
     return {f"{prefix}code_sha256": code} if code else {}

@@ -1,32 +1,37 @@
-"""A few pictures that the user names, each described so as to tell it from all the others."""
+"""A user's pictures that have no captions. Each gets a literal and a pragmatic text, in captions.csv."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pragdiv.data.locations import picture_files
 from pragdiv.errors import UserError
-from pragdiv.evaluation.captions import literal_generator, write_captions
-from pragdiv.evaluation.cell import is_human, notice_truncated
-from pragdiv.evaluation.texts import Generator, gallery_item
-from pragdiv.games import Game, Referent
+from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.texts import Generator, notice_truncated
+from pragdiv.games import Game, Referent, Utterance
+from pragdiv.listeners.base import Listener, TrialVerdict
+from pragdiv.pictures import open_image
+from pragdiv.reporting.html.page import TraceRow, write_trace_page
 from pragdiv.reporting.names import cell_label
-from pragdiv.reporting.page import TraceRow, write_trace_page
-from pragdiv.session import Session
+from pragdiv.reporting.summary import write_records
+from pragdiv.storage.cells import GalleryItem, GalleryReferent, Record
 from pragdiv.storage.results import write_predictions
-from pragdiv.vision.images import naming_all_unreadable, open_image
+from pragdiv.text import plain_text
+from pragdiv.vision.images import naming_all_unreadable
 
+CAPTIONS = "captions.csv"
 NEED_A_DATA_SET = ("predictions", "split", "distractors", "limit", "listener", "metrics", "export")
 
 
 def picture_games(images: object) -> list[Game]:
     named = [Referent(name, str(path), name) for name, path in picture_files(images).items()]
     with naming_all_unreadable(named):
-        pictures = [replace(own, size=open_image(own.image).size) for own in named]
+        pictures = [replace(picture, size=open_image(picture.image).size) for picture in named]
     return [Game(target, tuple(other for other in pictures if other != target)) for target in pictures]
 
 
 def describe_pictures(session: Session, folder: Path) -> None:
-    """Prints each picture's literal and pragmatic text, and writes them with their traces."""
+    """Print each listed picture's literal and pragmatic text, and write them with their traces."""
     config = session.config
     if unused := [key for key in NEED_A_DATA_SET if key in config.given]:
         raise UserError(
@@ -34,19 +39,19 @@ def describe_pictures(session: Session, folder: Path) -> None:
             "Remove it, or give the pictures' folder."
         )
     games = picture_games(config.images)
-    if is_human(session):
+    if session.is_human:
         raise UserError("Your own pictures have no human references. Choose another decoder, such as rsa.")
     label = cell_label(config.choices["decoder"], config.parameters, config.changed)
-    plain, generator = literal_generator(session), Generator(session)
+    plain, generator = Generator(literal_session(session)), Generator(session)
     literal, said = plain.decode(games), generator.decode(games)
     rows = [
-        TraceRow(name, [own.text for own in utterances], by.trace(games, utterances))
+        TraceRow(name, [utterance.text for utterance in utterances], by.trace(games, utterances))
         for name, by, utterances in (("literal", plain, literal), (label, generator, said))
     ]
     lines = [
-        {"id": game.id, "text": own.text, "distractors": [other.id for other in game.distractors]}
-        | {"literal": text, "truncated": own.truncated, "label": label}
-        for game, own, text in zip(games, said, rows[0].texts, strict=True)
+        {"id": game.id, "text": utterance.text, "distractors": [other.id for other in game.distractors]}
+        | {"literal": text, "truncated": utterance.truncated, "label": label}
+        for game, utterance, text in zip(games, said, rows[0].texts, strict=True)
     ]
     write_predictions(folder, lines)
     write_captions(folder, games, literal, said)
@@ -59,3 +64,47 @@ def describe_pictures(session: Session, folder: Path) -> None:
     if not generator.decoder.uses_distractors or len(games) == 1:
         print("To tell pictures from each other, give two or more, and add decoder=rsa or decoder=es.")
     print(f"Trace: {folder / 'trace.html'}")
+
+
+def literal_session(session: Session) -> Session:
+    return session.with_decoder("beam", plausibility=0)
+
+
+def gallery_item(game: Game) -> GalleryItem:
+    referents = [
+        GalleryReferent(
+            id=r.id, image=r.image, box=list(r.box) if r.box else None, size=list(r.size) if r.size else None
+        )
+        for r in game.referents
+    ]
+    return GalleryItem(id=game.id, referents=referents, references=list(game.references))
+
+
+def write_captions(
+    folder: Path,
+    games: Sequence[Game],
+    literal: Sequence[Utterance],
+    pragmatic: Sequence[Utterance],
+    listener: Listener | None = None,
+) -> None:
+    records: list[Record] = [
+        {"image": game.id, "literal": plain.text, "pragmatic": utterance.text}
+        | {
+            "distractors": ";".join(str(other.id) for other in game.distractors),
+            "truncated": utterance.truncated,
+        }
+        for game, plain, utterance in zip(games, literal, pragmatic, strict=True)
+    ]
+    if listener and all(game.distractors for game in games):
+        # One that needs no pixels holds people's answers, which are to the pragmatic texts only.
+        for prefix, said in [("", pragmatic), ("literal_", literal)][: 2 if listener.needs_pixels else 1]:
+            verdicts = listener.judge(games, [plain_text(utterance.text) for utterance in said])
+            for record, verdict in zip(records, verdicts, strict=True):
+                if isinstance(verdict, TrialVerdict):
+                    record |= {
+                        "trials": len(verdict.trials),
+                        "right": sum(right for _, right in verdict.trials),
+                    }
+                else:
+                    record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": verdict.correct}
+    write_records(folder / CAPTIONS, records)

@@ -1,92 +1,96 @@
-"""A speaker's texts, decoded once. They are cached in parts, so a killed job loses one part at most."""
+"""The texts of a cell: decoded by a speaker, drawn from people's references, or read from a file."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from more_itertools import chunked
+
+from pragdiv.config.building import build, vouched_digests
+from pragdiv.decoding.decoder import Describer
+from pragdiv.decoding.rules import EmitterSuppressor
+from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
-from pragdiv.games import Game, Task, Utterance
-from pragdiv.hydra_internals import Node
+from pragdiv.evaluation.seeding import seeded
+from pragdiv.evaluation.session import Session
+from pragdiv.games import Game, Origin, Task, Utterance
 from pragdiv.progress import progress, say_once
-from pragdiv.session import Session, build
-from pragdiv.storage.files import fingerprint
-from pragdiv.storage.results import GalleryItem, GalleryReferent, Record, TraceStep
-from pragdiv.vision.images import referent_keys
-
-if TYPE_CHECKING:  # Scoring a file needs no torch, so what imports it is imported where it is used.
-    from pragdiv.decoding.decoder import Describer
+from pragdiv.speakers.likelihood import log_probabilities
+from pragdiv.storage.cells import Record, TraceStep
+from pragdiv.vision.images import game_keys
 
 log = logging.getLogger(__name__)
 
 GAMES_PER_PART = 1000  # a slow speaker sets its own `games_per_part`
-TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions"}
+TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions", "text": "texts"}
 SHARED_WITH_BASELINE = ("beam_width", "max_length", "allow_unknown")
 
 
+def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
+    """Return one utterance for each game, from the source that the session's config names."""
+    if session.config.predictions:
+        return session.read_predictions(games)
+    if session.is_human:
+        return build(session.config.decoder).decode(None, games)
+    return Generator(session).decode(games)
+
+
 class Generator:
-    """The session's speaker with its decoder, or with that of `node`."""
+    """The session's speaker with its decoder. Texts are cached in parts, so a kill loses one at most."""
 
-    def __init__(self, session: Session, node: Node | None = None) -> None:
-        from pragdiv.decoding.decoder import Describer
-
-        self.guide = None if node else session.guide
-        node = node or session.config.decoder
-        offered = {"runtime": session.runtime} | ({"guide": self.guide} if self.guide else {})
-        self.decoder: Describer = build(node, **offered)
+    def __init__(self, session: Session) -> None:
+        self.session, self.guide, node = session, session.guide, session.config.decoder
+        with seeded(session.config.seed):
+            guided = {"guide": self.guide} if self.guide else {}
+            self.decoder: Describer = build(node, runtime=session.runtime_for(node), **guided)
         require_members(self.decoder, Describer, "decode")
-        self.speaker, self._cache = session.speaker, session.cache
+        self.speaker = session.speaker
         self.search = _search_settings(self.decoder, session.config.parameters)
         if session.is_pretrained and _suppresses_unmasked(self.decoder):
             advice = (
                 "ES below lambda=0.5 tends to give a pretrained speaker word salad. Add plausibility=0.1."
             )
             say_once(log, advice, logging.WARNING)
-        speaker, own = self.speaker, session.speaker_node
-        described = [type(speaker), speaker.digest, speaker.settings, own and session.key(own)]
-        self._speaker_key = self._cache.key(type(self), described, session.runtime.key)
-        guide = self.guide and [type(self.guide), self.guide.digest, session.key(session.guide_node or {})]
-        self.key = self._cache.key(self._speaker_key, session.key(node), guide)
+
+    @property
+    def origin(self) -> Origin:
+        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+        return Origin(self.speaker.digest, guides)
 
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
-        if not getattr(self.decoder, "uses_distractors", True):
-            games = [Game(game.target, (), game.references) for game in games]
-        size = getattr(self.speaker, "games_per_part", GAMES_PER_PART)
-        utterances: list[Utterance] = []
+        check_task({"speaker": self.speaker, "guide": self.guide}, games)
+        self.session.fetch_pictures(games)
+        if not (getattr(self.decoder, "uses_distractors", True) or self._sees_context):
+            games = [replace(game, distractors=()) for game in games]
+        size, utterances = getattr(self.speaker, "games_per_part", GAMES_PER_PART), list[Utterance]()
         with progress("Decoding", len(games), disable=len(games) <= size, leave=False) as bar:
-            for start in range(0, len(games), size):
-                utterances += self._decode_part(games[start : start + size])
-                bar.update(len(utterances) - start)
+            for part in chunked(games, size):
+                utterances += self._decode_part(part)
+                bar.update(len(part))
         return utterances
 
     def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
-        from pragdiv.decoding.trace import trace
-
         tokens = [utterance.tokens for utterance in utterances if utterance.tokens is not None]
         if len(tokens) < len(games):
             return None
         allow_unknown = self.search.get("allow_unknown", False)
-        key = [self._key(games), tokens, allow_unknown]
-        return self._cache.get("traces", key, lambda: trace(self.speaker, games, tokens, allow_unknown))
+        key = [tokens, allow_unknown]
+        return self._cached("traces", games, key, lambda: trace(self.speaker, games, tokens, allow_unknown))
 
     def log_probabilities(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[float] | None:
-        """The literal speaker's, of each text. None unless the texts are this speaker's own."""
-        from pragdiv.speakers.likelihood import log_probabilities
-
-        said = [(own.tokens, bool(own.truncated)) for own in utterances if own.tokens is not None]
+        """Return the literal speaker's log-probability of each text, or None if a text has no tokens."""
+        said = [(each.tokens, bool(each.truncated)) for each in utterances if each.tokens is not None]
         if len(said) < len(games):
             return None
-        targets = [Game(game.target) for game in games]
+        games = games if self._sees_context else [replace(game, distractors=()) for game in games]
+        return self._cached(
+            "log-probabilities", games, said, lambda: log_probabilities(self.speaker, games, said)
+        )
 
-        def compute() -> list[float]:
-            try:
-                spoken = [self.speaker.text(tokens) for tokens, _ in said]
-            except IndexError:  # the tokens of a larger vocabulary
-                return []
-            is_own = spoken == [own.text for own in utterances]
-            return log_probabilities(self.speaker, [game.target for game in games], said) if is_own else []
-
-        key = [self._key(targets), fingerprint(said, [own.text for own in utterances])]
-        return self._cache.get("log-probabilities", key, compute) or None
+    @property
+    def _sees_context(self) -> bool:
+        return getattr(self.speaker, "sees_context", False)
 
     def _decode_part(self, games: Sequence[Game]) -> list[Utterance]:
         def compute() -> list[Any]:
@@ -96,23 +100,37 @@ class Generator:
                 raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
             return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
 
-        stored = self._cache.get("predictions", [self._key(games), self.key], compute)
+        session, node, origin = self.session, self.session.config.decoder, self.origin
+        digests = vouched_digests(node, self.decoder)
+        is_vouched = digests is not None and getattr(self.guide, "is_vouched", True)
+        key = [session.key(node), digests, origin.guides, session.key(session.guide_node)]
+        stored = self._cached("predictions", games, key, compute, is_vouched)
         return [
-            Utterance(game.id, text, None if tokens is None else tuple(tokens), truncated)
+            Utterance(game.id, text, None if tokens is None else tuple(tokens), truncated, origin)
             for game, (text, tokens, truncated) in zip(games, stored, strict=True)
         ]
 
-    def _key(self, games: Sequence[Game]) -> list[str]:
-        referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
-        shown = referent_keys(referents, self._cache)
-        return [
-            self._speaker_key,
-            fingerprint([([shown[r] for r in g.referents], g.references) for g in games]),
+    def _cached(
+        self, kind: str, games: Sequence[Game], key: Any, compute: Callable[[], Any], is_vouched: bool = True
+    ) -> Any:
+        session, speaker = self.session, self.speaker
+        cache = (
+            session.cache if is_vouched and getattr(speaker, "is_vouched", True) else session.guarded_cache
+        )
+        of_speaker = [
+            speaker.digest,
+            speaker.settings,
+            session.key(session.speaker_node),
+            session.runtime.key,
         ]
+        with seeded(session.config.seed, kind, games[0].id):
+            return cache.get(kind, [of_speaker, game_keys(games, cache), key], compute)
 
 
 def check_task(models: Mapping[str, Any], games: Sequence[Game]) -> None:
-    task: Task = "captioning" if all(game.target.box is None for game in games) else "reg"
+    """Refuse a model, named by its role, that is for another task than the games."""
+    tasks = {game.task for game in games}
+    task: Task = "reg" if "reg" in tasks else min(tasks, default="captioning")
     for role, model in models.items():
         if model and model.task and model.task != task:
             raise UserError(
@@ -121,28 +139,24 @@ def check_task(models: Mapping[str, Any], games: Sequence[Game]) -> None:
             )
 
 
-def gallery_item(game: Game) -> GalleryItem:
-    referents = [
-        GalleryReferent(
-            id=r.id, image=r.image, box=list(r.box) if r.box else None, size=list(r.size) if r.size else None
-        )
-        for r in game.referents
-    ]
-    return GalleryItem(id=game.id, referents=referents, references=list(game.references))
+def notice_truncated(utterances: Sequence[Utterance]) -> None:
+    if cut := sum(bool(utterance.truncated) for utterance in utterances):
+        notice = f"{cut:,} of {len(utterances):,} texts were cut at max_length, and are marked as truncated."
+        log.warning(f"{notice} Raise max_length to let them end.")
 
 
-def _suppresses_unmasked(decoder: "Describer") -> bool:
-    from pragdiv.decoding.rules import EmitterSuppressor
-
+def _suppresses_unmasked(decoder: Describer) -> bool:
     rule = getattr(decoder, "rule", None)
     return isinstance(rule, EmitterSuppressor) and rule.lam < 0.5 and not getattr(decoder, "plausibility", 0)
 
 
-def _search_settings(decoder: "Describer", parameters: Record) -> Record:
-    """As the decoder has them, wherever they were set."""
+def _search_settings(decoder: Describer, parameters: Record) -> Record:
+    """Return the settings that a baseline must share, as the decoder has them, wherever they were set."""
     inner = getattr(decoder, "proposer", decoder)
     if (search := getattr(inner, "search", None)) is None:
         return {name: parameters[name] for name in SHARED_WITH_BASELINE if name in parameters}
     values = [getattr(search, "width", None), getattr(search, "max_length", None)]
     values.append(getattr(inner, "allow_unknown", None))
-    return {name: own for name, own in zip(SHARED_WITH_BASELINE, values, strict=True) if own is not None}
+    return {
+        name: value for name, value in zip(SHARED_WITH_BASELINE, values, strict=True) if value is not None
+    }

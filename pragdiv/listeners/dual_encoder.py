@@ -11,12 +11,13 @@ import torch
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
-from pragdiv.storage.arrays import RowStore, rows_of
+from pragdiv.pictures import PICTURES_VERSION
+from pragdiv.runtime import FrozenLinear, Runtime
+from pragdiv.runtime.pretrained import Pretrained
+from pragdiv.storage.arrays import rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable
-from pragdiv.vision.images import pixel_keys, referent_image
-from pragdiv.vision.pretrained import Pretrained
-from pragdiv.vision.runtime import FrozenLinear, Runtime
+from pragdiv.vision.images import content_keys, referent_image
 
 # These read the text's last position and were trained with every text in lower case and padded to
 # the full length. SigLIP 2's tokeniser does not lower the case itself.
@@ -33,9 +34,9 @@ class DualEncoder(RankingListener):
             )
         self.name, self.digest = name, self._model.digest
         self._cache = runtime.cache
-        self._key = runtime.cache.key(type(self), self._model.key)
-        self._images = RowStore(runtime.cache, "listener-images", self._key)
-        self._texts = RowStore(runtime.cache, "listener-texts", self._key)
+        self._key = self._model.key
+        self._images = runtime.store("listener-images", [PICTURES_VERSION, self._key], survives_edits=True)
+        self._texts = runtime.store("listener-texts", self._key)
         self._batch = runtime.batch_size or (16 if runtime.device.type == "cpu" else 128)
 
     @cached_property
@@ -45,7 +46,7 @@ class DualEncoder(RankingListener):
         )
 
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
-        keyed = list(zip(pixel_keys(referents, self._cache), referents, strict=True))
+        keyed = list(zip(content_keys(referents, self._cache), referents, strict=True))
         return rows_of(self._images, keyed, self._encode_images, self._batch, f"Images for {self.name}")
 
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:

@@ -19,12 +19,13 @@ from PIL import ImageDraw
 from pragdiv.data.locations import absolute, missing_images
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, seed_of
+from pragdiv.pictures import is_colour, open_image
 from pragdiv.progress import progress
 from pragdiv.storage import files
+from pragdiv.storage.cells import Record
 from pragdiv.storage.files import fingerprint, holding, write_json, write_text
-from pragdiv.storage.results import Record
 from pragdiv.text import plain_text, words
-from pragdiv.vision.images import is_colour, open_image, pixel_box
+from pragdiv.vision.images import pixel_box
 
 KEY_VERSION = 1
 LOCK = ".export.lock"

@@ -9,12 +9,12 @@ from more_itertools import map_reduce
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Referent, Task
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.storage.arrays import RowStore
+from pragdiv.pictures import PICTURES_VERSION, open_image
+from pragdiv.runtime import Runtime
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable, words
-from pragdiv.vision.images import open_image, whole_image
-from pragdiv.vision.pretrained import Pretrained
-from pragdiv.vision.runtime import Runtime
+from pragdiv.vision.images import whole_image
 
 OWLS = ("owlvit", "owlv2")  # see the image without the text, so its features serve every text
 DINOS = ("grounding-dino", "mm-grounding-dino")  # fuse the two from the start
@@ -34,9 +34,9 @@ class Grounding(Listener):
             )
         self.name, self.digest = name, self._model.digest
         self._runtime = runtime
-        key = runtime.cache.key(type(self), self._model.key)
-        self._features = RowStore(runtime.cache, "grounding-features", key)
-        self._boxes = RowStore(runtime.cache, "grounding-boxes", key)
+        key = [PICTURES_VERSION, self._model.key]
+        self._features = runtime.store("grounding-features", key, survives_edits=True)
+        self._boxes = runtime.store("grounding-boxes", key)
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if any(game.target.box is None for game in games):
@@ -51,12 +51,13 @@ class Grounding(Listener):
         keys = [fingerprint(key, text)[:32] for key, (_, text) in zip(image_keys, questions, strict=True)]
         description = f"Asking {self.name}"
         if self._model.kind in OWLS:
-            missing = set(self._boxes.missing(keys))
-            images = [image for key, (image, _) in zip(keys, questions, strict=True) if key in missing]
-            self._features.fill(self._image_keys(images), images, self._encode_images, 1, description)
-            self._boxes.fill(
-                keys, questions, self._ask_owl, self._runtime.batch_size or QUESTIONS, description
-            )
+
+            def encode_pictures(asked: list[Question]) -> None:
+                images = [image for image, _ in asked]
+                self._features.fill(self._image_keys(images), images, self._encode_images, 1, description)
+
+            size = self._runtime.batch_size or QUESTIONS
+            self._boxes.fill(keys, questions, self._ask_owl, size, description, before=encode_pictures)
         else:
             self._boxes.fill(keys, questions, self._ask_dino, 1, description)
         return dict(zip(questions, map(tuple, self._boxes.read(keys).tolist()), strict=True))

@@ -17,12 +17,12 @@ from torch.nn.utils.rnn import pad_packed_sequence
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
 from pragdiv.listeners.vse import padded_tokens, run_gru
+from pragdiv.runtime import Runtime
 from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.features import Pyramids
 from pragdiv.vision.images import whole_image
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import PAD, Vocabulary
 
 GROUPS = 8
@@ -118,7 +118,7 @@ class McnListener(Listener):
         listener = cls(network, Vocabulary(stored.vocabulary), features)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
-        listener._found = RowStore(runtime.cache, "listener-boxes", [cls, listener.digest, runtime.key])
+        listener._found = runtime.store("listener-boxes", listener.digest)
         return listener
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:

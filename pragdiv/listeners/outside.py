@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pragdiv.data.columns import (
+from pragdiv.data.locations import absolute
+from pragdiv.data.user_files.columns import (
     BY_PEOPLE,
     CODE_NAMES,
     NAMES,
@@ -19,9 +20,8 @@ from pragdiv.data.columns import (
     refuse_fractions,
     texts_in,
 )
-from pragdiv.data.ids import as_id, match_names
-from pragdiv.data.locations import absolute
-from pragdiv.data.tables import Row
+from pragdiv.data.user_files.ids import as_id, match_names
+from pragdiv.data.user_files.tables import Row
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id
 from pragdiv.listeners.base import Listener, TrialVerdict, Verdict, box_verdict
@@ -31,7 +31,7 @@ from pragdiv.storage.files import file_digest, fingerprint
 from pragdiv.text import words
 
 if TYPE_CHECKING:
-    from pragdiv.vision.runtime import Runtime
+    from pragdiv.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

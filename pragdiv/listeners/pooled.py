@@ -11,12 +11,12 @@ from torch import Tensor
 
 from pragdiv.games import Referent
 from pragdiv.listeners.base import RankingListener
+from pragdiv.runtime import Runtime
 from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.features import Features, PooledFeatures
-from pragdiv.vision.images import locations, pixel_keys
-from pragdiv.vision.runtime import Runtime
+from pragdiv.vision.images import content_keys, locations
 from pragdiv.vocabulary import Vocabulary
 
 MAX_WORDS = 200
@@ -55,12 +55,12 @@ class PooledListener(RankingListener):
         listener = cls(network, Vocabulary(stored.vocabulary), features, runtime)
         listener.digest = runtime.cache.digest(checkpoint)
         listener.training_images = frozenset(stored.training_images)
-        listener._texts = RowStore(runtime.cache, "listener-texts", [cls, listener.digest, runtime.key])
+        listener._texts = runtime.store("listener-texts", listener.digest)
         return listener
 
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
         # Kept by content, so equal images tie exactly, though a product rounds differently in each batch.
-        places, pixels = locations(referents, self.task == "reg"), pixel_keys(referents, self.runtime.cache)
+        places, pixels = locations(referents, self.task == "reg"), content_keys(referents, self.runtime.cache)
         keyed = [(f"{key} {place}", r) for key, place, r in zip(pixels, places, referents, strict=True)]
         if new := [referent for key, referent in keyed if key not in self._images]:
             self.features.prepare(new)

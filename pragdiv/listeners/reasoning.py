@@ -11,11 +11,11 @@ from pragdiv.errors import UserError, check_number
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener, RankingListener, Verdict, ranking_verdict
 from pragdiv.progress import in_batches
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import Speaker
 from pragdiv.speakers.likelihood import log_probabilities, text_encoder
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.images import referent_keys
-from pragdiv.vision.runtime import Runtime
 
 NOT_LITERAL = "listener.literal= must rank referents. Choose l0, vse, siglip or clip."
 MAX_TOKENS = 200
@@ -30,7 +30,7 @@ class Bayes(Listener):
         self._encode = text_encoder(speaker)
         self.task, self.training_images = speaker.task, speaker.training_images
         self.part_digests, self.digest = (speaker.digest,), fingerprint(speaker.digest, speaker.settings)
-        self._key = runtime.cache.key(Bayes, type(speaker), self.digest, runtime.key)
+        self._key = runtime.cache.key(self.digest, runtime.key)
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         def verdicts(pairs: list[tuple[Game, str]]) -> list[Verdict]:
@@ -51,7 +51,9 @@ class Bayes(Listener):
             for _ in game.referents
         ]
         key = [self._key, fingerprint([seen[referent] for referent in referents], said)]
-        compute = partial(log_probabilities, self.speaker, referents, said)
+        compute = partial(
+            log_probabilities, self.speaker, [g.about(r) for g in games for r in g.referents], said
+        )
         totals, found = iter(self._cache.get("likelihoods", key, compute)), []
         for game in games:
             first: dict[Any, float] = {}  # so that equal pictures tie exactly
@@ -94,7 +96,7 @@ class Pragmatic(Bayes):
         self.task, self.part_digests = self.task or literal.task, (*self.part_digests, literal.digest)
         self.training_images |= literal.training_images
         self.digest = fingerprint(self.digest, literal.digest)
-        self._rivals_key = self._cache.key(self._key, type(literal), literal.digest, alternatives, alpha)
+        self._rivals_key = self._cache.key(self._key, literal.digest, repr(alternatives), alpha)
 
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
         literal = [own[0] for own in self.literal.logits(games, [[text] for text in texts], keep=True)]

@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.stats.significance import WINDOW
 from pragdiv.text import words
-
-WINDOW = 1000
 
 
 class Diversity(Metric):

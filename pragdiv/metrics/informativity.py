@@ -9,8 +9,8 @@ from more_itertools import map_reduce
 from pragdiv.listeners.base import TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
-from pragdiv.metrics.trials import item_trials, trial_accuracy
 from pragdiv.progress import say_once
+from pragdiv.stats.trials import item_trials, trial_accuracy
 from pragdiv.text import normalise, words
 
 log = logging.getLogger(__name__)

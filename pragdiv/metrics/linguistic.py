@@ -70,7 +70,7 @@ class Linguistic(Metric):
         # People use capitals and punctuation and speakers do not, so both are tagged without them.
         # Encoding drops half an emoji, which JSON can hold and spaCy cannot.
         sentences = [normalise(text.encode(errors="ignore").decode()) for text in submission.texts]
-        key = [type(self), version("spacy"), tagger.folder, self._wordnet and self._wordnet.digest]
+        key = [tagger.folder, self._wordnet and self._wordnet.digest]
         store = RowStore(submission.cache, "tagged", key)
 
         def count(batch: list[str]) -> np.ndarray:

@@ -60,7 +60,7 @@ class ReferenceMetric(Metric):
     def _measure_once(self, submission: Submission, scored: list[int]) -> Measured:
         texts = [submission.texts[position] for position in scored]
         references = [submission.games[position].references for position in scored]
-        split = [self.tokeniser, version("pycocoevalcap"), fingerprint(references)]
+        split = [self.tokeniser.name, fingerprint(references)]
 
         def tokenise_references() -> References:
             flat = iter(self.tokeniser([text for group in references for text in group]))
@@ -70,7 +70,7 @@ class ReferenceMetric(Metric):
             tokenised = submission.cache.get("tokenised-references", split, tokenise_references)
             return self.measure(self.tokeniser(texts), tokenised)
 
-        key = [self, self.dependencies(submission.cache), split, fingerprint(texts)]
+        key = [type(self).__name__, self.dependencies(submission.cache), split, fingerprint(texts)]
         return submission.cache.get("scores", key, measure)
 
 

@@ -11,7 +11,7 @@ from pragdiv.progress import examples, say_once
 from pragdiv.text import words
 
 if TYPE_CHECKING:
-    from pragdiv.vision.runtime import Runtime
+    from pragdiv.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

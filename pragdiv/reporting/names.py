@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from more_itertools import map_reduce
 
-from pragdiv.storage.results import Identity, Record, flattened
+from pragdiv.storage.cells import Identity, Record, flattened
 
 T = TypeVar("T")
 

@@ -1,31 +1,28 @@
 """report.html and the files for a paper, from the folders of sweeps and evaluations."""
 
-from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from importlib.metadata import version
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from pragdiv.processes import forked_results
 from pragdiv.progress import progress
-from pragdiv.reporting import answer, names, tables
-from pragdiv.reporting.curves import HEADLINE_SHARE
-from pragdiv.reporting.findings import Findings, Tested
-from pragdiv.reporting.groups import GROUPS, divisions
-from pragdiv.reporting.latex import latex_document, latex_table
-from pragdiv.reporting.listeners import listener_tables
-from pragdiv.reporting.methods import methods_paragraph, repeating_commands
-from pragdiv.reporting.page import Picture, Thumbnails, section_gallery, write_page
-from pragdiv.reporting.people import hearings
-from pragdiv.reporting.rows import Row, cell_keys
-from pragdiv.reporting.sections import Section, build_sections, slug
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.curves import HEADLINE_SHARE
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.rows import Row, cell_keys
+from pragdiv.reporting.analysis.sections import Section, build_sections, slug
+from pragdiv.reporting.html import answer
+from pragdiv.reporting.html.methods import methods_paragraph, repeating_commands
+from pragdiv.reporting.html.page import Picture, Thumbnails, section_gallery, write_page
 from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries, records_csv
-from pragdiv.storage.cache import Cache
-from pragdiv.storage.files import file_digest, source_digest, write_bytes, write_text
-from pragdiv.storage.results import LINE_FILES, Cell, Record
+from pragdiv.reporting.tables import scores as tables
+from pragdiv.reporting.tables.groups import GROUPS, divisions
+from pragdiv.reporting.tables.latex import latex_document, latex_table
+from pragdiv.reporting.tables.listeners import listener_tables
+from pragdiv.reporting.tables.people import hearings
+from pragdiv.storage.cells import Cell
+from pragdiv.storage.files import write_bytes, write_text
 
 CELL_COLUMNS = ("dataset", "split", "distractors", "listener", "seed", "training_seed", "listener_steered")
 FORMATS = ("png", "pdf")
@@ -70,69 +67,28 @@ class Chapter:
         }
 
 
-def build_report(
-    folders: Sequence[Path], output: Path, cache: Cache | None = None, forking: bool = False
-) -> Path:
-    """Writes `report.html`, `paper/` and `thumbnails.json` under `output`, and returns the first.
+def build_report(folders: Sequence[Path], output: Path) -> Path:
+    """Write `report.html`, `paper/` and `thumbnails.json` under `output`, and return the first."""
+    from pragdiv.reporting.figures import plots
 
-    A `cache` keeps the figures and the costly tests. `forking` uses other cores, which suits a command only.
-    """
     entries = list({e.folder.resolve(): e for folder in folders for e in read_entries(Path(folder))}.values())
     cells = [entry.cell for entry in entries if entry.cell]
-    key = _key(cells) if cache else None
-    kept = (cache and cache.read("reports", key)) or {}
-    tested: Tested = kept.get("tested", {})
-    analyses = [Findings(own, tested) for own in progress("Testing differences", items=build_sections(cells))]
+    analyses = [Findings(own, {}) for own in progress("Testing differences", items=build_sections(cells))]
     shared = _shared(analyses)
     chapters = [Chapter(own, shared[own.section]) for own in analyses]
-    places = _places_of_figures(chapters)
-    calls: list[Callable[[], Any]] = [
-        partial(_csv_files, analyses, cells),
-        partial(_galleries, analyses, [*map(Path, folders), output]),
-    ]
-    calls += [] if kept else [partial(_draw, *what) for _, what in places]
-    made = forked_results(calls) if forking and not kept else (call() for call in calls)
-    files, (galleries, thumbnails), *drawn = progress("Drawing figures", len(calls), made)
-    if cache and not kept:
-        cache.write("reports", key, {"tested": tested, "figures": drawn})
-    for (pictures, _), records in zip(places, kept.get("figures", drawn), strict=True):
-        pictures += [Picture(**own | {kind: b64decode(own[kind]) for kind in FORMATS}) for own in records]
+    for chapter in progress("Drawing figures", items=chapters):
+        chapter.pictures += plots.main_figures(chapter.findings)
+        chapter.further += plots.further_figures(chapter.findings)
+    for of_boxes in dict.fromkeys(chapter.shared for chapter in chapters if tables.is_reg(chapter.section)):
+        of_boxes.pictures += plots.lambda_by_split(of_boxes.family, of_boxes.name)
+    files, thumbnails = _csv_files(analyses, cells), Thumbnails([*map(Path, folders), output])
+    galleries = {findings.section.slug: section_gallery(findings, thumbnails) for findings in analyses}
     _write_paper(output / "paper", _paper_files(chapters) | files)
     thumbnails.keep(output)
     unfinished = [pair for pair in zip(entry_labels(entries), entries, strict=True) if not pair[1].cell]
     content = {"chapters": chapters, "unfinished": unfinished, "cells": len(entries), "share": HEADLINE_SHARE}
     content["commands"] = repeating_commands(list(map(Path, folders)), cells)
     return write_page(output / "report.html", "report.html", galleries, thumbnails, **content)
-
-
-def _key(cells: Sequence[Cell]) -> list[Any]:
-    files = (
-        Path(str(own.folder), name) for own in cells for name in ("metrics.json", "details.json", *LINE_FILES)
-    )
-    return [source_digest(), version("matplotlib"), version("numpy"), list(map(file_digest, files))]
-
-
-def _places_of_figures(chapters: Sequence[Chapter]) -> list[tuple[list[Picture], tuple[Any, ...]]]:
-    """Each list of pictures, with the name and the arguments of the function that draws them."""
-    places: list[Any] = [(own.further, ("further_figures", own.findings)) for own in chapters]
-    places += [(own.pictures, ("main_figures", own.findings)) for own in chapters]
-    of_boxes = dict.fromkeys(own.shared for own in chapters if tables.is_reg(own.section))
-    return places + [(own.pictures, ("lambda_by_split", own.family, own.name)) for own in of_boxes]
-
-
-def _draw(function: str, *arguments: Any) -> list[Record]:
-    """In the form that a cache holds."""
-    from pragdiv.reporting import figures
-
-    return [
-        vars(own) | {kind: b64encode(getattr(own, kind)).decode() for kind in FORMATS}
-        for own in getattr(figures, function)(*arguments)
-    ]
-
-
-def _galleries(analyses: Sequence[Findings], folders: Sequence[Path]) -> tuple[Record, Thumbnails]:
-    thumbnails = Thumbnails(folders)
-    return {own.section.slug: section_gallery(own, thumbnails) for own in analyses}, thumbnails
 
 
 def _shared(analyses: Sequence[Findings]) -> dict[Section, Shared]:

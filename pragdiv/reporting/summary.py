@@ -17,8 +17,9 @@ from rich.text import Text
 
 from pragdiv.errors import UserError
 from pragdiv.reporting import names
+from pragdiv.storage.cells import Cell, Record
 from pragdiv.storage.files import write_bytes
-from pragdiv.storage.results import Cell, Record, is_finished, read_cell, read_failure, read_plan
+from pragdiv.storage.results import is_finished, read_cell, read_failure, read_plan
 
 HEADLINE = ("accuracy", "true_accuracy", "cider", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from pragdiv.games import Referent, Task
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, CompiledPrefixes, Encodings, StepWeights
 from pragdiv.speakers.base import Lexicon, Prefixes
 from pragdiv.speakers.compiling import kernels_suit
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.features import BLANK, Features
 from pragdiv.vision.images import locations
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 ENCODING_BYTES = 2**30  # holds the 5,000 images of COCO's test split, so a sweep encodes each once
@@ -60,19 +60,19 @@ class AdaptiveSpeaker:
         self._encodings: Encodings | None = None
 
     @classmethod
-    def load(cls, path: Path, runtime: Runtime, sentinel_reset: bool = False) -> "AdaptiveSpeaker":
-        checkpoint = Checkpoint.load(path, cls.name)
-        network = checkpoint.network(AdaptiveNetwork, Sizes)
-        features = Features(checkpoint.backbone, runtime)
-        speaker = cls(network, Vocabulary(checkpoint.vocabulary), features, runtime, sentinel_reset)
-        speaker.digest = runtime.cache.digest(path)
-        speaker.training_images = frozenset(checkpoint.training_images)
+    def load(cls, checkpoint: Path, runtime: Runtime, sentinel_reset: bool = False) -> "AdaptiveSpeaker":
+        stored = Checkpoint.load(checkpoint, cls.name)
+        network = stored.network(AdaptiveNetwork, Sizes)
+        features = Features(stored.backbone, runtime)
+        speaker = cls(network, Vocabulary(stored.vocabulary), features, runtime, sentinel_reset)
+        speaker.digest = runtime.cache.digest(checkpoint)
+        speaker.training_images = frozenset(stored.training_images)
         speaker.settings = {
             "speaker": cls.name,
-            "backbone": checkpoint.backbone.name,
-            "backbone_tuned": checkpoint.backbone.tuned,
-            "training_items": checkpoint.training.get("items"),
-            "training_seed": checkpoint.training.get("seed"),
+            "backbone": stored.backbone.name,
+            "backbone_tuned": stored.backbone.tuned,
+            "training_items": stored.training.get("items"),
+            "training_seed": stored.training.get("seed"),
             "sentinel_reset": sentinel_reset,
         }
         return speaker

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pragdiv.runtime import FrozenLinear
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork
 from pragdiv.speakers.compiling import run_kernel
-from pragdiv.vision.runtime import FrozenLinear
 from pragdiv.vocabulary import START
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pragdiv.errors import UserError
-from pragdiv.games import Referent
+from pragdiv.games import Game
 from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
 from pragdiv.text import words
@@ -24,9 +24,10 @@ def text_encoder(speaker: Any) -> Callable[[str], Sequence[int]]:
 
 @torch.inference_mode()
 def log_probabilities(
-    speaker: Speaker, targets: Sequence[Referent], said: Sequence[tuple[Sequence[int], bool]]
+    speaker: Speaker, games: Sequence[Game], said: Sequence[tuple[Sequence[int], bool]]
 ) -> list[float]:
     """Of each text's tokens and, unless it was cut, of its end. `said` has both for each target."""
+    targets = [game.target for game in games]
     speaker.prepare(list(dict.fromkeys(targets)))
     ends = list(speaker.lexicon.ends)
 

@@ -10,10 +10,11 @@ from torch import Tensor
 from pragdiv.errors import UserError
 from pragdiv.games import Task
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
+from pragdiv.storage.checkpoints import read_weights
 from pragdiv.storage.files import file_digest
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import backbone_from_weights
-from pragdiv.vision.checkpoint import Checkpoint, read_weights
 from pragdiv.vision.images import LOCATION_FEATURES
 from pragdiv.vocabulary import SPECIAL_TOKENS
 

@@ -12,8 +12,9 @@ import numpy as np
 from more_itertools import map_reduce
 
 from pragdiv.progress import in_batches
-from pragdiv.storage.cache import Cache
+from pragdiv.storage.cache import Cache, mark_used
 from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes
+from pragdiv.storage.source import code_digest
 
 T = TypeVar("T")
 SHARD_SECONDS = 30  # the most work that a kill can cost
@@ -23,22 +24,34 @@ SHARD_BYTES = 128 * 2**20
 class RowStore:
     """Rows under string keys, in memory-mapped shards. Each row is computed once, by whichever job is first.
 
-    A shard is `NAME.npy` with its keys in `NAME.json`, which is written last. NAME ends in their checksum.
+    A shard is `AUTHOR-NAME.npy` with its keys in `AUTHOR-NAME.json`, which is written last. NAME ends in
+    their checksum, and AUTHOR is the `Cache.author` that computed it. Another author's rows are used only if
+    one of them, computed again, comes out the same within `tolerance`. An edit to pragdiv's source opens a
+    new store, unless it `survives_edits`, as the costly ones of pictures do.
     """
 
-    def __init__(self, cache: Cache, kind: str, key: Any) -> None:
-        self._cache = cache
-        self.folder = cache.root / kind / cache.key(key)[:32]
-        self._places: dict[str, tuple[str, int]] = {}
-        self._shards: dict[str, object] = {}  # each with the stamp of its file when it was verified
+    def __init__(
+        self, cache: Cache, kind: str, key: Any, survives_edits: bool = False, tolerance: float = 0.001
+    ) -> None:
+        self._cache, self._tolerance = cache, tolerance
+        self.folder = (
+            cache.root / kind / (("" if survives_edits else f"{code_digest()}-") + cache.key(key)[:32])
+        )
+        self._index: dict[str, list[str]] = {}  # each shard's keys
+        self._stamps: dict[str, object] = {}  # of each shard's file when its checksum was verified
+        self._places: dict[str, tuple[str, int]] = {}  # each key's shard and row
+        self._author, self._agrees = "", dict[str, bool]()
 
     def missing(self, keys: Sequence[str]) -> list[str]:
-        """The distinct keys that have no sound row."""
+        """Return the distinct keys that have no sound row."""
         if any(key not in self._places for key in keys):
             self._scan()
-        for shard in {self._places[key][0] for key in keys if key in self._places}:
-            if self._shards[shard] != self._stamp(shard):
-                self._verify(shard)
+        while unsound := [shard for shard in self._shards_of(keys) if not self._is_sound(shard)]:
+            for shard in unsound:
+                for suffix in ("json", "npy"):
+                    (self.folder / f"{shard}.{suffix}").unlink(missing_ok=True)
+                del self._index[shard]
+            self._place_again()
         return [key for key in dict.fromkeys(keys) if key not in self._places]
 
     def fill(
@@ -48,26 +61,32 @@ class RowStore:
         compute: Callable[[list[T]], np.ndarray],
         batch_size: int,
         description: str,
+        before: Callable[[list[T]], object] = lambda inputs: None,
     ) -> None:
-        """Compute the missing rows from their inputs. Finished batches are kept if a later one fails."""
-        if not self.missing(keys):
-            return
+        """Compute the missing rows from their inputs, which `before` is first given all at once.
+
+        Finished batches are kept if a later one fails.
+        """
         input_of = dict(zip(keys, inputs, strict=True))
+
+        def compute_one(key: str) -> np.ndarray:
+            before([input_of[key]])
+            return compute([input_of[key]])
+
+        if not self._missing_after_check(keys, compute_one):
+            return
         with self._cache.lock(f"rows-{self.folder.name}"):
             for abandoned in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
                 abandoned.unlink()
-            missing = self.missing(keys)
+            missing = self._missing_after_check(keys, compute_one)
+            before(wanted := [input_of[key] for key in missing])
             done: list[np.ndarray] = []
             saved, saved_at = 0, time.monotonic()
             try:
-                for computed in in_batches(
-                    [input_of[key] for key in missing], compute, batch_size, description
-                ):
+                for computed in in_batches(wanted, compute, batch_size, description):
                     done.append(computed)
-                    if (
-                        time.monotonic() - saved_at > SHARD_SECONDS
-                        or len(done) * done[0].nbytes > SHARD_BYTES
-                    ):
+                    is_large = len(done) * done[0].nbytes > SHARD_BYTES
+                    if is_large or time.monotonic() - saved_at > SHARD_SECONDS:
                         rows, done = np.concatenate(done), []
                         self._save(missing[saved : saved + len(rows)], rows)
                         saved, saved_at = saved + len(rows), time.monotonic()
@@ -87,43 +106,91 @@ class RowStore:
                 rows[position] = mapped[self._places[keys[position]][1]]
         return rows
 
+    def _missing_after_check(
+        self, keys: Sequence[str], compute_one: Callable[[str], np.ndarray]
+    ) -> list[str]:
+        if (author := self._cache.author) != self._author:
+            self._author, self._agrees = author, {author: True}
+            self._place_again()
+        while True:
+            missing, shards = self.missing(keys), self._shards_of(keys)
+            unchecked = {_author_of(s): key for s, key in shards.items() if _author_of(s) not in self._agrees}
+            if not unchecked:
+                return missing
+            self._agrees |= {other: self._check(other, key, compute_one) for other, key in unchecked.items()}
+            if not all(self._agrees[other] for other in unchecked):
+                self._place_again()
+
+    def _check(self, other: str, key: str, compute_one: Callable[[str], np.ndarray]) -> bool:
+        """Return whether the row that another author stored is the one that would be computed now."""
+        note = [self.folder.name, other, self._author]
+        if self._cache.read("checks", note):
+            return True
+        stored, fresh = _numbers(self.read([key])), _numbers(compute_one(key))
+        bound = self._tolerance * np.linalg.norm(fresh)
+        agrees = stored.shape == fresh.shape and bool(np.linalg.norm(stored - fresh) <= bound)
+        if agrees and not self._cache.guarded:
+            self._cache.write("checks", note, True)
+        return agrees
+
+    def _shards_of(self, keys: Sequence[str]) -> dict[str, str]:
+        """Return the shards that hold some of the keys, each with one of those keys."""
+        return {self._places[key][0]: key for key in keys if key in self._places}
+
     def _save(self, keys: list[str], rows: np.ndarray) -> None:
         index, content = json.dumps({"keys": keys}).encode(), io.BytesIO()
         np.save(content, rows)
-        shard = f"{fingerprint(keys)[:24]}{zlib.crc32(content.getbuffer(), zlib.crc32(index)):08x}"
+        checksum = zlib.crc32(content.getbuffer(), zlib.crc32(index))
+        shard = f"{self._author}-{fingerprint(keys)[:24]}{checksum:08x}"
         write_bytes(self.folder / f"{shard}.npy", content.getbuffer())
         write_bytes(self.folder / f"{shard}.json", index)
-        self._register(shard, keys, self._stamp(shard))
+        self._index[shard], self._stamps[shard] = keys, self._stamp(shard)
+        self._place(shard)
 
-    def _register(self, shard: str, keys: list[str], stamp: object) -> None:
-        self._shards[shard] = stamp
-        for row, key in enumerate(keys):
-            self._places.setdefault(key, (shard, row))
+    def _place(self, shard: str) -> None:
+        if self._agrees.get(_author_of(shard), True):
+            for row, key in enumerate(self._index[shard]):
+                self._places.setdefault(key, (shard, row))
 
-    def _stamp(self, shard: str) -> tuple[int, int] | None:
-        """The cache may be deleted while a notebook stays open."""
-        with suppress(FileNotFoundError):
-            return (status := (self.folder / f"{shard}.npy").stat()).st_size, status.st_mtime_ns
-        return None
+    def _place_again(self) -> None:
+        self._places = {}
+        for shard in self._index:
+            self._place(shard)
 
     def _scan(self) -> None:
-        for path in (path for path in sorted(self.folder.glob("*.json")) if path.stem not in self._shards):
+        for path in (path for path in sorted(self.folder.glob("*.json")) if path.stem not in self._index):
             with suppress(OSError, ValueError, KeyError, TypeError):
-                self._register(path.stem, json.loads(path.read_bytes())["keys"], "unverified")
+                self._index[path.stem] = list(json.loads(path.read_bytes())["keys"])
+                self._place(path.stem)
 
-    def _verify(self, shard: str) -> None:
+    def _stamp(self, shard: str) -> tuple[int, int]:
+        status = (self.folder / f"{shard}.npy").stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _is_sound(self, shard: str) -> bool:
+        """The cache may be damaged, or deleted while a notebook stays open."""
         array, index = self.folder / f"{shard}.npy", self.folder / f"{shard}.json"
-        with suppress(FileNotFoundError), array.open("rb") as file:
+        with suppress(FileNotFoundError):
+            if self._stamps.get(shard) == (stamp := self._stamp(shard)):
+                return True
             checksum = zlib.crc32(index.read_bytes())
-            while chunk := file.read(2**22):
-                checksum = zlib.crc32(chunk, checksum)
+            with array.open("rb") as file:
+                while chunk := file.read(2**22):
+                    checksum = zlib.crc32(chunk, checksum)
             if shard.endswith(f"{checksum:08x}"):
-                self._shards[shard] = self._stamp(shard)
-                return
-        index.unlink(missing_ok=True)
-        array.unlink(missing_ok=True)
-        del self._shards[shard]
-        self._places = {key: place for key, place in self._places.items() if place[0] != shard}
+                self._stamps[shard] = stamp
+                mark_used(index)
+                return True
+        return False
+
+
+def _author_of(shard: str) -> str:
+    return shard.partition("-")[0]
+
+
+def _numbers(rows: np.ndarray) -> np.ndarray:
+    """NumPy has no bfloat16, so its bits are stored as int16."""
+    return ((rows.astype(np.int32) << 16).view(np.float32) if rows.dtype == np.int16 else rows).astype(float)
 
 
 def rows_of(

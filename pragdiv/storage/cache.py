@@ -1,11 +1,13 @@
-"""Values that are computed once. A key must hold everything that its value depends on."""
+"""Values that are costly, and so are computed once."""
 
+import hashlib
 import json
 import os
 import time
+import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +16,43 @@ from more_itertools import map_reduce
 from pragdiv.errors import UserError
 from pragdiv.progress import progress
 from pragdiv.storage.files import file_digest, holding, write_bytes
-from pragdiv.storage.keys import OwnCode, key_of
+from pragdiv.storage.source import code_digest
 
 # File systems round their times, so a file this young could change again without a new time.
 SETTLED_AFTER_NS = 2 * 10**9
 
 
 class Cache:
-    """A folder that any number of jobs may share. Deleting it loses only time."""
+    """A folder that any number of jobs may share. Deleting it loses only time.
 
-    def __init__(self, root: Path | str, code_is_fixed: bool = False) -> None:
-        self.root, self.own_code = Path(root), OwnCode(code_is_fixed)
+    A key vouches only for pragdiv's code as its files have it. A notebook or a user's class may have changed
+    or read anything, so it gets a `guarded` cache. That keeps no value, and checks stored rows before use.
+    """
+
+    def __init__(self, root: Path | str, guarded: bool = False) -> None:
+        self.root, self.guarded = Path(root), guarded
         self._digests: dict[Path, dict[str, list[Any]]] = {}
+        self.renew()
+
+    def renew(self) -> None:
+        """Make a guarded cache check its stored rows again, since the code or a model may have changed."""
+        self._token = uuid.uuid4().hex[:12]
+
+    @property
+    def author(self) -> str:
+        """A name for the code that computes rows now. Rows of the same author need no check."""
+        return self._token if self.guarded else code_digest()
 
     def key(self, *parts: Any) -> str:
-        """The one key function, for memory and disk.
+        """Hash values that JSON can hold. A `Path` stands for the content of its file or folder."""
+        return hashlib.sha256(json.dumps(parts, sort_keys=True, default=self._content).encode()).hexdigest()
 
-        A `Path` stands for its content, a class or function for its code and all the code that this reaches,
-        and an object for its class and its attributes.
-        """
-        return key_of(parts, self.digests, self.own_code)
+    def _content(self, path: object) -> Any:
+        if not isinstance(path, Path):
+            raise TypeError(f"A cache key holds plain values and paths, not {path!r}")
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        digests = self.digests(str(file) for file in files if file.is_file())
+        return {os.path.relpath(file, path): digest for file, digest in digests.items()}
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
@@ -49,25 +68,27 @@ class Cache:
             yield
 
     def read(self, kind: str, key: Any) -> Any:
-        """The stored value, or None if it is absent or damaged."""
-        try:
-            stored = self._path(kind, key).read_bytes()
-        except FileNotFoundError:
-            return None
-        return json.loads(stored[9:]) if stored[:9] == _checksum(stored[9:]) else None
+        """Return what `write` stored, whichever code wrote it, or None if it is absent or damaged."""
+        return _read(self.root / kind / self.key(key)[:32])
 
     def write(self, kind: str, key: Any, value: Any) -> None:
-        content = json.dumps(value, separators=(",", ":")).encode()
-        write_bytes(self._path(kind, key), _checksum(content) + content)
+        _write(self.root / kind / self.key(key)[:32], value)
 
     def get(self, kind: str, key: Any, compute: Callable[[], Any]) -> Any:
-        """The value as JSON holds it (tuples become lists), computed by one job while others wait."""
-        key = self.key(key)
-        if (value := self.read(kind, key)) is None:
-            with self.lock(f"{kind}-{key[:32]}"):
-                if (value := self.read(kind, key)) is None:
-                    self.write(kind, key, compute())
-                    value = self.read(kind, key)
+        """Return the value as JSON holds it, so with lists for tuples. One job computes it while others wait.
+
+        The key must hold all that the value depends on, but for pragdiv's source and the main libraries.
+        """
+        if self.guarded:
+            return json.loads(json.dumps(compute()))
+        code = code_digest()
+        path = self.root / kind / f"{code}-{self.key(key)[:32]}"
+        if (value := _read(path)) is None:
+            with self.lock(f"{kind}-{path.name}"):
+                if (value := _read(path)) is None:
+                    value = json.loads(json.dumps(compute()))
+                    if code_digest() == code:
+                        _write(path, value)
         return value
 
     def digest(self, path: Path | str) -> str:
@@ -102,8 +123,25 @@ class Cache:
             self.write("digests", str(folder), known)
         return digests
 
-    def _path(self, kind: str, key: Any) -> Path:
-        return self.root / kind / self.key(key)[:32]
+
+def mark_used(path: Path) -> None:
+    """Pruning goes by a file's time. A shared cache may hold files that this user cannot touch."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def _read(path: Path) -> Any:
+    try:
+        stored = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    mark_used(path)
+    return json.loads(stored[9:]) if stored[:9] == _checksum(stored[9:]) else None
+
+
+def _write(path: Path, value: Any) -> None:
+    content = json.dumps(value, separators=(",", ":")).encode()
+    write_bytes(path, _checksum(content) + content)
 
 
 def _checksum(content: bytes) -> bytes:

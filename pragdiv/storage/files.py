@@ -6,17 +6,14 @@ import json
 import logging
 import os
 import shutil
-import subprocess
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 from filelock import FileLock
 
-import pragdiv
 from pragdiv.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -104,24 +101,3 @@ def readable_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.1f} {unit}"
     return f"{size:.0f} bytes"
-
-
-@cache
-def code_version() -> str:
-    """The release, the commit if this is a checkout, and a hash of the source as it is."""
-    package, commit = Path(pragdiv.__file__).parent, ""
-    if (package.parent / ".git").exists():
-        command = ["git", "-C", str(package), "rev-parse", "--short=10", "HEAD"]
-        with suppress(OSError, subprocess.CalledProcessError):  # the hash identifies the code without git
-            commit = f"g{subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()}."
-    return f"{pragdiv.__version__}+{commit}s{source_digest()[:10]}"
-
-
-@cache
-def source_digest(without: tuple[str, ...] = ("conf",)) -> str:
-    """Of pragdiv's Python files, but for those of some of its packages."""
-    package = Path(pragdiv.__file__).parent
-    files = [
-        file for file in sorted(package.rglob("*.py")) if file.relative_to(package).parts[0] not in without
-    ]
-    return fingerprint([file_digest(file) for file in files])

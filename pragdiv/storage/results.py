@@ -1,142 +1,33 @@
-"""The files of one evaluated cell and of a sweep. Evaluation writes them, and reports need nothing else."""
+"""Writing and reading the files of a cell and of a sweep."""
 
 import hashlib
 import json
-import math
-import string
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any
 
 from pragdiv.errors import UserError
-from pragdiv.games import Id
-from pragdiv.storage.files import fingerprint, write_json, write_text
-
-Record = dict[str, Any]
-Format = Literal["checkpoint", "predictions", "results", "study"]
-# Raising one needs a tested migration from the last.
-VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 1, "results": 1, "study": 1}
-LINE_FILES = ("predictions.jsonl", "items.jsonl")
-
-# What release 0.1.0 recorded in place of an identity.
-_OLD_GAMES = ("dataset", "task", "split", "distractors", "distractor_source", "items", "data_sha256")
-_OLD_SPEAKER = (
-    *("speaker", "backbone", "backbone_tuned", "training_items", "sentinel_reset", "prompt", "reg_prompt"),
-    *("region", "processor", "training_seed", "checkpoint_sha256", "training_sha256"),
-    "speaker_settings_sha256",
+from pragdiv.storage.cells import (
+    Cell,
+    GalleryItem,
+    GalleryReferent,
+    Id,
+    Identity,
+    PlannedCell,
+    Record,
+    TraceStep,
+    is_mean,
 )
-_OLD_ARGUMENTS = {"lam": "lambda", "width": "beam_width", "share": "min_p", "weight": "guide_weight"}
-_OLD_AVERAGES = {
-    "overlap.Overlap": ("cider", "cider"),
-    "informativity.Informativity": ("accuracy", "correct"),
-}
+from pragdiv.storage.files import write_json, write_text
+from pragdiv.storage.migrations import VERSIONS, Format, check_version, identified, old_averages, old_fault
 
-
-@dataclass(frozen=True)
-class Identity:
-    """Everything that can change a cell's result. Each record is flat, and a key that is absent fits any."""
-
-    games: Record
-    speaker: Record  # empty for people and for a file of predictions
-    decoder: Record  # its name, and its whole config by dotted path
-    search: Record  # what a cell shares with the beam search that it is tested against
-    listener: Record  # empty without one
-    metrics: dict[str, Record]
-    computation: Record
-    seed: int
-    other_listeners: dict[str, Record] = field(default_factory=dict)  # after the first, by name
-
-    @property
-    def key(self) -> str:
-        return fingerprint(canonical(asdict(self)))[:12]
-
-
-class GalleryReferent(TypedDict):
-    id: Id
-    image: str
-    box: list[float] | None
-    size: list[int] | None
-
-
-class TraceStep(TypedDict):
-    token: str
-    probability: float  # the literal speaker's, for this token
-    belief: float  # in the target, after this token, for a listener that starts uniform
-    preferred: str  # the literal speaker's first choice here
-    sentinel: float | None
-    attention: list[int] | None  # a square grid over the target, row by row, scaled so that its peak is 255
-
-
-class GalleryItem(TypedDict):
-    id: Id
-    referents: list[GalleryReferent]  # the target first
-    references: list[str]
-    trace: NotRequired[list[TraceStep]]
-
-
-@dataclass
-class Cell:
-    """One decoder setting on one set of games."""
-
-    metrics: Record  # flat: the cell's key and label, settings, provenance and scores
-    parameters: list[str]  # the keys of `metrics` that are the decoder's own parameters
-    scores: list[str]  # the keys of `metrics` that are scores
-    predictions: list[Record]  # id, text, distractors; in order of id
-    items: list[Record]  # id, image_id and per-item scores (cider, correct, choice, box); in the same order
-    gallery: list[GalleryItem] = field(default_factory=list)
-    config: Record = field(default_factory=dict)  # the resolved config
-    folder: Path | None = None
-    identity: Identity | None = None  # a cell that was read always has one
-    averages: dict[str, str] = field(default_factory=dict)  # the column of `items` that a score averages
-
-
-class PlannedCell(TypedDict):
-    folder: str  # relative to the sweep's
-    settings: Record  # what is known before the cell runs: key, label, decoder, its parameters, …
-    baseline: bool  # computed only for the report to compare with
-
-
-def canonical(value: Any) -> Any:
-    """The same for 1 and 1.0, which the command line gives alike."""
-    if isinstance(value, Mapping):
-        return {key: canonical(own) for key, own in value.items()}
-    if isinstance(value, list | tuple):
-        return [canonical(own) for own in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def flattened(node: Mapping[str, Any], prefix: str = "") -> Record:
-    flat: Record = {}
-    for key, value in node.items():
-        path = f"{prefix}{key}"
-        flat |= flattened(value, f"{path}.") if isinstance(value, Mapping) else {path: value}
-    return flat
-
-
-def games_digest(predictions: Iterable[Record]) -> str:
-    return fingerprint([(said["id"], sorted(said["distractors"], key=str)) for said in predictions])
-
-
-def group_column(key: str) -> str:
-    """Of items.jsonl, for the property that `by=` names."""
-    return f"by_{key}"
-
-
-def check_version(record: Mapping[str, Any], kind: Format, path: Path) -> None:
-    version = record.get("format_version")
-    if not isinstance(version, int):
-        raise UserError(f"{path} is not in pragdiv's {kind} format: it has no whole-number format_version.")
-    if version > VERSIONS[kind]:
-        raise UserError(
-            f"{path} has {kind} format {version}, and this pragdiv reads up to {VERSIONS[kind]}. "
-            "Upgrade pragdiv to open it."
-        )
+LINE_FILES = ("predictions.jsonl", "items.jsonl")
 
 
 def write_cell(folder: Path, cell: Cell) -> None:
-    """`metrics.json` comes last: a folder that has it is finished."""
+    """Write a cell's files. `metrics.json` comes last, so a folder that has it is finished."""
     names = {key: cell.metrics[key] for key in ("cell", "label") if key in cell.metrics}
     stamp = names | {"format_version": VERSIONS["results"]}
     (folder / "metrics.json").unlink(missing_ok=True)
@@ -162,72 +53,24 @@ def write_predictions(folder: Path, predictions: Iterable[Record]) -> None:
 
 
 def read_cell(folder: Path) -> Cell:
-    """Refuses files that are damaged, or that do not belong together."""
+    """Read a cell, and refuse files that are damaged, or that do not belong together."""
     details = _read(
         folder / "details.json", "results", parameters=list, scores=list, gallery=list, config=dict
     )
     metrics = _read(folder / "metrics.json", "results", dataset=str, split=str, decoder=str, items=int)
     predictions = _read(folder / "predictions.jsonl", "predictions", id=Id, text=str, distractors=list)
     items = _read(folder / "items.jsonl", "results", id=Id, image_id=Id)
-    own = {key: details[key] for key in ("parameters", "scores", "gallery", "config")}
+    stored = {key: details[key] for key in ("parameters", "scores", "gallery", "config")}
     try:
         identity = Identity(**details["identity"]) if details.get("identity") else None
-        cell = Cell(metrics, predictions=predictions, items=items, folder=folder, identity=identity, **own)
-        cell.averages = details.get("averages") or ({} if identity else _old_averages(cell))
-        fault = _fault(cell, details) or (None if identity else _old_fault(cell))
+        cell = Cell(metrics, predictions=predictions, items=items, folder=folder, identity=identity, **stored)
+        cell.averages = details.get("averages") or ({} if identity else old_averages(cell))
+        fault = _fault(cell, details) or (None if identity else old_fault(cell))
         if fault is None:
             return identified(cell)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         fault = f"details.json, metrics.json or items.jsonl lacks a value or has a wrong one ({error!r})"
     raise UserError(f"The results in {folder} are damaged: {fault}. Run their evaluation again.")
-
-
-def is_mean(value: float, of: float) -> bool:
-    """Allows for a metric that sums in single precision."""
-    return math.isclose(value, of, rel_tol=1e-5, abs_tol=1e-9)
-
-
-def identified(cell: Cell) -> Cell:
-    """Gives a cell of release 0.1.0 its identity and key, and its parameters the values really used."""
-    if cell.identity:
-        return cell
-    metrics, parameters, config = dict(cell.metrics), list(cell.parameters), cell.config
-    for key in (key for key in cell.parameters if key.startswith("decoder.")):
-        argument = key.rpartition(".")[2]
-        if (name := _OLD_ARGUMENTS.get(argument, argument)) in parameters:
-            metrics[name] = metrics[key]
-            parameters.remove(key)
-
-    def recorded(*keys: str) -> Record:
-        return flattened({key: metrics[key] for key in keys if metrics.get(key) is not None})
-
-    written = config.get("decoder") if metrics["decoder"] != "predictions" else None
-    node = flattened(written) if written else recorded(*parameters)
-    node = {key: value for key, value in node.items() if key.rpartition(".")[2] != "seed"}
-    arguments = {key.rpartition("search.")[2].removeprefix("proposer."): own for key, own in node.items()}
-    search = {"max_length": 20, "allow_unknown": False}
-    search |= {"beam_width": arguments.get("width", 5)} if "Beam" in str(node.get("search._target_")) else {}
-    search |= {key: arguments[key] for key in ("beam_width", *search) if key in arguments}
-    if model := (config.get("listener") or {}).get("model"):
-        metrics["listener_model"] = model if metrics.get("listener") else None
-    tools = recorded("tokeniser", "tagger")
-    scoring = {
-        name: {key: tools.get(key, value) for key, value in flattened(own).items() if key != "download"}
-        for name, own in (config.get("metrics") or {}).items()
-    }
-    decoded = metrics["decoder"] not in ("human", "predictions")
-    identity = Identity(
-        games=recorded(*_OLD_GAMES) | {"games_sha256": games_digest(cell.predictions)},
-        speaker=recorded(*_OLD_SPEAKER) if decoded else {},
-        decoder=node | recorded("decoder", "guide_sha256", "predictions", "predictions_sha256"),
-        search=search if decoded else {},
-        listener=recorded("listener", "listener_model", "listener_sha256"),
-        metrics=scoring or {key: {key: value} for key, value in tools.items()},
-        computation=recorded("precision", "device", "count_restval")
-        | {"code_sha256": str(metrics.get("code_version")).rpartition(".s")[2]},
-        seed=metrics.get("seed", 0),
-    )
-    return replace(cell, metrics={"cell": identity.key} | metrics, parameters=parameters, identity=identity)
 
 
 def is_finished(folder: Path) -> bool:
@@ -275,11 +118,14 @@ def _fault(cell: Cell, details: Record) -> str | None:
         return "predictions.jsonl and items.jsonl do not have the same ids, each once"
     distractors = {said["id"]: said["distractors"] for said in cell.predictions}
     for item in cell.gallery:
-        parts: list[Any] = [(item, GalleryItem), *((own, GalleryReferent) for own in item["referents"])]
+        parts: list[Any] = [
+            (item, GalleryItem),
+            *((referent, GalleryReferent) for referent in item["referents"]),
+        ]
         parts += [(step, TraceStep) for step in item.get("trace", [])]
         if any(kind.__required_keys__ - part.keys() for part, kind in parts):
             return "the gallery in details.json lacks a key"
-        if [own["id"] for own in item["referents"][1:]] != distractors.get(item["id"]):
+        if [referent["id"] for referent in item["referents"][1:]] != distractors.get(item["id"]):
             return "details.json shows other games than predictions.jsonl has"
     for score, column in cell.averages.items():
         if metrics[score] is not None:
@@ -289,39 +135,13 @@ def _fault(cell: Cell, details: Record) -> str | None:
     return None
 
 
-def _old_averages(cell: Cell) -> dict[str, str]:
-    return dict(pair for name, pair in _OLD_AVERAGES.items() if _was_scored_by(cell, name))
-
-
-def _old_fault(cell: Cell) -> str | None:
-    """These files carry no key, so only what they say twice can show that they were mixed."""
-    metrics, texts = cell.metrics, {said["id"]: said["text"] for said in cell.predictions}
-    shared = [key for key in ("seed", *cell.parameters) if key in cell.config and key != "predictions"]
-    if any(cell.config[key] != metrics[key] for key in shared):
-        return "details.json and metrics.json are of different cells"
-    for item in cell.gallery if metrics.get("speaker") == "adaptive" else ():
-        traced = " ".join(step["token"] for step in item.get("trace", []))
-        if cell.config and traced and "<" not in traced and traced != texts[item["id"]]:
-            return "predictions.jsonl has other texts than details.json traces"
-    whole = " ".join(texts.values()).translate(str.maketrans("", "", string.punctuation))
-    counted = _was_scored_by(cell, "diversity.Diversity")
-    if counted and not is_mean(metrics["length"], len(whole.split()) / len(texts)):
-        return "the texts in predictions.jsonl do not have the length that metrics.json gives"
-    return None
-
-
-def _was_scored_by(cell: Cell, metric: str) -> bool:
-    nodes = (cell.config.get("metrics") or {}).values()
-    return any(node["_target_"] == f"pragdiv.metrics.{metric}" for node in nodes)
-
-
 def _write_lines(path: Path, records: Iterable[Record]) -> None:
     # ASCII escapes keep U+2028 and its like from looking like line ends to other programs.
     write_text(path, "".join(json.dumps(record, allow_nan=False) + "\n" for record in records))
 
 
 def _lines_digest(path: Path) -> str:
-    """The same when a copy to another system has changed the line ends."""
+    """Return a digest that stays the same when a copy to another system has changed the line ends."""
     return hashlib.sha256(b"\n".join(path.read_bytes().splitlines())).hexdigest()
 
 

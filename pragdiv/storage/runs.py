@@ -3,14 +3,18 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from more_itertools import always_iterable
+
 from pragdiv.errors import UserError
 from pragdiv.storage.files import fingerprint, write_json
-from pragdiv.storage.results import VERSIONS
+from pragdiv.storage.migrations import VERSIONS
+
+Kinds = str | Sequence[str]  # one kind of model, or several that would do
 
 CARD_SUFFIX = ".model.json"
 WITHOUT_MODELS = ("cache", "wandb", "unfinished", ".hydra", ".submitit")
@@ -32,19 +36,22 @@ def announce(path: Path, model: str, dataset: str, output_root: Path) -> None:
         write_json(elsewhere, card | {"file": str(path.resolve())})
 
 
-def newest_model(output_root: Path, model: str, dataset: str | None = None) -> FinishedModel | None:
+def newest_model(output_root: Path, kinds: Kinds, dataset: str | None = None) -> FinishedModel | None:
     found = [
         FinishedModel((folder / card["file"]).absolute(), card["dataset"], card["finished"])
         for folder, card in _cards(output_root)
-        if card["model"] == model and dataset in (None, card["dataset"]) and (folder / card["file"]).is_file()
+        if card["model"] in always_iterable(kinds)
+        and dataset in (None, card["dataset"])
+        and (folder / card["file"]).is_file()
     ]
     return max(found, key=lambda candidate: candidate.finished, default=None)
 
 
-def model_file(given: str | Path, model: str, key: str) -> Path:
-    """The file that `checkpoint=` or its like means: itself, or the one in a run's folder."""
+def model_file(given: str | Path, kinds: Kinds, key: str) -> Path:
+    """Return the file that `checkpoint=` or its like means: itself, or the one in a run's folder."""
     path = Path(given).expanduser().absolute()
-    file = path / f"{model}.ckpt" if path.is_dir() else path
+    files = [path / f"{kind}.ckpt" for kind in always_iterable(kinds)] if path.is_dir() else [path]
+    file = next(filter(Path.is_file, files), files[0])
     if not file.is_file():
         raise UserError(
             f"{key}={given}: there is no file {file}. Give a finished run's folder or its .ckpt file."

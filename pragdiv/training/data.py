@@ -19,17 +19,17 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from pragdiv.data.corpus import Item, fixed_subset
 from pragdiv.data.distractors import build_games
-from pragdiv.data.module import GameData
+from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Referent, Task, seed_of
 from pragdiv.listeners.pooled import pooled_inputs
-from pragdiv.storage.results import Record
+from pragdiv.runtime import Runtime
+from pragdiv.runtime.devices import find_device
+from pragdiv.storage.cells import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.devices import find_device
 from pragdiv.vision.features import Features, PooledFeatures
 from pragdiv.vision.images import image_identities
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import PAD, Vocabulary
 
 GAMES_PER_BATCH = 500
@@ -52,7 +52,7 @@ class TrainingDataModule(LightningDataModule):
 
     def __init__(
         self,
-        dataset: GameData,
+        dataset: GameDataModule,
         backbone: str | None = None,
         batch_size: int = 60,
         limit: int | None = None,

@@ -20,12 +20,13 @@ from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.listeners.base import is_near_chance
 from pragdiv.progress import is_out_of_memory
+from pragdiv.storage.checkpoints import read_checkpoint, write_checkpoint
 from pragdiv.storage.files import PARTIAL_SUFFIX, readable_size, require_free_space, write_bytes, write_text
 from pragdiv.storage.runs import announce, state_file
+from pragdiv.trained import Checkpoint
 from pragdiv.training.callbacks import BestCheckpoint, CheckedIO, LastCheckpoint, Progress
 from pragdiv.training.module import ListenerModule, TrainingModule
 from pragdiv.training.ranks import Ranks, cluster
-from pragdiv.vision.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 

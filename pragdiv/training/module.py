@@ -21,15 +21,16 @@ from torch.utils.checkpoint import checkpoint as recomputed
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Task, seed_of
 from pragdiv.listeners.base import Listener
-from pragdiv.storage.files import code_version, fingerprint
-from pragdiv.storage.results import Record
+from pragdiv.runtime import Runtime
+from pragdiv.storage.cells import Record
+from pragdiv.storage.files import fingerprint
 from pragdiv.storage.runs import model_file
+from pragdiv.storage.source import code_version
+from pragdiv.trained import Checkpoint
 from pragdiv.training.data import GameBatch, TrainingDataModule, chosen_seed
 from pragdiv.training.recipe import OPTIMISATION, Factory, Recipe
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import backbone_name
-from pragdiv.vision.checkpoint import Checkpoint
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from pytorch_lightning.plugins.environments import (
 )
 
 from pragdiv.errors import UserError
-from pragdiv.vision.devices import find_device
+from pragdiv.runtime.devices import find_device
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from pragdiv.decoding.rules import Literal
 from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.metrics.overlap import cider
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.training.data import TrainingDataModule, divided
@@ -28,7 +29,6 @@ from pragdiv.training.module import TrainingModule
 from pragdiv.training.recipe import Recipe
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
 from pragdiv.vision.images import LOCATION_FEATURES, locations, referent_image
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, PAD, START
 
 log = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError
+from pragdiv.storage.checkpoints import read_weights
 from pragdiv.vision.backbone import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -14,7 +15,6 @@ from pragdiv.vision.backbone import (
     TinyNetwork,
     empty_network,
 )
-from pragdiv.vision.checkpoint import read_weights
 
 ALIASES = {"resnet152": "resnet152.tv_in1k", "resnet50": "resnet50.a1_in1k", "resnet18": "resnet18.a1_in1k"}
 BUILT_IN = ("tiny", "fourier")  # these need no download

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
-from pragdiv.storage.arrays import RowStore
+from pragdiv.pictures import PICTURES_VERSION
+from pragdiv.runtime import Runtime
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
-from pragdiv.vision.images import naming_all_unreadable, pixel_keys, referent_image
-from pragdiv.vision.runtime import Runtime
+from pragdiv.vision.images import content_keys, naming_all_unreadable
 
 BLANK = ""  # as Referent.image: a grey picture, for the context-free control
 READING_THREADS = 8
@@ -29,8 +28,8 @@ class Features:
         self.backbone = backbone
         self.runtime = runtime
         self.image_size = image_size or backbone.image_size
-        key = [type(self), backbone.digest, self.image_size, runtime.key]
-        self._store = RowStore(runtime.cache, "features", key)
+        key = [PICTURES_VERSION, type(self).__name__, backbone.digest, self.image_size]
+        self._store = runtime.store("features", key, survives_edits=True)
         self.folder = self._store.folder
         self._keys: dict[Referent, str] = {}
 
@@ -63,14 +62,12 @@ class Features:
         return network.to(self.runtime.device, memory_format=torch.channels_last)
 
     def _keys_of(self, referents: Sequence[Referent]) -> list[str]:
-        pictured = [referent for referent in referents if referent.image != BLANK]
-        self._keys |= dict.fromkeys(referents, "blank")
-        self._keys.update(zip(pictured, pixel_keys(pictured, self.runtime.cache), strict=True))
-        return [self._keys[referent] for referent in referents]
+        keys = content_keys(referents, self.runtime.cache)
+        self._keys.update(zip(referents, keys, strict=True))
+        return keys
 
     def _pixels(self, referent: Referent) -> Tensor:
-        image = Image.new("RGB", (1, 1), "grey") if referent.image == BLANK else referent_image(referent)
-        return self.backbone.pixels(image, self.image_size)
+        return self.backbone.pixels(referent.content.picture(), self.image_size)
 
     def _compute(self, referents: list[Referent]) -> np.ndarray:
         with ThreadPoolExecutor(min(READING_THREADS, torch.get_num_threads())) as readers:
@@ -87,17 +84,16 @@ class PooledFeatures:
 
     def __init__(self, grids: Features) -> None:
         self.grids = grids
-        self._store = RowStore(grids.runtime.cache, "pooled", [type(self), grids.folder.name])
+        self._store = grids.runtime.store("pooled", grids.folder.name, survives_edits=True)
         self._keys: dict[Referent, str] = {}
 
     def prepare(self, referents: Sequence[Referent]) -> None:
-        keys = pixel_keys(referents, self.grids.runtime.cache)
+        keys = content_keys(referents, self.grids.runtime.cache)
         self._keys.update(zip(referents, keys, strict=True))
-        missing = set(self._store.missing(keys))
-        self.grids.prepare([r for r, key in zip(referents, keys, strict=True) if key in missing])
-        self._store.fill(
-            keys, referents, lambda batch: self.grids.read(batch).float().mean(1).numpy(), 64, "Pooling"
-        )
+        self._store.fill(keys, referents, self._pool, 64, "Pooling", before=self.grids.prepare)
+
+    def _pool(self, referents: list[Referent]) -> np.ndarray:
+        return self.grids.read(referents).float().mean(1).numpy()
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
         return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))

@@ -92,6 +92,7 @@ def test_items_are_a_table_in_the_games_order_whose_means_are_the_scores(lab):
 def test_typography_does_not_change_a_score(lab):
     games = lab.games()
     texts = [said.text for said in lab.decode(games)]
+    texts[0] += " shape"
     assert lab.score(games, [f"“{text}”" for text in texts]) == lab.score(games, texts)
 
 

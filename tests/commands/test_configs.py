@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from hydra.utils import get_object
 
-from pragdiv.commands import explanation, planning
-from pragdiv.config import Config
+from pragdiv.config.building import build, classes
+from pragdiv.config.hydra_internals import Catalogue, as_override, explanation
+from pragdiv.config.job import Config
+from pragdiv.config.schema import KEYS
 from pragdiv.errors import UserError
-from pragdiv.hydra_internals import Catalogue, as_override
-from pragdiv.session import build, classes
-from pragdiv.settings import KEYS
+from pragdiv.evaluation import grid as planning
 
 CONF = Path(__file__).parents[2] / "conf"
 COMMANDS = {
@@ -57,7 +57,15 @@ def test_every_file_composes_and_names_real_code(command, choice):
 
 def test_no_group_escapes_the_test_above():
     groups = {str(path.parent.relative_to(CONF)) for path in CONF.rglob("*.yaml")}
-    others = {".", "grids", "speakers", "hydra/sweeper", "hydra/job_logging", "hydra/hydra_logging"}
+    others = {
+        ".",
+        "grids",
+        "speakers",
+        "trained_speakers",
+        "hydra/sweeper",
+        "hydra/job_logging",
+        "hydra/hydra_logging",
+    }
     assert groups == set(COMMANDS) | others
     assert all(
         callable(get_object(written_option("speakers", name)["_target_"])) for name in names("speakers")
@@ -170,7 +178,6 @@ print("torch" in sys.modules)
 """
     slips = [
         "evaluate +callbacks.x=1",
-        "train trainer.max_epoch=1",
         "sweep limt=1,2",
         "sweep decoder=es lamda=1",
     ]

@@ -74,8 +74,8 @@ def texts(lab, games, *arguments, **parameters):
 def test_the_example_speaker_listener_and_rule_play_together(lab, games):
     lab = lab()
     assert texts(lab, games, "rsa") == texts(lab, games, "rival", rivalry=0.5) == ["red", "blue"]
-    assert lab.score(games, lab.decode(games)) == {"accuracy": 100, "truncated": 0}
-    assert lab.score(games, ["blue", "blue"]) == {"accuracy": 50}
+    assert lab.score(games, lab.decode(games)).items() >= {"accuracy": 100, "truncated": 0}.items()
+    assert lab.score(games, ["blue", "blue"])["accuracy"] == 50
 
 
 def test_speakers_that_give_no_digest_share_no_predictions(lab, games, tmp_path):

@@ -3,10 +3,11 @@ import shutil
 
 import pytest
 
-from pragdiv.config import Config
-from pragdiv.evaluation.cell import Evaluation
-from pragdiv.hydra_internals import CONF, Catalogue
-from pragdiv.session import Memory, Session
+from pragdiv.config.hydra_internals import CONF, Catalogue
+from pragdiv.config.job import Config
+from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.recording import plan_cell, record_cell
+from pragdiv.evaluation.session import Session
 from pragdiv.storage.results import read_cell, read_plan
 from tests import tiny_models
 from tests.running import read_lines, run
@@ -22,7 +23,7 @@ QUICK = ("metrics=[overlap,informativity]", "logger=csv")
 
 
 @pytest.fixture
-def evaluation(home, monkeypatch):
+def session(home, monkeypatch):
     monkeypatch.chdir(home)
     (home / "conf/decoder").mkdir(parents=True)
     (home / "conf/decoder/mine.yaml").write_text(MINE)
@@ -30,12 +31,12 @@ def evaluation(home, monkeypatch):
 
     def make(arguments=""):
         composed = catalogue.compose("evaluate", [*QUICK, *arguments.split()])
-        return Evaluation(Session(Config.of(composed, catalogue), memory))
+        return Session(Config.of(composed, catalogue), memory)
 
     return make
 
 
-def test_cells_that_differ_have_different_keys(evaluation, home):
+def test_cells_that_differ_have_different_keys(session, home):
     (home / "outputs/other").mkdir()
     shutil.copy(home / "outputs/train/shapes/adaptive.ckpt", home / "outputs/other")
     different = [
@@ -43,16 +44,14 @@ def test_cells_that_differ_have_different_keys(evaluation, home):
         *("decoder=mine my.lam=0.3", "+decoder.search.finish_all=true", "seed=1", "limit=9", "split=val"),
         *("metrics.overlap.tokeniser=NLTK", "sentinel_reset=true", "dataset=shapes dataset.min_count=1"),
     ]
-    assert len({evaluation(arguments).description.record["cell"] for arguments in different}) == len(
-        different
-    )
+    assert len({plan_cell(session(arguments)).record["cell"] for arguments in different}) == len(different)
     same = [
         "decoder=rsa alpha=2",
         "decoder=rsa alpha=2.0 cache_root=elsewhere",
         "decoder=rsa decoder.rule.alpha=2",
     ]
     same.append("decoder=rsa alpha=2 checkpoint=outputs/other")
-    assert len({(own["cell"], own["label"]) for own in (evaluation(a).description.record for a in same)}) == 1
+    assert len({(own["cell"], own["label"]) for own in (plan_cell(session(a)).record for a in same)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -63,15 +62,13 @@ def test_cells_that_differ_have_different_keys(evaluation, home):
         ("decoder.search.width=2", {"label": "Beam beam_width=2", "beam_width": 2}),
     ],
 )
-def test_a_parameter_is_recorded_as_the_decoder_got_it(evaluation, arguments, expected):
-    assert expected.items() <= evaluation(arguments).description.record.items()
+def test_a_parameter_is_recorded_as_the_decoder_got_it(session, arguments, expected):
+    assert expected.items() <= plan_cell(session(arguments)).record.items()
 
 
-def test_the_listeners_model_is_named_and_a_part_of_the_key(evaluation, home):
+def test_the_listeners_model_is_named_and_a_part_of_the_key(session, home):
     folders = [tiny_models.saved(home / name, getattr(tiny_models, name))[0] for name in ("clip", "siglip")]
-    records = [
-        evaluation(f"listener=siglip listener.model={folder}").description.record for folder in folders
-    ]
+    records = [plan_cell(session(f"listener=siglip listener.model={folder}")).record for folder in folders]
     assert [record["listener_model"] for record in records] == list(map(str, folders))
     assert records[0]["cell"] != records[1]["cell"]
 
@@ -93,14 +90,14 @@ def test_each_width_gets_its_own_baseline_and_every_file_has_the_same_key_and_la
     ]
 
 
-def test_cut_texts_are_counted_marked_and_announced(evaluation, home, caplog):
-    whole = evaluation("decoder=greedy").run(home / "whole")
+def test_cut_texts_are_counted_marked_and_announced(session, home, caplog):
+    whole = record_cell(session("decoder=greedy"), home / "whole")
     assert whole.metrics["truncated"] == 0 and "cut" not in caplog.text
     lengths = [len(said["text"].split()) for said in whole.predictions]
     cut = [length >= max(lengths) for length in lengths]
-    short = evaluation(f"decoder=greedy max_length={max(lengths)}").run(home / "short")
+    short = record_cell(session(f"decoder=greedy max_length={max(lengths)}"), home / "short")
     assert short.metrics["truncated"] == pytest.approx(100 * sum(cut) / 40)
     for name in ("predictions.jsonl", "items.jsonl"):
         assert [line["truncated"] for line in read_lines(home / "short" / name)] == cut
     assert f"{sum(cut)} of 40 texts were cut" in caplog.text
-    assert evaluation("decoder=human").run(home / "human").metrics["truncated"] is None
+    assert record_cell(session("decoder=human"), home / "human").metrics["truncated"] is None

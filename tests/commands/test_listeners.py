@@ -14,7 +14,7 @@ from pragdiv.decoding.rules import Literal
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.truncations import Nucleus
 from pragdiv.storage.results import read_cell
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.trained import Checkpoint
 from tests.commands.conftest import SMALL
 from tests.running import refusal, run
 

@@ -16,7 +16,7 @@ EVALUATE = [
     ("decoder=rssa", "decoder=rssa is unknown"),
     ("distractors=40", "the split has 40 images"),
     ("dataset=shapes_reg checkpoint=outputs/train/shapes", "is for captions"),
-    ("checkpoint=outputs/train/shapes/vse.ckpt", "where 'adaptive' is needed"),
+    ("checkpoint=outputs/train/shapes/vse.ckpt", "where a speaker is needed"),
     ("checkpoint=outputs/none", "there is no file"),
     ("listener_checkpoint=outputs/train/shapes_reg", "is for referring expressions"),
     ("listener=siglip listener_checkpoint=outputs/train/shapes", "is for a trained listener"),

@@ -28,7 +28,8 @@ LAUNCHER = ("hydra/launcher=slurm", "hydra.launcher.gpus_per_node=null", "hydra.
 
 
 def small_arrays():
-    from pragdiv.commands import slurm, sweep
+    from pragdiv.commands import sweep
+    from pragdiv.runtime import slurm
 
     sweep.MAX_ARRAY, slurm.POLL_SECONDS = 2, 0.5
 

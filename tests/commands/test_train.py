@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.checkpoint import Checkpoint
 from tests.offline_runs import offline_runs
 from tests.running import Running, attempt, refusal, run
 

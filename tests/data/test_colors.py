@@ -14,7 +14,7 @@ from pragdiv.data.distractors import build_games
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.images import image_identities, pixel_keys, referent_image
+from pragdiv.vision.images import content_keys, image_identities, referent_image
 from tests.colour_games import ROUNDS, colour_rows, write_colours
 
 
@@ -104,7 +104,7 @@ def test_the_encoder_gives_the_papers_fourier_features(rgb):
 def test_a_patch_is_drawn_and_keyed_by_its_colour_and_seen_only_in_its_own_round(cache):
     first, again, other = (Referent(n, f"hsl({hue},100%,50%)", 0) for n, hue in enumerate((120, 120, 121)))
     assert referent_image(first).getcolors() == [(128**2, (0, 255, 0))]
-    keys = pixel_keys([first, again, other], cache)
+    keys = content_keys([first, again, other], cache)
     assert keys[0] == keys[1] != keys[2]
     assert len(set(image_identities([first, again, other], cache))) == 3
 

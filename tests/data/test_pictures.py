@@ -10,7 +10,8 @@ from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.folder import FolderDataModule, picture_files
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
-from pragdiv.vision.images import naming_all_unreadable, open_image
+from pragdiv.pictures import open_image
+from pragdiv.vision.images import naming_all_unreadable
 
 
 @pytest.mark.parametrize(("size", "count"), [(2, 1), (17, 16), (50, 9), (49, 3)])

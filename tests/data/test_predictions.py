@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pragdiv.data import tables
-from pragdiv.data.predictions import read_predictions
+from pragdiv.data.user_files import tables
+from pragdiv.data.user_files.predictions import read_predictions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.storage.results import write_predictions

@@ -224,10 +224,10 @@ def test_a_data_set_is_a_lightning_data_module_under_its_released_name(cache):
 
     from pragdiv.data.karpathy import KarpathyDataModule
     from pragdiv.data.module import GameDataModule
-    from pragdiv.data.shapes import ShapesData, ShapesDataModule
+    from pragdiv.data.shapes import ShapesDataModule
 
     data = ShapesDataModule("shapes", cache, train=3, val=1, test=2)
     assert all(isinstance(data, own) for own in (LightningDataModule, GameDataModule, KarpathyDataModule))
     assert data.trainer is None and len(next(iter(data.test_dataloader()))) == 2
     assert pickle.loads(pickle.dumps(ShapesDataModule)) is ShapesDataModule
-    assert dict(data.corpus.splits) == dict(ShapesData("shapes", cache, 3, 1, 2).corpus.splits)
+    assert dict(data.corpus.splits) == dict(ShapesDataModule("shapes", cache, 3, 1, 2).corpus.splits)

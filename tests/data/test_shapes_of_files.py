@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from pragdiv.data.columns import share_out
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.custom import read_custom
 from pragdiv.data.distractors import build_games
-from pragdiv.data.predictions import default_split, read_predictions
+from pragdiv.data.user_files.columns import share_out
+from pragdiv.data.user_files.predictions import default_split, read_predictions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.storage.results import write_predictions

@@ -5,11 +5,11 @@ import random
 import torch
 
 from pragdiv.games import Game, Referent, seed_of
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.storage.cache import Cache
 from pragdiv.vision.images import location
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import END, Vocabulary
 from tests.decoding import oracle
 

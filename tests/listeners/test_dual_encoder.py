@@ -10,13 +10,13 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from safetensors.torch import load_file, save_file
 
+from pragdiv.config.hydra_internals import CONF
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
-from pragdiv.hydra_internals import CONF
 from pragdiv.listeners.dual_encoder import DualEncoder
-from pragdiv.vision.hub import model_folder
+from pragdiv.runtime.hub import model_folder
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.vision.images import referent_image
-from pragdiv.vision.pretrained import Pretrained
 from tests import tiny_models
 
 TEXTS = ["a dog", "Two women ride a small horse", "a dog", "", "the grass " * 40]

@@ -10,9 +10,9 @@ from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Verdict, iou
 from pragdiv.listeners.grounding import Grounding
-from pragdiv.vision.hub import model_folder
-from pragdiv.vision.images import open_image
-from pragdiv.vision.pretrained import Pretrained
+from pragdiv.pictures import open_image
+from pragdiv.runtime.hub import model_folder
+from pragdiv.runtime.pretrained import Pretrained
 from tests import tiny_models
 
 TEXTS = ["the left dog", "Red man", "the man " * 30, "dog"]

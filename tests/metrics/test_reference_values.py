@@ -11,8 +11,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pragdiv.data.corpus import read_training_text
 from pragdiv.data.distractors import build_games
 from pragdiv.data.karpathy import KarpathyDataModule
-from pragdiv.data.predictions import read_predictions
 from pragdiv.data.refcoco import RefCocoDataModule
+from pragdiv.data.user_files.predictions import read_predictions
 from pragdiv.decoding.human import Human
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.diversity import Diversity, ttr

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pragdiv.metrics import significance
 from pragdiv.metrics.diversity import ttr
-from pragdiv.metrics.significance import (
+from pragdiv.stats import significance
+from pragdiv.stats.significance import (
     diversity_p_values,
     holm,
     mean_interval,
@@ -166,7 +166,7 @@ def test_further_draws_keep_the_level_below_the_first_draws_floor():
     )
 )
 def test_mixtures_are_scored_as_plain_texts_are_even_around_empty_ones(pairs):
-    from pragdiv.metrics.kernels import mixed_diversity, numbered
+    from pragdiv.stats.kernels import mixed_diversity, numbered
 
     said = [text for pair in pairs for text in pair]
     numbers = numbered(number_clusters(itertools.chain(*said)), np.array(list(map(len, said))))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from pragdiv.metrics.trials import Trial, trial_accuracy, trial_difference
+from pragdiv.stats.trials import Trial, trial_accuracy, trial_difference
 
 STUDIES = 2000  # so that a coverage has a standard error of 0.5 points
 ITEMS, TRIALS, MEANS = 120, 20, np.array([1.0, 1.5])

@@ -3,7 +3,7 @@ import csv
 import pytest
 
 from benchmarks.synthetic_sweep import synthetic_cell, write_sweep
-from pragdiv.reporting import figures
+from pragdiv.reporting.figures import plots as figures
 from pragdiv.reporting.report import build_report
 
 SCRIPT = "</script><script>window.attacked = true</script><img src=x onerror=window.attacked=true>"

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic_sweep import FRONTIER_GRID
-from pragdiv.reporting.answer import answer, warnings
-from pragdiv.reporting.curves import build_curves, match_cider
-from pragdiv.reporting.findings import Findings
-from pragdiv.reporting.published import published_note, published_values
-from pragdiv.reporting.sections import build_sections
-from pragdiv.reporting.tables import families, family_tables, result_tables
+from pragdiv.reporting.analysis.curves import build_curves, match_cider
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.published import published_note, published_values
+from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.html.answer import answer, warnings
+from pragdiv.reporting.tables.scores import families, family_tables, result_tables
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from pragdiv.reporting.page import TraceRow, write_trace_page
+from pragdiv.reporting.html.page import TraceRow, write_trace_page
 from pragdiv.storage.results import read_cell
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)

@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 
 from benchmarks.synthetic_sweep import BEAM, PAPER_GRID, write_sweep
-from pragdiv.reporting.answer import answer, warnings
-from pragdiv.reporting.findings import Findings
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.html.answer import answer, warnings
+from pragdiv.reporting.html.page import Thumbnails, section_gallery
 from pragdiv.reporting.names import cell_label
-from pragdiv.reporting.page import Thumbnails, section_gallery
 from pragdiv.reporting.report import build_report
-from pragdiv.reporting.sections import build_sections
 from pragdiv.reporting.summary import print_results, write_results
 
 

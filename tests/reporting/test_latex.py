@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from pragdiv.reporting.latex import latex_document, latex_table
-from pragdiv.reporting.tables import Line, Table, Value
+from pragdiv.reporting.tables.latex import latex_document, latex_table
+from pragdiv.reporting.tables.scores import Line, Table, Value
 
 pytestmark = [
     pytest.mark.external,

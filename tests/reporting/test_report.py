@@ -6,11 +6,11 @@ from PIL import Image
 
 from benchmarks.synthetic_sweep import FRONTIER_GRID, synthetic_cell, write_sweep
 from pragdiv.errors import UserError
-from pragdiv.reporting.figures import lambda_by_split, main_figures
-from pragdiv.reporting.findings import Findings
-from pragdiv.reporting.page import Thumbnails, section_gallery
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.figures.plots import lambda_by_split, main_figures
+from pragdiv.reporting.html.page import Thumbnails, section_gallery
 from pragdiv.reporting.report import build_report
-from pragdiv.reporting.sections import build_sections
 from pragdiv.reporting.summary import print_cell, print_results, write_results
 from pragdiv.storage.results import read_cell, write_failure
 

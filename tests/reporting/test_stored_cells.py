@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.synthetic_sweep import write_sweep
 from pragdiv.errors import UserError
+from pragdiv.reporting.analysis.sections import build_sections
 from pragdiv.reporting.report import build_report
-from pragdiv.reporting.sections import build_sections
 from pragdiv.reporting.summary import read_entries, write_results
 from pragdiv.storage.results import read_cell
 

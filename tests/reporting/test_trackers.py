@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from pragdiv.errors import UserError
-from pragdiv.reporting import dashboard
-from pragdiv.reporting.tracking import CsvTracker, TensorBoardTracker, WandbTracker
 from pragdiv.storage.results import read_cell
+from pragdiv.tracking import dashboard
+from pragdiv.tracking.trackers import CsvTracker, TensorBoardTracker, WandbTracker
 
 ROOT = Path(__file__).parents[2]
 LOGGED = {"beam": "1", "es": "4", "rsa": "6", "human": "2"}
@@ -143,7 +143,7 @@ def test_saving_a_dashboard_needs_a_login(monkeypatch):
 def test_without_a_login_runs_stay_offline_and_nothing_prompts(tmp_path):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("WANDB_", "XDG_"))}
     environment |= {"HOME": str(tmp_path), "NETRC": str(tmp_path / "netrc")}
-    code = "from pragdiv.reporting.tracking import WandbTracker; print(WandbTracker('.').mode)"
+    code = "from pragdiv.tracking.trackers import WandbTracker; print(WandbTracker('.').mode)"
     with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as service:
         environment["WANDB_BASE_URL"] = f"http://127.0.0.1:{service.server_port}"
         options = {"cwd": tmp_path, "env": environment, "stdin": subprocess.DEVNULL, "timeout": 120}

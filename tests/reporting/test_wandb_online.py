@@ -19,8 +19,8 @@ pytestmark = pytest.mark.slow
 JOB = """
 import os, sys
 from pathlib import Path
-from pragdiv.reporting.tracking import WandbTracker
-from pragdiv.reporting.wandb_run import WandbRun
+from pragdiv.tracking.trackers import WandbTracker
+from pragdiv.tracking.wandb_run import WandbRun
 from pragdiv.storage.results import read_cell
 
 tracker = WandbTracker(".", mode="online", patience=float(sys.argv[1]))

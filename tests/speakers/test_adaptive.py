@@ -3,11 +3,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from pragdiv import runtime as kernels
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import RationalSpeechActs
 from pragdiv.speakers import adaptive
-from pragdiv.vision import runtime as kernels
 from pragdiv.vision.images import locations
 from pragdiv.vocabulary import START
 from tests.decoding.world import World, games, grid, referent

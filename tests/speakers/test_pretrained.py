@@ -24,11 +24,11 @@ from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.listeners.reasoning import Bayes
+from pragdiv.pictures import open_image
+from pragdiv.runtime import Runtime
 from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts, subword_lexicon
 from pragdiv.speakers.pretrained.prompts import picture
 from pragdiv.text import words
-from pragdiv.vision.images import open_image
-from pragdiv.vision.runtime import Runtime
 from pragdiv.vocabulary import Vocabulary
 from tests import tiny_models
 from tests.decoding.test_faithful import Pooled
@@ -268,7 +268,7 @@ def test_a_marked_box_is_outlined_on_the_whole_image(referents):
 def test_settings_and_digest_need_no_transformers(built, runtime):
     code = (
         "import sys, torch; from pragdiv.speakers.pretrained import PretrainedSpeaker;"
-        "from pragdiv.vision.runtime import Cache, Runtime;"
+        "from pragdiv.runtime import Cache, Runtime;"
         "speaker = PretrainedSpeaker(sys.argv[1], Runtime(Cache(sys.argv[2]), torch.device('cpu')));"
         "print(len(speaker.digest), speaker.settings['region'], 'transformers' in sys.modules)"
     )

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pragdiv.data.shapes import ShapesDataModule, ShapesRegDataModule
-from pragdiv.vision.runtime import Runtime
+from pragdiv.runtime import Runtime
 
 
 @pytest.fixture

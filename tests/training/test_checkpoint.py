@@ -6,8 +6,9 @@ import torch
 
 from pragdiv.errors import UserError
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
+from pragdiv.storage.checkpoints import read_weights
+from pragdiv.trained import Checkpoint
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.checkpoint import Checkpoint, read_weights
 
 
 @pytest.fixture

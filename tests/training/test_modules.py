@@ -13,11 +13,11 @@ from pytorch_lightning.loggers import CSVLogger
 
 from pragdiv.api import DetectorModule, L0Module
 from pragdiv.errors import UserError
+from pragdiv.trained import Checkpoint
 from pragdiv.training.data import _ShuffledBatches
 from pragdiv.training.mcn import McnModule
 from pragdiv.training.speaker import SpeakerModule
 from pragdiv.training.vse import VseModule
-from pragdiv.vision.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 SMALL = {

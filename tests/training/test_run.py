@@ -8,12 +8,12 @@ import torch
 from pytorch_lightning import Callback
 
 from pragdiv.errors import UserError
+from pragdiv.trained import Checkpoint
 from pragdiv.training.fit import Run
 from pragdiv.training.mcn import McnModule
 from pragdiv.training.ranks import Ranks
 from pragdiv.training.recipe import Recipe
 from pragdiv.training.speaker import SpeakerModule
-from pragdiv.vision.checkpoint import Checkpoint
 
 
 class SignalOnce(Callback):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from pragdiv.vision.checkpoint import Checkpoint
+from pragdiv.trained import Checkpoint
 from tests.running import PATIENCE
 
 ROOT = Path(__file__).parents[2]

@@ -17,11 +17,10 @@ from pragdiv.decoding.trace import trace
 from pragdiv.decoding.truncations import MinP, Nucleus, TopK, Typical
 from pragdiv.errors import UserError
 from pragdiv.listeners.mcn import McnNetwork, McnSizes
+from pragdiv.runtime import Runtime, devices
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.storage.arrays import RowStore, rows_of
-from pragdiv.vision import devices
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.runtime import Runtime
 from tests.decoding.world import Grids, World, games
 
 DECODERS = [

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants, hf_api
 
 from pragdiv.errors import UserError
-from pragdiv.vision.hub import is_cached, model_digest, model_folder
+from pragdiv.runtime.hub import is_cached, model_digest, model_folder
 
 NAME, COMMIT = "owner/model", "c" * 40
 NEEDED = {"config.json", "model.safetensors", "vocab.txt"}
@@ -111,7 +111,7 @@ def test_offline_mode_makes_no_request(hub, monkeypatch):
 
 def test_a_silent_hub_is_given_up(hub, monkeypatch):
     hub.server.shutdown()  # Its socket still listens.
-    monkeypatch.setattr("pragdiv.vision.hub.ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr("pragdiv.runtime.hub.ANSWER_SECONDS", 0.1)
     with pytest.raises(UserError, match="Check the network"):
         model_folder(NAME)
 

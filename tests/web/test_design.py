@@ -10,11 +10,11 @@ import pytest
 
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
-from pragdiv.metrics.trials import Trial, trial_difference
+from pragdiv.stats.power import Expectation, advice, participants_needed
+from pragdiv.stats.trials import Trial, trial_difference
 from pragdiv.web.study.answers import Answer, Answers
 from pragdiv.web.study.building import Wishes, candidates
 from pragdiv.web.study.design import Condition, Design, Item, Option, read_design
-from pragdiv.web.study.power import Expectation, advice, participants_needed
 from pragdiv.web.study.wording import read_paragraphs
 from tests.web.studies import SETTINGS, make_study
 

@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 import pytest
 import requests
 
-from pragdiv.metrics.trials import Trial, trial_accuracy, trial_difference
-from pragdiv.reporting.people import hearings
-from pragdiv.reporting.sections import build_sections
+from pragdiv.reporting.analysis.sections import build_sections
 from pragdiv.reporting.summary import read_entries
+from pragdiv.reporting.tables.people import hearings
+from pragdiv.stats.trials import Trial, trial_accuracy, trial_difference
 from pragdiv.web.study import app
 from pragdiv.web.study.answers import Answers
 from pragdiv.web.study.design import read_design

@@ -9,10 +9,10 @@ import torch
 
 from pragdiv.errors import UserError, check_switch
 from pragdiv.games import Referent, Task
+from pragdiv.runtime import Runtime
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
 from pragdiv.text import plain_text, readable, words
-from pragdiv.vision.pretrained import Pretrained
-from pragdiv.vision.runtime import Runtime
 
 if TYPE_CHECKING:  # These import transformers, which checking a speaker's settings does not need.
     from pragdiv.speakers.pretrained.families import Family

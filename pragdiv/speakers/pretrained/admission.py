@@ -12,8 +12,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from pragdiv.errors import UserError
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.pretrained.families import Blip, Chat, Family, layout_of
-from pragdiv.vision.pretrained import Pretrained
 
 TESTED = ("blip", "idefics3")
 TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}  # on the logits' error, relative to their spread

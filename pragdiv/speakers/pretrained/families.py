@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.pretrained.prefixes import KeysAndValues, Prompt, SharedPrefixes
-from pragdiv.vision.pretrained import Pretrained
 
 Layout = dict[str, list[Any]]  # a processor's output for one picture and prompt, without the pixels
 

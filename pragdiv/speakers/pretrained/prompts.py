@@ -12,13 +12,14 @@ from more_itertools import chunked, map_reduce
 from PIL import Image, ImageDraw
 
 from pragdiv.games import Referent
+from pragdiv.pictures import PICTURES_VERSION, open_image
 from pragdiv.progress import progress
 from pragdiv.speakers.pretrained.families import Family, Layout, layout_of
 from pragdiv.speakers.pretrained.prefixes import Prompt
 from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.images import open_image, pixel_box, pixel_keys, referent_image
+from pragdiv.vision.images import content_keys, pixel_box, referent_image
 
 KEPT_BYTES = 2**30  # of states in memory: about 500 pictures for SmolVLM in bf16
 FEATURES_PER_READING = 1024
@@ -38,7 +39,7 @@ class Prompts:
     def __init__(self, family: Family, region: str, prompt_for: Callable[[Referent], str]) -> None:
         self._family, self._region, self._prompt_for = family, region, prompt_for
         self._model, self._cache = family.model, family.model.runtime.cache
-        self._key = self._cache.key(type(self), self._model.key)
+        self._key = self._cache.key(self._model.key)
         self._views: dict[Referent, View] = {}
         self._layouts: dict[str, Layout] = {}
         self._stores: dict[int, RowStore] = {}
@@ -88,7 +89,8 @@ class Prompts:
         """A store's rows are equally shaped, while larger pictures may have more features."""
         count = self._family.feature_count(self._layouts[layout])
         if count not in self._stores:
-            self._stores[count] = RowStore(self._cache, "speaker-features", [self._key, count])
+            key = [PICTURES_VERSION, self._key, count]
+            self._stores[count] = self._model.runtime.store("speaker-features", key, survives_edits=True)
         return self._stores[count]
 
     def _encode_images(self, referents: list[Referent]) -> np.ndarray:
@@ -128,6 +130,6 @@ def picture_keys(referents: Sequence[Referent], region: str, cache: Cache) -> li
     real = [referent for referent in referents if referent.image]
     keys = {
         referent: key if referent.box is None else f"{key}-{region}"
-        for referent, key in zip(real, pixel_keys(real, cache), strict=True)
+        for referent, key in zip(real, content_keys(real, cache), strict=True)
     }
     return [keys.get(referent, "blank") for referent in referents]

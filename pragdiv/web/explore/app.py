@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from pragdiv.errors import UserError
-from pragdiv.storage.results import Record
+from pragdiv.storage.cells import Record
 from pragdiv.web.explore.explorer import Explorer
 from pragdiv.web.explore.games import MOST_BYTES
 from pragdiv.web.server import flask, make_app, posted

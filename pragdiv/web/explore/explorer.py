@@ -1,24 +1,27 @@
 """What the explorer shows for one game: each decoder's text, trace, verdicts and command."""
 
+import copy
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pragdiv.config import own_keys, parameter_keys
+from pragdiv.config.hydra_internals import as_override, key_of
+from pragdiv.config.job import decoder_keys
+from pragdiv.config.schema import USUAL_PARAMETERS
 from pragdiv.errors import UserError, check_number
-from pragdiv.evaluation.cell import is_human
+from pragdiv.evaluation.cell import Outcome, run_cell
+from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task
-from pragdiv.games import Game
-from pragdiv.hydra_internals import as_override, key_of
+from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import Listener
+from pragdiv.metrics.informativity import Informativity
+from pragdiv.reporting.html.page import description
 from pragdiv.reporting.names import cell_label, setting_text
-from pragdiv.reporting.page import description
-from pragdiv.session import Session
-from pragdiv.storage.results import Record
-from pragdiv.text import plain_text, words
+from pragdiv.storage.cells import Record
+from pragdiv.text import words
 from pragdiv.web.explore.games import Games
 
 Send = Callable[[Record], None]
@@ -56,20 +59,20 @@ class Explorer:
     def __init__(self, session: Session, overrides: Sequence[str], config_dir: Path | None = None) -> None:
         self.session, self._overrides, self._config_dir = session, overrides, config_dir
         config = session.config
-        if is_human(session):
+        if session.is_human:
             raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
         self.games = Games(session, config.path("output_root") / "explore")
         check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
         self.listeners = {name: own for name, own in session.listeners.items() if own}
         self._speaker = _WatchedSpeaker(session.speaker)
-        self._generator = lru_cache(maxsize=200)(self._make_generator)
+        self._session = lru_cache(maxsize=200)(self._make_session)
         name = config.choices["decoder"]
         is_other = name not in ("beam", "rsa", "es") or any(
             key.startswith("decoder.") for key in config.given
         )
         self._given = [Setting(name, given=True)] if is_other else []
         for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
-            self._generator(setting)
+            Generator(self._session(setting, tuple(self.listeners)))
 
     @property
     def about(self) -> Record:
@@ -92,7 +95,9 @@ class Explorer:
         for key in SLIDERS:
             check_number(key, request.get(key), 0, 1000 if key == "alpha" else 1)
         check_task({"speaker": self.session.speaker}, [game])
-        send({"heard": self._verdicts(game, typed, send) if words(typed) else []})
+        session = self._session(self._settings(request)[0], tuple(self._judges(game)))
+        outcome = run_cell(session, [game], [Utterance(game.id, typed)]) if words(typed) else None
+        send({"heard": self._verdicts(game, outcome) if outcome else []})
         literal: set[str] | None = None
         for number, setting in enumerate(self._settings(request)):
             column = self._column(game, setting, literal, send)
@@ -111,35 +116,40 @@ class Explorer:
 
     def _setting(self, decoder: str, sliders: Record) -> Setting:
         config = self.session.config
-        keys = own_keys(config.catalogue.option("decoder", decoder))
+        keys = decoder_keys(config.catalogue.option("decoder", decoder))
         values = {key: sliders[key] if key in SLIDERS else config.resolved[key] for key in keys}
         return Setting(decoder, tuple(values.items()))
 
-    def _make_generator(self, setting: Setting) -> Generator:
-        config = self.session.config
-        moved = replace(
-            config, written=dict(setting.parameters)
-        )  # all that its file names, and quick to resolve
-        generator = Generator(
-            self.session, None if setting.given else moved.option("decoder", setting.decoder)
+    def _make_session(self, setting: Setting, judges: tuple[str, ...]) -> Session:
+        """Return the session of the command that a column shows."""
+        base = self.session
+        session: Any = (
+            copy.copy(base)
+            if setting.given
+            else base.with_decoder(setting.decoder, **dict(setting.parameters))
         )
-        watched: Any = self._speaker
-        generator.speaker = watched
-        return generator
+        session.speaker, session.by = self._speaker, None
+        session.listeners = {name: self.listeners[name] for name in judges}
+        session.metrics = {"informativity": Informativity()}
+        return session
 
     def _column(
         self, game: Game, setting: Setting, literal: set[str] | None, send: Send, brief: bool = False
     ) -> Record:
-        label, generator = self._label(setting), self._generator(setting)
+        label, session = self._label(setting), self._session(setting, tuple(self._judges(game)))
         self._speaker.watch(f"Decoding with {label}", send)
-        (said,) = generator.decode([game])
+        outcome = run_cell(
+            session, [game], keep_texts=lambda _: self._speaker.watch(f"Judging {label}", send)
+        )
+        (said,) = outcome.utterances
         self._speaker.watch(f"Tracing {label}", send)
-        traces = None if brief else generator.trace([game], [said])
+        traces = None if brief else Generator(session).trace([game], [said])
         column = description(said.text, literal, traces[0] if traces else None)
         column |= {
             "label": label,
             "truncated": said.truncated,
-            "heard": self._verdicts(game, said.text, send),
+            "heard": self._verdicts(game, outcome),
+            "warnings": outcome.warnings,
         }
         return column if brief else column | {"command": self._command(game, setting)}
 
@@ -155,24 +165,20 @@ class Explorer:
         task = "captioning" if game.target.box is None else "reg"
         return {name: own for name, own in self.listeners.items() if own.task in (None, task)}
 
-    def _verdicts(self, game: Game, text: str, send: Send) -> list[Record]:
-        ids, verdicts = [referent.id for referent in game.referents], []
-        for name, listener in self._judges(game).items():
-            send({"progress": f"Asking the listener {name}"})
-            (verdict,) = listener.judge([game], [plain_text(text)])
-            verdicts.append(
-                {
-                    "listener": name,
-                    "correct": verdict.correct,
-                    "choice": ids.index(verdict.choice) if verdict.choice in ids else None,
-                    "box": verdict.box,
-                }
+    def _verdicts(self, game: Game, outcome: Outcome) -> list[Record]:
+        ids, (item,), judges = [referent.id for referent in game.referents], outcome.items, self._judges(game)
+        verdicts = []
+        for name in judges if game.distractors else ():
+            correct, choice, box = (
+                item[f"{key}_{name}" if len(judges) > 1 else key] for key in ("correct", "choice", "box")
             )
+            place = ids.index(choice) if choice in ids else None
+            verdicts.append({"listener": name, "correct": correct, "choice": place, "box": box})
         return verdicts
 
     def _command(self, game: Game, setting: Setting) -> str:
         session, config, judges = self.session, self.session.config, list(self._judges(game))
-        decoding = {"decoder", *parameter_keys(config.catalogue), *own_keys(config.written["decoder"])}
+        decoding = {"decoder", *USUAL_PARAMETERS, *decoder_keys(config.written["decoder"])}
 
         def is_kept(key: str) -> bool:
             group = key.partition(".")[0]
@@ -180,9 +186,8 @@ class Explorer:
                 return False
             return setting.given or not {key, group} & decoding
 
-        usual = config.catalogue.file(None, "parameters") | {"allow_unknown": False, "rsa_softmax": False}
         keys: Record = {} if setting.given else {"decoder": setting.decoder}
-        keys |= {k: setting_text(v) for k, v in setting.parameters if k in STRIPS or v != usual[k]}
+        keys |= {k: setting_text(v) for k, v in setting.parameters if k in STRIPS or v != USUAL_PARAMETERS[k]}
         keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
         keys["checkpoint"] = None if config.speaker else _short(session.checkpoint)
         if setting.given and session.guide_node:

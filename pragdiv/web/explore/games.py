@@ -12,11 +12,11 @@ from typing import Any
 from PIL import Image
 
 from pragdiv.errors import UserError
+from pragdiv.evaluation.session import Session
 from pragdiv.games import Box, Game, Referent
-from pragdiv.session import Session
+from pragdiv.pictures import is_colour, open_image
+from pragdiv.storage.cells import Record
 from pragdiv.storage.files import fingerprint, write_bytes, write_text
-from pragdiv.storage.results import Record
-from pragdiv.vision.images import is_colour, open_image
 
 MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")

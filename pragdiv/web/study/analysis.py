@@ -10,8 +10,10 @@ from pragdiv.errors import UserError
 from pragdiv.games import Id
 from pragdiv.reporting.names import trials_column
 from pragdiv.reporting.summary import write_records
+from pragdiv.storage.cells import Cell, PlannedCell, Record
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.results import VERSIONS, Cell, PlannedCell, Record, read_cell, write_cell, write_plan
+from pragdiv.storage.migrations import VERSIONS
+from pragdiv.storage.results import read_cell, write_cell, write_plan
 from pragdiv.web.study.answers import FAILED_CATCH, INCLUDED, UNFINISHED, Participant
 from pragdiv.web.study.design import Design
 

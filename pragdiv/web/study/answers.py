@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from pragdiv.errors import UserError
-from pragdiv.storage.results import VERSIONS, check_version
+from pragdiv.stats.power import MOST_PARTICIPANTS
+from pragdiv.storage.migrations import VERSIONS, check_version
 from pragdiv.web.study.design import Design, Step
-from pragdiv.web.study.power import MOST_PARTICIPANTS
 
 FILE = "answers.sqlite"
 ABANDONED_AFTER = 30  # minutes without an answer

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from pragdiv.errors import UserError
-from pragdiv.storage.results import Record
+from pragdiv.storage.cells import Record
 from pragdiv.web.server import flask, make_app, posted
 from pragdiv.web.study.answers import Answer, Answers, Participant
 from pragdiv.web.study.wording import CONSENT, INSTRUCTIONS, read_paragraphs

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from pragdiv.data.module import GameData
+from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Id, Referent
+from pragdiv.pictures import open_image
 from pragdiv.progress import progress
+from pragdiv.storage.cells import Cell
 from pragdiv.storage.files import fingerprint, write_bytes, write_text
-from pragdiv.storage.results import Cell, write_cell
+from pragdiv.storage.results import write_cell
 from pragdiv.text import readable
-from pragdiv.vision.images import open_image
 from pragdiv.web.study.catch import drawn_item
 from pragdiv.web.study.design import Condition, Design, Item, Option, shuffled, write_design
 from pragdiv.web.study.wording import default_texts
@@ -92,7 +93,7 @@ def check_unused(folder: Path) -> None:
 
 
 def build_study(
-    folder: Path, cells: Mapping[str, Cell], games: Sequence[Game], data: GameData, wishes: Wishes
+    folder: Path, cells: Mapping[str, Cell], games: Sequence[Game], data: GameDataModule, wishes: Wishes
 ) -> Design:
     """The folder appears whole, or not at all."""
     check_unused(folder)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pragdiv.config import Config
-from pragdiv.data.module import GameData
+from pragdiv.config.building import build
+from pragdiv.config.hydra_internals import Catalogue, quoted
+from pragdiv.config.job import Config
+from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
+from pragdiv.evaluation.data_session import NOT_INHERITED
 from pragdiv.games import Game
-from pragdiv.hydra_internals import Catalogue, quoted
 from pragdiv.reporting.summary import entry_labels, read_entries
-from pragdiv.session import build
-from pragdiv.session.data import NOT_INHERITED
 from pragdiv.storage.cache import Cache
-from pragdiv.storage.results import Cell, games_digest
+from pragdiv.storage.cells import Cell, games_digest
 
 SHORTEST_KEY = 6
 
@@ -50,7 +50,7 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
     return chosen
 
 
-def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> GameData:
+def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> GameDataModule:
     """A result may say where its data was, but not which code reads it or what to contact."""
     name, stored = str(cell.metrics["dataset"]), cell.config.get("dataset") or {}
     if name not in catalogue.names("dataset"):
@@ -75,7 +75,7 @@ def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> 
     return data
 
 
-def games_of(cell: Cell, data: GameData) -> list[Game]:
+def games_of(cell: Cell, data: GameDataModule) -> list[Game]:
     """In the order of the cell's predictions."""
     items = {item.referent.id: item for own in data.corpus.splits.values() for item in own}
     referents = {other.id: other for own in data.corpus.unreferred.values() for other in own}

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from pragdiv.errors import UserError
 from pragdiv.games import Id, seed_of
 from pragdiv.storage.files import fingerprint, write_json
-from pragdiv.storage.results import VERSIONS, check_version
+from pragdiv.storage.migrations import VERSIONS, check_version
 
 T = TypeVar("T")
 Kind = Literal["practice", "catch", "test", "truth", "filler"]

@@ -1,0 +1,189 @@
+"""From the rows of a custom data set to one entry for each image or object."""
+
+import logging
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from pragdiv.data.user_files.columns import (
+    BY_A_MODEL,
+    NAMES,
+    Columns,
+    Named,
+    note_oddities,
+    refuse_fractions,
+    texts_in,
+)
+from pragdiv.data.user_files.ids import as_id
+from pragdiv.data.user_files.tables import Row
+from pragdiv.games import Box, Id
+from pragdiv.progress import examples, say_once
+
+log = logging.getLogger(__name__)
+
+SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
+SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
+NEED_NOT_AGREE = ("row", "id", "texts", "aliases", "choices", "later_rows")
+
+
+@dataclass
+class Entry:
+    row: Row  # its first
+    id: Id
+    image: str
+    texts: list[str]
+    box: Box | None
+    size: tuple[int, int] | None
+    split: str | None
+    category: Id | None
+    distractors: list[Id] | None
+    aliases: list[Id]
+    file: str = ""  # the picture, if `image` is only its stem or its id
+    choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
+    later_rows: list[Row] = field(default_factory=list)
+
+    def label(self, column: str) -> str:
+        """The item's value in any column. Its rows must agree, though some may leave it empty."""
+        rows = {str(as_id(own)): row for row in (self.row, *self.later_rows) if (own := _label(row, column))}
+        if len(rows) > 1:
+            (first, earlier), (second, later), *_ = rows.items()
+            raise later.error(
+                f"item {self.id} has the {column} {second} here, and {first} in {earlier.place}, so it fits "
+                "no one group. Choose another by=, or give these rows separate ids."
+            )
+        return next(iter(rows), "")
+
+    def absorb(self, later: "Entry") -> None:
+        self.texts += later.texts
+        self.choices += later.choices
+        self.later_rows += [later.row, *later.later_rows]
+        self.aliases += [name for name in (later.id, *later.aliases) if name not in (self.id, *self.aliases)]
+        for name in (own.name for own in fields(self) if own.name not in NEED_NOT_AGREE):
+            own, other = getattr(self, name), getattr(later, name)
+            if own is None:
+                setattr(self, name, other)
+            elif other is not None and other != own:
+                raise later.row.error(
+                    f"item {self.id} has the {name} {other} here, and {own} in {self.row.place}. "
+                    "Make them agree, or give separate items separate ids."
+                )
+
+
+class _Roles:
+    def __init__(self, columns: Columns) -> None:
+        present = set(columns.table.columns)
+        self.texts = columns.texts(unless=BY_A_MODEL)
+        if not self.texts:
+            raise columns.table.lacks("'text'", "text")
+        self.box = columns.box()
+        if self.box and not any(self.box.read(row) for row in columns.rows):
+            self.box = None
+        self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
+        others = [name for name in NAMES["id"].split() if name in present]
+        of_images = [name for name in others if name.startswith(("im", "coco"))]
+        self.aliases = [name for name in others if name != "id" and (name in of_images) != bool(self.box)]
+        # Scoring text needs no pictures, so an id may stand in for the file's name.
+        stand_in = (of_images if self.box else [self.id or "", *others]) or [""]
+        self.image = columns.image() or next(filter(None, stand_in), "")
+        if not self.image:
+            raise columns.table.lacks("'image'", "image")
+        self.split, self.distractors = columns.find("split"), columns.find("distractors")
+        self.category = columns.first("category", NAMES["category"].split())
+        self.choice = columns.first("choice", ["choice"]) if self.distractors else None
+        self.size = ("image_width", "image_height")
+        if self.box and "width" not in self.box.names and not set(self.size) & present:
+            self.size = ("width", "height")
+
+
+def read_entries(path: Path, named: Named | None = None) -> list[Entry]:
+    columns = Columns(path, named)
+    roles = _Roles(columns)
+    rows = [_entry(row, roles) for row in columns.accepted()]
+    if roles.id is None:
+        _number_trials(rows)
+    entries: dict[Id, Entry] = {}
+    for entry in rows:
+        if (first := entries.setdefault(entry.id, entry)) is not entry:
+            first.absorb(entry)
+    refuse_fractions(path, [entry.box for entry in entries.values() if entry.box])
+    note_oddities(path, [text for entry in entries.values() for text in entry.texts])
+    return _one_per_box(path, list(entries.values())) if roles.box else list(entries.values())
+
+
+def _number_trials(rows: list[Entry]) -> None:
+    """A target that is listed with several sets of distractors plays one game against each."""
+    contexts: dict[Id, dict[frozenset[Id], int]] = defaultdict(dict)
+    listed = [(row, frozenset(row.distractors)) for row in rows if row.distractors]
+    for row, context in listed:
+        contexts[row.id].setdefault(context, len(contexts[row.id]) + 1)
+    for row, context in listed:
+        if len(own := contexts[row.id]) > 1:
+            row.id = f"{row.id}#{own[context]}"
+
+
+def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
+    """Some files give each sentence an id. Entries with their own distractors are trials, and stay apart."""
+    firsts: dict[object, Entry] = {}
+    merged = []
+    for entry in entries:
+        key = entry.id if entry.distractors else (entry.image, entry.box, entry.category, entry.split)
+        if (first := firsts.setdefault(key, entry)) is not entry:
+            first.absorb(entry)
+            merged.append(entry.id)
+    if merged:
+        problem = f"{len(merged):,} ids of {path} ({examples(merged)}) have the same box as an earlier one"
+        say_once(log, f"{problem}. Each box is one item, with all its texts.", logging.WARNING)
+    return list(firsts.values())
+
+
+def _entry(row: Row, roles: _Roles) -> Entry:
+    if row.separator:
+        row.require(roles.texts)
+    if not (written := row.text(roles.image)):
+        raise row.error(f"'{roles.image}' is empty. Give the image's file name, or delete the row.")
+    image = posixpath.normpath(written.replace("\\", "/"))
+    box = roles.box.read(row) if roles.box else None
+    if roles.box and (box is None or min(box[2:]) == 0):
+        raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
+    own_id = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
+    split = row.label(roles.split)
+    category = row.label(roles.category) if box else ""
+    texts = [text for column in roles.texts for text in texts_in(row, column) if text]
+    chosen = row.get(roles.choice)
+    return Entry(
+        row=row,
+        id=row.id(roles.id) if roles.id else as_id(own_id),
+        image=image,
+        texts=texts,
+        choices=[(texts[0], as_id(chosen))] if len(texts) == 1 and chosen is not None else [],
+        box=box,
+        size=_size(row, roles.size) if box else None,
+        split=SPLIT_NAMES.get(split, split) or None,
+        category=as_id(category) if category else None,
+        distractors=_distractors(row, roles.distractors),
+        aliases=[
+            as_id(row.get(name)) for name in roles.aliases if name != roles.id and row.get(name) is not None
+        ],
+    )
+
+
+def _label(row: Row, column: str) -> str:
+    return str(row.get(column)).lower() if isinstance(row.get(column), bool) else row.label(column)
+
+
+def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:
+    if all(row.get(name) is None for name in names):
+        return None
+    width, height = (round(row.as_number(row.get(name), name)) for name in names)
+    if min(width, height) <= 0:
+        raise row.error(f"the image's size is {width}×{height}. Give it in pixels.")
+    return width, height
+
+
+def _distractors(row: Row, column: str | None) -> list[Id] | None:
+    value = row.get(column)
+    parts = value if isinstance(value, list) else re.split(r"[,;|\n]", row.text(column).strip("[]"))
+    names = (row.as_text(part, column).strip("\"'") for part in parts)
+    return [as_id(name) for name in names if name] or None

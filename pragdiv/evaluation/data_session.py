@@ -1,0 +1,308 @@
+"""The part of a session that needs no model: the run that it starts from, the data set and the games."""
+
+import logging
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from huggingface_hub import constants
+
+from pragdiv.config.building import build, classes, named_files, source_files, users_classes
+from pragdiv.config.hydra_internals import Node
+from pragdiv.config.job import PICTURES, Config
+from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.locations import absolute, data_files
+from pragdiv.data.module import GameDataModule
+from pragdiv.data.truth import Truth
+from pragdiv.data.user_files.columns import share_out
+from pragdiv.data.user_files.predictions import default_split, read_predictions
+from pragdiv.data.user_files.tables import column_name
+from pragdiv.errors import UserError, require_members
+from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.seeding import seeded
+from pragdiv.games import Game, Referent, Utterance
+from pragdiv.progress import say_once
+from pragdiv.runtime import Runtime
+from pragdiv.runtime.devices import device_name, find_device
+from pragdiv.storage.cells import Record, canonical, flattened, group_column
+from pragdiv.storage.runs import model_file, newest_model
+from pragdiv.trained import Checkpoint
+from pragdiv.vision.backbone_sources import BUILT_IN, load_backbone
+from pragdiv.vision.features import Embeddings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# A checkpoint may say where its data was, but not which code reads it or what to contact.
+NOT_INHERITED = ("_target_", "name", "download", "image_url")
+VISUAL_ENCODER = "facebook/dinov2-small"
+MAX_GROUPS, NO_GROUP = 200, "(none)"
+
+
+class DataSession:
+    """Makes each part when it is first asked for. `device` is for planning a job that runs elsewhere."""
+
+    def __init__(self, config: Config, memory: Memory | None = None, device: str | None = None) -> None:
+        self.config, self.memory, self._device = config, memory or Memory(), device
+        if config.download is False:
+            os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True
+        self.cache = self.memory.cache(config.path("cache_root"))
+        self.guarded_cache = self.memory.cache(self.cache.root, guarded=True)
+        if config.device not in ("auto", "cpu"):  # a device that cannot be used is refused at once
+            _ = self.runtime
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        config, runs_here = self.config, self._device is None
+        runtime = Runtime(
+            self.cache, find_device(self._device or config.device), config.precision, config.batch_size
+        )
+        if runs_here:
+            say_once(log, f"Device: {device_name(runtime.device)}")
+        if runs_here and runtime.emulates_bfloat16:
+            message = "This processor lacks bfloat16, so precision=bf16 is slower here. Use precision=fp32."
+            say_once(log, message, logging.WARNING)
+        return runtime
+
+    def runtime_for(self, *nodes: Node | None) -> Runtime:
+        """Return the runtime for what these nodes build. A user's class gets the guarded cache."""
+        return (
+            replace(self.runtime, cache=self.guarded_cache)
+            if any(map(users_classes, nodes))
+            else self.runtime
+        )
+
+    def key(self, node: Node | None) -> str:
+        """Hash a node's settings and the files that it names. A user's class adds its source and the seed."""
+        code = self.users_code(node)
+        return self.cache.key(canonical(node), [code, self.config.seed] if code else named_files(node))
+
+    def users_code(self, node: Node | None) -> str | None:
+        """Hash the user's classes in `node` and the files that it names. Return None if all are built in."""
+        targets = users_classes(node)
+        files = [path for path in named_files(node) if path.is_file()]  # a folder could hold anything
+        return self.cache.key(list(map(source_files, targets)), files) if targets else None
+
+    @cached_property
+    def checkpoint(self) -> Path | None:
+        """The speaker's file. Beside `speaker=` or `predictions=`, it supplies only data and listener."""
+        if self.config.checkpoint:
+            return model_file(self.config.checkpoint, self.speaker_kinds, "checkpoint")
+        if self.config.command == "train":
+            return None
+        trained_on = None if self.config.images is not None else self.config.choices.get("dataset")
+        newest = newest_model(self.config.path("output_root"), self.speaker_kinds, trained_on)
+        return newest.path if newest else None
+
+    @cached_property
+    def speaker_kinds(self) -> list[str]:
+        return self.config.catalogue.names("trained_speakers")
+
+    @cached_property
+    def run(self) -> Record:
+        """How the checkpoint was trained."""
+        return self._about_speaker(self.checkpoint)[1] if self.checkpoint else {}
+
+    def _about_speaker(self, path: Path) -> tuple[str, Record]:
+        """Return which kind of speaker a checkpoint holds, and how it was trained."""
+
+        def load() -> tuple[str, Record]:
+            if (stored := Checkpoint.load(path)).model not in self.speaker_kinds:
+                raise UserError(
+                    f"{path} holds a model of kind '{stored.model}', where a speaker is needed: "
+                    f"{' or '.join(self.speaker_kinds)}. Give the run's folder."
+                )
+            return stored.model, stored.training
+
+        return self._kept("run", [path], load)
+
+    @cached_property
+    def dataset(self) -> str:
+        if self.config.images is not None:
+            return PICTURES
+        name = self.config.choices.get("dataset") or str(self.run.get("dataset", "shapes"))
+        if not name.replace("+", "").replace("-", "_").isidentifier():
+            raise UserError(f"{self.checkpoint} names no data set that pragdiv knows. Give dataset=.")
+        return name
+
+    @cached_property
+    def data_node(self) -> Node:
+        node = self._inherited_data_node
+        if "columns" not in node:
+            return node
+        same_file = self.run.get("dataset") == self.dataset and "dataset.file" not in self.config.given
+        inherited = self.run.get("data", {}).get("columns", {}) if same_file else {}
+        named = {role: name for role, name in (node["columns"] or {}).items() if name is not None}
+        return node | {"columns": inherited | self.columns.get("dataset", {}) | named}
+
+    @cached_property
+    def columns(self) -> dict[str, Node]:
+        """The part of `columns` that is for each of the user's files."""
+        data, listeners = self._inherited_data_node, self.config.listeners.values()
+        files = {"dataset": "columns" in data and data.get("file"), "predictions": self.config.predictions}
+        files["answers"] = next((node["answers"] for node in listeners if "answers" in node), None)
+        return share_out(
+            self.config.columns or {}, {use: absolute(path) for use, path in files.items() if path}
+        )
+
+    @cached_property
+    def data(self) -> GameDataModule:
+        if not self.config.choices.get("dataset") and self.dataset != PICTURES:
+            say_once(log, f"Data set: {self.dataset}")
+        return self._data[1]
+
+    @property
+    def data_options(self) -> Node:
+        """The data set's options as a checkpoint records them, with absolute paths."""
+        paths = {file.key: file.path for file in data_files(self.data)}
+        paths["root"] = getattr(self.data, "root", None)  # type: ignore[assignment]
+        return {
+            key: str(paths[key]) if value and paths.get(key) else value
+            for key, value in self.data_node.items()
+            if key not in NOT_INHERITED and (_is_plain(value) or (key == "columns" and value))
+        }
+
+    @cached_property
+    def split(self) -> Any:
+        """The split that was asked for. Predictions for a whole file without splits are scored whole."""
+        config, named = self.config, self.columns.get("predictions")
+        if not config.predictions or "split" in config.given or config.split != "test":
+            return config.split
+        return default_split(config.path("predictions"), self.data.corpus, named)
+
+    def read_predictions(self, games: Sequence[Game]) -> list[Utterance]:
+        path, columns = self.config.path("predictions"), self.columns["predictions"]
+        texts = read_predictions(path, games, columns, self.data.corpus)
+        return [Utterance(game.id, text) for game, text in zip(games, texts, strict=True)]
+
+    @property
+    def predictions_settings(self) -> Record:
+        """The flat settings that say how the file of predictions is read."""
+        return flattened(self.columns["predictions"], "columns.")
+
+    @property
+    def distractors(self) -> int | str | None:
+        return self.config.distractors
+
+    @cached_property
+    def games(self) -> list[Game]:
+        config, data = self.config, self.data
+        context = (self.split, self.distractors, config.distractor_source)
+        values = (*context, config.limit, config.keep_single, config.seed)
+        make = partial(build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool)
+        if self.distractor_encoder:  # not kept, since these games follow the pictures' content
+            return make(embed=self._embed)
+        return self._kept("games", [self._data[0], values, config.distractor_pool], make)
+
+    def fetch_pictures(self, games: Sequence[Game], download: bool = True) -> None:
+        """Make the games' pictures exist. The data set is asked only for those that it draws or lacks."""
+        files = {r: Path(file) for game in games for r in game.referents for file in r.content.files}
+        is_drawn = {referent: file.is_relative_to(self.cache.root) for referent, file in files.items()}
+        if asked := [r for r, file in files.items() if is_drawn[r] or (download and not file.is_file())]:
+            self.data.fetch_images(asked)
+
+    @cached_property
+    def by(self) -> str | None:
+        """The property that divides the items. by=null turns a data set's own off."""
+        given = self.config.by or "by" in self.config.given
+        return (self.config.by and column_name(self.config.by)) if given else self.data.default_by
+
+    def groups(self, games: Sequence[Game]) -> dict[str, list[str]]:
+        """Return each game's value of `by`, as a column of the items."""
+        if not self.by:
+            return {}
+        known = self.data.item_property(self.by)
+        values = [known.get(game.id) or NO_GROUP for game in games]
+        if (count := len(set(values))) > MAX_GROUPS:
+            raise UserError(
+                f"by={self.by} makes {count:,} groups. Choose a property with up to {MAX_GROUPS}."
+            )
+        return {group_column(self.by): values}
+
+    @cached_property
+    def distractor_encoder(self) -> str | None:
+        """The backbone that finds visual distractors, if any. Built-in data uses its built-in backbone."""
+        config, data = self.config, self.data
+        _, source = resolve_context(data.corpus, self.split, self.distractors, config.distractor_source)
+        if source != "visual":
+            if config.distractor_encoder:
+                raise UserError(
+                    "distractor_encoder= is for distractor_source=visual. Add that, or remove it."
+                )
+            return None
+        at_hand = (data.default_backbone, None if config.speaker else self.run.get("backbone"))
+        built_in = next((name for name in at_hand if name in BUILT_IN), None)
+        return config.distractor_encoder or built_in or VISUAL_ENCODER
+
+    @cached_property
+    def truth(self) -> Truth | None:
+        """What the pictures hold. It is downloaded only if the user has named the metrics."""
+        truth = self.data.truth(fetch="metrics" in self.config.given)
+        return truth and self._kept("truth", [self._data[0], truth.digest], lambda: truth)
+
+    @cached_property
+    def _inherited_data_node(self) -> Node:
+        config, given, options = self.config, self.config.given, self.run.get("data", {})
+        node = dict(config.dataset or config.option("dataset", self.dataset))
+        stated = "data_root" in given or ("root" in node and "PRAGDIV_DATA" in os.environ)
+        if stated and not config.path("data_root").is_dir() and config.download is not True:
+            raise UserError(
+                f"data_root={config.data_root} is not a folder. Correct it, or add download=true to create "
+                "it and fetch the data."
+            )
+        fixed = {*NOT_INHERITED, "root", *(key.removeprefix("dataset.") for key in given if "." in key)}
+        if config.as_authors or given & {"as_authors", "count_restval"}:
+            fixed.add("count_restval")
+        if self.run.get("dataset") == self.dataset:
+            node |= {k: v for k, v in options.items() if k in node and k not in fixed and _is_plain(v)}
+        inherits_root = "root" in node and not stated and "dataset.root" not in given
+        if inherits_root and os.path.isdir(root := str(options.get("root"))):  # noqa: PTH112
+            node["root"] = root
+        if node.get("count_restval", True) is None:
+            node["count_restval"] = not config.as_authors
+        return node
+
+    @cached_property
+    def _data(self) -> tuple[str, GameDataModule]:
+        """The data set and its key. A user's class may read anything, so it is kept for one run only."""
+        node, is_users = self.data_node, bool(users_classes(self.data_node))
+        cache = self.guarded_cache if is_users else self.cache
+        unread = build(node, cache=cache, runtime=self.runtime_for(node))
+        require_members(unread, GameDataModule, "read")
+        files = [] if is_users else unread.sources() or []
+        key = self.cache.key(node, files, list(map(str, files)), str(Path.cwd()), is_users and cache.author)
+        return key, self._kept("data", [key], lambda: unread)
+
+    def _embed(self, referents: Sequence[Referent]) -> np.ndarray:
+        self.data.fetch_images(referents)
+        name = str(self.distractor_encoder)
+        say_once(log, f"Finding the distractors among {len(referents):,} pictures with {name}")
+        backbone = self._kept("encoder", [name, named_files(name)], lambda: load_backbone(name))
+        return Embeddings(backbone, self.runtime)(referents)
+
+    def _kept(self, kind: str, key: Iterable[Any], make: Callable[[], T], node: Node | None = None) -> T:
+        """Return what `make` gives, from memory if the key, the runtime and the node are the same."""
+        runtime = self.runtime
+        where = str(self.cache.root), str(runtime.device), *runtime.key, runtime.batch_size
+        with seeded(self.config.seed):  # for a user's model with random weights
+            return self.memory.get(kind, (self.cache.key(*key), self.key(node), *classes(node), *where), make)
+
+    def training_command(self, model: str | None = None) -> str:
+        named = [] if self.dataset == PICTURES else [f"dataset={self.dataset}"]
+        node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
+        words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
+        words += [f"dataset.file={node['file']}"] if node.get("file") else []
+        words += [f"dataset.columns.{role}={name}" for role, name in node.get("columns", {}).items()]
+        has_backbone = model == "detector" and self.run.get("backbone") not in BUILT_IN
+        words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") and not has_backbone else []
+        words += [f"output_root={self.config.output_root}"] if "output_root" in self.config.given else []
+        return f"python train.py {shlex.join(words)}"
+
+
+def _is_plain(value: object) -> bool:
+    return value is None or isinstance(value, str | int | float)

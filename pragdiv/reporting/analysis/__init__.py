@@ -1,0 +1,1 @@
+"""What a set of cells shows: comparable rows, their differences and their curves."""

@@ -1,0 +1,217 @@
+"""The rows of a report. Each holds the results of one setting, folded over their seeds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean, stdev
+
+import numpy as np
+import pandas as pd
+
+from pragdiv.reporting import names
+from pragdiv.reporting.names import grouped
+from pragdiv.stats.significance import Interval, mean_interval, number_clusters, share_interval
+from pragdiv.stats.trials import Trial, item_trials, trial_accuracy
+from pragdiv.storage.cells import Cell, Record, canonical, is_mean
+from pragdiv.storage.files import fingerprint
+
+NOT_DECODED = ("human", "predictions")
+SAMPLERS = ("topk", "nucleus", "minp", "typical")
+NOT_SCORES = ("id", "image_id", "choice", "format_version")
+# These should change no result. Cells that differ in them are kept apart, but side by side.
+OF_A_ROW = ("code_sha256", "device")
+
+Averaged = dict[str, tuple[str, int]]  # the per-item column behind a score, and the factor between them
+
+
+class Result:
+    """A finished cell, in the forms that the statistics take."""
+
+    def __init__(self, cell: Cell, repeats: Sequence[Cell] = ()) -> None:
+        assert cell.identity is not None
+        self.cell, self.identity, self.repeats = cell, cell.identity, repeats
+        self.checkpoint = self.identity.speaker.get("checkpoint_sha256")
+        self.scores = {k: cell.metrics[k] for k in cell.scores if isinstance(cell.metrics[k], int | float)}
+        self.trials = {key: own for key in self.scores if (own := _trials(cell, key))}
+        self.texts: list[str] = [prediction["text"] for prediction in cell.predictions]
+        self.digest = fingerprint(self.texts)
+        self.clusters = number_clusters(item["image_id"] for item in cell.items)
+        computation = {key: self.identity.computation.get(key) for key in OF_A_ROW}
+        self.settings = self.identity.search | self.identity.decoder | computation
+        items = pd.DataFrame(cell.items, dtype=object).drop(columns=list(NOT_SCORES), errors="ignore")
+        self.kinds = {name: pd.api.types.infer_dtype(own, skipna=True) for name, own in items.items()}
+        numbers = ("boolean", "integer", "floating", "mixed-integer-float")
+        self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+
+    def may_pair_with(self, other: "Result") -> bool:
+        return None in (self.checkpoint, other.checkpoint) or self.checkpoint == other.checkpoint
+
+    def agrees_with(self, other: "Result") -> bool:
+        shared = self.scores.keys() & other.scores.keys()
+        return self.digest == other.digest and all(is_mean(self.scores[k], other.scores[k]) for k in shared)
+
+    def repeated_by(self, other: "Result") -> "Result":
+        """A repeat is no more evidence, but it may have been given more scores."""
+        cell = self.cell
+        if added := {key: value for key, value in other.scores.items() if key not in self.scores}:
+            pairs = zip(cell.items, other.cell.items, strict=True)
+            items = [more | {k: v for k, v in item.items() if v is not None} for item, more in pairs]
+            cell = replace(cell, metrics=cell.metrics | added, items=items, scores=[*cell.scores, *added])
+        return Result(cell, [*self.repeats, other.cell])
+
+
+@dataclass(eq=False)
+class Row:
+    results: list[Result]
+    averaged: Averaged
+    attempt: int = 1  # counts the rows of one identity, whose results should have been the same
+    added: Record = field(default_factory=dict)  # what tells it from other rows with its cells' label
+
+    def __post_init__(self) -> None:
+        cell = self.results[0].cell
+        self.decoder: str = cell.metrics["decoder"]
+        self.cell_label = names.record_label(cell.metrics, cell.parameters)
+        self.settings = self.results[0].settings | {"attempt": self.attempt}
+        self.key = fingerprint(canonical(self.settings))
+        self.pragmatic = self.decoder not in (*names.BASELINES, *NOT_DECODED, *SAMPLERS)
+        self.steered = any(result.cell.metrics.get("listener_steered") for result in self.results)
+
+    @property
+    def parameters(self) -> Record:
+        cell = self.results[0].cell
+        return {key: cell.metrics[key] for key in cell.parameters} | self.added
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.cell_label, *(names.setting_label(*own) for own in self.added.items())])
+
+    @property
+    def title(self) -> str:
+        return self.label + names.flag_marks({"listener_steered": self.steered})
+
+    def values(self, score: str) -> list[float]:
+        return [result.scores[score] for result in self.results if score in result.scores]
+
+    def trials(self, score: str) -> list[Trial]:
+        """Empty unless the score is a mean over people's trials."""
+        return [trial for result in self.results for trial in result.trials.get(score, ())]
+
+    def mean(self, score: str) -> float | None:
+        if trials := self.trials(score):
+            return 100 * fmean(trial.correct for trial in trials)
+        return fmean(values) if (values := self.values(score)) else None
+
+    def spread(self, score: str) -> float | None:
+        return stdev(values) if len(values := self.values(score)) > 1 else None
+
+    def per_item(self, score: str, results: Iterable[Result] | None = None) -> np.ndarray | None:
+        """The mean over `results`, by default over all that have the score."""
+        scored = [own for own in results or self.results if score in own.scores]
+        column, factor = self.averaged.get(score, (None, 1))
+        if not scored or any(column not in own.columns for own in scored):
+            return None
+        return np.mean([factor * own.columns[column].to_numpy() for own in scored], axis=0)
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        found, clusters = {}, self.results[0].clusters
+        for score, (column, factor) in self.averaged.items():
+            if (values := self.per_item(score)) is None:
+                continue
+            if any(result.kinds.get(column) == "boolean" for result in self.results):
+                if shares := share_interval(values / factor, clusters):
+                    found[score] = factor * shares[0], factor * shares[1]
+            elif ends := mean_interval(values, clusters):
+                found[score] = ends if np.nanmin(values) < 0 else (max(ends[0], 0), ends[1])
+        for score in {score for result in self.results for score in result.trials}:
+            if ends := trial_accuracy(self.trials(score)).interval:
+                found[score] = ends
+        return found
+
+    def pairs(self, other: "Row | None") -> list[tuple[Result, Result]]:
+        return [(a, b) for a in self.results for b in other.results if a.may_pair_with(b)] if other else []
+
+
+def cell_keys(rows: Iterable[Row]) -> str:
+    cells = (cell for row in rows for result in row.results for cell in (result.cell, *result.repeats))
+    return " ".join(dict.fromkeys(cell.metrics["cell"] for cell in cells))
+
+
+def in_table_order(rows: Sequence[Row]) -> list[Row]:
+    """The papers' decoders first, each from its mildest setting to its strongest, and the human row last."""
+    known = list(names.DECODERS)
+
+    def place(row: Row) -> tuple[object, ...]:
+        keys = [*names.VARIANTS, "guide", "beam_width", *names.SYMBOLS, *sorted(row.parameters)]
+        settings = [
+            ("", -value if key == "lambda" else value) if isinstance(value, int | float) else (str(value), 0)
+            for key, value in zip(keys, map(row.parameters.get, keys), strict=True)
+        ]
+        rank = known.index(row.decoder) if row.decoder in known else len(known)
+        return row.decoder == "human", rank, row.decoder, settings
+
+    return sorted(rows, key=place)
+
+
+def _trials(cell: Cell, score: str) -> list[Trial]:
+    column = names.trials_column(score)
+    answered = (item for item in cell.items if item.get(column))
+    return [trial for item in answered for trial in item_trials(item["id"], item["image_id"], item[column])]
+
+
+def folded_rows(results: Sequence[Result]) -> list[Row]:
+    averaged, rows = _averaged(results), []
+    for alike in grouped(results, lambda result: fingerprint(canonical(result.settings))):
+        attempts: list[list[Result]] = [[] for _ in alike]
+        for result in alike:
+            fitting = next(own for own in attempts if not any(_contradict(result, other) for other in own))
+            fitting.append(result)
+        rows += [Row(_distinct(own), averaged, number) for number, own in enumerate(attempts, 1) if own]
+    added = names.distinctions([row.cell_label for row in rows], [row.settings for row in rows])
+    return in_table_order([replace(row, added=own) for row, own in zip(rows, added, strict=True)])
+
+
+def _contradict(first: Result, second: Result) -> bool:
+    same = (first.checkpoint, first.identity.seed) == (second.checkpoint, second.identity.seed)
+    return same and not first.agrees_with(second)
+
+
+def _distinct(results: Sequence[Result]) -> list[Result]:
+    """A decoder that gives one output for every seed counts once."""
+    kept: list[Result] = []
+    for result in results:
+        for number, earlier in enumerate(kept):
+            if earlier.checkpoint == result.checkpoint and earlier.agrees_with(result):
+                kept[number] = earlier.repeated_by(result)
+                break
+        else:
+            kept.append(result)
+    return kept
+
+
+def _averaged(results: Sequence[Result]) -> Averaged:
+    """A score's column is the declared one, or has its name, or is the only one whose mean it always is."""
+    declared = {"accuracy": "correct"} | {k: v for own in results for k, v in own.cell.averages.items()}
+    named = {score: declared.get(score, score) for own in results for score in own.scores}
+    found = {}
+    for score, column in named.items():
+        scored = [own for own in results if score in own.scores]
+        if any(score in own.trials for own in scored):  # items alone would understate its error
+            continue
+        if holders := [own for own in scored if column in own.columns]:
+            scored, columns = holders, [column]
+        else:
+            columns = [c for c in scored[0].columns if c not in named.values() and score not in names.SCORES]
+        fits = [
+            (column, factor)
+            for column in columns
+            for factor in (100, 1)
+            if all(
+                column in own.columns and is_mean(own.scores[score], factor * own.columns[column].mean())
+                for own in scored
+            )
+        ]
+        # Zeros fit either factor, and only of our own scores is it known that their shares are percentages.
+        if len(fits) == 1 or (fits and score in names.SCORES):
+            found[score] = fits[0]
+    return found

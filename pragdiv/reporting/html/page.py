@@ -1,0 +1,204 @@
+"""Self-contained HTML pages, and their galleries in the compact form that assets/gallery.js draws."""
+
+import base64
+import io
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from PIL import Image
+
+from pragdiv.errors import UserError
+from pragdiv.pictures import open_image
+from pragdiv.reporting import names
+from pragdiv.storage.cells import GalleryItem, GalleryReferent, Record, TraceStep
+from pragdiv.storage.files import fingerprint, write_bytes, write_json
+from pragdiv.text import words
+
+if TYPE_CHECKING:
+    from pragdiv.reporting.analysis.findings import Findings
+    from pragdiv.reporting.analysis.rows import Result
+
+log = logging.getLogger(__name__)
+
+# The longer side in pixels. Nine distractors for each of 40 games must still fit a small file.
+TARGET_SIDE, DISTRACTOR_SIDE, SCENE_SIDE = 320, 176, 480
+QUALITY = 70
+TINY_SIDE, TINY_QUALITY = 128, 95  # the page enlarges these, and their artefacts too
+FILE = "thumbnails.json"
+
+
+@dataclass(frozen=True)
+class TraceRow:
+    """One decoder's output for every item."""
+
+    label: str
+    texts: Sequence[str]
+    traces: Sequence[Sequence[TraceStep]] | None = None
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+    wide: bool = False
+
+
+class Thumbnails:
+    """Small copies of the images. A report keeps them in its folder, so that it outlives its data."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.folders = folders
+        self.pictures: list[Record] = []  # as the page's script takes them; `source` is None if missing
+        self._numbers: dict[tuple[str, int], int] = {}
+
+    def number(self, referent: GalleryReferent, side: int) -> int:
+        key = referent["image"], side
+        if key not in self._numbers:
+            self._numbers[key] = len(self.pictures)
+            self.pictures.append(self._picture(referent, side))
+        return self._numbers[key]
+
+    def keep(self, folder: Path) -> None:
+        pictures = {fingerprint(*key): self.pictures[n] for key, n in self._numbers.items()}
+        write_json(folder / FILE, {key: own for key, own in pictures.items() if own["source"]}, indent=None)
+
+    def warn_of_missing(self) -> None:
+        missing = {image for (image, _), n in self._numbers.items() if not self.pictures[n]["source"]}
+        if missing:
+            log.warning("The gallery lacks %d images, such as the unreadable %s.", len(missing), min(missing))
+
+    def _picture(self, referent: GalleryReferent, side: int) -> Record:
+        try:
+            image = open_image(referent["image"], referent["size"])
+        except UserError:
+            missing = {"source": None, "size": referent["size"] or (4, 3)}
+            return self._kept.get(fingerprint(referent["image"], side), missing)
+        return {"size": referent["size"] or image.size, "source": data_uri(_shrunk(image, side), "jpeg")}
+
+    @cached_property
+    def _kept(self) -> Record:
+        kept: Record = {}
+        for path in (folder / FILE for folder in self.folders if (folder / FILE).exists()):
+            try:
+                kept |= json.loads(path.read_bytes())
+            except (OSError, ValueError, TypeError) as error:
+                log.warning("Cannot read %s (%s), so it is passed over.", path, error)
+        return kept
+
+
+def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[TraceRow]) -> Path:
+    """The gallery alone. Words are marked where the first row, the literal one, lacks them for that item."""
+    thumbnails = Thumbnails()
+    games = []
+    for number, item in enumerate(items):
+        literal = set(words(rows[0].texts[number]))
+        said = [description(r.texts[number], literal, r.traces[number] if r.traces else None) for r in rows]
+        games.append(_game(item, said, thumbnails))
+    gallery = {"rows": [{"label": row.label, "kind": "baseline"} for row in rows], "items": games}
+    return write_page(path, "page.html", {"traces": gallery}, thumbnails, literal=rows[0].label)
+
+
+def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbnails, **content: Any) -> Path:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pragdiv.reporting", "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["data_uri"] = data_uri
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    thumbnails.warn_of_missing()
+    data = {"galleries": galleries, "pictures": thumbnails.pictures}
+    page = environment.get_template(template).render(data=data, **content)
+    write_bytes(path, page.encode(errors="replace"))
+    return path
+
+
+def section_gallery(findings: "Findings", thumbnails: Thumbnails) -> Record | None:
+    section, leading = findings.section, findings.leading
+    first = (section.baselines or section.rows)[0].results[0]
+    partners = {row: [own for own in row.results if own.may_pair_with(first)] for row in section.rows}
+    shown = {row: own[0] for row, own in partners.items() if own}
+    items = max((result.cell.gallery for result in shown.values()), key=len)
+    if not items:
+        return None
+    greedy = [row for row in shown if row.decoder == "greedy"]
+    used: dict[Any, set[str]] = {row: set(words(" ".join(shown[row].texts))) for row in greedy}
+    columns = [_descriptions(own, items, used.get(section.greedy[row])) for row, own in shown.items()]
+    place: dict[Any, int] = {row: number for number, row in enumerate(shown)}
+    rows = []
+    for row in shown:
+        kind = "pragmatic" if row.pragmatic else "baseline" if row.decoder in ("greedy", "human") else "other"
+        about = {"label": row.title, "leading": row in leading, "beam": place.get(section.beams[row])}
+        about["decoder"] = names.cell_label(row.decoder, {})
+        rows.append(about | {"kind": "beam" if row in section.baselines else kind})
+    games = [_game(item, said, thumbnails) for item, *said in zip(items, *columns, strict=True)]
+    return {"rows": rows, "items": games}
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _game(item: GalleryItem, descriptions: Sequence[Record], thumbnails: Thumbnails) -> Record:
+    sides = [SCENE_SIDE if referent["box"] else DISTRACTOR_SIDE for referent in item["referents"]]
+    sides[0] = max(sides[0], TARGET_SIDE)
+    return {
+        "id": str(item["id"]),
+        "referents": [
+            {"picture": thumbnails.number(referent, side), "box": referent["box"]}
+            for referent, side in zip(item["referents"], sides, strict=True)
+        ],
+        "references": item["references"],
+        "said": list(descriptions),
+    }
+
+
+def description(text: str, known: set[str] | None, trace: Sequence[TraceStep] | None) -> Record:
+    """`fresh` holds the places of the words that are not `known`."""
+    pieces = text.split()
+    fresh = [n for n, piece in enumerate(pieces) if known is not None and not known.issuperset(words(piece))]
+    return {"text": " ".join(pieces), "fresh": fresh, "trace": [_step(step) for step in trace or []]}
+
+
+def _descriptions(result: "Result", items: Sequence[GalleryItem], known: set[str] | None) -> list[Record]:
+    traces = {item["id"]: item.get("trace") for item in result.cell.gallery}
+    said = {own["id"]: (text, own) for text, own in zip(result.texts, result.cell.items, strict=True)}
+    found = []
+    for item in items:
+        (text, scores), ids = said[item["id"]], [referent["id"] for referent in item["referents"]]
+        choice = ids.index(scores["choice"]) if scores.get("choice") in ids else None
+        verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
+        false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
+        invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
+        found.append(description(text, known, traces.get(item["id"])) | verdict | {"invented": invented})
+    return found
+
+
+def _step(step: TraceStep) -> list[object]:
+    numbers = [step["probability"], step["belief"], step["sentinel"]]
+    attention = step["attention"] and base64.b64encode(bytes(step["attention"])).decode()
+    preferred = None if step["preferred"] == step["token"] else step["preferred"]
+    return [step["token"], *(None if n is None else _as_shown(n) for n in numbers), preferred, attention]
+
+
+def _as_shown(probability: float) -> float:
+    """With the digits that the page prints, so that it is rounded only here."""
+    return round(probability, 2) if probability >= 0.01 else float(f"{probability:.0e}")
+
+
+def _shrunk(image: Image.Image, side: int) -> bytes:
+    quality = TINY_QUALITY if max(image.size) <= TINY_SIDE else QUALITY
+    image.thumbnail((side, side))
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=quality, optimize=True, comment=b"")
+    return content.getvalue()

@@ -1,0 +1,99 @@
+"""The tables about a section's listeners: side by side, and each against people."""
+
+import numpy as np
+
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.findings import Contrast, Findings
+from pragdiv.reporting.analysis.rows import Row
+from pragdiv.reporting.analysis.sections import Section
+from pragdiv.reporting.tables.scores import INTERVAL_NOTE, Line, Table, Value, row_line, table_notes
+
+
+def listener_tables(findings: Findings) -> list[Table]:
+    return [table for table in (_side_by_side(findings), _against_people(findings.section)) if table]
+
+
+def gains(findings: Findings, row: Row) -> dict[str, Contrast]:
+    """Over its beam search, under each listener. Empty unless all of them judged both."""
+    found = {
+        name: findings.contrasts.get(f"accuracy_{name}", {}).get(row) for name in findings.section.listeners
+    }
+    return {name: own for name, own in found.items() if own} if all(found.values()) else {}
+
+
+def holds(gain: Contrast) -> bool:
+    return gain.significant and gain.difference > 0
+
+
+def _side_by_side(findings: Findings) -> Table | None:
+    section = findings.section
+    if not section.listeners:
+        return None
+    lines = []
+    for row in section.rows:
+        under = [name for name, gain in gains(findings, row).items() if holds(gain)]
+        verdict = "all" if under == section.listeners else ", ".join(under) or "none"
+        values = [listener_accuracy(row, name) for name in section.listeners]
+        values += [_agreement(row, section.listeners), Value(verdict) if gains(findings, row) else Value()]
+        lines.append(row_line(row, values))
+    note = (
+        "Agreement: the percentage of games that all listeners get right or all get wrong. A gain holds "
+        "where accuracy is significantly above beam's."
+    )
+    columns = [
+        *(name + section.listener_marks(name) for name in section.listeners),
+        "Agreement",
+        "Gain holds under",
+    ]
+    notes = table_notes([section], INTERVAL_NOTE, note)
+    return Table(f"{section.slug}-listeners", "Accuracy under each listener", columns, lines, notes)
+
+
+def listener_accuracy(row: Row, name: str) -> Value:
+    score = f"accuracy_{name}"
+    steered = any(result.cell.metrics.get(f"listener_steered_{name}") for result in row.results)
+    text = names.score_text("accuracy", row.mean(score)) + names.flag_marks({"listener_steered": steered})
+    return Value(text, detail=names.interval_text("accuracy", row.intervals.get(score)))
+
+
+def _agreement(row: Row, listeners: list[str]) -> Value:
+    columns, shares = [f"correct_{name}" for name in listeners], []
+    for result in (result for result in row.results if set(columns) <= set(result.columns)):
+        judged = result.columns[columns].dropna()
+        shares += [100 * (judged.nunique(axis=1) == 1).mean()] if len(judged) else []
+    return Value(names.score_text("accuracy", float(np.mean(shares)))) if shares else Value()
+
+
+def _against_people(section: Section) -> Table | None:
+    human = next((row for row in section.rows if row.mean("people_accuracy") is not None), None)
+    if human is None:
+        return None
+    lines = []
+    for name in section.listeners or [""]:
+        suffix = f"_{name}" if name else ""
+        percentages = [
+            f"accuracy{suffix}",
+            "people_accuracy",
+            f"people_if_right{suffix}",
+            f"people_if_wrong{suffix}",
+        ]
+        values = [Value(names.score_text("accuracy", human.mean(key))) for key in percentages]
+        values += [
+            Value(names.score_text("choice_log_prob", human.mean(key)))
+            for key in (f"choice_log_prob{suffix}", "chance_log_prob")
+        ]
+        lines.append(Line((name or str(section.context["listener"])) + section.listener_marks(name), values))
+    columns = [
+        "Its accuracy",
+        "People's",
+        "Where it is right",
+        "Where it is wrong",
+        "log p of people's choice",
+        "Chance",
+    ]
+    note = (
+        "On people's own texts. The third and fourth columns are people's accuracy on the games that the "
+        "listener gets right, and on those that it gets wrong."
+    )
+    name, title = f"{section.slug}-people", "Listeners beside people"
+    return Table(name, title, columns, lines, table_notes([section], note), heading="Listener")

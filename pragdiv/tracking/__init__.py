@@ -1,0 +1,1 @@
+"""Where runs are logged: W&B, CSV or TensorBoard."""

@@ -1,0 +1,283 @@
+"""The models of one train command, from their settings to their finished checkpoints."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from more_itertools import always_iterable
+from pytorch_lightning.loggers.logger import DummyLogger
+
+from pragdiv.config.building import build, classes
+from pragdiv.config.hydra_internals import Node, quoted
+from pragdiv.config.job import Config
+from pragdiv.errors import UserError
+from pragdiv.evaluation.session import Session
+from pragdiv.storage.files import fingerprint, holding
+from pragdiv.storage.runs import state_file
+from pragdiv.storage.source import code_digest
+from pragdiv.trained import Checkpoint
+from pragdiv.training.fit import Run, check_trainer_options, lightning_errors, prepare
+from pragdiv.training.module import TrainingModule
+from pragdiv.training.ranks import Ranks, process_group
+from pragdiv.vision.backbone_sources import BUILT_IN
+from pragdiv.vision.images import content_keys
+
+log = logging.getLogger(__name__)
+
+# A run may go on with other values of these.
+RESUMABLE = ("max_epochs", "max_time", "max_steps", "enable_progress_bar", "log_every_n_steps", "profiler")
+# What `ckpt_path=` takes from its run, besides the data set and the model's own settings.
+INHERITED = ("seed", "limit", "precision")
+INHERITED_BY_TRAINER = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+ITEMS_PER_TRIAL_BATCH = 128
+TRAINING_SOURCE = sorted(Path(__file__).parent.glob("*.py"))
+
+
+class Training:
+    def __init__(self, config: Config, folder: Path) -> None:
+        check_trainer_options(config.trainer)
+        guides = list(always_iterable(config.guides))
+        for key, name in [("model", config.model), *(("guides", own) for own in guides)]:
+            if name not in (None, *config.models):
+                raise UserError(f"{key}={name} is unknown. Choose from: {', '.join(config.models)}.")
+        self.folder, self.starts = folder, _starting_models(config)
+        earlier = next(iter(self.starts.values())).training if self.starts else {}
+        self.config = config = _with_earlier_settings(config, earlier) if earlier else config
+        self.repeats = (
+            earlier.get("dataset") == config.choices["dataset"] and "experiment" not in config.given
+        )
+        with lightning_errors():
+            self.ranks = Ranks.find(config.device, config.trainer)
+        if self.ranks.rank:
+            logging.getLogger("pragdiv").setLevel(logging.WARNING)
+        self.session = Session(replace(config, device=str(self.ranks.device)))
+        self.session.run = earlier
+
+        listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
+        usual = [config.model] if config.model else list(dict.fromkeys(["adaptive", *listeners, *guides]))
+        self.models = list(self.starts) or usual
+        for key in config.given:
+            if key.startswith("models.") and key.split(".")[1] not in self.models:
+                trained = " and ".join(self.models)
+                raise UserError(f"{key} has no effect, since this command trains only {trained}.")
+
+    def run(self) -> None:
+        ranks, tracker = self.ranks, self.session.tracker
+        try:
+            runs = [self._plan(model) for model in self.models]
+            if all(run.continues and run.module.epoch == run.module.recipe.epochs for run in runs):
+                raise UserError(
+                    f"{self.config.ckpt_path} has had its {runs[0].module.epoch} epochs. Raise "
+                    "trainer.max_epochs to continue it, or change its recipe or data to fine-tune it."
+                )
+            prepare([run.module for run in runs], self.config.path("output_root"))
+            log.info(
+                "Training on %s%s.", ranks.device, f", as one of {ranks.count} ranks" * (ranks.count > 1)
+            )
+            with process_group(), _as_a_command(self.config):
+                if self.config.trainer.get("fast_dev_run"):
+                    for run in runs:
+                        run.fit(DummyLogger(), None, self.folder)
+                    log.info("That was a trial, so nothing is saved.")
+                elif ranks.rank == 0:
+                    self._lead([self._identified(run) for run in runs])
+                else:
+                    starts = [self._identified(run).starting_state(self.config.resume) for run in runs]
+                    for run, start in zip(runs, starts, strict=True):
+                        run.fit(DummyLogger(), start, self.folder)
+        except KeyboardInterrupt:
+            if ranks.rank:  # a failure would have the launcher kill rank 0, which is still closing its logs
+                sys.exit(0)
+            raise
+        if ranks.rank == 0 and (notice := tracker.closing_notice()):
+            print(notice)
+
+    def _lead(self, runs: list[Run]) -> None:
+        """Rank 0 alone locks, logs and publishes."""
+        with ExitStack() as locks:
+            for run in runs:
+                locks.enter_context(holding(run.folder.with_suffix(".lock"), "with the same settings"))
+            starts = [run.starting_state(self.config.resume) for run in runs]
+            for run, start in zip(runs, starts, strict=True):
+                model, origin = run.module.name, run.module.data.origin
+                name, config = f"{model} {origin['dataset']}", origin["config"] | {"model": model}
+                with self.session.tracker.training_logger(
+                    name, config, self.folder / model, run.id
+                ) as logger:
+                    run.fit(logger, start, self.folder)
+                run.publish(self.folder, self.config.path("output_root"))
+            # Kept until now, so that an interrupted listener does not cost the speaker's training.
+            for run in runs:
+                shutil.rmtree(run.folder)
+
+    def _plan(self, model: str) -> Run:
+        config, session, start, node = self.config, self.session, self.starts.get(model), self._node(model)
+        arguments = {key: value for key, value in node.items() if key not in ("_target_", "backbone")}
+        module = classes(node)[0](**arguments | {"recipe": build(node["recipe"]), "seed": config.seed})
+        if start:
+            module.restore(start)
+        # A trial takes few items, or it would encode every image first.
+        trial = ITEMS_PER_TRIAL_BATCH * (config.trainer.get("fast_dev_run") or 0)
+        limit = min(filter(None, [config.limit, trial]), default=None)
+        data = module.data_class(
+            session.data,
+            backbone := self._backbone(model),
+            module.recipe.batch_size,
+            limit,
+            config.workers,
+            config.seed,
+            session.runtime,
+        )
+        module.attach(data)
+        if config.batch_size:
+            size = f"models.{model}.recipe.batch_size, which is {data.batch_size} texts"
+            log.info("batch_size= only saves memory. An update takes %s.", size)
+
+        # A schedule may depend on the number of epochs. Otherwise a run can go on with another.
+        recipe = node["recipe"] | {"patience": None} | ({} if node["scheduler"] else {"epochs": None})
+        settings = [node | {"recipe": recipe}, session.data.corpus.digest, limit, config.precision]
+        own = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
+        data.origin |= {
+            "dataset": session.dataset,
+            "data": session.data_options,
+            "backbone": backbone or (start.backbone.name if start else session.data.default_backbone),
+            "settings_sha256": fingerprint(settings),
+            "config": config.resolved | own | {"dataset": session.data_node, "models": {model: node}},
+        }
+        run = Run(
+            module,
+            self.folder,
+            self.ranks,
+            config.trainer,
+            [*(config.callbacks or {}).values()],
+            config.save_seconds,
+        )
+        if start and start.path and not trial:
+            same = (start.training.get("settings_sha256"), start.training.get("seed"))
+            if same == (fingerprint(settings), config.seed) and state_file(start.path).is_file():
+                run.continue_from(start.path)
+            else:
+                log.info("Fine-tuning %s from the weights of %s, with a new optimiser.", model, start.path)
+        return run
+
+    def _backbone(self, model: str) -> str | None:
+        """A model's own gives way to one that needs no download, and to one that is given for it alone."""
+        config = self.config
+        own, usual = (
+            config.models[model].get("backbone"),
+            config.backbone or self.session.data.default_backbone,
+        )
+        if f"models.{model}.backbone" in config.given:
+            return own
+        alone = config.backbone and self.models == [model]
+        return config.backbone if not own or alone or usual in BUILT_IN or model in self.starts else own
+
+    def _node(self, model: str) -> Node:
+        config, start = self.config, self.starts.get(model)
+        node = {"optimizer": config.optimizer, "scheduler": config.scheduler} | config.models[model]
+        node["recipe"] = recipe = dict(node["recipe"])
+        if start:
+            kind: type[TrainingModule] = classes(node)[0]
+            earlier = kind.stored_hyperparameters(start) if self.repeats else dict(start.sizes)
+            given = {key.partition(".")[0] for key in config.given} | config.given
+            for key in earlier.keys() & node.keys() - {"_target_", "recipe"}:
+                if not given & {f"models.{model}.{key}", key}:
+                    node[key] = earlier[key]
+            earlier = start.model_config.get("recipe", {}) | earlier if self.repeats else {}
+            for key in earlier.keys() & recipe.keys() - {"_target_"}:
+                if f"models.{model}.recipe.{key}" not in given:
+                    recipe[key] = earlier[key]
+        if (epochs := config.trainer.get("max_epochs")) is not None:
+            recipe["epochs"] = epochs
+        return node
+
+    def _identified(self, run: Run) -> Run:
+        """Names the folder of its state after all that can change its weights, which includes the pixels."""
+        config, data, model = self.config, run.module.data, run.module.name
+        start, node = self.starts.get(model), self._node(model)
+        recipe = fingerprint(
+            [data.origin["settings_sha256"], run.module.recipe.patience, self.session.users_code(node)],
+            [{key: value for key, value in config.trainer.items() if key not in RESUMABLE}, config.callbacks],
+            [data.vocabulary.words, data.backbone.digest, content_keys(data.referents(), self.session.cache)],
+            start and start.training.get("recipe_sha256"),
+        )
+        data.origin["recipe_sha256"] = fingerprint(recipe, node["recipe"]["epochs"], config.trainer)
+        state = self.session.cache.key(
+            recipe, config.seed, start and start.path, code_digest(), TRAINING_SOURCE
+        )
+        run.folder = config.path("output_root") / "unfinished" / f"{model}-{state[:16]}"
+        return run
+
+
+def _starting_models(config: Config) -> dict[str, Checkpoint]:
+    """The models that `ckpt_path=` names: one file's, or those of a run's folder."""
+    if not config.ckpt_path:
+        return {}
+    path = config.path("ckpt_path")
+    if not path.is_dir():
+        stored = Checkpoint.load(path, config.model)
+        if stored.model not in config.models:
+            raise UserError(f"{path} holds a model of kind '{stored.model}', which conf/models lacks.")
+        return {stored.model: stored}
+    files = {model: path / f"{model}.ckpt" for model in ([config.model] if config.model else config.models)}
+    if not (
+        found := {model: Checkpoint.load(file, model) for model, file in files.items() if file.is_file()}
+    ):
+        names = " or ".join(file.name for file in files.values())
+        raise UserError(
+            f"ckpt_path={config.ckpt_path} has no {names}. Give a finished run's folder or a file."
+        )
+    return found
+
+
+def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
+    """What the user has not set is as it was in the run of `ckpt_path=`."""
+    if "experiment" in config.given:
+        return config
+    if "dataset" not in config.given and earlier.get("dataset") != config.choices["dataset"]:
+        if earlier.get("dataset") not in config.catalogue.names("dataset"):
+            raise UserError(f"{config.ckpt_path} names no data set that pragdiv knows. Give dataset=.")
+        job = HydraConfig.get()
+        overrides = [f"dataset={quoted(earlier['dataset'])}", *job.overrides.task]
+        config = Config.of(config.catalogue.compose(job.job.config_name, overrides), config.catalogue)
+    if earlier.get("dataset") != config.choices["dataset"]:
+        return config
+    settings = earlier.get("config", {})
+    own = {key: settings[key] for key in INHERITED if key in settings and key not in config.given}
+    trainer = {
+        key: value for key, value in settings.get("trainer", {}).items() if key in INHERITED_BY_TRAINER
+    }
+    numbers = {key: value for key, value in trainer.items() if isinstance(value, int | float)}
+    return replace(config, **own, trainer=numbers | config.trainer)
+
+
+@contextmanager
+def _as_a_command(config: Config) -> Iterator[None]:
+    """Lightning starts the other ranks by running this process's command again.
+
+    Under `-m` or a launcher, that would be the whole sweep, so it is shown this job's own command instead.
+    """
+    main, job = sys.modules["__main__"], HydraConfig.get()
+    first, *others = config.catalogue.sources
+    flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={job.job.config_name}"]
+    searched = [f"hydra.searchpath=[{','.join(map(quoted, others))}]"] if others else []
+    before, path = (sys.argv, main.__spec__), os.environ.get("PYTHONPATH")
+    sys.argv, main.__spec__ = (
+        [sys.argv[0], *flags, *searched, *job.overrides.task],
+        find_spec("pragdiv.commands.train"),
+    )
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    try:
+        yield
+    finally:
+        sys.argv, main.__spec__ = before
+        del os.environ["PYTHONPATH"]
+        os.environ.update({} if path is None else {"PYTHONPATH": path})
