@@ -3,7 +3,6 @@
 ms               the search, plus the projection of one image (`projection_ms`), which a sweep pays only once
 floor_ms         the vocabulary projection and the recurrent product for the same live rows, with F.linear
 packed_floor_ms  the same two products on the prepacked kernel that the step uses
-uncompiled_ms    as ms, without the compiled kernels
 baseline_ms      baseline.py
 
 They alternate, so their ratios survive a busy machine. The exit status is 1 if a float32 text differs
@@ -22,7 +21,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import baseline
 import measuring
@@ -42,14 +40,12 @@ from pragdiv.decoding.truncations import Nucleus, TopK
 from pragdiv.games import Game, Utterance, seed_of
 from pragdiv.runtime import DTYPES, FrozenLinear, Runtime
 from pragdiv.runtime.devices import find_device
-from pragdiv.speakers import compiling
 from pragdiv.speakers.adaptive import AdaptiveSpeaker
 from pragdiv.storage.cache import Cache
 
 LEAST_IMAGES = 200  # so that a batch's distractors differ, as in a real split
 PROJECTED = 32
 TIE = 1e-3
-CELLS = {"topk": 4, "nucleus": 4, "es": 3, "rsa": 3}  # of each case, in the captioning paper's grid
 MOST_GROWTH, MOST_MB = 11, 4096
 Timer = Callable[[Callable[[], object]], float]
 
@@ -142,9 +138,6 @@ def measure(
             own["floor_ms"].append(timed(partial(bench.floor, bench.plain, steps)) / items)
             own["projection_ms"].append(timed(bench.project) / PROJECTED)
             own["ms"].append(search + own["projection_ms"][-1])
-            with patch.object(compiling, "FEWEST_TOKENS", sys.maxsize):
-                uncompiled = timed(partial(case.decoder.decode, bench.speaker, games)) / items
-            own["uncompiled_ms"].append(uncompiled + own["projection_ms"][-1])
             own["baseline_ms"].append(timed(partial(bench.one_by_one, case, few, plain)) / len(few))
     rows = []
     for speaker, (steps, said), own, plain in zip(speakers, warmed, times, outcomes, strict=True):
@@ -199,7 +192,6 @@ def show(rows: list[Row]) -> None:
         "floor",
         "packed",
         "search",
-        "uncompiled",
         "baseline",
         "fp32",
         "same text",
@@ -215,20 +207,11 @@ def show(rows: list[Row]) -> None:
             f"{ms:.1f}",
             *(f"{row[key] / ms:.0%}" for key in ("floor_ms", "packed_floor_ms")),
             f"{row['packed_floor_ms'] / (ms - row['projection_ms']):.0%}",
-            f"{row['uncompiled_ms'] / ms:.2f}×",
             f"{row['baseline_ms'] / ms:.1f}×",
             f"{in_fp32 / ms:.2f}×" if in_fp32 else "",
             f"{row['texts_equal']} of {row['texts_compared']}",
         )
     rich.print(table)
-    if len(whole := [row for row in rows if row["precision"] == "fp32"]) == len(cases()):
-        ours, plain = (
-            sum(CELLS.get(row["decoder"], 1) * (row[key] - row["projection_ms"]) for row in whole)
-            for key in ("ms", "uncompiled_ms")
-        )
-        print(
-            f"The paper's grid takes {ours:.0f} ms an item, and {plain:.0f} uncompiled: {plain / ours:.2f}×"
-        )
 
 
 def faults(rows: list[Row]) -> list[str]:

@@ -7,7 +7,7 @@ import torch
 
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
-from pragdiv.decoding.truncations import top_k as top_k  # where release 0.1.0 had it
+from pragdiv.decoding.truncations import top_k
 from pragdiv.errors import check_count
 from pragdiv.games import Game
 
@@ -47,7 +47,7 @@ class Beam:
 
 def best_continuations(beam: Slots, hypotheses: Hypotheses, count: int) -> Slots:
     """Each game's best `count` among its ended hypotheses and the continuations of its open ones."""
-    scores, tokens = hypotheses.best(count)
+    scores, tokens = top_k(hypotheses.scores(), count)
     k = scores.shape[1]
     stays = torch.full((k,), -torch.inf, device=scores.device)
     stays[0] = 0

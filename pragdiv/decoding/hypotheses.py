@@ -8,9 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pragdiv.decoding import fused
 from pragdiv.decoding.rules import Rule
-from pragdiv.decoding.truncations import top_k
 from pragdiv.errors import require_members
 from pragdiv.games import Game
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
@@ -89,7 +87,7 @@ class Hypotheses:
 
     def scores(self) -> Tensor:
         """[H, V] in float32, with −∞ for what may not come next."""
-        logits = self._logits
+        logits = self.prefixes.logits().float().unflatten(0, self.evidence.shape)
         self.log_probs = torch.log_softmax(logits, dim=2, out=logits)
         # Bans come after the rule, or ES would compute −∞ − (−∞).
         scores = self.constraints.ban(self.rule.score(self.log_probs, self.evidence), self.lengths)
@@ -100,23 +98,11 @@ class Hypotheses:
             scores.masked_fill_(literal < bar, -torch.inf)
         return scores
 
-    def best(self, count: int) -> tuple[Tensor, Tensor]:
-        """The highest `count` of each row of `scores`, and their tokens."""
-        step = self._fused_step if count <= fused.MOST_KEPT else None
-        return (step and fused.best(step, count)) or top_k(self.scores(), count)
-
-    def fused_sample(self, cut: fused.Cut, draws: Tensor) -> tuple[Tensor, Tensor] | None:
-        """The score and the token of each of [H, samples] draws. None where `scores` has to do."""
-        return self._fused_step and fused.sample(self._fused_step, cut, draws)
-
     def extend(self, parents: Tensor, tokens: Tensor) -> "Hypotheses":
         referents = self.evidence.shape[1]
         rows = (parents[:, None] * referents + torch.arange(referents, device=parents.device)).flatten()
-        said = self._logits[parents, :, tokens]
-        if vars(self).pop("log_probs", None) is None and self._fused_step:  # the kernels left the logits raw
-            said -= torch.from_numpy(self._fused_step.normalisers)[parents]
-        for name in ("_logits", "_fused_step"):
-            vars(self).pop(name, None)
+        said = self.log_probs[parents, :, tokens]
+        del self.log_probs
         return replace(
             self,
             prefixes=self.prefixes.extend(rows, tokens[:, None].expand(-1, referents).flatten()),
@@ -126,22 +112,3 @@ class Hypotheses:
 
     def ends(self, parents: Tensor, tokens: Tensor) -> Tensor:
         return self.constraints.advance(self.lengths[parents], tokens)[1]
-
-    @cached_property
-    def _logits(self) -> Tensor:
-        """[H, R, V], until `scores` turns them into `log_probs`."""
-        return self.prefixes.logits().float().unflatten(0, self.evidence.shape)
-
-    @cached_property
-    def _fused_step(self) -> fused.Step | None:
-        if (formula := fused.formula_of(self.rule, self._logits)) is None:
-            return None
-        special = torch.cat([self.constraints.banned, self.constraints.ends])
-        if not ((special >= 0) & (special < self._logits.shape[2])).all():  # the kernels check no index
-            return None
-        limits = self.constraints.banned, self.constraints.ends, self.lengths
-        arrays = (
-            own.contiguous().numpy() for own in (self._logits, torch.empty_like(self.evidence), *limits)
-        )
-        logits, normalisers, banned, ends, lengths = arrays
-        return fused.Step(logits, normalisers, *formula, float(self.plausibility), banned, ends, lengths)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.fused import cut_of
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.decoding.truncations import Truncation
@@ -38,14 +37,12 @@ class Sampling:
     def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
         steps, device = hypotheses.constraints.max_steps, hypotheses.constraints.device
         draws = torch.from_numpy(np.stack([self._draws(game, steps) for game in games])).to(device)
-        slots, cut = Slots.begin(len(games), self.samples, device), cut_of(self.truncation, self.temperature)
+        slots = Slots.begin(len(games), self.samples, device)
         for step in range(steps):
             # At the first step a game's slots share one row, and later each has its own.
             is_open = ~slots.ended
-            own = draws[:, step][is_open].view(len(hypotheses.lengths), -1)
-            scores, tokens = (cut and hypotheses.fused_sample(cut, own)) or self._pick(
-                hypotheses.scores(), own
-            )
+            open_draws = draws[:, step][is_open].view(len(hypotheses.lengths), -1)
+            scores, tokens = self._pick(hypotheses.scores(), open_draws)
             totals = slots.totals + torch.zeros_like(slots.totals).masked_scatter(is_open, scores)
             slots = slots.append(
                 torch.zeros_like(slots.rows).masked_scatter(is_open, tokens), totals, hypotheses

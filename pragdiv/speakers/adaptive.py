@@ -11,9 +11,8 @@ from torch import Tensor
 from pragdiv.games import Referent, Task
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
-from pragdiv.speakers.adaptive_step import AdaptivePrefixes, CompiledPrefixes, Encodings, StepWeights
+from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
 from pragdiv.speakers.base import Lexicon, Prefixes
-from pragdiv.speakers.compiling import kernels_suit
 from pragdiv.trained import Checkpoint
 from pragdiv.vision.features import BLANK, Features
 from pragdiv.vision.images import locations
@@ -86,9 +85,7 @@ class AdaptiveSpeaker:
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
-        compiles = self.runtime.precision == "fp32" and kernels_suit(self.device, len(self.vocabulary))
-        kind = CompiledPrefixes if compiles and self._is_finite else AdaptivePrefixes
-        return kind.begin(self.weights, encodings, places)
+        return AdaptivePrefixes.begin(self.weights, encodings, places)
 
     def text(self, tokens: Sequence[int]) -> str:
         return self.vocabulary.decode(tokens)
@@ -103,11 +100,6 @@ class AdaptiveSpeaker:
     def weights(self) -> StepWeights:
         with torch.no_grad():
             return StepWeights(self.network, self.runtime.dtype, self.sentinel_reset)
-
-    @cached_property
-    def _is_finite(self) -> bool:
-        """The kernels would turn a NaN into a number."""
-        return all(own.isfinite().all() for own in self.network.parameters())
 
     def _encode(self, referents: list[Referent]) -> Encodings:
         new = [referent for referent in referents if referent not in self._places]

@@ -6,14 +6,12 @@ folded into the weights, and the attention's softmax cancels its −1.
 
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pragdiv.runtime import FrozenLinear
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork
-from pragdiv.speakers.compiling import run_kernel
 from pragdiv.vocabulary import START
 
 
@@ -103,54 +101,6 @@ class AdaptivePrefixes:
         )
         on_sentinel = (query + self.weights.sentinel_key(sentinel)).sigmoid_() @ weight
         return torch.cat([on_cells, on_sentinel[:, None]], dim=1).softmax(dim=1)
-
-
-@dataclass
-class CompiledPrefixes:
-    """As `AdaptivePrefixes`, in float32 on a CPU. The gates' shares are added only as they are used."""
-
-    weights: StepWeights
-    encodings: Encodings
-    places: Tensor  # [4, rows]: into the images' gates, the words' gates, `inherited` and `cells`
-    inherited: Tensor  # the recurrent share of the gates, for each distinct parent
-    cells: Tensor
-    _states: Tensor = field(init=False)
-    _attention: Tensor | None = field(default=None, init=False)
-
-    @classmethod
-    def begin(cls, weights: StepWeights, encodings: Encodings, referents: Tensor) -> "CompiledPrefixes":
-        none, zeros = torch.zeros_like(referents), encodings.gates.new_zeros(1, 5 * weights.sizes.hidden)
-        places = torch.stack([referents, none + START, none, none])
-        return cls(weights, encodings, places, zeros, zeros[:, : weights.sizes.hidden].clone())
-
-    def logits(self) -> Tensor:
-        from pragdiv.speakers.kernels import attend, recur
-
-        weights, encodings, places = self.weights, self.encodings, self.places.numpy()
-        self._states = states = self.cells.new_empty(3, places.shape[1], weights.sizes.hidden)
-        parts = _arrays(encodings.gates, weights.word_gates, self.inherited, self.cells)
-        run_kernel(recur, parts, places, states.numpy())
-        queries = _arrays(weights.query(states[1]), weights.sentinel_key(states[2]), weights.attention_weight)
-        self._attention = states.new_empty(places.shape[1], weights.sizes.cells + 1)
-        filled = _arrays(states, self._attention, outputs := torch.empty_like(states[1]))
-        run_kernel(attend, _arrays(encodings.keys, encodings.values), places[0], queries, *filled)
-        return weights.to_logits(outputs)
-
-    def extend(self, parents: Tensor, tokens: Tensor) -> "CompiledPrefixes":
-        distinct, siblings = parents.unique(return_inverse=True)
-        # The kernels check no index.
-        if len(parents) and not (0 <= tokens.min() <= tokens.max() < len(self.weights.word_gates)):
-            raise IndexError("A token is not in the speaker's vocabulary")
-        inherited = self.weights.recurrent(self._states[1].index_select(0, distinct))
-        places = torch.stack([self.places[0, parents], tokens, siblings, parents])
-        return CompiledPrefixes(self.weights, self.encodings, places, inherited, self._states[0])
-
-    def attention(self) -> Tensor | None:
-        return self._attention
-
-
-def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
-    return tuple(own.detach().contiguous().numpy() for own in tensors)
 
 
 def _gates(lstm: Tensor, sentinel: Tensor) -> Tensor:
