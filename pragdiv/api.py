@@ -146,7 +146,10 @@ class Lab:
     def _session(self, **options: Any) -> Iterator[Session]:
         forget_notices()  # a warning holds for this call as much as for one of hours ago
         self._memory.renew()
-        catalogue, values = Catalogue(self._sources), self._options | options
+        folders = (Path(source.removeprefix("file://")) for source in self._sources)
+        files = frozenset((file, file.read_bytes()) for folder in folders for file in folder.rglob("*.yaml"))
+        catalogue = self._memory.get("catalogue", files, lambda: Catalogue(self._sources))
+        values = self._options | options
         try:
             named = (
                 decoder_keys(catalogue.option("decoder", values["decoder"])) if "decoder" in values else []

@@ -96,6 +96,7 @@ class Origin:
 
     speaker: str
     guides: tuple[str, ...] = ()
+    saw_item: bool | None = None  # whether the speaker was trained on the target's picture; None if unknown
 
 
 @dataclass(frozen=True, slots=True)

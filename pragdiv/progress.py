@@ -3,10 +3,9 @@
 import logging
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|_ALLOC_FAILED")
 IN_TERMINAL = {"delay": 1, "mininterval": 0.2, "dynamic_ncols": True}
 IN_FILE = {"delay": 10, "mininterval": 30, "position": 0, "bar_format": "{desc}: {r_bar}", "leave": False}
 
-_notices: ContextVar[tuple[list[str], ...]] = ContextVar("notices", default=())
+_said: set[str] = set()
 
 
 class _Lines(tqdm):
@@ -74,28 +73,51 @@ def above_bars() -> AbstractContextManager[Any]:
 
 
 def say_once(logger: logging.Logger, message: str, level: int = logging.INFO) -> None:
-    """Log a message unless it was said before. A warning also reaches every open `collected_notices`."""
-    for notices in _notices.get() if level >= logging.WARNING else ():
-        notices += [message] * (message not in notices)
-    _say(logger, message, level)
+    """Log a message unless it was said before. A warning always reaches `collected_notices`."""
+    for handler in logging.root.handlers if level >= logging.WARNING else ():
+        if isinstance(handler, _Collector):
+            handler.note(message)
+    if message not in _said:
+        _said.add(message)
+        logger.log(level, message)
+
+
+def forget_notices() -> None:
+    _said.clear()
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def note(self, message: str) -> None:
+        if message not in self.messages:
+            self.messages.append(message)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.note(record.getMessage())
+        if logging.root.handlers[0] is self and logging.lastResort:  # no other handler prints it
+            logging.lastResort.handle(record)
 
 
 @contextmanager
 def collected_notices() -> Iterator[list[str]]:
-    token = _notices.set((*_notices.get(), notices := list[str]()))
+    """Collect what is logged as a warning meanwhile, and what `warnings.warn` shows but for deprecations."""
+    collector, show = _Collector(), warnings.showwarning
+
+    def note_and_show(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+        if issubclass(category, UserWarning | RuntimeWarning):
+            collector.note(str(message))
+        show(message, category, *place, **options)
+
+    logging.root.addHandler(collector)
     try:
-        yield notices
+        with warnings.catch_warnings():
+            warnings.showwarning = note_and_show
+            yield collector.messages
     finally:
-        _notices.reset(token)
-
-
-def forget_notices() -> None:
-    _say.cache_clear()
-
-
-@cache
-def _say(logger: logging.Logger, message: str, level: int) -> None:
-    logger.log(level, message)
+        logging.root.removeHandler(collector)
 
 
 def examples(values: Iterable[object], count: int = 3) -> str:

@@ -114,6 +114,7 @@ def read_lines(path):
 
 def _main(folder, command, arguments, env, log, before):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and nohup this one
     atexit._clear()  # the server's, which would delete temporary folders that later processes need
     os.chdir(folder)
     os.environ.clear()

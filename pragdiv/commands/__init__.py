@@ -19,7 +19,9 @@ COLLECTED_EVERY = 100_000  # objects
 
 
 def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # the CPU does what Apple's GPUs lack
     # Hydra takes the help as a template, in which $ is special.
     OmegaConf.register_new_resolver(

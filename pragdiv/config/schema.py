@@ -89,6 +89,7 @@ class EvaluationSettings:
         "${as_authors}", "Give the sentinel gate zeros while decoding, as the authors do"
     )
     listener_checkpoint: str | None = key(None, "A trained listener. null is the one of the speaker's run")
+    self_judging: bool = key(False, "Let a listener that took part in writing the texts give the accuracy")
     images: Any = key(None, "Your own pictures, to be told from each other: a folder, a glob or a list")
     split: Any = key("test", "A split, a list of splits to pool, or all")
     distractors: int | str | None = key(None, "A count, or all. null is 2 for captions and all for objects")

@@ -34,6 +34,7 @@ class Memory:
         if key not in kept:
             with collected_notices() as notices:
                 kept[key] = make(), notices
+            return kept[key][0]
         value, notices = kept[key]
         for notice in notices:
             say_once(logging.getLogger("pragdiv"), notice, logging.WARNING)

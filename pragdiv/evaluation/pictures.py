@@ -71,12 +71,13 @@ def literal_session(session: Session) -> Session:
 
 
 def gallery_item(game: Game) -> GalleryItem:
-    referents = [
-        GalleryReferent(
-            id=r.id, image=r.image, box=list(r.box) if r.box else None, size=list(r.size) if r.size else None
-        )
-        for r in game.referents
-    ]
+    referents = []
+    for referent in game.referents:
+        box = list(referent.box) if referent.box else None
+        size = list(referent.size) if referent.size else None
+        referents.append(GalleryReferent(id=referent.id, image=referent.image, box=box, size=size))
+        if referent.text is not None:
+            referents[-1]["text"] = referent.text
     return GalleryItem(id=game.id, referents=referents, references=list(game.references))
 
 

@@ -40,7 +40,7 @@ def plan_cell(session: Session) -> Description:
 
 def record_cell(session: Session, folder: Path) -> Cell:
     """Run the session's cell on the games of its data set, and write its files."""
-    with collected_notices():
+    with collected_notices() as warnings:
         (identity, record, parameters), games = plan_cell(session), session.games
         (folder / "metrics.json").unlink(missing_ok=True)
 
@@ -69,6 +69,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
         folder=folder,
         identity=identity,
         averages=scores.averages,
+        warnings=warnings,
     )
     if session.decodes and session.dataset == PICTURES:
         literal = generate(literal_session(session), games)

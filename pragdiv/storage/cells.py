@@ -39,6 +39,7 @@ class GalleryReferent(TypedDict):
     image: str
     box: list[float] | None
     size: list[int] | None
+    text: NotRequired[str]  # in place of a picture
 
 
 class TraceStep(TypedDict):
@@ -71,6 +72,7 @@ class Cell:
     folder: Path | None = None
     identity: Identity | None = None  # a cell that was read always has one
     averages: dict[str, str] = field(default_factory=dict)  # the column of `items` that a score averages
+    warnings: list[str] = field(default_factory=list)  # all that warned while it ran
 
 
 class PlannedCell(TypedDict):

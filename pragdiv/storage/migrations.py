@@ -11,7 +11,7 @@ from pragdiv.storage.cells import Cell, Identity, Record, flattened, games_diges
 
 Format = Literal["checkpoint", "predictions", "results", "study"]
 # Raising one needs a tested migration from the last.
-VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 1, "results": 1, "study": 1}
+VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 2, "results": 2, "study": 1}
 
 # What the first cells recorded in place of an identity.
 _OLD_GAMES = ("dataset", "task", "split", "distractors", "distractor_source", "items", "data_sha256")
@@ -36,6 +36,11 @@ def check_version(record: Mapping[str, Any], kind: Format, path: Path) -> None:
             f"{path} has {kind} format {version}, and this pragdiv reads up to {VERSIONS[kind]}. "
             "Upgrade pragdiv to open it."
         )
+
+
+def upgraded_details(details: Record) -> Record:
+    """Return details.json as version 2 has it. The other keys that this version added may be absent."""
+    return {"warnings": []} | details
 
 
 def identified(cell: Cell) -> Cell:

@@ -21,7 +21,15 @@ from pragdiv.storage.cells import (
     is_mean,
 )
 from pragdiv.storage.files import write_json, write_text
-from pragdiv.storage.migrations import VERSIONS, Format, check_version, identified, old_averages, old_fault
+from pragdiv.storage.migrations import (
+    VERSIONS,
+    Format,
+    check_version,
+    identified,
+    old_averages,
+    old_fault,
+    upgraded_details,
+)
 
 LINE_FILES = ("predictions.jsonl", "items.jsonl")
 
@@ -37,6 +45,7 @@ def write_cell(folder: Path, cell: Cell) -> None:
         "parameters": cell.parameters,
         "scores": cell.scores,
         "averages": cell.averages,
+        "warnings": cell.warnings,
         "identity": cell.identity and asdict(cell.identity),
         "sha256": {name: _lines_digest(folder / name) for name in LINE_FILES},
         "config": cell.config,
@@ -60,7 +69,8 @@ def read_cell(folder: Path) -> Cell:
     metrics = _read(folder / "metrics.json", "results", dataset=str, split=str, decoder=str, items=int)
     predictions = _read(folder / "predictions.jsonl", "predictions", id=Id, text=str, distractors=list)
     items = _read(folder / "items.jsonl", "results", id=Id, image_id=Id)
-    stored = {key: details[key] for key in ("parameters", "scores", "gallery", "config")}
+    details = upgraded_details(details)
+    stored = {key: details[key] for key in ("parameters", "scores", "gallery", "config", "warnings")}
     try:
         identity = Identity(**details["identity"]) if details.get("identity") else None
         cell = Cell(metrics, predictions=predictions, items=items, folder=folder, identity=identity, **stored)

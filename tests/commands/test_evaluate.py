@@ -42,7 +42,7 @@ def test_the_newest_run_supplies_the_speaker_the_data_and_the_listener(home):
         "tokeniser": "nltk",
         "backbone_tuned": False,
     }
-    expected |= {"speaker_saw_split": False, "listener_steered": False, "format_version": 1, "ttr1": None}
+    expected |= {"speaker_saw_split": False, "listener_steered": False, "format_version": 2, "ttr1": None}
     assert {key: metrics[key] for key in expected} == expected
     assert "alpha" not in metrics
     assert not any(isinstance(value, dict | list) for value in metrics.values())

@@ -104,13 +104,13 @@ def test_when_job_two_of_three_fails_the_others_are_reported(home):
     assert result.path_after("Report:").exists()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
 def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
     arguments = ("sweep", "decoder=greedy,beam,human,es", "lambda=0.2,0.4,0.6,0.8", *QUICK)
     killed = Running(home, *arguments, "hydra.sweep.dir=killed")
     assert killed.wait_until((home / "killed/3/metrics.json").exists)
     os.kill(killed.process.pid, how)
-    assert killed.result().status != 0
+    assert killed.result().status == (-how if how == signal.SIGKILL else 130)
     done = decodings(home)
     assert 3 <= len(done) < 6
     assert run(home, "tools", "report", "killed", before=without_figures).path_after("Report:").exists()

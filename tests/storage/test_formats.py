@@ -179,6 +179,6 @@ def test_version_1_results_open_whole_and_give_a_report(sweep_1):
 )
 def test_a_newer_format_is_refused(sweep_1, name):
     path = sweep_1 / name
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 2'))
+    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 3'))
     with pytest.raises(UserError, match="Upgrade pragdiv"):
         read_cell(sweep_1 / read_plan(sweep_1)[0]["folder"])
