@@ -17,17 +17,16 @@ MARKERS = re.compile(
 )
 WIDE_FORMS_AND_LIGATURES = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f]+")
 NEITHER_LETTER_NOR_ASCII = re.compile(r"[^\w\s!-~]")
-PLAIN_WORDS = re.compile("[a-z0-9 ]*")
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def plain_text(text: str) -> str:
-    """The text as it was typed, without what an editor or a terminal added. This is what is stored."""
+    """Return the text as it was typed, without what an editor or a terminal added. This is stored."""
     return " ".join(TERMINAL_CODES.sub("", text).translate(TYPOGRAPHIC).split())
 
 
 def readable(text: str) -> str:
-    """What a reader sees: composed letters, and no markers or invisible marks. Case and punctuation stay."""
+    """Return what a reader sees: composed letters, case and punctuation, but no markers."""
     if not (text.isascii() and text.isprintable()):
         text = plain_text(text).translate(LOOKALIKES)
         text = NEITHER_LETTER_NOR_ASCII.sub(lambda found: "" if _is_invisible(found[0]) else found[0], text)
@@ -37,7 +36,7 @@ def readable(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """Readable, in lower case, and with no punctuation but ASCII's, which tokenisers treat in their way."""
+    """Return the readable text in lower case, with only ASCII's punctuation, which tokenisers handle."""
     text = readable(text)
     if text.isascii():
         return text.lower()
@@ -47,8 +46,6 @@ def folded(text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    if PLAIN_WORDS.fullmatch(text) and "seq" not in text:  # as speakers write; markers may end in seq
-        return text.split()
     return folded(text).translate(WITHOUT_PUNCTUATION).split()
 
 

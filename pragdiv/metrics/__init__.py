@@ -1,1 +1,1 @@
-"""Scores of a split's utterances, and their uncertainty."""
+"""Scores of a split's utterances."""

@@ -1,4 +1,4 @@
-"""What evaluation knows of a metric."""
+"""The interface of a metric: what it is given, and what it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -17,12 +17,12 @@ Value = float | int | str | bool | None
 
 @dataclass(frozen=True)
 class Submission:
-    """One text per game, for a whole split, in order of item id."""
+    """What a metric scores: one text for each game of a whole split, in order of id."""
 
     games: Sequence[Game]
     texts: Sequence[str]
     cache: Cache
-    training_text: Callable[[], TrainingText]  # a function, since only some metrics pay for it
+    training_text: Callable[[], TrainingText | None]  # the speaker's, read on demand; None if unknown
     vocabulary: Sequence[str] | None = None  # a trained speaker's words; None means the training split's
     listener: Listener | None = None
     human: bool = False  # the texts are references, so they have no overlap scores
@@ -32,7 +32,7 @@ class Submission:
 
     @cached_property
     def verdicts(self) -> dict[str, list[Verdict | None]]:
-        """Each listener's. A target without distractors cannot be missed, so it has none."""
+        """Each listener's verdict on each game. A game without distractors cannot be lost, and has None."""
         contested = [position for position, game in enumerate(self.games) if game.distractors]
         games, texts = [self.games[at] for at in contested], [self.texts[at] for at in contested]
         found = {}
@@ -51,7 +51,18 @@ class Scores:
 
 
 class Metric(ABC):
-    """One instance scores every cell of a sweep, so it may keep what the cells share."""
+    """Scores the texts of a split. One instance serves every cell of a sweep.
+
+    `score` takes a `Submission`, and returns `Scores` with the split's values. A value that `averages` links
+    to a per-item column gets an interval and a test.
+
+    Example:
+        class Questions(Metric):
+            def score(self, submission):
+                asks = [text.endswith("?") for text in submission.texts]
+                share = 100 * sum(asks) / len(asks)
+                return Scores({"questions": share}, {"asks": asks}, averages={"questions": "asks"})
+    """
 
     needs_listener: bool = False
     needs_pixels: bool = False
@@ -61,7 +72,7 @@ class Metric(ABC):
         """Raise UserError now, before any decoding, if `score` could not work."""
 
     def resources(self) -> dict[str, Value]:
-        """What its scores depend on besides its code, its settings and the files that these name."""
+        """Return what the scores depend on besides the code, the settings and the files that these name."""
         return {}
 
     @abstractmethod

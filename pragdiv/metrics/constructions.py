@@ -25,11 +25,11 @@ IRREGULAR = {
 
 
 def _graded(adjective: str, ending: str) -> tuple[str, ...]:
-    """With the misspellings, such as reder and blueest."""
+    """Return an adjective's graded forms, including misspellings such as reder and blueest."""
     return adjective + ending, adjective.removesuffix("e") + ending, adjective + adjective[-1] + ending
 
 
-KINDS = {word: kind for kind, own in IRREGULAR.items() for word in own.split()} | {
+KINDS = {word: kind for kind, listed in IRREGULAR.items() for word in listed.split()} | {
     form: kind
     for kind, ending in (("comparative", "er"), ("superlative", "est"))
     for adjective in GRADABLE.split()
@@ -40,8 +40,8 @@ KINDS = {word: kind for kind, own in IRREGULAR.items() for word in own.split()} 
 class Constructions(Metric):
     def score(self, submission: Submission) -> Scores:
         found = [{_kind(word) for word in words(folded(text).translate(APART))} for text in submission.texts]
-        each = {kind: [kind in own for own in found] for kind in IRREGULAR}
-        values = {kind: percent(own) for kind, own in each.items()}
+        each = {kind: [kind in kinds for kinds in found] for kind in IRREGULAR}
+        values = {kind: percent(column) for kind, column in each.items()}
         return Scores({**values}, {**each}, averages={kind: kind for kind in each})
 
 

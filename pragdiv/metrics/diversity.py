@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from statistics import fmean
-from typing import Any
 
+from pragdiv.data.corpus import TrainingText
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.stats.significance import WINDOW
 from pragdiv.text import words
@@ -16,10 +16,12 @@ class Diversity(Metric):
         utterances = [words(text) for text in submission.texts]
         tokens = [token for utterance in utterances for token in utterance]
         types = set(tokens)
-        training = submission.training_text()
-        vocabulary = set(training.vocabulary if submission.vocabulary is None else submission.vocabulary)
-        rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in vocabulary}
-        each: dict[str, Sequence[Any]] = {"length": [len(utterance) for utterance in utterances]}
+        training, vocabulary = submission.training_text(), submission.vocabulary
+        if training is None:  # the speaker's is unknown, so nothing can be compared with it
+            training, vocabulary = TrainingText([], [], frozenset()), None
+        known = set(training.vocabulary if vocabulary is None else vocabulary)
+        rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in known}
+        each: dict[str, Sequence[int]] = {"length": [len(utterance) for utterance in utterances]}
         each["empty"] = [not utterance for utterance in utterances]
         if training.utterances:
             each["novel"] = [" ".join(utterance) not in training.utterances for utterance in utterances]
@@ -29,7 +31,7 @@ class Diversity(Metric):
                 "ttr2": ttr(tokens, 2),
                 "types": len(types),
                 "novel": percent(each.get("novel", ())),
-                "coverage": percent(word in types for word in vocabulary),
+                "coverage": percent(word in types for word in known),
                 "type_rank": mean(rank[word] for word in types if word in rank),
                 "token_rank": mean(rank[word] for word in tokens if word in rank),
                 "length": mean(each["length"]),
@@ -40,7 +42,7 @@ class Diversity(Metric):
 
 
 def ttr(tokens: Sequence[Hashable], n: int = 1) -> float | None:
-    """The mean share of distinct n-grams in consecutive full windows of n-grams."""
+    """Return the mean share of distinct n-grams in consecutive full windows of n-grams."""
     ngrams = list(zip(*(tokens[start:] for start in range(n)), strict=False))
     starts = range(0, len(ngrams) - WINDOW + 1, WINDOW)
     return mean(len(set(ngrams[start : start + WINDOW])) / WINDOW for start in starts)
@@ -49,7 +51,7 @@ def ttr(tokens: Sequence[Hashable], n: int = 1) -> float | None:
 def words_gained_and_lost(
     texts: Iterable[str], baseline_texts: Iterable[str]
 ) -> tuple[Counter[str], Counter[str]]:
-    """The words that only `texts` use and those that only the baseline uses, each with its count there."""
+    """Count the words that only `texts` use, and those that only the baseline uses."""
     ours, theirs = (Counter(chain.from_iterable(map(words, side))) for side in (texts, baseline_texts))
     gained = Counter({word: count for word, count in ours.items() if word not in theirs})
     lost = Counter({word: count for word, count in theirs.items() if word not in ours})
@@ -61,5 +63,5 @@ def mean(values: Iterable[float]) -> float | None:
     return fmean(listed) if listed else None
 
 
-def percent(outcomes: Iterable[bool]) -> float | None:
+def percent(outcomes: Iterable[int]) -> float | None:
     return mean(100 * outcome for outcome in outcomes)

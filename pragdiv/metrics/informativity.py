@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 
-from more_itertools import map_reduce
+from more_itertools import flatten, map_reduce
 
 from pragdiv.listeners.base import TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
@@ -26,10 +26,10 @@ class Informativity(Metric):
         for number, (name, verdicts) in enumerate(submission.verdicts.items()):
             suffixes = [""] * (number == 0) + [f"_{name}"] * several
             for suffix in suffixes:
-                if any(isinstance(own, TrialVerdict) for own in verdicts):
+                if any(isinstance(verdict, TrialVerdict) for verdict in verdicts):
                     _add_trials(scores, submission, verdicts, suffix)
                     continue
-                scores.values[f"accuracy{suffix}"] = percent(own.correct for own in verdicts if own)
+                scores.values[f"accuracy{suffix}"] = percent(each.correct for each in verdicts if each)
                 if any(verdicts):
                     _add_items(scores, verdicts, suffix)
                     _add_people(scores, submission, verdicts, suffix)
@@ -40,27 +40,25 @@ def _add_items(scores: Scores, verdicts: Verdicts, suffix: str) -> None:
     for key in ("correct", "choice", "box"):
         scores.per_item[key + suffix] = [getattr(verdict, key, None) for verdict in verdicts]
     if any(verdict and verdict.log_probs for verdict in verdicts):
-        firsts = [verdict.log_probs[0] if verdict and verdict.log_probs else None for verdict in verdicts]
-        scores.per_item[f"p_target{suffix}"] = [None if own is None else math.exp(own) for own in firsts]
+        column = [math.exp(each.log_probs[0]) if each and each.log_probs else None for each in verdicts]
+        scores.per_item[f"p_target{suffix}"] = column
     scores.averages[f"accuracy{suffix}"] = f"correct{suffix}"
     scores.settings["accuracy_items"] = sum(map(bool, verdicts))
 
 
 def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:
-    """There is no `correct` column, since its mean and its interval would be of items alone."""
-    heard = [
-        (game, text, own)
-        for game, text, own in zip(submission.games, submission.texts, verdicts, strict=True)
-        if isinstance(own, TrialVerdict)
-    ]
-    trials = [one for game, _, own in heard for one in item_trials(game.id, game.target.image_id, own.trials)]
+    """Add the accuracy of people's trials. It has no `correct` column, which would weigh items alike."""
+    judged = zip(submission.games, submission.texts, verdicts, strict=True)
+    heard = [(game, text, verdict) for game, text, verdict in judged if isinstance(verdict, TrialVerdict)]
+    by_item = (item_trials(game.id, game.target.image_id, verdict.trials) for game, _, verdict in heard)
+    trials = list(flatten(by_item))
     accuracy, interval, _ = trial_accuracy(trials) if trials else (None, None, None)
-    people = [who for _, _, own in heard for who, _ in own.trials if who]
-    blank = sum(own.blank for _, _, own in heard)
-    unanswered = sum(not own.trials for _, text, own in heard if words(text))
+    people = [who for _, _, verdict in heard for who, _ in verdict.trials if who]
+    blank = sum(verdict.blank for _, _, verdict in heard)
+    unanswered = sum(not verdict.trials for _, text, verdict in heard if words(text))
     simulated = heard[0][2].simulated
     scores.values[f"accuracy{suffix}"] = accuracy
-    scores.per_item[f"accuracy{suffix}_trials"] = [getattr(own, "trials", None) for own in verdicts]
+    scores.per_item[f"accuracy{suffix}_trials"] = [getattr(verdict, "trials", None) for verdict in verdicts]
     settings = dict(zip(("accuracy_low", "accuracy_high"), interval or (None, None), strict=True))
     settings |= {
         "accuracy_items": len(heard) - unanswered,
@@ -78,25 +76,23 @@ def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suff
 
 
 def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:
-    """Mere agreement would mislead, since "always the target" agrees with people most."""
+    """Compare a listener with the people who heard the same texts, apart for its hits and its misses."""
     trials = [
         (game, verdict, [referent.id for referent in game.referents].index(trial.choice))
         for game, text, verdict in zip(submission.games, submission.texts, verdicts, strict=True)
-        for trial in (submission.trials.get(game.id, ()) if verdict else ())
+        if verdict
+        for trial in submission.trials.get(game.id, ())
         if normalise(trial.text) == normalise(text) and trial.referents == {r.id for r in game.referents}
     ]
     if not trials:
         return
-    heard = [(verdict, chosen) for _, verdict, chosen in trials if verdict]
     right = map_reduce(trials, lambda trial: trial[0].id, lambda trial: trial[2] == 0, percent)
+    by_verdict = map_reduce(trials, lambda trial: trial[1].correct, lambda trial: trial[2] == 0, percent)
+    log_probs = [verdict.log_probs[chosen] for _, verdict, chosen in trials if verdict.log_probs]
     scores.per_item["people_accuracy"] = [right.get(game.id) for game in submission.games]
     scores.settings["people_trials"] = len(trials)
-    scores.values.update(
-        {
-            "people_accuracy": percent(chosen == 0 for _, chosen in heard),
-            f"people_if_right{suffix}": percent(chosen == 0 for own, chosen in heard if own.correct),
-            f"people_if_wrong{suffix}": percent(chosen == 0 for own, chosen in heard if not own.correct),
-            f"choice_log_prob{suffix}": mean(own.log_probs[chosen] for own, chosen in heard if own.log_probs),
-            "chance_log_prob": mean(-math.log(len(game.referents)) for game, _, _ in trials),
-        }
-    )
+    scores.values["people_accuracy"] = percent(chosen == 0 for _, _, chosen in trials)
+    scores.values[f"people_if_right{suffix}"] = by_verdict.get(True)
+    scores.values[f"people_if_wrong{suffix}"] = by_verdict.get(False)
+    scores.values[f"choice_log_prob{suffix}"] = mean(log_probs)
+    scores.values["chance_log_prob"] = mean(-math.log(len(game.referents)) for game, _, _ in trials)

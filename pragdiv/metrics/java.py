@@ -1,6 +1,5 @@
 """Runs the jars that pycocoevalcap ships. Its own wrappers write in site-packages and ignore failures."""
 
-import importlib.util
 import re
 import shutil
 import subprocess
@@ -9,22 +8,22 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+import pycocoevalcap
+
 from pragdiv.errors import UserError
 
 INSTALL_JAVA = "Install Java (`apt install default-jre-headless` or `conda install -c conda-forge openjdk`)"
 
 
 def shipped(path: str) -> Path:
-    package = importlib.util.find_spec("pycocoevalcap")
-    assert package is not None and package.submodule_search_locations
-    file = Path(next(iter(package.submodule_search_locations)), path)
+    file = Path(pycocoevalcap.__path__[0], path)
     if not file.exists():
         raise UserError(f"{file} is missing. Run `pip install --force-reinstall --no-deps pycocoevalcap`.")
     return file
 
 
 def java_version() -> int:
-    """The major version. The UserError gives the cause only, since the remedy depends on the caller."""
+    """Return the major version. A UserError gives only the cause, since the remedy depends on the caller."""
     if (program := shutil.which("java")) is None:
         raise UserError("there is no `java` on the PATH")
     return _version_of(program)
@@ -38,7 +37,7 @@ def require_java(purpose: str, alternative: str) -> int:
 
 
 def run_java(purpose: str, arguments: Sequence[str | Path], stdin: str = "") -> str:
-    """The program's output. Its temporary files and crash logs go in a folder that is then deleted."""
+    """Return a program's output. Its temporary files and crash logs go in a folder that is then deleted."""
     with tempfile.TemporaryDirectory(prefix="pragdiv-java-") as folder:
         # Without a fixed locale, Java reads and writes decimal commas in much of the world.
         fixed = ["-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US"]

@@ -36,13 +36,7 @@ class Linguistic(Metric):
 
     def score(self, submission: Submission) -> Scores:
         self.check()
-        tagger = self._tagger
-        if tagger is None:
-            message = "No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`."
-            say_once(logger, message, logging.WARNING)
-            total = dict.fromkeys(COUNTS, 0)
-        else:
-            total = self._totals(tagger, submission)
+        total = dict(zip(COUNTS, self._counts(submission).sum(axis=0).tolist(), strict=True))
         values = {name: _ratio(100 * total[name], total["tokens"]) for name in PARTS_OF_SPEECH}
         return Scores(
             {**values, "wordnet_depth": _ratio(total["summed_depth"], total["known_nouns"])},
@@ -66,7 +60,11 @@ class Linguistic(Metric):
             say_once(logger, message, logging.WARNING)
         return wordnet
 
-    def _totals(self, tagger: Tagger, submission: Submission) -> dict[str, int]:
+    def _counts(self, submission: Submission) -> np.ndarray:
+        if (tagger := self._tagger) is None:
+            message = "No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`."
+            say_once(logger, message, logging.WARNING)
+            return np.zeros((0, len(COUNTS)))
         # People use capitals and punctuation and speakers do not, so both are tagged without them.
         # Encoding drops half an emoji, which JSON can hold and spaCy cannot.
         sentences = [normalise(text.encode(errors="ignore").decode()) for text in submission.texts]
@@ -77,8 +75,7 @@ class Linguistic(Metric):
             return np.array([self._count(tokens) for tokens in tagger.tag(batch)], dtype=np.int32)
 
         rows = rows_of(store, [(sentence, sentence) for sentence in sentences], count, 512, "Tagging")
-        sums = rows.reshape(-1, len(COUNTS)).sum(axis=0)
-        return dict(zip(COUNTS, sums.tolist(), strict=True))
+        return rows.reshape(-1, len(COUNTS))
 
     def _count(self, tokens: list[tuple[str, str]]) -> list[int]:
         tags = Counter(tag.lower() for _, tag in tokens)

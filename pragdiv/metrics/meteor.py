@@ -19,8 +19,10 @@ class Meteor(ReferenceMetric):
         shipped(JAR)
         super().check()
 
+    def dependencies(self) -> list[object]:
+        return [shipped(JAR)]
+
     def measure(self, texts: list[str], references: References) -> Measured:
-        self.check()
         # Files have no separator that a text could hold, unlike the jar's `|||` protocol. They need
         # equally many references for each item, and since the best one counts, repeats change nothing.
         most = max(map(len, references))

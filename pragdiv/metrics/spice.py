@@ -15,18 +15,18 @@ from pragdiv.metrics.java import require_java, run_java, shipped
 from pragdiv.metrics.referenced import Measured, ReferenceMetric, References
 from pragdiv.metrics.resources import CORENLP_JARS, CORENLP_RELEASE, find_corenlp, resource_folder
 from pragdiv.progress import say_once
-from pragdiv.storage.cache import Cache
 
 CORENLP_URL = f"https://nlp.stanford.edu/software/{CORENLP_RELEASE}.zip"
+JAR = "spice/spice-1.0.jar"
 RHINO = Path("/usr/share/java/js.jar")
 LAST_JAVA_WITH_JAVASCRIPT = 14
-TRIAL_TEXT = "a red square"
 
 logger = logging.getLogger(__name__)
 
 
 class Spice(ReferenceMetric):
     names = ("spice",)
+    _works = False
 
     def __init__(
         self,
@@ -42,13 +42,16 @@ class Spice(ReferenceMetric):
         self._by_hand = f"Unpack {url} and set metrics.spice.corenlp= to its folder."
 
     def check(self) -> None:
-        if not self._works_with_javascript:
+        super().check()
+        if not self._has_javascript:
             rounded = "On this Java, SPICE is rounded to three decimals."
             remedy = "For more, use Java 8 to 13 or `apt install librhino-java`."
             say_once(logger, f"{rounded} {remedy}", logging.WARNING)
+        if not self._works:  # only scoring a text shows that this Java and these jars work together
+            self._works = bool(self.measure(["a red square"], [["a red square"]]))
 
-    def dependencies(self, cache: Cache) -> object:
-        return [self._has_javascript, self._jars]
+    def dependencies(self) -> list[object]:
+        return [self._has_javascript, self._jars, shipped(JAR)]
 
     def measure(self, texts: list[str], references: References) -> Measured:
         items = [{"image_id": n, "test": text, "refs": references[n]} for n, text in enumerate(texts)]
@@ -65,19 +68,12 @@ class Spice(ReferenceMetric):
 
     def _run(self, arguments: list[str | Path]) -> str:
         # The jar's manifest names its other libraries. Its -cache fails on new Java, macOS and NFS.
-        jars = [*self._jars, shipped("spice/spice-1.0.jar"), *([RHINO] if RHINO.exists() else [])]
+        jars = [*self._jars, shipped(JAR), *([RHINO] if RHINO.exists() else [])]
         command = ["-Xmx8G", "-cp", os.pathsep.join(map(str, jars)), "edu.anu.spice.SpiceScorer"]
         try:
             return run_java("SPICE", [*command, *arguments])
         except UserError as error:
             raise UserError(f"{error} SPICE was made for Java 8 to 13 and CoreNLP 3.6.0.") from error
-
-    @cached_property
-    def _works_with_javascript(self) -> bool:
-        """Scores one text, since only that shows whether this Java and these jars work together."""
-        super().check()
-        self.measure([TRIAL_TEXT], [[TRIAL_TEXT]])
-        return self._has_javascript
 
     @cached_property
     def _has_javascript(self) -> bool:

@@ -1,4 +1,4 @@
-"""A spaCy pipeline on disk. Naming one is quick: spaCy loads only when a text has to be tagged."""
+"""A spaCy pipeline on disk. It is found by its files, and loaded only when a text has to be tagged."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ class Tagger:
 
     @classmethod
     def under(cls, root: Path) -> Self | None:
-        """The pipeline in `root`, or in the Python package `root`, if it suits the installed spaCy."""
+        """Return the pipeline in a folder or a Python package, if it suits the installed spaCy."""
         packaged = sorted(root.glob("*/config.cfg")) if (root / "__init__.py").exists() else []
         for config in [*root.glob("config.cfg"), *packaged]:
             try:
@@ -38,7 +38,7 @@ class Tagger:
         return None
 
     def tag(self, texts: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
-        """Each text's tokens, with their universal parts of speech."""
+        """Yield each text's tokens, with their universal parts of speech."""
         for document in self._pipeline.pipe(texts, batch_size=128):
             if not document.has_annotation("POS"):
                 raise UserError(

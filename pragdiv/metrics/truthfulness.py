@@ -2,16 +2,14 @@
 
 import logging
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from pragdiv.listeners.base import TrialVerdict
+from pragdiv.listeners.dual_encoder import DualEncoder
 from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.diversity import percent
 from pragdiv.progress import examples, say_once
+from pragdiv.runtime import Runtime
 from pragdiv.text import words
-
-if TYPE_CHECKING:
-    from pragdiv.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -27,22 +25,22 @@ class Truthfulness(Metric):
         if submission.human or truth is None:  # people's texts define the truth
             return Scores(dict.fromkeys(UNDEFINED))
         found = [truth.mentions(game, text) for game, text in zip(games, submission.texts, strict=True)]
-        if unknown := [game.id for game, own in zip(games, found, strict=True) if own is None]:
+        if unknown := [game.id for game, said in zip(games, found, strict=True) if said is None]:
             lacking = f"{len(unknown):,} targets ({examples(unknown)}) have no annotations in this data set"
             say_once(log, f"Truthfulness is null, since {lacking}.", logging.WARNING)
             return Scores(dict.fromkeys(UNDEFINED))
-        mentions = [own or [] for own in found]
-        invented = [[mention.words for mention in own if not mention.true] for own in mentions]
+        mentions = [said or [] for said in found]
+        invented = [[mention.words for mention in said if not mention.true] for said in mentions]
         verdicts = next(iter(submission.verdicts.values()), None) or [None] * len(games)
-        verdicts = [None if isinstance(own, TrialVerdict) else own for own in verdicts]  # they hold no vote
-        right = [
-            own.correct and not false if own else None for own, false in zip(verdicts, invented, strict=True)
+        right = [  # several people's trials make no single verdict
+            verdict.correct and not absent if verdict and not isinstance(verdict, TrialVerdict) else None
+            for verdict, absent in zip(verdicts, invented, strict=True)
         ]
         return Scores(
             values={
-                "true_accuracy": percent(own for own in right if own is not None),
+                "true_accuracy": percent(outcome for outcome in right if outcome is not None),
                 "chair_s": percent(map(bool, invented)),
-                "chair_i": percent(not mention.true for own in mentions for mention in own),
+                "chair_i": percent(not mention.true for said in mentions for mention in said),
                 "mentions": fmean(map(len, mentions)),
             },
             per_item={
@@ -60,9 +58,7 @@ class Fit(Metric):
 
     needs_pixels = True
 
-    def __init__(self, model: str, runtime: "Runtime") -> None:
-        from pragdiv.listeners.dual_encoder import DualEncoder
-
+    def __init__(self, model: str, runtime: Runtime) -> None:
         self.model, self.encoder = str(model), DualEncoder("fit", model, runtime)
 
     def resources(self) -> dict[str, Value]:

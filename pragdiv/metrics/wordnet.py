@@ -1,25 +1,16 @@
-"""The depth of nouns in WordNet 3.0, as NLTK gives it.
-
-NLTK's reader needs files that Debian's copy lacks, and takes seconds to load all four parts of speech.
-"""
+"""The depth of nouns in WordNet 3.0, through NLTK's reader."""
 
 import hashlib
+import io
+import warnings
 from functools import cached_property
 from importlib.resources.abc import Traversable
+from typing import Any
+
+import nltk
+from nltk.corpus.reader.wordnet import WordNetCorpusReader
 
 FILES = ("index.noun", "data.noun", "noun.exc")
-# In the order in which NLTK tries them.
-PLURALS = {
-    "s": "",
-    "ses": "s",
-    "ves": "f",
-    "xes": "x",
-    "zes": "z",
-    "ches": "ch",
-    "shes": "sh",
-    "men": "man",
-    "ies": "y",
-}
 
 
 def is_wordnet_3_0(folder: Traversable) -> bool:
@@ -29,35 +20,33 @@ def is_wordnet_3_0(folder: Traversable) -> bool:
         return b"WordNet 3.0 Copyright" in file.read(4096)
 
 
+class NounReader(WordNetCorpusReader):
+    """Reads nouns alone. Debian's copy lacks `lexnames` and `index.sense`, and neither affects depth."""
+
+    def open(self, file: str) -> Any:
+        if file == "lexnames":
+            return io.StringIO("".join(f"{number} unnamed 0\n" for number in range(45)))
+        return super().open(file) if file in FILES else io.StringIO()
+
+    def map_wn(self, version: str = "wordnet") -> None:
+        """Map no synsets between versions, which would need `index.sense`."""
+
+
 class WordNet:
     def __init__(self, folder: Traversable) -> None:
         self.folder = folder
-        self._depths: dict[str, int] = {}
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(b"".join((self.folder / name).read_bytes() for name in FILES)).hexdigest()
 
     def depth(self, noun: str) -> int | None:
-        """The nodes on the shortest hypernym path of the first synset, or None for an unknown noun."""
-        lemmas, _, irregular = self._tables
-        stems = [noun.removesuffix(end) + new for end, new in PLURALS.items() if noun.endswith(end)]
-        for form in (noun, *(irregular[noun].split() if noun in irregular else stems)):
-            if form in lemmas:
-                # The part of speech and the number of synsets come first, and the synsets last.
-                fields = lemmas[form].split()
-                return self._synset_depth(fields[-int(fields[1])])
-        return None
-
-    def _synset_depth(self, offset: str) -> int:
-        if offset not in self._depths:
-            fields = self._tables[1][offset].partition(" | ")[0].split()
-            hypernyms = [fields[at + 1] for at, field in enumerate(fields) if field in ("@", "@i")]
-            self._depths[offset] = 1 + min(map(self._synset_depth, hypernyms), default=0)
-        return self._depths[offset]
+        """Count the nodes on the shortest hypernym path of the first synset. An unknown noun has None."""
+        synsets = self._reader.synsets(noun, "n")
+        return synsets[0].min_depth() + 1 if synsets else None
 
     @cached_property
-    def _tables(self) -> list[dict[str, str]]:
-        """The lines of each of FILES, by their first field. The licence's lines are indented."""
-        files = ((self.folder / name).read_text("utf-8").splitlines() for name in FILES)
-        return [{key: rest for key, _, rest in (line.partition(" ") for line in own) if key} for own in files]
+    def _reader(self) -> NounReader:
+        nltk.data.path.append(str(self.folder))  # NLTK reads only from the folders in this list
+        with warnings.catch_warnings(action="ignore"):  # about the other languages' data
+            return NounReader(str(self.folder), None)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pragdiv.metrics.referenced import NltkTokeniser
+from pragdiv.metrics.referenced import nltk_tokenise
 from pragdiv.text import normalise, plain_text, words
 
 
@@ -26,13 +26,13 @@ from pragdiv.text import normalise, plain_text, words
     ],
 )
 def test_words_and_tokens_are_normalised_alike(written, plain):
-    assert normalise(written) == NltkTokeniser()([written])[0] == plain
+    assert normalise(written) == nltk_tokenise([written])[0] == plain
 
 
 def test_typography_counts_as_what_was_typed():
     set_in_type, typed = "the man’s “t‑shirt”… itʼs red—or not", "the man's \"t-shirt\"... it's red--or not"
     assert words(set_in_type) == words(typed)
-    assert NltkTokeniser()([set_in_type]) == NltkTokeniser()([typed])
+    assert nltk_tokenise([set_in_type]) == nltk_tokenise([typed])
 
 
 @given(st.text(string.ascii_letters + string.digits + " \n.,;:!?'\"()-/&"))
@@ -43,8 +43,3 @@ def test_plain_english_is_lower_cased_and_loses_its_punctuation(text):
 @given(st.text("aäİıßΣ猫。’—\u200b\u0308\xa0 ."))
 def test_the_way_in_makes_no_difference(text):
     assert words(text) == words(plain_text(text)) == words(unicodedata.normalize("NFD", text))
-
-
-@given(st.lists(st.sampled_from(["startseq", "endseq", "a", "b2", "s", "", "<s>", "A"])).map(" ".join))
-def test_the_short_way_for_a_speakers_texts_gives_the_same_words(text):
-    assert words(text) == words(f"\t{text}")

@@ -70,13 +70,18 @@ def write_wordnet():
     def write(folder, version="3.0"):
         folder.mkdir(parents=True)
         licence = f"  1 WordNet {version} Copyright\n"
-        (folder / "data.noun").write_text(
-            f"{licence}001 03 n 01 entity 0 000 | anything\n"
-            "002 05 n 01 animal 0 001 @ 001 n 0000 | a beast\n"
-            "003 05 n 01 dog 0 001 @ 002 n 0000 | not @ 001\n"
-            "004 05 n 01 mouse 0 002 @ 003 n 0000 @i 001 n 0000 | a rodent\n"
-        )
-        (folder / "index.noun").write_text(f"{licence}dog n 2 1 @ 2 0 003 001  \nmouse n 1 0 1 0 004  \n")
+        entity, animal, dog, mouse = (f"{100 * line:08d}" for line in range(1, 5))  # offsets in bytes
+        lines = [
+            licence.rstrip(),
+            f"{entity} 03 n 01 entity 0 000 | anything",
+            f"{animal} 05 n 01 animal 0 001 @ {entity} n 0000 | a beast",
+            f"{dog} 05 n 01 dog 0 001 @ {animal} n 0000 | a pet",
+            f"{mouse} 05 n 01 mouse 0 002 @ {dog} n 0000 @i {entity} n 0000 | a rodent",
+        ]
+        (folder / "data.noun").write_text("".join(f"{line:99}\n" for line in lines))
+        senses = {"entity": [entity], "animal": [animal], "dog": [dog, entity], "mouse": [mouse]}
+        index = (f"{noun} n {len(at)} 0 {len(at)} 0 {' '.join(at)}\n" for noun, at in senses.items())
+        (folder / "index.noun").write_text(licence + "".join(index))
         (folder / "noun.exc").write_text("mice mouse\n")
         return folder
 

@@ -32,8 +32,9 @@ def test_a_speakers_vocabulary_replaces_the_training_splits(submit):
     assert (values["coverage"], values["type_rank"], values["token_rank"]) == (60, 2.5, 2)
 
 
-def test_scores_that_need_a_training_split_are_none_without_one(submit):
-    values = Diversity().score(submit(["a dog"] * 600)).values
+@pytest.mark.parametrize("options", [{}, {"training": None}, {"training": None, "vocabulary": ["dog"]}])
+def test_scores_that_need_the_training_text_are_none_without_it(submit, options):
+    values = Diversity().score(submit(["a dog"] * 600, **options)).values
     undefined = {name for name, value in values.items() if value is None}
     assert undefined == {"novel", "coverage", "type_rank", "token_rank"}
 

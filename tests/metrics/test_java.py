@@ -5,7 +5,7 @@ from pragdiv.errors import UserError
 from pragdiv.metrics.java import shipped
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
-from pragdiv.metrics.referenced import NltkTokeniser, PtbTokeniser
+from pragdiv.metrics.referenced import nltk_tokenise, ptb_tokenise
 from pragdiv.metrics.spice import Spice
 
 LINE_BREAKS = ["\n", "\r", "\r\n", "\v", "\f", "\x1c", "\x85", "\u2028", "\u2029"]
@@ -57,12 +57,12 @@ def test_a_failure_halfway_gives_no_score(program, submit, metric, behaviour, me
 
 
 def test_nltk_tokenises_as_java_does():
-    assert NltkTokeniser()(list(TOKENISED)) == list(TOKENISED.values())
+    assert nltk_tokenise(list(TOKENISED)) == list(TOKENISED.values())
 
 
 @pytest.mark.external
 def test_line_breaks_shift_no_text_in_javas_tokeniser(java):
-    assert PtbTokeniser()(list(TOKENISED)) == list(TOKENISED.values())
+    assert ptb_tokenise(list(TOKENISED)) == list(TOKENISED.values())
 
 
 @pytest.mark.external
@@ -83,7 +83,7 @@ def test_meteor_equals_pycocoevalcaps_and_writes_nothing_beside_it(java, submit,
     assert {path: path.stat().st_mtime_ns for path in before} == before
 
     def tokenise(texts):  # with bars apart, as Java's tokeniser leaves them
-        return [text.replace("|||", "| | |") for text in NltkTokeniser()(texts)]
+        return [text.replace("|||", "| | |") for text in nltk_tokenise(texts)]
 
     results = {n: [text] for n, text in enumerate(tokenise(texts))}
     expected = OracleMeteor().compute_score(dict(enumerate(map(tokenise, references))), results)[0]

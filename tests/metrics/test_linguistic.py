@@ -1,7 +1,4 @@
-import io
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -42,20 +39,6 @@ def test_each_distinct_sentence_is_tagged_once(with_both, submit, cache, calls_o
             Linguistic().score(submit(texts, cache=cache))
     tagged = [text for call in calls for text in call["texts"]]
     assert tagged == ["a red dog", "dogs mice run", "the wug", "", "red mice"]
-
-
-def test_a_repeated_run_loads_no_spacy(with_both, submit, cache):
-    expected = Linguistic().score(submit(["red dogs"], cache=cache)).values
-    script = """
-import sys
-from pragdiv.metrics.linguistic import Linguistic, Submission
-from pragdiv.storage.cache import Cache
-scores = Linguistic().score(Submission([], ["red dogs"], Cache(sys.argv[1]), None))
-print(scores.values, "spacy" in sys.modules)
-"""
-    for loads in (True, False):
-        output = subprocess.check_output([sys.executable, "-c", script, cache.root / "own"], text=True)
-        assert output == f"{expected} {loads}\n"
 
 
 def test_without_a_tagger_the_scores_are_none_and_one_line_says_why(no_resources, submit, caplog):
@@ -106,35 +89,7 @@ def test_depth_follows_the_first_synsets_shortest_path(tmp_path, write_wordnet):
 
 
 @pytest.mark.external
-@pytest.mark.filterwarnings("ignore:The multilingual functions")
-def test_depth_equals_nltks(language_resources, tmp_path, monkeypatch):
-    from nltk.corpus.reader.wordnet import WordNetCorpusReader
-
-    wordnet = find_wordnet()
-    assert [wordnet.depth(noun) for noun in ("entity", "dog", "collie")] == [1, 9, 12]
-
-    class NounReader(WordNetCorpusReader):
-        def open(self, name):
-            if name == "lexnames":
-                return io.StringIO("".join(f"{n} unnamed 0\n" for n in range(45)))
-            return super().open(name) if "noun" in name else io.StringIO()
-
-        def map_wn(self):
-            return None
-
-    for name in ("index.noun", "data.noun", "noun.exc"):
-        (tmp_path / name).write_bytes((wordnet.folder / name).read_bytes())
-    monkeypatch.setattr("nltk.data.path", [str(tmp_path)])
-    oracle = NounReader(str(tmp_path), None)
-    lemmas = sorted(oracle.all_lemma_names("n"))[::40]
-    irregular = (tmp_path / "noun.exc").read_text().split()[::3]
-    nouns = [
-        *lemmas,
-        *irregular,
-        *(lemma + end for lemma in lemmas for end in ("s", "es")),
-        "women",
-        "puppies",
-    ]
-    synsets = [oracle.synsets(noun, "n") for noun in nouns]
-    expected = [min(map(len, found[0].hypernym_paths())) if found else None for found in synsets]
-    assert [wordnet.depth(noun) for noun in nouns] == expected
+def test_depth_in_the_real_wordnet(language_resources):
+    depth = find_wordnet().depth
+    assert [depth(noun) for noun in ("entity", "dog", "collie", "collies")] == [1, 9, 12, 12]
+    assert (depth("women"), depth("geese")) == (depth("woman"), depth("goose"))

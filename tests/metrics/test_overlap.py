@@ -1,5 +1,3 @@
-import re
-
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -10,7 +8,6 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pragdiv.errors import UserError
 from pragdiv.metrics import overlap
 from pragdiv.metrics.overlap import Overlap, cider
-from pragdiv.metrics.referenced import SPLIT_BY_TREEBANK, NltkTokeniser
 
 TEXTS = ["a red square", "a big dog on the grass", "two cats"]
 REFERENCES = [["A red square.", "the square"], ["A dog on the grass", "Big dog!"], ["Two cats, asleep"]]
@@ -72,19 +69,28 @@ def test_items_without_references_are_left_out_with_one_warning(submit, caplog):
     assert caplog.text.count("1 of 4 items have no reference") == 1
 
 
-def test_a_repeated_submission_comes_from_the_cache_and_a_changed_one_does_not(submit, cache, calls_of):
-    first = Overlap().score(submit(TEXTS, REFERENCES, cache=cache))
-    for texts, references in [(TEXTS[::-1], REFERENCES), (TEXTS, REFERENCES[::-1])]:
-        assert Overlap().score(submit(texts, references, cache=cache)).values != first.values
-    with calls_of(Overlap.measure) as calls:
-        assert Overlap().score(submit(TEXTS, REFERENCES, cache=cache)) == first
-    assert not calls
+def test_only_costly_scores_are_cached_and_never_for_other_input(submit, cache, calls_of):
+    class Costly(Overlap):
+        def dependencies(self):
+            return [setting]
+
+    for setting, texts, references, metric, is_computed in [  # noqa: B007
+        (1, TEXTS, REFERENCES, Costly(), True),
+        (1, TEXTS, REFERENCES, Costly(), False),
+        (2, TEXTS, REFERENCES, Costly(), True),
+        (1, TEXTS[::-1], REFERENCES, Costly(), True),
+        (1, TEXTS, REFERENCES[::-1], Costly(), True),
+        *[(1, TEXTS, REFERENCES, Overlap(), True)] * 2,
+    ]:
+        with calls_of(Overlap.measure) as calls:
+            scores = metric.score(submit(texts, references, cache=cache))
+        assert (scores, bool(calls)) == (Overlap().score(submit(texts, references)), is_computed)
 
 
 def test_references_are_cooked_once_per_split(submit, cache, monkeypatch):
     Overlap().score(submit(TEXTS, REFERENCES, cache=cache))
     monkeypatch.setattr(overlap, "BleuScorer", None)
-    monkeypatch.setattr(overlap, "CiderScorer", None)
+    monkeypatch.setattr(overlap, "Counter", None)
     other = ["the square", "big dog", "two cats asleep"]
     assert Overlap().score(submit(other, REFERENCES, cache=cache)).values["rouge_l"] == pytest.approx(1)
 
@@ -92,14 +98,3 @@ def test_references_are_cooked_once_per_split(submit, cache, monkeypatch):
 def test_an_unknown_tokeniser_is_refused():
     with pytest.raises(UserError, match=r"no tokeniser 'spacy'.*tokeniser=ptb"):
         Overlap("spacy")
-
-
-def test_words_that_skip_nltk_come_out_as_from_it():
-    from nltk.tokenize import TreebankWordTokenizer
-
-    rules = (*TreebankWordTokenizer.CONTRACTIONS2, *TreebankWordTokenizer.CONTRACTIONS3)
-    named = [re.sub(r"\(\?[^)]*\)|\\b|[^a-z]", "", rule.pattern) for rule in rules]
-    assert {*SPLIT_BY_TREEBANK} < {*named}
-    for word in (own + end for own in (*named, "a", "mr", "cannots", "whatcha") for end in ("", ".", ",")):
-        expected = [token for token in TreebankWordTokenizer().tokenize(word) if token not in ".,"]
-        assert NltkTokeniser()([word]) == [" ".join(expected)]

@@ -19,7 +19,7 @@ from pragdiv.metrics.diversity import Diversity, ttr
 from pragdiv.metrics.linguistic import Linguistic
 from pragdiv.metrics.meteor import Meteor
 from pragdiv.metrics.overlap import Overlap
-from pragdiv.metrics.referenced import NltkTokeniser
+from pragdiv.metrics.referenced import nltk_tokenise
 from pragdiv.metrics.truthfulness import Truthfulness
 from pragdiv.text import words
 
@@ -83,7 +83,7 @@ def test_published_captions(
 
 def test_real_captions_score_as_in_pycocoevalcap(coco, games, reference_data):
     texts = read_predictions(reference_data / "published/shetty2017_val2014.json.gz", games)
-    tokenise = NltkTokeniser()
+    tokenise = nltk_tokenise
     truth = {game.id: tokenise(game.references) for game in games}
     results = {game.id: tokenise([text]) for game, text in zip(games, texts, strict=True)}
     bleu = Bleu().compute_score(truth, results, verbose=0)[0]

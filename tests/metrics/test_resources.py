@@ -1,5 +1,7 @@
 import json
+import runpy
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -18,8 +20,12 @@ def zip_up(folder, archive):
     shutil.make_archive(str(archive.with_suffix("")), "zip", folder.parent, folder.name)
 
 
+def run_fallback_script():
+    runpy.run_path(str(Path(__file__).parents[2] / ".ci/resources.py"), run_name="__main__")
+
+
 def present(statuses):
-    return [status.present for status in statuses]
+    return [status.present for status in statuses if status.name in ("Tagger", "WordNet 3.0")]
 
 
 def test_wordnet_is_found_in_nltks_archive(tmp_path, write_wordnet):
@@ -42,11 +48,7 @@ def test_an_installed_tagger_is_found_unless_it_is_for_another_spacy(tmp_path, t
     assert find_tagger("xx_toy") is None
 
 
-def test_the_publishers_serve_where_package_managers_fail(
-    program, served, toy_tagger, write_wordnet, tmp_path, no_resources
-):
-    for name in ("conda", "apt-get", "dpkg-deb"):
-        program(name, "sys.exit('offline')")
+def test_setup_downloads_once_from_the_publishers(served, toy_tagger, write_wordnet, tmp_path, no_resources):
     zip_up(toy_tagger, served.folder / "tagger.zip")
     zip_up(write_wordnet(tmp_path / "made/wordnet"), served.folder / "wordnet.zip")
     write_wordnet(no_resources / "wordnet", "3.1")
@@ -61,7 +63,7 @@ def test_the_publishers_serve_where_package_managers_fail(
     ]
 
 
-def test_package_managers_come_first_even_with_empty_lists(
+def test_the_script_uses_package_managers_where_the_publishers_do_not_answer(
     program, served, toy_tagger, write_wordnet, tmp_path
 ):
     unpacked = "os.environ['CONDA_PKGS_DIRS'] + '/model/site-packages/en_core_web_sm'"
@@ -69,7 +71,7 @@ def test_package_managers_come_first_even_with_empty_lists(
     program(
         "apt-get",
         """
-        lists = [Path(word.split("=")[1]) for word in sys.argv if word.startswith("Dir::State::Lists=")]
+        lists = [Path(sys.argv[3]).with_name("lists")]
         if "update" in sys.argv:
             (lists[0] / "Packages").touch()
             sys.exit("E: one repository of two failed")
@@ -80,18 +82,25 @@ def test_package_managers_come_first_even_with_empty_lists(
     )
     wordnet = str(write_wordnet(tmp_path / "made"))
     program("dpkg-deb", f"import shutil; shutil.copytree({wordnet!r}, sys.argv[3] + '/usr/share/wordnet')")
+    run_fallback_script()
+    served.requests.clear()
+    run_fallback_script()
     assert present(obtain_resources()) == [True, True]
     assert served.requests == []
 
 
-def test_failure_is_a_warning_that_names_each_cause(
-    program, served, write_wordnet, tmp_path, monkeypatch, caplog, no_resources
-):
-    monkeypatch.setattr(resources, "COMMAND_SECONDS", 0.2)
-    program("conda", "import time; time.sleep(60)")
+def test_the_script_leaves_the_rest_to_setup(program, served, toy_tagger, capsys):
+    zip_up(toy_tagger, served.folder / "tagger.zip")
+    run_fallback_script()
+    said = capsys.readouterr().out
+    assert "Could not get wordnet" in said and "en_core_web_sm" not in said
+    assert present(obtain_resources()) == [True, False]
+
+
+def test_failure_names_each_cause_and_the_way_by_hand(served, write_wordnet, tmp_path, caplog, no_resources):
     zip_up(write_wordnet(tmp_path / "made/wordnet", "3.1"), served.folder / "wordnet.zip")
     assert present(obtain_resources()) == [False, False]
-    for cause in ("conda: no result within 0.2 seconds", "answered 404", "of another version"):
+    for cause in ("answered 404", "of another version", "spacy download", f"unzip it into {no_resources}"):
         assert cause in caplog.text
     assert not any(path.is_dir() for path in no_resources.iterdir())
 
@@ -103,7 +112,7 @@ def test_a_folder_that_cannot_be_written_is_a_warning(program, no_resources, cap
 
 
 def test_status_says_what_is_missing_and_downloads_nothing(program, served):
-    assert present(resource_status()) == [False] * 4
+    assert [status.present for status in resource_status()] == [False] * 4
     program("java", """print('openjdk version "1.8.0_412"', file=sys.stderr)""")
     java, tagger, *_ = resource_status()
     assert (java.present, java.detail) == (True, f"version 8, {shutil.which('java')}")

@@ -71,9 +71,9 @@ def test_a_class_is_true_if_it_is_annotated_or_in_a_reference(coco):
 
 
 def test_nothing_is_guessed_for_people_a_missing_listener_or_a_foreign_picture(coco, caplog):
-    own = Game(Referent(1, "mine/1.jpg", 1))
+    foreign = Game(Referent(1, "mine/1.jpg", 1))
     assert score([photograph(1)], ["a dog"], coco.truth()).values["true_accuracy"] is None
-    for games, human in (([photograph(1)], True), ([own], False), ([photograph(3)], False)):
+    for games, human in (([photograph(1)], True), ([foreign], False), ([photograph(3)], False)):
         assert set(score(games, ["a cat"], coco.truth(), human=human).values.values()) == {None}
     assert "have no annotations" in caplog.text
 
@@ -91,9 +91,9 @@ def test_the_built_in_truth_is_exact(kind, cache):
     data, rng = kind("shapes", cache, train=1, val=1, test=30), random.Random(0)
     games, truth = build_games(data.corpus, cache), data.truth()
     for game in games:
-        assert all(own.true for text in game.references for own in truth.mentions(game, text))
+        assert all(said.true for text in game.references for said in truth.mentions(game, text))
         scene = data.drawings.scene(game.target.image_id)
-        [figure] = [own for own in scene.figures if game.target.box in (None, own.box)]
+        [figure] = [drawn for drawn in scene.figures if game.target.box in (None, drawn.box)]
         for trait, values in scenes.TRAITS.items():
             word = rng.choice(values)
             assert truth.mentions(game, f"the {word} thing") == [(word, word == getattr(figure, trait))]
