@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# CI sets this to nothing, to run the tests that need downloads, Java, compiling or many processes as well.
+# CI sets this to nothing, to run the tests that need downloads, Java, many processes or more time as well.
 TESTS ?= not external and not slow
 DEVICE ?= auto
 
 .PHONY: setup demo test bench gpu-check
 
 setup: .venv/installed
+	$(BIN)/python .ci/resources.py
 	$(BIN)/pragdiv setup
 
 .venv/installed: pyproject.toml
@@ -32,4 +33,3 @@ bench: setup
 	$(BIN)/python benchmarks/decode.py
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/report.py
-	$(BIN)/python benchmarks/release.py

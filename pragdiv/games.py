@@ -85,9 +85,12 @@ class Game:
         return self.target.content.task
 
     def about(self, referent: Referent) -> "Game":
-        """Return the game that a speaker would play if `referent` were the target. It has no references."""
-        others = tuple(other for other in self.referents if other is not referent)
-        return replace(self, target=referent, distractors=others, references=())
+        """Return the game that a speaker would play if `referent` were the target.
+
+        It has no references, and its distractors are in order of id, so nothing gives the real target away.
+        """
+        others = sorted((r for r in self.referents if r is not referent), key=lambda r: id_order(r.id))
+        return replace(self, target=referent, distractors=tuple(others), references=())
 
 
 @dataclass(frozen=True, slots=True)

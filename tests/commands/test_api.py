@@ -104,3 +104,8 @@ def test_a_lab_leaves_another_programs_hydra_as_it_is(home, tmp_path):
         games = lab.games(limit=5)
         assert "cider" in lab.score(games, lab.decode(games))
         assert compose("evaluate") == {"metrics": ["overlap"]}
+
+
+def test_the_pictures_that_games_name_exist(home):
+    lab = Lab(output_root=home / "outputs", cache_root=home / "empty")
+    assert all(Path(referent.image).is_file() for game in lab.games(limit=3) for referent in game.referents)
