@@ -23,16 +23,16 @@ register_heif_opener()
 
 
 class UnreadableImage(UserError):
-    """Whoever knows the other pictures of the run lets `naming_all_unreadable` try those too."""
+    """A file is no picture. `naming_all_unreadable` catches this, to name the run's other such files too."""
 
 
 def is_colour(image: object) -> bool:
-    """Whether a `Referent.image` is a colour, such as hsl(210,50%,50%), and not a file."""
+    """Return whether a `Referent.image` is a colour, such as hsl(210,50%,50%), and not a file."""
     return isinstance(image, str) and bool(CSS_COLOUR.fullmatch(image))
 
 
 def open_image(path: Path | str, annotated_size: Sequence[int] | None = None) -> Image.Image:
-    """The picture in RGB, upright as a viewer shows it, with any transparency laid over white.
+    """Return the picture in RGB, upright as a viewer shows it, with any transparency laid over white.
 
     Some annotation tools ignore EXIF rotation. If only the stored pixels fit `annotated_size`, they are kept.
     """
@@ -65,7 +65,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip these. White is the first usual one that no pixel exceeds, or the brightest."""
+    """Scale deep greys, which Pillow would clip. White is the first of `WHITES` that no pixel exceeds."""
     greys = np.nan_to_num(np.asarray(image, dtype=np.float64), posinf=0, neginf=0)
     black, brightest = min(greys.min(), 0), greys.max()
     white = next((white for white in WHITES if black == 0 and brightest <= white), brightest)

@@ -143,6 +143,7 @@ class SweepSettings:
     grid: str | None = key(None, "A file of conf/grids. null, without decoder=, is the data set's usual grid")
     separate_splits: bool = key(False, "Evaluate pooled splits, such as testA and testB, one by one")
     baseline: bool = key(False, "Set by the sweep, for what it computes only to compare with")
+    writers: Any = key([], "Set by the sweep: the digests of the models that take part in writing its texts")
 
 
 @dataclass

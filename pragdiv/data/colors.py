@@ -36,20 +36,14 @@ class ColorsDataModule(PublishedDataModule):
         super().__init__(name, cache, **settings)
         self.annotations = self.annotation_file("annotations", annotations, "filteredCorpus.csv")
 
-    def image_folders(self) -> dict[str, Path]:
-        return {}
-
-    def fetch_images(self, referents: Any) -> None:
-        """A patch is drawn from its colour."""
-
-    def parse(self) -> Corpus:
-        digest = self.cache.digest(self.annotations)
-        rounds = self.cache.get("annotations", ["colors", digest], lambda: _rounds(self.annotations))
+    def read(self) -> Corpus:
+        self.fetch_annotations()
+        rounds = self.cache.get("colour-rounds", self.annotations, lambda: _rounds(self.annotations))
         corpus = Corpus("captioning", {}, fingerprint("colors", rounds), fixed_contexts=True)
         conditions = corpus.properties["condition"] = {}
         for split, game, number, condition, colours, clicked, text in rounds:
             ids = [f"{game}/{number:02}{suffix}" for suffix in ("", "/a", "/b")]
-            target, *others = (Referent(own, colour, game) for own, colour in zip(ids, colours, strict=True))
+            target, *others = (Referent(*patch, game) for patch in zip(ids, colours, strict=True))
             corpus.splits.setdefault(split, []).append(Item(target, (text,), tuple(ids[1:])))
             corpus.unreferred.setdefault(game, []).extend(others)
             corpus.trials[target.id] = [Trial(text, frozenset(ids), ids[clicked])]
@@ -58,7 +52,7 @@ class ColorsDataModule(PublishedDataModule):
 
 
 def _rounds(path: Path) -> list[list[Any]]:
-    """The file has a row for each message. What listeners wrote is left out, as in the paper."""
+    """Join the rows, one for each message, into rounds. As in the paper, listeners' messages are left out."""
     table = read_table(path, COLUMNS)
     if lacking := [name for name in COLUMNS if name not in table.columns]:
         raise UserError(f"{path} has no column {lacking[0]}. Replace it with the publisher's file.")
@@ -87,7 +81,7 @@ def _round_of(row: Row) -> tuple[str, int]:
 
 
 def _patches(row: Row) -> tuple[list[str], int]:
-    """The colours with the target first, and the place of the one that was clicked."""
+    """Return the colours with the target first, and the place of the one that was clicked."""
     colours = {row.label(f"{patch}status"): _colour(row, patch) for patch in PATCHES}
     if colours.keys() != set(STATUSES):
         raise row.error(f"the patches must have the statuses {', '.join(STATUSES)}, each once.")

@@ -1,18 +1,17 @@
 """A data set's annotations, whatever format they came in, and the checks that their readers share."""
 
-import json
 import pickle
-from collections import Counter, UserDict
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from more_itertools import always_iterable
 
 from pragdiv.errors import UserError
-from pragdiv.games import Id, Referent, Task, id_order, seed_of
+from pragdiv.games import UNSET, Game, Id, Referent, Task, Turn, id_order, seed_of
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import normalise
@@ -20,9 +19,20 @@ from pragdiv.text import normalise
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """A target with what people said of it. Each item becomes one game, with this id and this history."""
+
     referent: Referent
     references: tuple[str, ...]  # as people wrote them
-    distractors: tuple[Id, ...] | None = None  # when the data set fixes them
+    distractors: tuple[Id, ...] | None = None  # referents' ids, when the data set fixes them
+    id: Id = UNSET  # by default the referent's; give one when a target recurs
+    history: tuple[Turn, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.id is UNSET:
+            object.__setattr__(self, "id", self.referent.id)
+
+    def game(self, distractors: Iterable[Referent] = ()) -> Game:
+        return Game(self.referent, tuple(distractors), self.references, self.id, self.history)
 
 
 class Trial(NamedTuple):
@@ -33,38 +43,12 @@ class Trial(NamedTuple):
     choice: Id
 
 
-@dataclass(frozen=True)
-class StoredSplit:
-    """Whole pictures with their captions, by column."""
-
-    folder: str
-    ids: list[Id]
-    files: list[str]
-    texts: str  # JSON, so that only the splits in use are parsed
-
-    def referents(self) -> list[Referent]:
-        return [
-            Referent(own, f"{self.folder}/{file}", own)
-            for own, file in zip(self.ids, self.files, strict=True)
-        ]
-
-    def items(self) -> list[Item]:
-        return list(map(Item, self.referents(), map(tuple, json.loads(self.texts))))
-
-
-class LazySplits(UserDict[str, Any]):
-    """A `StoredSplit` becomes its items when it is first asked for."""
-
-    def __getitem__(self, name: str) -> list[Item]:
-        if isinstance(own := self.data[name], StoredSplit):
-            self.data[name] = own.items()
-        return self.data[name]
-
-
 @dataclass
 class Corpus:
+    """All the items of a data set, by split."""
+
     task: Task
-    splits: MutableMapping[str, list[Item]]  # under the publisher's names, such as restval and testA
+    splits: dict[str, list[Item]]  # under the publisher's names, such as restval and testA
     digest: str  # of the annotation files' content, and of any option that changes how they are read
     unreferred: dict[Id, list[Referent]] = field(default_factory=dict)  # annotated objects, by image id
     divided: bool = False  # by pragdiv's own rule, since the annotations give no splits
@@ -73,7 +57,7 @@ class Corpus:
     fixed_contexts: bool = False  # each text was said of its own distractors, so a count picks no others
 
     def split_names(self, split: str | Sequence[str]) -> list[str]:
-        """`train` includes `restval`, and `test` pools testA and testB if no split has that name."""
+        """Return the splits that `split` stands for. `train` includes restval, and `test` testA and testB."""
         pools = {
             "all": list(self.splits),
             "train": ["train", "restval"],
@@ -94,20 +78,22 @@ class Corpus:
         return sorted(set(names))
 
     def items(self, split: str | Sequence[str]) -> list[Item]:
-        """In order of id."""
+        """Return the split's items in order of id."""
         pooled = [item for name in self.split_names(split) for item in self.splits[name]]
-        return sorted(pooled, key=lambda item: id_order(item.referent.id))
+        return sorted(pooled, key=lambda item: id_order(item.id))
 
-    def referents(self) -> list[Referent]:
-        """Of the items of every split."""
-        found: list[Referent] = []
-        for own in getattr(self.splits, "data", self.splits).values():
-            found += own.referents() if isinstance(own, StoredSplit) else (item.referent for item in own)
-        return found
+    def targets(self) -> dict[Id, Referent]:
+        """Return the target of every item, by the item's id."""
+        return {item.id: item.referent for items in self.splits.values() for item in items}
+
+    def referents(self) -> dict[Id, Referent]:
+        """Return every referent by its id, including those that nobody described."""
+        undescribed = [referent for members in self.unreferred.values() for referent in members]
+        return {referent.id: referent for referent in (*self.targets().values(), *undescribed)}
 
 
 def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:
-    """The positions of a random subset that no seed changes. A larger limit only adds to it."""
+    """Return the positions of a random subset that no seed changes. A larger limit only adds to it."""
     if limit is None or limit >= len(ids):
         return list(range(len(ids)))
     return sorted(sorted(range(len(ids)), key=lambda position: seed_of("limit", ids[position]))[:limit])
@@ -170,7 +156,7 @@ def checked_texts(texts: list[str], item_id: Id) -> list[str]:
 
 
 def inner_path(name: str) -> str:
-    """Missing images are downloaded to the path that the annotations give, so it must stay in its folder."""
+    """Refuse a path that leaves its folder, since a missing image would be downloaded to it."""
     if name.startswith("/") or (".." in name and ".." in PurePosixPath(name).parts):
         raise ValueError(f"the image '{name}' lies outside the image folder")
     return name

@@ -3,10 +3,12 @@
 import hashlib
 import logging
 import random
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
+from more_itertools import map_reduce
 
 from pragdiv.data.corpus import Corpus, Item, fixed_subset
 from pragdiv.data.neighbours import most_alike, nearest_vectors
@@ -23,6 +25,7 @@ Embed = Callable[[Sequence[Referent]], np.ndarray]
 SOURCES = {
     "captioning": ("jaccard", "random", "visual", "given"),
     "reg": ("referred", "annotated", "category", "visual", "given"),
+    "text": ("jaccard", "random", "given"),
 }
 COUNTED = ("jaccard", "random", "visual")  # these give every target the same number
 DEFAULT_COUNT = 2
@@ -34,7 +37,7 @@ MAX_SEARCHED = 200_000
 def resolve_context(
     corpus: Corpus, split: Split, distractors: int | str | None = None, source: str | None = None
 ) -> tuple[int | str, str]:
-    """The checked settings, with the defaults filled in."""
+    """Return the checked number and source of distractors, with the defaults filled in."""
     items = [item for name in corpus.split_names(split) for item in corpus.splits[name]]
     if distractors not in (None, "all") and not (type(distractors) is int and distractors >= 0):
         raise UserError(f"distractors must be a whole number from 0 up, or all, not {distractors!r}.")
@@ -78,17 +81,19 @@ def build_games(
     embed: Embed | None = None,
     pool_size: int | None = None,
 ) -> list[Game]:
-    """In order of id. `embed` is the image encoder of `source="visual"`."""
+    """Return the split's games in order of id. `embed` is the image encoder of `source="visual"`."""
     count, source = resolve_context(corpus, split, distractors, source)
     if limit is not None and not (type(limit) is int and limit > 0):
         raise UserError(f"limit must be a whole number from 1 up, not {limit!r}.")
     items = corpus.items(split)
+    if repeated := [first.id for first, second in pairwise(items) if first.id == second.id]:
+        raise UserError(f"Two items have the id {repeated[0]}. If a target recurs, give each Item an id=.")
     if source not in COUNTED:
         if pool_size:
             raise UserError(f"distractor_pool= does not fit distractor_source={source}. Remove it.")
         games = _games_in_context(corpus, items, source, limit, keep_single)
-        return games if count else [Game(game.target, (), game.references) for game in games]
-    targets = fixed_subset([item.referent.id for item in items], limit)
+        return games if count else [replace(game, distractors=()) for game in games]
+    targets = fixed_subset([item.id for item in items], limit)
     items += _filling(corpus, items, pool_size or 0)
     # Several items may show one picture. The first stands for them all, so none is its own distractor.
     if source == "visual" and count:
@@ -100,30 +105,30 @@ def build_games(
         if source == "jaccard" and count:
             others = _jaccard(items, places, targets, int(count), cache)
         else:
-            others = [_drawn(len(pool), places[t], int(count), seed, items[t].referent.id) for t in targets]
+            others = [_drawn(len(pool), places[t], int(count), seed, items[t].id) for t in targets]
     return [
-        Game(items[t].referent, tuple(items[pool[p]].referent for p in found), items[t].references)
-        for t, found in zip(targets, others, strict=True)
+        items[target].game(items[pool[place]].referent for place in found)
+        for target, found in zip(targets, others, strict=True)
     ]
 
 
 def _filling(corpus: Corpus, items: list[Item], size: int) -> list[Item]:
-    """Training items that bring a small split's pool up to `size`, since more pictures give closer rivals."""
+    """Return the training items that bring a small split's pool of distractors up to `size`."""
     if size <= len(items):
         return []
-    own = {item.referent.id for item in items}
-    spare = [item for item in corpus.items("train") if item.referent.id not in own]
+    taken = {item.referent.id for item in items}
+    spare = [item for item in corpus.items("train") if item.referent.id not in taken]
     if size > (most := min(len(items) + len(spare), MAX_SEARCHED)):
         raise UserError(f"distractor_pool={size} is too many. With the training split, use at most {most:,}.")
-    return [spare[at] for at in fixed_subset([item.referent.id for item in spare], size - len(items))]
+    return [spare[at] for at in fixed_subset([item.id for item in spare], size - len(items))]
 
 
 def _shown(item: Item) -> Hashable:
-    return item.referent.image_id, item.referent.image, item.referent.box
+    return item.referent.text or (item.referent.image_id, item.referent.content)
 
 
 def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
-    """The position of each distinct key's first use, and each key's place among those."""
+    """Return the position of each distinct key's first use, and each key's place among those."""
     numbers: dict[Hashable, int] = {}
     places = [numbers.setdefault(key, len(numbers)) for key in keys]
     return np.unique(places, return_index=True)[1].tolist(), places
@@ -133,7 +138,8 @@ def _checked_source(corpus: Corpus, items: list[Item], source: str | None, count
     has_sets = any(item.distractors for item in items)
     choices = SOURCES[corpus.task]
     if source is None:
-        usual = choices[0] if any(item.references for item in items) else "visual"
+        undescribed = "visual" if "visual" in choices else "random"
+        usual = choices[0] if any(item.references for item in items) else undescribed
         return "given" if has_sets and not counted else usual
     if source == "jaccard" and not any(item.references for item in items):
         raise UserError(
@@ -181,7 +187,7 @@ def _visual(
 
 
 def _drawn(size: int, target: int, count: int, seed: int, target_id: Id) -> list[int]:
-    """A larger count only adds to the draw. Of Python's draws, only `random()` is fixed across versions."""
+    """Draw positions with `random()`, the one draw that Python keeps fixed. A larger count adds to them."""
     generator = random.Random(seed_of("distractors", seed, target_id))
     drawn = {target: None}
     while len(drawn) <= count:
@@ -193,7 +199,7 @@ def _games_in_context(
     corpus: Corpus, items: list[Item], source: str, limit: int | None, keep_single: bool
 ) -> list[Game]:
     contexts = _contexts(corpus, items, source)
-    games = [Game(i.referent, others, i.references) for i, others in zip(items, contexts, strict=True)]
+    games = [item.game(others) for item, others in zip(items, contexts, strict=True)]
     if not keep_single:
         # The controls start from the default's targets, so that their scores can be compared with its own.
         usual = _contexts(corpus, items, "referred") if source in ("annotated", "category") else contexts
@@ -214,20 +220,16 @@ def _games_in_context(
 
 def _contexts(corpus: Corpus, items: list[Item], source: str) -> list[tuple[Referent, ...]]:
     # From every split: some splits divide an image's objects, and a listener still sees them all.
-    objects = corpus.referents()
-    if source != "referred":
-        objects += [referent for members in corpus.unreferred.values() for referent in members]
+    known = corpus.referents()
     if source == "given":
-        by_id = {referent.id: referent for referent in objects}
-        return [tuple(by_id[other] for other in item.distractors or ()) for item in items]
-    by_image: dict[Id, list[Referent]] = defaultdict(list)
-    for referent in sorted(objects, key=lambda referent: id_order(referent.id)):
-        by_image[referent.image_id].append(referent)
+        return [tuple(known[other] for other in item.distractors or ()) for item in items]
+    objects = corpus.targets().values() if source == "referred" else known.values()
+    by_image = map_reduce(sorted(objects, key=lambda r: id_order(r.id)), lambda r: r.image_id)
     return [_rivals(item.referent, by_image[item.referent.image_id], source) for item in items]
 
 
 def _rivals(target: Referent, objects: list[Referent], source: str) -> tuple[Referent, ...]:
-    """Referents with the same box are one object, which nobody could tell from itself."""
+    """Return the other objects of the target's image. Referents with the same box count as one."""
     by_box = {target.box: target}
     for other in objects:
         if source != "category" or other.category == target.category:

@@ -1,11 +1,10 @@
 """Downloads that resume and are checked, and archives that unpack only inside their folder."""
 
+import functools
 import io
 import logging
 import os
 import shutil
-import threading
-import time
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,6 +14,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import requests
 from PIL import Image
+from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
@@ -32,8 +32,7 @@ from pragdiv.storage.files import (
 
 log = logging.getLogger(__name__)
 
-PAUSES = (0.5, 1.5, 4.0)  # seconds before each further attempt
-LONGEST_WAIT = 300  # seconds of a server's Retry-After that are waited out
+RETRY = Retry(total=3, backoff_factor=1, retry_after_max=300)
 TIMEOUTS = (10, 60)  # seconds to connect, and of silence afterwards
 MAX_REPEATED_BYTES = 10**9  # a larger file that arrives wrong is not fetched again unasked
 CHUNK = 1 << 16
@@ -45,10 +44,8 @@ class DownloadError(UserError):
     """The network or the server failed, so the file has to come some other way."""
 
 
-class BadAnswer(Exception):
+class BadAnswer(requests.RequestException):
     """An attempt failed in a way that the next one may not."""
-
-    wait = 0.0  # seconds that the server asked for
 
 
 def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = None) -> None:
@@ -56,7 +53,7 @@ def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = No
 
     `size` serves the disk check, and tells whether the file is whole if there is no checksum.
     """
-    if path.exists():
+    if path.exists():  # checked before locking, since the folder may be read-only
         return
     partial = path.with_name(f".{path.name}.{fingerprint(url)[:8]}{PARTIAL_SUFFIX}")
     with locked(path.parent, path.name):
@@ -68,7 +65,7 @@ def fetch(url: str, path: Path, sha256: str | None = None, size: int | None = No
             _transfer(url, partial, path.name)
             _verify(url, partial, sha256, size)
 
-        with_retries(url, attempt, received=lambda: _length(partial))
+        _with_retries(url, attempt, received=lambda: _length(partial))
         partial.replace(path)
 
 
@@ -91,7 +88,7 @@ def unpack(archive: Path, folder: Path, names: Collection[str] | None = None) ->
 
 @contextmanager
 def locked(folder: Path, name: str) -> Iterator[None]:
-    """The lock lies beside the data, since jobs that share a data root may not share a cache."""
+    """Hold a lock that lies beside the data, since jobs that share a data root may not share a cache."""
     with ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -101,33 +98,26 @@ def locked(folder: Path, name: str) -> Iterator[None]:
         yield
 
 
-def with_retries(url: str, attempt: Callable[[], None], received: Callable[[], int] = lambda: 0) -> None:
-    """An attempt that got further than any before it does not count as a failure."""
-    failures, furthest = 0, received()
+def _with_retries(url: str, attempt: Callable[[], None], received: Callable[[], int] = lambda: 0) -> None:
+    """Retry a whole attempt, since a file can fail after its headers. Getting further renews the count."""
+    retry, furthest = RETRY, received()
     while True:
         try:
             return attempt()
-        except (BadAnswer, requests.RequestException) as error:
+        except requests.RequestException as error:
             if received() > furthest:
-                failures, furthest = 0, received()
-            if (isinstance(error, ValueError) and not furthest) or failures == len(PAUSES):  # a bad address
+                retry, furthest = RETRY, received()
+            if not retry.total or (isinstance(error, ValueError) and not furthest):  # or a bad address
                 raise DownloadError(f"Cannot download {url}: {_cause(error)}.") from error
-            if (wait := error.wait if isinstance(error, BadAnswer) else 0) > LONGEST_WAIT:
-                raise DownloadError(
-                    f"Cannot download {url}: {error}. Try again in {wait / 60:.0f} minutes."
-                ) from error
-        if wait > PAUSES[-1]:
-            log.info("The server of %s asks for a pause of %.0f seconds.", url, wait)
-        time.sleep(max(PAUSES[failures], wait))
-        failures += 1
+            log.info("Trying %s again, since %s.", url, _cause(error))
+            retry = retry.increment()
+            with suppress(InvalidHeader):
+                retry.sleep(None if error.response is None else error.response.raw)
 
 
-def check_status(url: str, response: requests.Response) -> None:
+def _check_status(url: str, response: requests.Response) -> None:
     if response.status_code >= 500 or response.status_code in RETRIED_STATUSES:
-        failure = BadAnswer(f"the server answered {response.status_code} {response.reason}")
-        with suppress(InvalidHeader):
-            failure.wait = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-        raise failure
+        raise BadAnswer(f"the server answered {response.status_code} {response.reason}", response=response)
     if response.status_code not in (200, 206):
         raise DownloadError(f"Cannot download {url}: the server answered {response.status_code}.")
     if "text/html" in response.headers.get("Content-Type", ""):
@@ -140,7 +130,7 @@ def _transfer(url: str, partial: Path, name: str) -> None:
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUTS) as response:
         if start and response.status_code == 416:  # nothing is left to send
             return
-        check_status(url, response)
+        _check_status(url, response)
         start = start if response.status_code == 206 else 0
         length = response.headers.get("Content-Length", "")
         total = start + int(length) if length.isdecimal() else None
@@ -206,37 +196,28 @@ def _cause(error: Exception) -> str:
 
 
 def fetch_each(addresses: Mapping[Path, str]) -> None:
-    """The first image that fails for good ends the step. Those that arrived are kept."""
-    own = threading.local()
-    stopped = threading.Event()
-
-    def fetch_one(path: Path, url: str) -> None:
-        if not hasattr(own, "session"):
-            own.session = requests.Session()
-
-        def attempt() -> None:
-            if not stopped.is_set():
-                write_bytes(path, _whole_image(own.session, url))
-
-        with_retries(url, attempt)
-
-    pool = ThreadPoolExecutor(CONNECTIONS)
+    """Download images. The first that fails for good ends the step, and those that arrived are kept."""
+    session, pool = requests.Session(), ThreadPoolExecutor(CONNECTIONS)
+    session.mount("http://", HTTPAdapter(pool_maxsize=CONNECTIONS))
+    session.mount("https://", HTTPAdapter(pool_maxsize=CONNECTIONS))
     try:
-        jobs = [pool.submit(fetch_one, path, url) for path, url in addresses.items()]
+        jobs = [
+            pool.submit(_with_retries, url, functools.partial(_fetch_image, session, url, path))
+            for path, url in addresses.items()
+        ]
         for job in progress("Downloading images", len(jobs), as_completed(jobs), unit="image"):
             job.result()
     finally:
-        stopped.set()
         pool.shutdown(cancel_futures=True)
 
 
-def _whole_image(session: requests.Session, url: str) -> bytes:
+def _fetch_image(session: requests.Session, url: str, path: Path) -> None:
     response = session.get(url, timeout=TIMEOUTS)
-    check_status(url, response)
+    _check_status(url, response)
     # Nobody publishes checksums of single images, so decoding one is the test.
     try:
         with Image.open(io.BytesIO(response.content)) as image:
             image.load()
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BadAnswer("what arrived is not a whole image") from error
-    return response.content
+    write_bytes(path, response.content)

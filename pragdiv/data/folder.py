@@ -1,7 +1,6 @@
 """Pictures without captions: a folder, a glob or a list of files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.locations import names_files, picture_files
@@ -18,18 +17,11 @@ class FolderDataModule(GameDataModule):
         super().__init__(name, cache)
         self.images = images
 
-    def sources(self) -> list[Path]:
-        return list(picture_files(self.images).values())
-
     def read(self) -> Corpus:
         files = picture_files(self.images)
         digests = self.cache.digests(map(str, files.values()))
         listed = names_files(self.images)
-        items = [
-            Item(
-                Referent(name, str(path), name), (), tuple(n for n in files if n != name) if listed else None
-            )
-            for name, path in files.items()
-        ]
+        others = {name: tuple(other for other in files if other != name) for name in files if listed}
+        items = [Item(Referent(name, str(path)), (), others.get(name)) for name, path in files.items()]
         content = [[name, digests[str(path)]] for name, path in files.items()]
         return Corpus("captioning", {"test": items}, fingerprint("pictures", content))

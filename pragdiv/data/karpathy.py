@@ -6,21 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from more_itertools import map_reduce
-
-from pragdiv.data.corpus import (
-    Corpus,
-    LazySplits,
-    StoredSplit,
-    checked_ids,
-    checked_texts,
-    expecting,
-    inner_path,
-)
+from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import absolute
 from pragdiv.data.published import REFCOCO_API_IMAGES, Archive, PublishedDataModule
 from pragdiv.data.truth import ObjectTruth, Truth
 from pragdiv.errors import UserError
+from pragdiv.games import Referent
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
@@ -76,28 +67,24 @@ class KarpathyDataModule(PublishedDataModule):
                 self._take_from(self.objects_archive, folder, list(paths.values()))
         return ObjectTruth({name: path for name, path in paths.items() if path.is_file()}, self.cache)
 
-    def parse(self) -> Corpus:
-        return read_karpathy(self.annotations, self.images, self.cache)
+    def read(self) -> Corpus:
+        self.fetch_annotations()
+        digest, folder = fingerprint("karpathy", 1, self.cache.digest(self.annotations)), self.images
+        corpus = Corpus("captioning", {}, digest)
+        rows = self.cache.get("annotations", digest, lambda: _parse(self.annotations))
+        for split, image_id, file, texts in rows:
+            item = Item(Referent(image_id, f"{folder}/{file}"), tuple(texts))
+            corpus.splits.setdefault(split, []).append(item)
+        return corpus
 
 
-def read_karpathy(annotations: Path, images: Path, cache: Cache) -> Corpus:
-    digest = fingerprint("karpathy", 1, cache.digest(annotations))
-    columns = cache.get("annotations", ["karpathy", digest], lambda: _parse(annotations))
-    splits = {name: StoredSplit(str(absolute(images)), **own) for name, own in columns.items()}
-    return Corpus("captioning", LazySplits(splits), digest)
-
-
-def _parse(annotations: Path) -> dict[str, dict[str, Any]]:
+def _parse(annotations: Path) -> list[list[Any]]:
     with expecting(annotations, "a Karpathy split file"):
         # Dropping each sentence's tokens as they are parsed saves most of the memory.
         content = json.loads(annotations.read_bytes(), object_hook=lambda entry: entry.get("raw", entry))
         rows = [_row(image) for image in content["images"]]
         checked_ids(row[1] for row in rows)
-    splits = map_reduce(rows, lambda row: row[0], lambda row: row[1:], lambda own: zip(*own, strict=True))
-    return {
-        name: {"ids": ids, "files": files, "texts": json.dumps(texts)}
-        for name, (ids, files, texts) in splits.items()
-    }
+    return rows
 
 
 def _row(image: dict[str, Any]) -> list[Any]:

@@ -34,7 +34,7 @@ class DataFile:
 
 
 def data_files(module: object) -> list[DataFile]:
-    """What a data module reads, found without parsing anything and without the network."""
+    """Return the files that a data module reads, without parsing them or using the network."""
     return module.files() if hasattr(module, "files") else []
 
 
@@ -44,7 +44,7 @@ def absolute(path: Path | str) -> Path:
 
 
 def missing_images(referents: Sequence[Referent]) -> list[Path]:
-    paths = map(Path, dict.fromkeys(referent.image for referent in referents))
+    paths = map(Path, dict.fromkeys(file for referent in referents for file in referent.content.files))
     return [path for path in paths if not path.is_file()]
 
 
@@ -53,7 +53,7 @@ def is_picture(name: object) -> bool:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """At any depth, without hidden ones, such as macOS's ._ copies and Jupyter's checkpoints."""
+    """Return the files at any depth, but for hidden ones such as macOS's ._ copies."""
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "@eaDir"))]
@@ -62,12 +62,12 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def names_files(images: object) -> bool:
-    """Whether `images=` names each picture, as opposed to folders and globs."""
+    """Return whether `images=` names each picture, as opposed to folders and globs."""
     return not any(map(_is_many, _names(images)))
 
 
 def picture_files(images: object) -> dict[str, Path]:
-    """By id: the name as it was typed, or else the path from the folder that holds them all."""
+    """Return the pictures by id, which is the name as typed, or else the path from their common folder."""
     if images is None:
         raise UserError("dataset=pictures needs images=, a folder, a glob or a list of files.")
     names = _names(images)

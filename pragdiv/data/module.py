@@ -16,7 +16,20 @@ from pragdiv.storage.cache import Cache
 
 
 class GameDataModule(LightningDataModule):
-    """A subclass implements `read`. Constructing one is quick and touches no file."""
+    """A data set. A subclass implements `read`, which returns a `Corpus`. The constructor touches no file.
+
+    Args:
+        name: The name that results record.
+        cache: The cache, which pragdiv passes in.
+        min_count: How often a training word must occur to enter the vocabulary.
+        count_restval: Whether the words of a `restval` split count too.
+
+    Example:
+        class Pets(GameDataModule):
+            def read(self):
+                items = [Item(Referent(pet, f"{pet}.jpg"), (f"a {pet}",)) for pet in ("cat", "dog", "fox")]
+                return Corpus("captioning", {"test": items}, digest="pets-1")
+    """
 
     name: str
     default_backbone = "resnet152"
@@ -34,36 +47,31 @@ class GameDataModule(LightningDataModule):
         self.min_count = min_count
         self.count_restval = count_restval
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "read" in vars(cls) and "sources" not in vars(cls):  # it may read other files than its base does
-            cls.sources = GameDataModule.sources  # type: ignore[method-assign]
-
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""
         raise NotImplementedError
 
     def sources(self) -> list[Path] | None:
-        """The files that `read` depends on, fetched if need be. None if they are unknown."""
+        """Return the files that `read` depends on. With None, a notebook reads the data at each call."""
         return None
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
-        """Make sure that these referents' files exist. Called only when something needs pixels."""
+        """Make sure that these referents' files exist. It is called only when something needs pixels."""
 
     def truth(self, fetch: bool = False) -> Truth | None:
-        """What is known to be in the pictures. `fetch` allows a download for it."""
+        """Return what is known to be in the pictures. `fetch` allows a download for it."""
         return None
 
     def item_property(self, key: str) -> Mapping[Id, str]:
-        """What `by=KEY` groups the items by."""
-        corpus = self.corpus
-        items = [(split, item.referent) for split, own in corpus.splits.items() for item in own]
+        """Return each item's value of the property that `by=KEY` names."""
+        items = [(split, item) for split, members in self.corpus.splits.items() for item in members]
+        categories = {item.id: item.referent.category for _, item in items}
         known = {
-            "split": {referent.id: split for split, referent in items},
-            "category": {own.id: str(own.category) for _, own in items if own.category is not None},
-        } | corpus.properties
+            "split": {item.id: split for split, item in items},
+            "category": {item: str(value) for item, value in categories.items() if value is not None},
+        } | self.corpus.properties
         if not known.get(key):
-            choices = ", ".join(name for name, own in known.items() if own)
+            choices = ", ".join(name for name, values in known.items() if values)
             raise UserError(f"by={key}: the items of {self.name} have no such property. Choose: {choices}.")
         return known[key]
 
@@ -89,7 +97,7 @@ class GameDataModule(LightningDataModule):
         return batch  # it holds no tensors
 
     def _loader(self, split: str) -> DataLoader[Any]:
-        """Lists of items, whose pictures exist."""
+        """Return a loader of lists of items, whose pictures exist."""
         items: Any = self.corpus.items(split)
         self.fetch_images([item.referent for item in items])
         return DataLoader(items, self.batch_size, shuffle=split == "train", collate_fn=list)

@@ -10,7 +10,6 @@ from urllib.parse import quote, urlsplit
 
 from more_itertools import map_reduce
 
-from pragdiv.data.corpus import Corpus
 from pragdiv.data.download import DownloadError, fetch, fetch_each, locked, unpack
 from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
@@ -43,7 +42,7 @@ class Archive:
 
 
 class PublishedDataModule(GameDataModule):
-    """`image_archives` is keyed by the publisher's folder, which also follows `image_url` in addresses."""
+    """A data set that is downloaded. `image_archives` has an archive for each of the publisher's folders."""
 
     def __init__(
         self,
@@ -66,8 +65,8 @@ class PublishedDataModule(GameDataModule):
         self.annotation_files: list[DataFile] = []
 
     def image_folders(self) -> dict[str, Path]:
-        """Where each of the publisher's folders is on this machine."""
-        raise NotImplementedError
+        """Return where each of the publisher's folders is on this machine."""
+        return {}
 
     def files(self) -> list[DataFile]:
         return self.annotation_files + [
@@ -81,14 +80,6 @@ class PublishedDataModule(GameDataModule):
         url = self.archive.url if self.archive and not override else None
         self.annotation_files.append(DataFile(key, path, url))
         return path
-
-    def parse(self) -> Corpus:
-        """Read the annotation files, which are there."""
-        raise NotImplementedError
-
-    def read(self) -> Corpus:
-        self.fetch_annotations()
-        return self.parse()
 
     def sources(self) -> list[Path] | None:
         self.fetch_annotations()
@@ -124,16 +115,13 @@ class PublishedDataModule(GameDataModule):
         needs = [self._describe_images(name, paths) for name, paths in missing.items()]
         with self._listing(needs):
             # Archives are deleted one by one, so only the largest lies beside the images.
-            whole = [self._whole_archive(name, paths) for name, paths in missing.items()]
+            archives = {name: self._whole_archive(name, paths) for name, paths in missing.items()}
             size = sum(map(len, missing.values())) * MEAN_IMAGE_BYTES
-            spare = max(
-                _bytes_to_come(archive, paths[0].parent)
-                for archive, paths in zip(whole, missing.values(), strict=True)
-            )
+            size += max(_bytes_to_come(archives[name], paths[0].parent) for name, paths in missing.items())
             if self.download is not False:
-                require_free_space(next(iter(missing.values()))[0].parent, size + spare, "the images")
-            for archive, (name, paths) in zip(whole, missing.items(), strict=True):
-                if archive:
+                require_free_space(next(iter(by_folder)), size, "the images")
+            for name, paths in missing.items():
+                if archive := archives[name]:
                     self._take_from(archive, paths[0].parent, paths)
                 else:
                     self._take_singly(name, paths)
@@ -147,20 +135,17 @@ class PublishedDataModule(GameDataModule):
     def _take_from(self, archive: Archive, folder: Path, paths: list[Path]) -> None:
         if not archive.zipped:
             self._require_network()
-            return fetch(archive.url, paths[0], archive.sha256, archive.size)
-        own = _local_copy(archive, folder)
-        if own is None:
+            fetch(archive.url, paths[0], archive.sha256, archive.size)
+            return
+        if not (brought := _local_copy(archive, folder)):
             self._require_network()
         with locked(folder, "download"):
             if names := [path.name for path in paths if not path.exists()]:  # another job may have come first
-                source = own or folder / f".{archive.file_name}"
-                if own is None:
-                    log.info("Downloading %s into %s", archive, folder)
-                    fetch(archive.url, source, archive.sha256, archive.size)
+                source = brought or folder / f".{archive.file_name}"
+                fetch(archive.url, source, archive.sha256, archive.size)
                 unpack(source, folder, names)
-                if own is None:
+                if not brought:
                     source.unlink()
-        return None
 
     def _take_singly(self, name: str, paths: list[Path]) -> None:
         self._require_network()
@@ -191,19 +176,14 @@ class PublishedDataModule(GameDataModule):
         try:
             yield
         except DownloadError as error:
-            mirror = "For a mirror, set dataset.archive.url= (and dataset.archive.sha256=)"
-            if self.archive and not self.archive.zipped:
-                remedy = f"Put the file there, or set data_root=. {mirror}."
-                raise DownloadError(f"{error}\n{listing}\n{remedy}") from error
             raise DownloadError(
-                f"{error}\n{listing}\n"
-                "Put the files there, or the unopened zip file in their folder, or set data_root=. "
-                f"{mirror} or dataset.image_url=."
+                f"{error}\n{listing}\nPut the files there (a zip file may stay unopened), or set data_root=. "
+                "For a mirror, set dataset.archive.url= and dataset.archive.sha256=, or dataset.image_url=."
             ) from error
 
 
 def _local_copy(archive: Archive, folder: Path) -> Path | None:
-    """A zip file that the user fetched. It is never deleted."""
+    """Return the zip file, if the user has fetched it. That one is never deleted."""
     places = (place / archive.file_name for place in (folder, folder.parent))
     return next((place for place in places if place.is_file()), None)
 

@@ -1,6 +1,5 @@
 """Referring expressions in the format of the RefCOCO API: RefCOCO, RefCOCO+ and RefCOCOg."""
 
-import json
 import math
 import pickle
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NoReturn
 from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import DataFile, absolute
 from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
+from pragdiv.data.truth import read_instances
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent
 from pragdiv.storage.cache import Cache
@@ -55,28 +55,19 @@ class RefCocoDataModule(PublishedDataModule):
             )
         super().fetch_annotations()
 
-    def parse(self) -> Corpus:
-        return read_refcoco(self.refs, self.instances, self.images, self.cache)
-
-
-def read_refcoco(refs: Path, instances: Path, images: Path, cache: Cache) -> Corpus:
-    digest = fingerprint("refcoco", 1, cache.digest(refs), cache.digest(instances))
-    stored = cache.get("annotations", ["refcoco", digest], lambda: _parse(refs, instances))
-    folder = absolute(images)
-    frames = {key: (f"{folder}/{file}", (width, height)) for key, file, width, height in stored["images"]}
-
-    def referent(
-        object_id: Id, image_id: Id, box: list[float], category: Id | None, *aliases: Id
-    ) -> Referent:
-        file, size = frames[image_id]
-        return Referent(object_id, file, image_id, (box[0], box[1], box[2], box[3]), size, category, aliases)
-
-    corpus = Corpus("reg", {}, digest)
-    for split, expressions, *fields in stored["referred"]:
-        corpus.splits.setdefault(split, []).append(Item(referent(*fields), tuple(expressions)))
-    for fields in stored["unreferred"]:
-        corpus.unreferred.setdefault(fields[1], []).append(referent(*fields))
-    return corpus
+    def read(self) -> Corpus:
+        self.fetch_annotations()
+        digest = fingerprint("refcoco", 1, self.cache.digest(self.refs), self.cache.digest(self.instances))
+        objects = self.cache.get("annotations", digest, lambda: _parse(self.refs, self.instances))
+        corpus, folder = Corpus("reg", {}, digest), self.images
+        for split, expressions, name, aliases, image_id, file, size, box, category in objects:
+            place = f"{folder}/{file}", image_id, tuple(box), tuple(size)
+            referent = Referent(name, *place, category, tuple(aliases))
+            if split is None:
+                corpus.unreferred.setdefault(image_id, []).append(referent)
+            else:
+                corpus.splits.setdefault(split, []).append(Item(referent, tuple(expressions)))
+        return corpus
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -84,7 +75,8 @@ class _PlainUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it names the class {module}.{name}, and loading that could run code")
 
 
-def _parse(refs: Path, instances: Path) -> dict[str, list[Any]]:
+def _parse(refs: Path, instances: Path) -> list[list[Any]]:
+    """Return a row for each object. One that nobody referred to has no split."""
     with expecting(refs, "a RefCOCO refs file"), refs.open("rb") as file:
         # Python 2's strings are bytes, which its users filled with UTF-8.
         entries = _PlainUnpickler(file, encoding="utf-8", errors="replace").load()
@@ -92,7 +84,7 @@ def _parse(refs: Path, instances: Path) -> dict[str, list[Any]]:
         checked_ids(ref["ref_id"] for ref in entries)
         used = {ref["image_id"] for ref in entries}
     with expecting(instances, "a COCO instances file"):
-        content = json.loads(instances.read_bytes(), object_hook=_without_mask)
+        content = read_instances(instances)
         images = {image["id"]: _frame(image) for image in content["images"] if image["id"] in used}
         objects = {entry["id"]: entry for entry in content["annotations"] if entry["image_id"] in images}
         for ref in entries:
@@ -101,34 +93,25 @@ def _parse(refs: Path, instances: Path) -> dict[str, list[Any]]:
                     f"{instances} lacks annotation {ref['ann_id']} of image {ref['image_id']}, which {refs} "
                     "refers to. Use the instances.json that was published with that file."
                 )
-        referred = [[*fields, *_placed(objects[ann_id]), ann_id] for *fields, ann_id in expressions]
+        rows = [[*fields, [ann_id], *_placed(objects[ann_id], images)] for *fields, ann_id in expressions]
         mentioned = {ann_id for *_, ann_id in expressions}
-        unreferred = [
-            [f"ann{ann_id}", *_placed(entry)]
-            for ann_id, entry in objects.items()
-            if ann_id not in mentioned and not entry.get("iscrowd")
-        ]
-    return {"images": list(images.values()), "referred": referred, "unreferred": unreferred}
+        others = [e for ann_id, e in objects.items() if ann_id not in mentioned and not e.get("iscrowd")]
+        return rows + [[None, [], f"ann{entry['id']}", [], *_placed(entry, images)] for entry in others]
 
 
 def _texts(ref: dict[str, Any]) -> list[str]:
     return checked_texts([sentence["sent"] for sentence in ref["sentences"]], ref["ref_id"])
 
 
-def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
-    entry.pop("segmentation", None)
-    return entry
-
-
 def _frame(image: dict[str, Any]) -> list[Any]:
     width, height = int(image["width"]), int(image["height"])
     if min(width, height) <= 0:
         raise ValueError(f"image {image['id']} has the size {width}×{height}")
-    return [image["id"], inner_path(image["file_name"]), width, height]
+    return [image["id"], inner_path(image["file_name"]), [width, height]]
 
 
-def _placed(entry: dict[str, Any]) -> list[Any]:
+def _placed(entry: dict[str, Any], images: dict[Id, list[Any]]) -> list[Any]:
     box = [float(value) for value in entry["bbox"]]
     if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
         raise ValueError(f"annotation {entry['id']} has the box {entry['bbox']}")
-    return [entry["image_id"], box, entry.get("category_id")]
+    return [*images[entry["image_id"]], box, entry.get("category_id")]

@@ -65,7 +65,7 @@ def single_scene(rng: random.Random) -> Scene:
 
 
 def crowded_scene(rng: random.Random) -> Scene:
-    """Four to six figures that resemble each other, of which no two are alike in everything."""
+    """Compose four to six figures that resemble each other, of which no two are alike in everything."""
     theme, count, cell = _figure(rng), rng.randint(4, 6), SIDE // 3
     figures: dict[Figure, None] = {}
     while len(figures) < count:

@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import PIL
+
 from pragdiv.data import scenes
 from pragdiv.data.karpathy import KarpathyDataModule
+from pragdiv.data.module import GameDataModule
 from pragdiv.data.refcoco import RefCocoDataModule
 from pragdiv.data.truth import TraitTruth, Truth
 from pragdiv.errors import check_count
@@ -23,7 +26,7 @@ CAPTIONS, EXPRESSIONS = 5, 3
 
 
 class Drawings:
-    """Scene n depends on the seed and n alone, so any image can be drawn when it is first needed."""
+    """A folder of drawn scenes. Scene n depends on the seed and n alone, so it is drawn when needed."""
 
     def __init__(
         self, cache: Cache, compose: Callable[[random.Random], scenes.Scene], seed: int, **counts: int
@@ -31,7 +34,8 @@ class Drawings:
         for split, count in counts.items():
             check_count(f"dataset.{split}", count, 1, MAX_SCENES)
         self.cache, self.compose, self.seed, self.counts = cache, compose, seed, counts
-        key = cache.key(Path(__file__), Path(scenes.__file__), compose.__name__, seed, counts)
+        code = Path(__file__), Path(scenes.__file__), PIL.__version__
+        key = cache.key(code, compose.__name__, seed_of(seed), counts)
         self.folder = (cache.root / "shapes" / key[:16]).absolute()
 
     def scene(self, image_id: int) -> scenes.Scene:
@@ -46,11 +50,6 @@ class Drawings:
         for image_id, split in enumerate(splits):
             yield image_id, split, self.scene(image_id), random.Random(seed_of("text", self.seed, image_id))
 
-    def draw_missing(self, referents: Sequence[Referent]) -> None:
-        paths = map(Path, dict.fromkeys(referent.image for referent in referents))
-        own = [path for path in paths if path.parent == self.folder / "images"]
-        self.restore(own, lambda path: _png(self.scene(int(path.stem))))
-
     def restore(self, paths: list[Path], content: Callable[[Path], bytes]) -> None:
         """Write each file that is missing, or is no longer as it was written."""
         with self.cache.lock(f"drawn-{self.folder.name}"):
@@ -63,8 +62,21 @@ class Drawings:
                 self.cache.write("drawn", self.folder.name, written)
 
 
-class ShapesDataModule(KarpathyDataModule):
-    default_backbone, default_listener = "tiny", "vse"
+class DrawnDataModule(GameDataModule):
+    default_backbone = "tiny"
+    drawings: Drawings
+
+    def fetch_images(self, referents: Sequence[Referent]) -> None:
+        paths = map(Path, dict.fromkeys(referent.image for referent in referents))
+        drawn = [path for path in paths if path.parent == self.drawings.folder / "images"]
+        self.drawings.restore(drawn, lambda path: _png(self.drawings.scene(int(path.stem))))
+
+    def truth(self, fetch: bool = False) -> Truth:
+        return TraitTruth(self.drawings.scene_of, self.corpus.digest)
+
+
+class ShapesDataModule(DrawnDataModule, KarpathyDataModule):
+    default_listener = "vse"
 
     def __init__(
         self, name: str, cache: Cache, train: int, val: int, test: int, seed: int = 0, min_count: int = 5
@@ -76,17 +88,9 @@ class ShapesDataModule(KarpathyDataModule):
     def fetch_annotations(self) -> None:
         self.drawings.restore([self.annotations], lambda _: _karpathy_file(self.drawings))
 
-    def fetch_images(self, referents: Sequence[Referent]) -> None:
-        self.drawings.draw_missing(referents)
 
-    def truth(self, fetch: bool = False) -> Truth:
-        return TraitTruth(self.drawings.scene_of, self.corpus.digest)
-
-
-class ShapesRegDataModule(RefCocoDataModule):
-    """Nobody refers to the last figure of each scene."""
-
-    default_backbone = "tiny"
+class ShapesRegDataModule(DrawnDataModule, RefCocoDataModule):
+    """Figures in crowded scenes. Nobody refers to the last figure of each scene."""
 
     def __init__(
         self, name: str, cache: Cache, train: int, val: int, test: int, seed: int = 0, min_count: int = 3
@@ -97,15 +101,8 @@ class ShapesRegDataModule(RefCocoDataModule):
         super().__init__(name, cache, "unc", *files, min_count=min_count)
 
     def fetch_annotations(self) -> None:
-        self.drawings.restore(
-            [self.refs, self.instances], lambda path: _refcoco_files(self.drawings)[path.suffix]
-        )
-
-    def fetch_images(self, referents: Sequence[Referent]) -> None:
-        self.drawings.draw_missing(referents)
-
-    def truth(self, fetch: bool = False) -> Truth:
-        return TraitTruth(self.drawings.scene_of, self.corpus.digest)
+        files = [self.refs, self.instances]
+        self.drawings.restore(files, lambda path: _refcoco_files(self.drawings)[path.suffix])
 
 
 def _karpathy_file(drawings: Drawings) -> bytes:
@@ -122,22 +119,19 @@ def _karpathy_file(drawings: Drawings) -> bytes:
 
 
 def _refcoco_files(drawings: Drawings) -> dict[str, bytes]:
-    """By suffix."""
+    """Return the content of the refs file and of the instances file, by their suffixes."""
     images, refs = [], []
     objects: list[dict[str, Any]] = []
     shapes = list(scenes.SHAPES)
     for image_id, split, scene, rng in drawings:
-        images.append(
-            {"id": image_id, "file_name": f"{image_id}.png", "width": scenes.SIDE, "height": scenes.SIDE}
-        )
+        size = {"width": scenes.SIDE, "height": scenes.SIDE}
+        images.append({"id": image_id, "file_name": f"{image_id}.png"} | size)
         for figure in scene.figures:
             place = {"image_id": image_id, "category_id": shapes.index(figure.shape)}
             if figure is not scene.figures[-1]:
                 said = [{"sent": scenes.expression(figure, rng)} for _ in range(EXPRESSIONS)]
-                refs.append(
-                    place
-                    | {"ref_id": len(objects), "ann_id": len(objects), "split": split, "sentences": said}
-                )
+                ids = {"ref_id": len(objects), "ann_id": len(objects)}
+                refs.append(place | ids | {"split": split, "sentences": said})
             objects.append(place | {"id": len(objects), "bbox": figure.box, "iscrowd": 0})
     categories = [{"id": index, "name": shape} for index, shape in enumerate(shapes)]
     instances = {"images": images, "annotations": objects, "categories": categories}

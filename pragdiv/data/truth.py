@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pragdiv.data import scenes
 from pragdiv.data.corpus import expecting
@@ -31,8 +31,8 @@ COCO_FILE = re.compile(r"COCO_([a-z]+2014)_([0-9]{12})\.\w+")
 
 # From each word of the built-in texts to the trait that it names, and that trait's value.
 TRAIT_WORDS = {
-    **{word: ("shape", shape) for shape, own in scenes.SHAPES.items() for word in own},
-    **{word: ("size", size) for size, own in scenes.SIZES.items() for word in own},
+    **{word: ("shape", shape) for shape, names in scenes.SHAPES.items() for word in names},
+    **{word: ("size", size) for size, names in scenes.SIZES.items() for word in names},
     **{word: ("colour", word) for word in scenes.COLOURS},
     **{word: ("pattern", word) for word in scenes.PATTERNS},
     **{word: ("ground", word) for word in scenes.GROUNDS},
@@ -50,7 +50,7 @@ class Truth(Protocol):
     def digest(self) -> str: ...
 
     def mentions(self, game: Game, text: str) -> list[Mention] | None:
-        """None if the target is not one of this data set's."""
+        """Return what the text mentions, or None if the target is not one of this data set's."""
 
 
 class ObjectTruth:
@@ -78,14 +78,14 @@ class ObjectTruth:
 
 @dataclass(frozen=True)
 class TraitTruth:
-    """Exact, since each trait of a drawn figure is known."""
+    """Checks each word that names a trait against the drawn figure, whose traits are all known."""
 
     scene_of: Callable[[Referent], scenes.Scene | None]
     digest: str
 
     def mentions(self, game: Game, text: str) -> list[Mention] | None:
         scene, box = self.scene_of(game.target), game.target.box
-        figures = [own for own in scene.figures if box is None or own.box == box] if scene else []
+        figures = [figure for figure in scene.figures if box in (None, figure.box)] if scene else []
         if scene is None or len(figures) != 1:
             return None
         traits = {*vars(figures[0]).items(), ("side", figures[0].side), ("ground", scene.ground)}
@@ -94,7 +94,7 @@ class TraitTruth:
 
 @lru_cache(maxsize=2**16)  # a sweep asks about the same references in every cell
 def mentioned_classes(text: str) -> tuple[tuple[str, str], ...]:
-    """Each mention's own words, and its class."""
+    """Return the words and the class of each object that the text mentions."""
     said = words(text)
     singular, found, at = list(map(_singular, said)), [], 0
     while at < len(said):
@@ -102,23 +102,25 @@ def mentioned_classes(text: str) -> tuple[tuple[str, str], ...]:
         found.append((" ".join(said[at : at + 2]), pair) if pair else (said[at], singular[at]))
         at += 2 if pair else 1
     ignored = "seat" if any(name == "toilet" for _, name in found) else None
-    return tuple((own, CLASS_OF[name]) for own, name in found if name in CLASS_OF and name != ignored)
+    return tuple((span, CLASS_OF[name]) for span, name in found if name in CLASS_OF and name != ignored)
 
 
 def _singular(word: str) -> str:
-    """Only the listed words matter, so a rule applies where it gives one of them."""
+    """Return the singular if it is one of the listed words, and else the word unchanged."""
     forms = (word, *(re.sub(ending, stem, word) for ending, stem in PLURALS.items()))
     return next((form for form in forms if form in LISTED_WORDS), word)
 
 
-def _read(path: Path) -> dict[str, list[str]]:
-    def without_mask(entry: dict[str, object]) -> dict[str, object]:
-        return {key: value for key, value in entry.items() if key != "segmentation"}
+def read_instances(path: Path) -> dict[str, Any]:
+    """Return a COCO instances file without its masks, which would take most of the memory."""
+    return json.loads(path.read_bytes(), object_hook=lambda entry: entry | {"segmentation": None})
 
+
+def _read(path: Path) -> dict[str, list[str]]:
     with expecting(path, "a COCO instances file"):
-        content = json.loads(path.read_bytes(), object_hook=without_mask)
+        content = read_instances(path)
         names = {category["id"]: CLASS_OF[category["name"]] for category in content["categories"]}
         classes: dict[str, set[str]] = {str(image["id"]): set() for image in content["images"]}
         for annotation in content["annotations"]:
             classes[str(annotation["image_id"])].add(names[annotation["category_id"]])
-    return {image: sorted(own) for image, own in classes.items()}
+    return {image: sorted(found) for image, found in classes.items()}

@@ -186,6 +186,13 @@ class DataSession:
         return flattened(self.columns["predictions"], "columns.")
 
     @property
+    def answers_options(self) -> Node:
+        """The arguments that say how a listener's file of answers is read."""
+        options: Node = {"columns": columns} if (columns := self.columns.get("answers")) else {}
+        one_cell = self.config.predictions and self.config.command != "sweep"
+        return options | ({"one_cell": True} if one_cell else {})
+
+    @property
     def distractors(self) -> int | str | None:
         return self.config.distractors
 
@@ -269,13 +276,14 @@ class DataSession:
 
     @cached_property
     def _data(self) -> tuple[str, GameDataModule]:
-        """The data set and its key. A user's class may read anything, so it is kept for one run only."""
+        """The data set and its key. One whose files are unknown is kept for one run only."""
         node, is_users = self.data_node, bool(users_classes(self.data_node))
         cache = self.guarded_cache if is_users else self.cache
         unread = build(node, cache=cache, runtime=self.runtime_for(node))
         require_members(unread, GameDataModule, "read")
-        files = [] if is_users else unread.sources() or []
-        key = self.cache.key(node, files, list(map(str, files)), str(Path.cwd()), is_users and cache.author)
+        files = None if is_users else unread.sources()
+        version = self.guarded_cache.author if files is None else [(str(file), file) for file in files]
+        key = self.cache.key(node, version, str(Path.cwd()))
         return key, self._kept("data", [key], lambda: unread)
 
     def _embed(self, referents: Sequence[Referent]) -> np.ndarray:

@@ -16,16 +16,16 @@ from typing import Any
 
 from PIL import ImageDraw
 
+from pragdiv.content import Region
 from pragdiv.data.locations import absolute, missing_images
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, seed_of
-from pragdiv.pictures import is_colour, open_image
+from pragdiv.pictures import open_image
 from pragdiv.progress import progress
 from pragdiv.storage import files
 from pragdiv.storage.cells import Record
 from pragdiv.storage.files import fingerprint, holding, write_json, write_text
 from pragdiv.text import plain_text, words
-from pragdiv.vision.images import pixel_box
 
 KEY_VERSION = 1
 LOCK = ".export.lock"
@@ -34,11 +34,13 @@ CODE = re.compile(r"item-[0-9a-f]{16}", re.IGNORECASE)
 
 
 def check_export(games: Sequence[Game], folder: Path | str, task: str = "choice") -> None:
-    """Everything that can be refused before decoding."""
+    """Refuse, before any decoding, an export that could not be written."""
     if task not in ("choice", "box"):
         raise UserError(f"export_task must be choice or box, not {task!r}.")
     if task == "box" and any(game.target.box is None for game in games):
         raise UserError("export_task=box needs objects in images, and this data has captions. Use choice.")
+    if any(game.task == "text" for game in games):
+        raise UserError("export= shows pictures, and these referents are texts. Remove it.")
     if not any(game.distractors for game in games):
         raise UserError("No item has a distractor, so a listener has nothing to judge. Set distractors=.")
     folder = absolute(folder)
@@ -67,7 +69,7 @@ def export_items(
     asked = [
         (game, text) for game, text in zip(games, texts, strict=True) if game.distractors and words(text)
     ]
-    if absent := missing_images([r for game, _ in asked for r in game.referents if not is_colour(r.image)]):
+    if absent := missing_images([r for game, _ in asked for r in game.referents]):
         raise UserError(f"Cannot export {absent[0]}: there is no such file. Restore it.")
     pictures = _Pictures()
     added = [_key_entry(game, text, task, pictures) for game, text in asked]
@@ -91,27 +93,27 @@ class _Pictures:
 
     def __init__(self) -> None:
         self._wanted: dict[str, Referent] = {}
-        self._digest = cache(lambda image: image if is_colour(image) else files.file_digest(image))
+        self._digest = cache(files.file_digest)
 
     def name(self, referent: Referent, outlined: bool = False) -> str:
         shown = referent if outlined else replace(referent, box=None)
-        name = f"images/{fingerprint(self._digest(shown.image), shown.box, shown.size)[:20]}.jpg"
+        source = self._digest(shown.image) if shown.content.files else shown.image
+        name = f"images/{fingerprint(source, shown.box, shown.size)[:20]}.jpg"
         self._wanted[name] = shown
         return name
 
     def write(self, folder: Path) -> None:
         # In order of name, so that the files' times do not tell targets from distractors.
         names = sorted(name for name in self._wanted if not (folder / name).exists())
-        sources = [self._wanted[name].image for name in names]
-        size = sum(Path(source).stat().st_size for source in sources if not is_colour(source))
+        size = sum(Path(file).stat().st_size for name in names for file in self._wanted[name].content.files)
         files.require_free_space(folder, size, "the exported images")
         for name in progress("Exporting images", items=names):
             referent = self._wanted[name]
             image = open_image(referent.image, referent.size)
             image = image.resize(referent.size or image.size)  # so that boxes are in the annotations' pixels
             image.info.clear()
-            if referent.box is not None:
-                left, top, right, bottom = pixel_box(referent, image)
+            if isinstance(region := referent.content, Region):
+                left, top, right, bottom = region.corners(image)
                 width = max(round(max(image.size) / 200), 2)
                 around = (left - width, top - width, right + width - 1, bottom + width - 1)
                 inside = [min(max(v, 0), side - 1) for v, side in zip(around, image.size * 2, strict=True)]
@@ -134,10 +136,8 @@ def _key_entry(game: Game, text: str, task: str, pictures: _Pictures) -> Record:
 
 
 def _option(referent: Referent, pictures: _Pictures) -> Record:
-    option = {"image": pictures.name(referent, outlined=True)}
-    return (
-        option if referent.box is None else option | {"scene": pictures.name(referent), "box": referent.box}
-    )
+    scene = {} if referent.box is None else {"scene": pictures.name(referent), "box": referent.box}
+    return {"image": pictures.name(referent, outlined=True)} | scene
 
 
 def _earlier_items(folder: Path, task: str) -> list[Record]:
@@ -176,7 +176,7 @@ def _sheet(items: list[Record], task: str) -> str:
 
 
 def blind_code(game: Game, text: str, boxes: bool) -> str:
-    """Whoever draws a box is shown no distractors, so that code leaves them out."""
+    """Return the code of a game and its text. Whoever draws a box sees no distractors, so none count."""
     others = [] if boxes else sorted(map(_identity, game.distractors))
     return "item-" + fingerprint(_identity(game.target), others, plain_text(text))[:16]
 
@@ -187,7 +187,7 @@ def options(game: Game, code: str) -> dict[str, Referent]:
 
 
 def letter(position: int) -> str:
-    """A to Z, then AA, like a spreadsheet's columns."""
+    """Return A to Z, then AA, like a spreadsheet's columns."""
     before, last = divmod(position, len(ascii_uppercase))
     return (letter(before - 1) if before else "") + ascii_uppercase[last]
 

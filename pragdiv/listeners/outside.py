@@ -3,11 +3,9 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.columns import (
@@ -30,9 +28,6 @@ from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest, fingerprint
 from pragdiv.text import words
 
-if TYPE_CHECKING:
-    from pragdiv.runtime import Runtime
-
 log = logging.getLogger(__name__)
 
 NO_ANSWER = ("", "NA", "N/A", "NaN", "nan")  # of a participant, as R and pandas write it
@@ -44,9 +39,11 @@ class Answer(NamedTuple):
 
 
 class FileListener(Listener):
-    """With a participant column, each answer is a trial, and blank or absent ones are only counted.
+    """Judges texts by the answers in a file.
 
+    With a participant column, each answer is a trial, and blank or absent ones are only counted.
     Without one, answers to an item are votes. A blank one is a vote for nothing; an absent one is an error.
+    Answers that name neither a text nor a code need `one_cell`: the user gave them with one file of texts.
     """
 
     needs_pixels = False
@@ -55,8 +52,8 @@ class FileListener(Listener):
         self,
         answers: Path | str | None = None,
         name: str = "file",
-        runtime: "Runtime | None" = None,
         columns: Named | None = None,
+        one_cell: bool = False,
     ) -> None:
         if not answers:
             raise UserError("listener=file needs listener.answers=, a file of choices or boxes.")
@@ -68,10 +65,10 @@ class FileListener(Listener):
         self._participant = file.first("participant", NAMES["participant"].split())
         self._simulated = any(row.label("simulated") in ("true", "1", "yes") for row in file.rows)
         self.name = f"{name} (simulated)" if self._simulated else name
-        self._cache = runtime.cache if runtime else None
-        self._asked: dict[str, str] = {}
+        texts = file.texts(f"{BY_PEOPLE} {NAMES['choice']}", ())
+        self._text = next((column for column in texts if column != self._choice), None)
         self._pseudonyms: dict[Id, str] = {}
-        self._check_answers()
+        self._check_answers(one_cell)
         for row in file.rows if self._participant else ():  # in the file's order, so that all cells agree
             if not self._is_blank(row):
                 self._pseudonym(row)
@@ -81,34 +78,30 @@ class FileListener(Listener):
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if self._box and any(game.target.box is None for game in games):
             raise UserError(f"{self.path} holds boxes, and this data set has captions. Give choices.")
-        by_key, named = defaultdict(list), self._file.items([game.target for game in games], self._code)
+        by_key, named = defaultdict(list), self._file.items({g.id: g.target for g in games}, self._code)
         for row, (name, item) in zip(self._file.rows, named, strict=True):
             by_key[str(name).lower() if CODE.fullmatch(str(name)) else item].append(Answer(row, name))
         pairs = list(zip(games, texts, strict=True))
         answers = [self._answers_to(game, text, by_key) for game, text in pairs]
         self._require_all(pairs, answers)
         if self._box:
-            self._check_boxes(
-                [(game, answer.row) for game, own in zip(games, answers, strict=True) for answer in own]
-            )
-        verdicts = self._by_trial(pairs, answers) if self._participant else self._by_vote(pairs, answers)
-        self._bind([(g, text) for g, text in pairs if words(text) and g.id in by_key and not self._text])
-        return verdicts
+            self._check_boxes(games, answers)
+        return self._by_trial(pairs, answers) if self._participant else self._by_vote(pairs, answers)
 
     def _by_vote(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> list[Verdict]:
-        if several := sum(len(own) > 1 for own in answers):
+        if several := sum(len(votes) > 1 for votes in answers):
             say_once(log, f"{several:,} items have several answers in {self.path}. Each is decided by vote.")
-        return [self._verdict(*pair, own) for pair, own in zip(pairs, answers, strict=True)]
+        return [self._verdict(*pair, votes) for pair, votes in zip(pairs, answers, strict=True)]
 
     def _by_trial(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> list[Verdict]:
         verdicts = []
-        for (game, text), own in zip(pairs, answers, strict=True):
-            given = [answer for answer in own if not self._is_blank(answer.row)]
+        for (game, text), rows in zip(pairs, answers, strict=True):
+            given = [answer for answer in rows if not self._is_blank(answer.row)]
             trials = [(self._pseudonym(one.row), self._verdict(game, text, [one]).correct) for one in given]
             verdicts.append(
-                TrialVerdict(trials=tuple(trials), blank=len(own) - len(given), simulated=self._simulated)
+                TrialVerdict(trials=tuple(trials), blank=len(rows) - len(given), simulated=self._simulated)
             )
-        if again := sum(len(own.trials) - len(dict(own.trials)) for own in verdicts):
+        if again := sum(len(verdict.trials) - len(dict(verdict.trials)) for verdict in verdicts):
             problem = f"{again:,} answers in {self.path} are by someone who had already answered that text"
             say_once(
                 log, f"{problem}. Each counts as a trial, so check that no rows are doubled.", logging.WARNING
@@ -127,48 +120,18 @@ class FileListener(Listener):
     def _is_blank(self, row: Row) -> bool:
         return self._box.read(row) is None if self._box else row.text(self._choice) in NO_ANSWER
 
-    @cached_property
-    def _text(self) -> str | None:
-        found = [
-            name for name in self._file.texts(f"{BY_PEOPLE} {NAMES['choice']}", ()) if name != self._choice
-        ]
-        return found[0] if found else None
-
-    def _bind(self, pairs: list[tuple[Game, str]]) -> None:
-        """Answers that name no text belong, in every process, to the first texts that they are used for."""
-        if not pairs:
-            return
-        asked = {
-            str(game.id): fingerprint(
-                words(text), [] if self._box else sorted(str(r.id) for r in game.distractors)
-            )
-            for game, text in pairs
-        }
-        problem = f"{self.path} does not say which text each answer is to, so it can serve only one cell"
-        remedy = "Add a text column, or key it by the codes that export= writes."
-        cache = self._cache
-        with cache.lock("answered") if cache else nullcontext():
-            earlier = (cache.read("answered", self.digest) if cache else None) or self._asked
-            if other := [item for item in asked if earlier.get(item, asked[item]) != asked[item]]:
-                raise UserError(
-                    f"{problem}, and it has already scored other texts or distractors for "
-                    f"{len(other):,} items ({examples(other)}). {remedy}"
-                )
-            self._asked = earlier | asked
-            if cache:
-                cache.write("answered", self.digest, self._asked)
-        say_once(log, f"{problem}. Check that this is the one. {remedy}", logging.WARNING)
-
-    def _check_answers(self) -> None:
-        table = self._file.table
-        if not (
-            self._code
-            or self._file.first("id", f"{NAMES['id']} {NAMES['image']}".split())
-            or self._file.image()
-        ):
+    def _check_answers(self, one_cell: bool) -> None:
+        table, names = self._file.table, f"{NAMES['id']} {NAMES['image']}".split()
+        if not (self._code or self._file.first("id", names) or self._file.image()):
             raise table.lacks("'item' or 'id'", "id")
         if self._choice is None and self._box is None:
             raise table.lacks("'choice' or 'box'", "choice")
+        by_code = all(any(CODE.fullmatch(str(row.get(name))) for name in row.cells) for row in table.rows)
+        if not (self._text or by_code or one_cell):
+            raise UserError(
+                f"{self.path} does not say which text each answer is to. Add a text column, key it by the "
+                "codes that export= writes, or give evaluate.py the texts that were shown as predictions=."
+            )
         boxes = [box for row in table.rows if (box := self._box.read(row))] if self._box else []
         refuse_fractions(self.path, boxes)
         blank = len(table.rows) - (len(boxes) or sum(row.get(self._choice) is not None for row in table.rows))
@@ -177,10 +140,11 @@ class FileListener(Listener):
         if blank and not self._participant:
             say_once(log, f"{blank:,} answers in {self.path} are blank, and count as wrong.", logging.WARNING)
 
-    def _check_boxes(self, answers: list[tuple[Game, Row]]) -> None:
-        """One cell of four numbers does not say whether the last two are a size or a corner."""
+    def _check_boxes(self, games: Sequence[Game], answers: list[list[Answer]]) -> None:
+        """Refuse boxes that fit better as corners, since a cell of four numbers could be either."""
         assert self._box is not None
-        drawn = [(game, box) for game, row in answers if (box := self._box.read(row))]
+        rows = [(game, answer.row) for game, given in zip(games, answers, strict=True) for answer in given]
+        drawn = [(game, box) for game, row in rows if (box := self._box.read(row))]
         outside, hits = _fit(drawn)
         undecided = len(self._box.names) == 1 and not self._box.corners and "box" not in self._file.named
         if undecided and all(w > x and h > y for _, (x, y, w, h) in drawn):
@@ -207,7 +171,7 @@ class FileListener(Listener):
 
     def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> None:
         missing = [g.id for (g, text), rows in zip(pairs, answers, strict=True) if words(text) and not rows]
-        answered = any(not self._is_blank(answer.row) for own in answers for answer in own)
+        answered = any(not self._is_blank(answer.row) for rows in answers for answer in rows)
         if missing and not (self._participant and answered):
             raise UserError(
                 f"{self.path} has no answer for {len(missing):,} of the {len(pairs):,} items "
@@ -225,7 +189,7 @@ class FileListener(Listener):
         (choice, votes), *others = Counter(self._chosen(game, *answer) for answer in answers).most_common()
         if others and others[0][1] == votes:
             return Verdict(correct=False)
-        return Verdict(correct=choice == game.id, choice=choice)
+        return Verdict(correct=choice == game.target.id, choice=choice)
 
     def _chosen(self, game: Game, row: Row, name: Id) -> Id | None:
         if not (answer := row.text(self._choice)):
@@ -244,10 +208,10 @@ class FileListener(Listener):
 
 
 def _with_empty_texts_failed(verdicts: list[TrialVerdict], texts: list[str]) -> list[TrialVerdict]:
-    """Nobody is asked about an empty text. Those get wrong trials, as many for each as the others have."""
+    """Give each empty text, which nobody is asked about, as many wrong trials as the others have trials."""
     empty = [position for position, text in enumerate(texts) if not words(text)]
     asked = len(texts) - len(empty)
-    each = sum(len(own.trials) for own in verdicts) / asked if asked else 1
+    each = sum(len(verdict.trials) for verdict in verdicts) / asked if asked else 1
     for number, position in enumerate(empty):
         count = round(each * (number + 1)) - round(each * number)
         verdicts[position] = replace(verdicts[position], trials=((None, False),) * count)
@@ -255,6 +219,6 @@ def _with_empty_texts_failed(verdicts: list[TrialVerdict], texts: list[str]) -> 
 
 
 def _fit(drawn: list[tuple[Game, Box]]) -> tuple[list[Id], int]:
-    """The items whose box reaches outside the image, and how many boxes find their target."""
+    """Return the items whose box reaches outside the image, and how many boxes find their target."""
     outside = [game.id for game, box in drawn if game.target.size and reaches_outside(box, game.target.size)]
     return outside, sum(box_verdict(game, "it", box).correct for game, box in drawn)

@@ -46,22 +46,24 @@ def test_a_sweep_is_split_by_condition_and_a_study_draws_its_patches(colours):
     assert (human["decoder"], human["listener"], human["listener_saw_split"]) == ("human", "l0", "False")
     assert float(human["accuracy"]) > 90 and float(human["people_accuracy"]) == pytest.approx(500 / 6)
     groups = {
-        (own["label"], own["group"], own["score"]): own for own in read_csv(folder / "paper/groups.csv")
+        (row["label"], row["group"], row["score"]): row for row in read_csv(folder / "paper/groups.csv")
     }
     for score, means in {
         "negative": [0, 0, 100],
         "length": [1, 1, 3],
         "people_accuracy": [100, 50, 100],
     }.items():
-        assert [float(groups["Human", own, score]["mean"]) for own in ("far", "split", "close")] == means
+        assert [float(groups["Human", group, score]["mean"]) for group in ("far", "split", "close")] == means
     page = (folder / "report.html").read_text()
     assert page.index("Human, far") < page.index("Human, split") < page.index("Human, close")
     assert '"source":null' not in page and "data:image/jpeg" in page
 
     run(colours, "tools", "study", "build", folder, "study", "--cells", "beam", "human", "--items", "2")
     [first, *_] = json.loads((colours / "study/study.json").read_text())["items"]
-    shown = [Image.open(colours / "study/images" / own["image"]).getcolors() for own in first["options"]]
-    assert [len(own) for own in shown] == [1, 1, 1] and len({own[0] for own in shown}) == 3
+    shown = [
+        Image.open(colours / "study/images" / option["image"]).getcolors() for option in first["options"]
+    ]
+    assert [len(found) for found in shown] == [1, 1, 1] and len({found[0] for found in shown}) == 3
 
 
 def test_every_decoder_without_a_guide_works_and_l0_can_guide(colours):
@@ -85,9 +87,9 @@ def test_listeners_that_reason_are_marked_when_their_own_speaker_wrote_the_text(
     assert marks == [False] * 3 and result.metrics["accuracy_pragmatic"] > 90
     assert result.metrics["choice_log_prob_bayes"] < 0 and any((colours / "sheet/blind/images").iterdir())
     items = read_cell(result.path_after("Results:")).items
-    close = fmean(100 * own["correct_bayes"] for own in items if own["by_condition"] == "close")
+    close = fmean(100 * row["correct_bayes"] for row in items if row["by_condition"] == "close")
     records = read_csv(result.path_after("Results:") / "groups.csv")
-    [record] = [own for own in records if (own["group"], own["score"]) == ("close", "accuracy_bayes")]
+    [record] = [row for row in records if (row["group"], row["score"]) == ("close", "accuracy_bayes")]
     assert float(record["mean"]) == pytest.approx(close)
     lab = Lab(output_root=colours / "outputs", metrics=["informativity"], listener="pragmatic")
     with pytest.raises(UserError, match="must rank referents"):

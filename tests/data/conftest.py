@@ -61,7 +61,7 @@ class MirrorServer(ThreadingHTTPServer):
 def mirror(monkeypatch):
     """A loopback server. `faults` lists how the next requests for a path go wrong."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(download, "RETRY", download.RETRY.new(backoff_factor=0))
     with MirrorServer(("127.0.0.1", 0), Mirror) as server:
         server.files, server.faults, server.requests = {}, defaultdict(list), []
         server.url = f"http://127.0.0.1:{server.server_port}"

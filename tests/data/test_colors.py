@@ -25,15 +25,15 @@ def read(root, cache, **options):
 def test_a_round_is_a_game_with_its_own_patches_its_speakers_messages_and_the_click(tmp_path, cache):
     write_colours(tmp_path)
     corpus, rows = read(tmp_path, cache), [row for row in colour_rows() if row["gameid"] == "5913-4"]
-    assert {name: len(own) / ROUNDS for name, own in corpus.splits.items()} == {
+    assert {name: len(items) / ROUNDS for name, items in corpus.splits.items()} == {
         "train": 12,
         "val": 2,
         "test": 3,
     }
     missed, close = build_games(corpus, cache)[:2]
     shown = [
-        "hsl({},{}%,50%)".format(*(rows[0][f"{own}Col{part}"] for part in "HS"))
-        for own in ("alt1", "click", "alt2")
+        "hsl({},{}%,50%)".format(*(rows[0][f"{patch}Col{part}"] for part in "HS"))
+        for patch in ("alt1", "click", "alt2")
     ]
     assert [referent.image for referent in missed.referents] == shown
     assert corpus.trials[missed.id][0].choice == missed.distractors[0].id
@@ -81,7 +81,7 @@ def test_a_damaged_file_is_refused(tmp_path, cache, change, message):
 def test_it_fetches_itself_once(tmp_path, cache, mirror):
     mirror.files["/corpus.csv"] = write_colours(tmp_path / "publisher").read_bytes()
     archive = {"url": f"{mirror.url}/corpus.csv", "zipped": False}
-    with pytest.raises(UserError, match=r"(?s)download=false.*filteredCorpus\.csv.*Put the file there"):
+    with pytest.raises(UserError, match=r"(?s)download=false.*filteredCorpus\.csv.*Put the files there"):
         read(tmp_path / "root", cache, archive=archive, download=False)
     for _ in range(2):
         assert read(tmp_path / "root", cache, archive=archive) == read(tmp_path / "publisher", cache)
@@ -90,7 +90,7 @@ def test_it_fetches_itself_once(tmp_path, cache, mirror):
 
 @given(st.tuples(*[st.integers(0, 255)] * 3))
 def test_the_encoder_gives_the_papers_fourier_features(rgb):
-    hue, saturation, value = colorsys.rgb_to_hsv(*(own / 255 for own in rgb))
+    hue, saturation, value = colorsys.rgb_to_hsv(*(channel / 255 for channel in rgb))
     phases = [
         -2 * math.pi * (j * hue + k * saturation / 2 + m * value / 2)
         for j, k, m in itertools.product(range(3), repeat=3)
@@ -115,7 +115,7 @@ def test_the_published_splits_and_peoples_accuracy(sample_root, cache):
     assert [len(corpus.splits[name]) for name in ("train", "val", "test")] == [15_665, 15_670, 15_659]
 
     def accuracy(ids):
-        return round(fmean(100 * (corpus.trials[own][0].choice == own) for own in ids), 2)
+        return round(fmean(100 * (corpus.trials[name][0].choice == name) for name in ids), 2)
 
     assert [accuracy(item.referent.id for item in corpus.items(name)) for name in ("val", "test")] == [
         90.40,

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from pragdiv.data import download
 from pragdiv.data.download import DownloadError, fetch, unpack
 from pragdiv.errors import UserError
 
@@ -114,17 +113,11 @@ def test_unpacking_all_or_named_files(write, zipped, tmp_path):
         unpack(write("half.zip", archive.read_bytes()[:50]), tmp_path / "half")
 
 
-def test_a_server_s_pause_is_kept_unless_it_is_too_long(mirror, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=(slept := []).append))
-    mirror.files["/a"], mirror.faults["/a"] = (
-        b"whole",
-        ["wait 40", "wait soon", "wait Thu, 01 Jan 1998 00:00:00 GMT"],
-    )
+def test_a_server_s_pause_is_kept_for_up_to_five_minutes(mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr("time.sleep", (slept := []).append)
+    mirror.files["/a"], mirror.faults["/a"] = b"whole", ["wait 40", "wait soon", "wait 3600"]
     fetch(f"{mirror.url}/a", tmp_path / "a")
-    assert slept == [40, 0, 0] and (tmp_path / "a").read_bytes() == b"whole"
-    mirror.faults["/a"] = ["wait 3600"]
-    with pytest.raises(DownloadError, match="in 60 minutes"):
-        fetch(f"{mirror.url}/a", tmp_path / "b")
+    assert slept == [40, 300] and (tmp_path / "a").read_bytes() == b"whole"
 
 
 def test_a_connect_timeout_is_tried_again(mirror, tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from PIL import Image
 
 from pragdiv.data.corpus import Corpus, Item, read_training_text
 from pragdiv.data.custom import CustomDataModule
@@ -44,17 +43,9 @@ def test_damaged_drawings_are_rebuilt(cache, kind, digest):
 
 
 def test_sources_are_what_the_corpus_depends_on(cache, write, tmp_path):
-    class Mine(KarpathyDataModule):
-        def read(self):
-            return Corpus("captioning", {}, "")
-
     annotations = write("a.json", "{}")
     assert KarpathyDataModule("coco", cache, annotations).sources() == [annotations]
-    assert Mine("coco", cache, annotations).sources() is None
     assert [path.name for path in ShapesDataModule("shapes", cache, 1, 1, 1).sources()] == [
         "dataset_shapes.json"
     ]
-    for name in ("a.jpg", "b.jpg"):
-        Image.new("RGB", (9, 9)).save(tmp_path / name)
-    file = write("a.csv", "image,text,box,width,height\na.jpg,it,1 2 3 4,,\nb.jpg,it,1 2 3 4,9,9")
-    assert CustomDataModule("custom", cache, file).sources() == [file, tmp_path / "a.jpg"]
+    assert CustomDataModule("custom", cache, annotations).sources() is None  # its pictures count too

@@ -16,7 +16,7 @@ from pragdiv.vision.images import naming_all_unreadable
 
 @pytest.mark.parametrize(("size", "count"), [(2, 1), (17, 16), (50, 9), (49, 3)])
 def test_visual_neighbours_equal_brute_force(monkeypatch, size, count):
-    monkeypatch.setattr(neighbours, "TILE", 8)
+    monkeypatch.setattr(neighbours, "VECTORS_PER_BLOCK", 8)
     vectors = np.random.default_rng(size).normal(size=(size, 6))
     expected = cdist(vectors, vectors, "cosine").argsort(axis=1)[:, 1 : count + 1]
     assert neighbours.nearest_vectors(vectors, count) == expected.tolist()

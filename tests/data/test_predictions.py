@@ -88,7 +88,7 @@ def test_our_own_file_warns_of_other_distractors(tmp_path, caplog):
         ('{"id": 7, "text": "a"}\n{"id": 42, "te', GAMES, "line 2"),
         ('{"id": 7, "text": "a"}\n{"id": 42}', GAMES, "line 2: 'text' is missing"),
         ('{"id": 7, "text": ["a", "b"]}', GAMES, "one text"),
-        ('{"id": 7, "text": "a", "format_version": 2}', GAMES, "Upgrade"),
+        ('{"id": 7, "text": "a", "format_version": 99}', GAMES, "Upgrade"),
         ('{"images": [], "annotations": []}', GAMES, "annotations"),
     ],
 )

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pragdiv.data.karpathy import read_karpathy
+from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.data.locations import data_files
-from pragdiv.data.refcoco import read_refcoco
+from pragdiv.data.refcoco import RefCocoDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
@@ -30,6 +30,14 @@ INSTANCES = {
 }
 ANNOTATIONS = {"refcoco/refs(unc).p": pickle.dumps(REFS, 2), "refcoco/instances.json": json.dumps(INSTANCES)}
 PICTURE = {"imgid": 0, "filename": "a.jpg", "split": "test", "sentences": [{"raw": "A Dog.", "tokens": []}]}
+
+
+def read_karpathy(annotations, images, cache):
+    return KarpathyDataModule("coco", cache, annotations, images).read()
+
+
+def read_refcoco(refs, instances, images, cache):
+    return RefCocoDataModule("refcoco", cache, "unc", refs, instances, images).read()
 
 
 @pytest.fixture
@@ -131,11 +139,11 @@ def test_the_api_layout_is_used_in_place_and_never_written_to(refcoco, mirror, i
 
 
 def test_zip_files_that_the_user_brought_are_unpacked_and_kept(refcoco, mirror, write):
-    own = [
+    brought = [
         write(f"root/{n}", mirror.files[f"/{Path(n).name}"]) for n in ("refcoco.zip", "coco/train2014.zip")
     ]
     assert Path(fetch_first(refcoco(download=False), 1)[0].image).exists()
-    assert all(path.exists() for path in own) and not mirror.requests
+    assert all(path.exists() for path in brought) and not mirror.requests
 
 
 @pytest.mark.parametrize(
@@ -222,12 +230,11 @@ def test_flickr_images_are_asked_of_the_user(configured, write, cache, tmp_path,
 def test_a_data_set_is_a_lightning_data_module_under_its_released_name(cache):
     from pytorch_lightning import LightningDataModule
 
-    from pragdiv.data.karpathy import KarpathyDataModule
     from pragdiv.data.module import GameDataModule
     from pragdiv.data.shapes import ShapesDataModule
 
     data = ShapesDataModule("shapes", cache, train=3, val=1, test=2)
-    assert all(isinstance(data, own) for own in (LightningDataModule, GameDataModule, KarpathyDataModule))
+    assert all(isinstance(data, base) for base in (LightningDataModule, GameDataModule, KarpathyDataModule))
     assert data.trainer is None and len(next(iter(data.test_dataloader()))) == 2
     assert pickle.loads(pickle.dumps(ShapesDataModule)) is ShapesDataModule
     assert dict(data.corpus.splits) == dict(ShapesDataModule("shapes", cache, 3, 1, 2).corpus.splits)

@@ -166,7 +166,9 @@ def test_our_own_predictions_always_read_back(tmp_path):
 
 
 def corpus_of(**splits):
-    items = {s: [Item(Referent(n, file, n), ("it",)) for n, file in own.items()] for s, own in splits.items()}
+    items = {
+        s: [Item(Referent(n, file, n), ("it",)) for n, file in files.items()] for s, files in splits.items()
+    }
     return Corpus("captioning", items, "")
 
 

@@ -1,7 +1,7 @@
 import csv
 import json
 from collections import Counter
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 from PIL import Image
@@ -11,7 +11,6 @@ from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Verdict
 from pragdiv.listeners.export import blind_code, export_items, letter, options
 from pragdiv.listeners.outside import FileListener
-from pragdiv.storage.cache import Cache
 
 COLOURS = ["red", "green", "blue"]
 
@@ -39,7 +38,7 @@ def objects(tmp_path):
 def listener(tmp_path):
     def from_text(content):
         (tmp_path / "answers.txt").write_text(content, encoding="utf-8")
-        return FileListener(tmp_path / "answers.txt")
+        return FileListener(tmp_path / "answers.txt", one_cell=True)
 
     return from_text
 
@@ -137,29 +136,17 @@ def test_an_answer_finds_its_text_after_an_editor_or_a_terminal(objects, listene
     assert blind_code(objects[0], spoken, boxes=False) == blind_code(objects[0], "the man's", boxes=False)
 
 
-def test_answers_without_texts_serve_one_cell_only(objects, listener):
-    judge = listener("id,choice\n1,1").judge
-    judge(objects[:1], ["green"])
-    with pytest.raises(UserError, match="only one cell"):
-        judge(objects[:1], ["left"])
+def test_answers_without_texts_or_codes_need_the_texts_that_were_shown(pictures, tmp_path):
+    (path := tmp_path / "answers.csv").write_text("id,choice\n0,0")
+    with pytest.raises(UserError, match=r"which text.*predictions="):
+        FileListener(path)
+    assert FileListener(path, one_cell=True).judge(pictures[:1], ["red"]) == [Verdict(True, 0)]
 
 
-def test_answers_without_texts_stay_with_their_first_texts_in_later_processes(pictures, tmp_path, caplog):
-    def judge(games, texts, answers="id,choice\n0,0\n1,0"):
-        (path := tmp_path / "answers.csv").write_text(answers)
-        return FileListener(path, runtime=SimpleNamespace(cache=Cache(tmp_path / "cache"))).judge(
-            games, texts
-        )
-
-    with pytest.raises(UserError, match="no answer"):  # a run that fails claims nothing
-        judge(pictures, ["a", "b", "c"])
-    assert judge(pictures[:1], ["red"]) == [Verdict(True, 0)] and "text column" in caplog.text
-    assert judge(pictures[:2], ["Red.", "green"]) == [Verdict(True, 0), Verdict(False, 0)]
-    fewer = Game(pictures[0].target, pictures[0].distractors[:1])
-    for game, text in [(pictures[0], "blue"), (pictures[1], "red"), (fewer, "red")]:
-        with pytest.raises(UserError, match=r"already scored.*Add a text column"):
-            judge([game], [text])
-    assert judge(pictures[:1], ["blue"], "id,text,choice\n0,blue,2") == [Verdict(False, 2)]
+def test_answers_are_matched_to_the_game_and_not_to_its_target(pictures, listener):
+    games = [replace(pictures[0], id=name) for name in ("first", "again")]
+    verdicts = listener("id,text,choice\nagain,red,1\nfirst,red,0").judge(games, ["red", "red"])
+    assert verdicts == [Verdict(True, 0), Verdict(False, 1)]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +182,9 @@ def test_corners_in_one_cell_are_not_taken_for_sizes(objects, listener, tmp_path
         listener("id,box\n1,20 20 60 60\n2,120 20 160 60").judge(objects, COLOURS[1:])
 
     def correct(**columns):
-        verdicts = FileListener(tmp_path / "answers.txt", columns=columns).judge(objects, COLOURS[1:])
+        verdicts = FileListener(tmp_path / "answers.txt", columns=columns, one_cell=True).judge(
+            objects, COLOURS[1:]
+        )
         return [verdict.correct for verdict in verdicts]
 
     assert correct(corners="box") == [True, True] and "reach outside" not in caplog.text

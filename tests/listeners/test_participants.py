@@ -29,7 +29,7 @@ def score(tmp_path):
 def test_accuracy_is_the_mean_over_trials_where_a_vote_is_not(score, raters, by_vote):
     rng, items = random.Random(0), 1000
     right = {(who, n): rng.random() < 0.7 for who in range(raters) for n in range(items)}
-    lines = [f"{who},{n},a,{n if own else items}" for (who, n), own in right.items()]
+    lines = [f"{who},{n},a,{n if hit else items}" for (who, n), hit in right.items()]
     found = score(["Participant,id,text,choice", *lines], ["a"] * items)
     assert found.values["accuracy"] == pytest.approx(100 * sum(right.values()) / len(right))
     assert found.settings["accuracy_low"] < 70 < found.settings["accuracy_high"]

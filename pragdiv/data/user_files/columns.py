@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
@@ -99,7 +99,7 @@ class Columns:
         return self._only(role, self._candidates(role))
 
     def first(self, role: str, names: Iterable[str]) -> str | None:
-        """The first that is filled in, for a role whose names rank."""
+        """Return the column that the user named for the role, or else the first of `names` with values."""
         names = self.named.get(role) or [name for name in names if name not in self._claimed]
         return next((name for name in names if name in self.table.columns and self._sample(name)), None)
 
@@ -111,7 +111,7 @@ class Columns:
         return self._only("image", files)
 
     def texts(self, unless: str = "", resorts: Sequence[str] = LAST_RESORTS) -> list[str]:
-        """The text's column, or its numbered ones. Names with a word of `unless` give way to any other."""
+        """Return the text's column, or its numbered ones. A name with a word of `unless` comes last."""
         if "text" in self.named:
             return self.named["text"]
         families: dict[str, list[str]] = {}
@@ -131,12 +131,12 @@ class Columns:
         return families[found[0]] if found else []
 
     def unknown(self) -> list[str]:
-        """The columns whose names say nothing of their content."""
+        """Return the columns whose names say nothing of their content."""
         known = {*" ".join(NAMES.values()).split(), *BY_PEOPLE.split()}
         return [name for name in self.table.columns if not _words_of(name) & known and name not in known]
 
     def is_prose(self, name: str) -> bool:
-        """Whether it holds sentences that differ, unlike a prompt, a score or a model's name."""
+        """Return whether a column holds sentences that differ, unlike a prompt, a score or a model's name."""
         sample = [str(value) for value in self._sample(name) if not isinstance(value, dict)]
         phrases = sum(bool(re.search(r"[^\W\d] [^\W\d]|[^\0-~]", value)) for value in sample)
         return phrases > len(sample) / 5 and (len(set(sample)) > 1 or len(self.rows) == 1)
@@ -149,11 +149,8 @@ class Columns:
                 return BoxColumns(tuple(self.named[role]), role == "corners")
         present = set(self.table.columns)
         forms = [BoxColumns((name,), role == "corners") for role in FOUR_COLUMNS if (name := self.find(role))]
-        forms += [
-            BoxColumns(tuple(n.split()), role == "corners")
-            for role in FOUR_COLUMNS
-            for n in FOUR_COLUMNS[role]
-        ]
+        for role, spellings in FOUR_COLUMNS.items():
+            forms += [BoxColumns(tuple(names.split()), role == "corners") for names in spellings]
         if whole := next((form for form in forms if present >= set(form.names)), None):
             return whole
         for form in sorted(
@@ -164,8 +161,9 @@ class Columns:
                 raise self.table.lacks(f"'{lacking}' to complete the box", "box")
         return None
 
-    def items(self, referents: Sequence[Referent], key: str | None = None) -> list[tuple[Id, Id | None]]:
-        """What each row calls its item, and that item's id if it is one of these."""
+    def items(self, targets: Mapping[Id, Referent], key: str | None = None) -> list[tuple[Id, Id | None]]:
+        """Return what each row calls its game, and that game's id if it is among the keys of `targets`."""
+        referents = [r if r.id == game else replace(r, id=game) for game, r in targets.items()]
         boxes = any(referent.box is not None for referent in referents)
         if not boxes and "ref_id" in self.table.columns and "id" not in self.named:
             raise UserError(
@@ -196,7 +194,7 @@ class Columns:
         return [(name, matched.get(name)) for name in written]
 
     def accepted(self) -> list[Row]:
-        """Without the captions that their publisher has marked as rejected."""
+        """Return the rows without the captions that their publisher has marked as rejected."""
         marks = [name for name in REJECTED if name in self.table.columns]
         rows = [row for row in self.rows if not any(str(row.get(m)).lower() in ("true", "1") for m in marks)]
         if dropped := len(self.rows) - len(rows):
@@ -227,7 +225,7 @@ class Columns:
 
 
 def share_out(named: Named, files: Mapping[str, Path]) -> dict[str, dict[str, Any]]:
-    """Each file's part of the user's `columns`: the names that it has. Every name must be in some file.
+    """Give each file those of the user's `columns` that it has. Every name must be in some file.
 
     If the `dataset` file also holds the `predictions`, the text that was named is the prediction.
     """
@@ -247,7 +245,7 @@ def share_out(named: Named, files: Mapping[str, Path]) -> dict[str, dict[str, An
 
 
 def texts_in(row: Row, column: str) -> list[str]:
-    """A cell's texts: one, a list, a list as Python prints it, or objects that each have one."""
+    """Return the texts of a cell that holds one, a list, a printed list, or objects that each have one."""
     value = row.get(column)
     if isinstance(value, str) and re.fullmatch(r"""\[\s*(["'{].*["'}]\s*)?\]""", value, re.DOTALL):
         value = _printed_list(row, column, value)
@@ -296,8 +294,8 @@ def refuse_fractions(path: Path, boxes: list[Box]) -> None:
 
 def _read(path: Path, named: Named) -> Table:
     usual = [*NAMES.values(), *FOUR_COLUMNS["box"], *FOUR_COLUMNS["corners"]]
-    own = [name for names in _lists(named).values() for name in names]
-    return read_table(path, {*" ".join(usual).split(), *CODE_NAMES, *LAST_RESORTS, *own})
+    chosen = [name for names in _lists(named).values() for name in names]
+    return read_table(path, {*" ".join(usual).split(), *CODE_NAMES, *LAST_RESORTS, *chosen})
 
 
 def _lists(named: Named) -> dict[str, list[str]]:

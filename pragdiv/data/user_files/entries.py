@@ -4,7 +4,7 @@ import logging
 import posixpath
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pragdiv.data.user_files.columns import (
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
-NEED_NOT_AGREE = ("row", "id", "texts", "aliases", "choices", "later_rows")
+MUST_AGREE = ("image", "box", "size", "split", "category", "distractors")  # among the rows of one item
 
 
 @dataclass
@@ -33,20 +33,20 @@ class Entry:
     row: Row  # its first
     id: Id
     image: str
-    texts: list[str]
-    box: Box | None
-    size: tuple[int, int] | None
-    split: str | None
-    category: Id | None
-    distractors: list[Id] | None
-    aliases: list[Id]
+    texts: list[str] = field(default_factory=list)
+    box: Box | None = None
+    size: tuple[int, int] | None = None
+    split: str | None = None
+    category: Id | None = None
+    distractors: list[Id] | None = None
+    aliases: list[Id] = field(default_factory=list)
     file: str = ""  # the picture, if `image` is only its stem or its id
     choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
-    later_rows: list[Row] = field(default_factory=list)
+    later: list[Row] = field(default_factory=list)
 
     def label(self, column: str) -> str:
-        """The item's value in any column. Its rows must agree, though some may leave it empty."""
-        rows = {str(as_id(own)): row for row in (self.row, *self.later_rows) if (own := _label(row, column))}
+        """Return the item's value in any column. Its rows must agree, though some may leave it empty."""
+        rows = {str(as_id(value)): row for row in (self.row, *self.later) if (value := row.label(column))}
         if len(rows) > 1:
             (first, earlier), (second, later), *_ = rows.items()
             raise later.error(
@@ -58,15 +58,15 @@ class Entry:
     def absorb(self, later: "Entry") -> None:
         self.texts += later.texts
         self.choices += later.choices
-        self.later_rows += [later.row, *later.later_rows]
+        self.later += [later.row, *later.later]
         self.aliases += [name for name in (later.id, *later.aliases) if name not in (self.id, *self.aliases)]
-        for name in (own.name for own in fields(self) if own.name not in NEED_NOT_AGREE):
-            own, other = getattr(self, name), getattr(later, name)
-            if own is None:
+        for name in MUST_AGREE:
+            first, other = getattr(self, name), getattr(later, name)
+            if first is None:
                 setattr(self, name, other)
-            elif other is not None and other != own:
+            elif other is not None and other != first:
                 raise later.row.error(
-                    f"item {self.id} has the {name} {other} here, and {own} in {self.row.place}. "
+                    f"item {self.id} has the {name} {other} here, and {first} in {self.row.place}. "
                     "Make them agree, or give separate items separate ids."
                 )
 
@@ -113,18 +113,18 @@ def read_entries(path: Path, named: Named | None = None) -> list[Entry]:
 
 
 def _number_trials(rows: list[Entry]) -> None:
-    """A target that is listed with several sets of distractors plays one game against each."""
+    """Give a target that is listed with several sets of distractors an id for each set."""
     contexts: dict[Id, dict[frozenset[Id], int]] = defaultdict(dict)
     listed = [(row, frozenset(row.distractors)) for row in rows if row.distractors]
     for row, context in listed:
         contexts[row.id].setdefault(context, len(contexts[row.id]) + 1)
     for row, context in listed:
-        if len(own := contexts[row.id]) > 1:
-            row.id = f"{row.id}#{own[context]}"
+        if len(numbers := contexts[row.id]) > 1:
+            row.id = f"{row.id}#{numbers[context]}"
 
 
 def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
-    """Some files give each sentence an id. Entries with their own distractors are trials, and stay apart."""
+    """Merge entries with the same box, since some files give each sentence an id. Trials stay apart."""
     firsts: dict[object, Entry] = {}
     merged = []
     for entry in entries:
@@ -147,14 +147,14 @@ def _entry(row: Row, roles: _Roles) -> Entry:
     box = roles.box.read(row) if roles.box else None
     if roles.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
-    own_id = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
+    name = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
     split = row.label(roles.split)
     category = row.label(roles.category) if box else ""
     texts = [text for column in roles.texts for text in texts_in(row, column) if text]
     chosen = row.get(roles.choice)
     return Entry(
         row=row,
-        id=row.id(roles.id) if roles.id else as_id(own_id),
+        id=row.id(roles.id) if roles.id else as_id(name),
         image=image,
         texts=texts,
         choices=[(texts[0], as_id(chosen))] if len(texts) == 1 and chosen is not None else [],
@@ -167,10 +167,6 @@ def _entry(row: Row, roles: _Roles) -> Entry:
             as_id(row.get(name)) for name in roles.aliases if name != roles.id and row.get(name) is not None
         ],
     )
-
-
-def _label(row: Row, column: str) -> str:
-    return str(row.get(column)).lower() if isinstance(row.get(column), bool) else row.label(column)
 
 
 def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:

@@ -19,14 +19,14 @@ Spelling = Callable[[Any], Id]
 
 
 def as_id(value: object) -> Id:
-    """42, "42", "042" and "42.0" are one id, since spreadsheets turn each into the others."""
+    """Return one id for 42, "42", "042" and "42.0", since spreadsheets turn each into the others."""
     text = unicodedata.normalize("NFC", str(value).strip())
     number = WHOLE_NUMBER.fullmatch(text)
     return int(number[1]) if number else text
 
 
 def match_names(names: Iterable[Id], referents: Sequence[Referent], first: str = "id") -> dict[Id, Id]:
-    """From each name that fits exactly one referent to that referent's id.
+    """Map each name that fits exactly one referent to that referent's id.
 
     A number could be an id or a stem, so all numbers are read in the one way that fits most of them.
     Ties go to `first`, which is "id" or "picture".
@@ -63,7 +63,7 @@ def _unique(
         items[spelling].add(item)
     for name in names:
         uses[spelt(name)].append(name)
-    return {own[0]: next(iter(items[key])) for key, own in uses.items() if len(own) == len(items[key]) == 1}
+    return {use[0]: next(iter(items[key])) for key, use in uses.items() if len(use) == len(items[key]) == 1}
 
 
 def _tail(path: object, parts: int) -> Id:
@@ -76,6 +76,6 @@ def _stem(path: object) -> Id:
 
 
 def _coco_number(path: object) -> Id:
-    """COCO's 2014 files hold the id after a prefix, and its 2017 files are named by the id alone."""
+    """Return the id in a COCO file's name, which has a prefix in 2014 and none in 2017."""
     found = COCO_STEM.fullmatch(str(stem := _stem(path)))
     return int(found[1]) if found else stem

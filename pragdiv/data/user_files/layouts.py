@@ -21,7 +21,7 @@ CHILDREN = ("regions",)  # Visual Genome lists an image's objects inside it
 
 
 def records_of(path: Path, document: Any, is_column: Callable[[str], bool]) -> list[Any]:
-    """`is_column` tells a column's name from an item's id."""
+    """Return the records of a JSON document. `is_column` tells a column's name from an item's id."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = [key for key, value in document.items() if _holds_records(value)]
@@ -43,7 +43,7 @@ def records_of(path: Path, document: Any, is_column: Callable[[str], bool]) -> l
 
 
 def children(record: Any) -> list[Any]:
-    """The records that one stands for: itself, or the objects that it lists."""
+    """Return the objects that a record lists, or else the record itself."""
     for key in CHILDREN if isinstance(record, dict) else ():
         if _holds_records(record.get(key)):
             shared = {"image_id" if name == "id" else name: v for name, v in record.items() if name != key}
@@ -56,12 +56,12 @@ def _holds_records(value: object) -> bool:
 
 
 def _keyed(key: str, value: Any) -> Record:
-    """An entry of a map from ids. A record's own id comes first, since pandas keys them by number."""
+    """Turn an entry of a map from ids into a record."""
     return {"key": key} | (value if isinstance(value, dict) else {"value": value})
 
 
 def _by_column(path: Path, document: Record) -> list[Record]:
-    """As pandas writes a table by default, and as datasets' to_dict gives one."""
+    """Read a table that is stored column by column, as pandas and datasets write it."""
     rows: dict[Any, Record] = defaultdict(dict)
     columns = {name: cells for name, cells in document.items() if isinstance(cells, list | dict)}
     if len(set(map(len, columns.values()))) > 1:
@@ -87,12 +87,12 @@ def _coco(path: Path, document: Record) -> list[Record]:
             raise ValueError(f"an annotation has the image_id {image_id!r}, which 'images' does not list")
         if not annotation.get("iscrowd"):
             annotations[image_id].append(annotation)
-    if bare := [image_id for image_id, own in annotations.items() if not own]:
+    if bare := [image_id for image_id, found in annotations.items() if not found]:
         say_once(log, f"Left out {len(bare):,} images of {path} ({examples(bare)}) that have no annotation.")
     return [
-        _coco_record(image, annotation, alone=len(own) == 1)
-        for image, own in zip(document["images"], annotations.values(), strict=True)
-        for annotation in own
+        _coco_record(image, annotation, alone=len(found) == 1)
+        for image, found in zip(document["images"], annotations.values(), strict=True)
+        for annotation in found
     ]
 
 

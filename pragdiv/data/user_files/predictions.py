@@ -21,16 +21,15 @@ log = logging.getLogger(__name__)
 def read_predictions(
     path: Path | str, games: Sequence[Game], columns: Named | None = None, corpus: Corpus | None = None
 ) -> list[str]:
-    """One text for each game. `corpus` tells whether a name also fits an item that is not being evaluated."""
+    """Return one text for each game. `corpus` tells whether a name also fits an item of another split."""
     file = _read(path, columns)
     column, wanted = _text_column(file), {game.id for game in games}
-    referents = corpus.referents() if corpus else [game.target for game in games]
+    targets = (corpus.targets() if corpus else {}) | {game.id: game.target for game in games}
     texts: dict[Id, str] = {}
     outside: dict[Id, None] = {}
     differing: dict[Id, None] = {}
-    for row in file.rows:
+    for row, (written, item) in zip(file.rows, file.items(targets), strict=True):
         row.require([column])
-    for row, (written, item) in zip(file.rows, file.items(referents), strict=True):
         if item is None or item not in wanted:
             outside[written] = None
             continue
@@ -46,11 +45,11 @@ def read_predictions(
 
 
 def default_split(path: Path | str, corpus: Corpus, columns: Named | None = None) -> str:
-    """A file without splits is scored whole, unless the predictions keep to the held-out part."""
+    """Return the split to score. Data without splits is scored whole, unless only its test part is given."""
     if not corpus.divided:
         return "test"
-    file, held_out = _read(path, columns), {item.referent.id for item in corpus.items("test")}
-    named = {item for _, item in file.items(corpus.referents())} - {None}
+    file, held_out = _read(path, columns), {item.id for item in corpus.items("test")}
+    named = {item for _, item in file.items(corpus.targets())} - {None}
     if named <= held_out:
         return "test"
     say_once(log, f"{file.path} goes beyond the held-out test part, so split=all is scored.")
@@ -61,11 +60,8 @@ def _read(path: Path | str, columns: Named | None = None) -> Columns:
     file = Columns(absolute(path), columns)
     if "images" in file.table.outer and "annotations" in file.table.outer:
         raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
-    versions = {
-        file.table.outer.get("format_version"),
-        *(str(row.get("format_version")) for row in file.rows),
-    }
-    for version in versions - {None, "None"}:
+    rows = (file.table.outer, *(row.cells for row in file.rows))
+    for version in {str(row["format_version"]) for row in rows if row.get("format_version")}:
         check_version({"format_version": as_id(version)}, "predictions", file.path)
     return file
 
@@ -89,7 +85,7 @@ def _text(row: Row, column: str) -> str:
 
 
 def _refuse_references(file: Columns, column: str, games: Sequence[Game], texts: dict[Id, str]) -> None:
-    """A column that repeats the references is not the output, if another column could be."""
+    """Refuse a column that only repeats the references, if another column could be the output."""
     if "text" in file.named or "format_version" in file.table.columns:
         return
     if all(normalise(texts[game.id]) in map(normalise, game.references) for game in games):
@@ -128,7 +124,7 @@ def _compare_distractors(table: Table, games: Sequence[Game]) -> None:
     changed = [
         game.id
         for game in games
-        if (own := stored.get(as_id(game.id))) and set(own) != {as_id(other.id) for other in game.distractors}
+        if (faced := stored.get(as_id(game.id))) and set(faced) != {as_id(r.id) for r in game.distractors}
     ]
     if changed:
         say_once(

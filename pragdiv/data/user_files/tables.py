@@ -53,7 +53,7 @@ class Row:
         return UserError(f"{self.path}, {self.place}: {problem}")
 
     def get(self, column: str | None) -> Any:
-        """None for a cell that is absent or empty."""
+        """Return a cell's value, or None if it is absent or empty."""
         value = self.cells.get(column or "")
         if isinstance(value, str):
             return value.strip() or None
@@ -77,8 +77,9 @@ class Row:
             raise self.error(f"'{columns[0]}' is missing. {remedy}, and give \"\" if it is empty.")
 
     def label(self, column: str | None) -> str:
-        """The name of a split or category, however it was typed."""
-        return " ".join(unicodedata.normalize("NFKC", self.text(column)).lower().rstrip(".").split())
+        """Return the name of a split or category, however it was typed."""
+        text = str(value) if isinstance(value := self.get(column), bool) else self.text(column)
+        return " ".join(unicodedata.normalize("NFKC", text).lower().rstrip(".").split())
 
     def id(self, column: str) -> Id:
         value = self.get(column)
@@ -122,7 +123,7 @@ class Table:
 
 
 def read_table(path: Path, names: Collection[str]) -> Table:
-    """`names` are those that columns may have. The header is the first line with two, or else with one."""
+    """Read a file or folder. Its header is the first line with two of the `names`, or else with one."""
     if path.is_dir():
         table = Table(path, list(_sidecar_rows(path)))
     elif not (text := _read_text(path)).strip():
@@ -141,12 +142,12 @@ def column_name(name: str) -> str:
 
 
 def family(name: str) -> str:
-    """captions and caption_2 are of the family caption."""
+    """Return a column's name without plural or number: caption for captions and caption_2."""
     return re.sub(r"s?_?[0-9]*$", "", name)
 
 
 def _sidecar_rows(folder: Path) -> Iterator[Row]:
-    """Each picture's texts are the lines of the .txt file beside it."""
+    """Yield a row for each picture, whose texts are the lines of the .txt file beside it."""
     files = files_under(folder)
     if not (sidecars := {file for file in files if file.suffix == ".txt"}):
         raise UserError(
@@ -156,13 +157,11 @@ def _sidecar_rows(folder: Path) -> Iterator[Row]:
     pictures = [file for file in files if is_picture(file)] or sorted(s.with_suffix("") for s in sidecars)
     unused = set(sidecars)
     for picture in pictures:
-        own = {
-            Path(f"{picture}.txt"),
-            *([picture.with_suffix(".txt")] if is_picture(picture) else []),
-        } & sidecars
-        lines = [line for file in sorted(own) for line in _read_text(file).split("\n") if line.strip()]
+        stem = picture.with_suffix("") if is_picture(picture) else picture
+        beside = {Path(f"{picture}.txt"), Path(f"{stem}.txt")} & sidecars
+        lines = [line for file in sorted(beside) for line in _read_text(file).split("\n") if line.strip()]
         name = picture.relative_to(folder).as_posix()
-        unused -= own
+        unused -= beside
         yield Row(folder, name, {"image": name, "text": lines})
     if unused:
         named = f"{len(unused):,} .txt files of {folder} ({examples(sorted(file.name for file in unused))})"
@@ -194,10 +193,9 @@ def _read_text(path: Path) -> str:
 def _json_table(path: Path, text: str, names: Collection[str]) -> Table:
     placed, table = list(_json_values(path, text)), Table(path, [])
     if len(placed) == 1:
+        document = placed[0][1]
         records = records_of(
-            path,
-            document := placed[0][1],
-            lambda key: column_name(key).removesuffix("s") in names or key in names,
+            path, document, lambda key: key in names or column_name(key).rstrip("s") in names
         )
         if not (len(records) == 1 and records[0] is document):
             placed = [(f"entry {number}", record) for number, record in enumerate(records, 1)]
