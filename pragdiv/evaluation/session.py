@@ -290,8 +290,7 @@ class Session(DataSession):
         if path:
             say_once(log, f"{role.capitalize()}: {path}")
         settings = {key: value for key, value in node.items() if key != "trained"}
-        if "answers" in settings and (columns := self.columns.get("answers")):
-            settings["columns"] = columns
+        settings |= self.answers_options if "answers" in settings else {}
         runtime = self._runtime_of_decoding(node) if role == "guide" else self.runtime_for(node)
         return self._model("listener", settings, name, runtime, **({"checkpoint": path} if path else {}))
 

@@ -210,7 +210,8 @@ def test_exported_items_are_blind_and_answers_to_them_are_scored(home):
         for n, said in enumerate(result.predictions)
     ]
     (home / "answers.csv").write_text("\n".join(["id,choice", *answers]))
-    judged = run(home, "evaluate", "limit=6", "listener=file", "listener.answers=answers.csv", *QUICK)
+    texts = f"predictions={result.path_after('Results:') / 'predictions.jsonl'}"
+    judged = run(home, "evaluate", "limit=6", texts, "listener=file", "listener.answers=answers.csv", *QUICK)
     assert judged.metrics["accuracy"] == 50
 
 
