@@ -3,12 +3,6 @@
 import argparse
 from pathlib import Path
 
-from pragdiv.config.hydra_internals import Catalogue, as_override
-from pragdiv.config.job import Config, refuse_unused
-from pragdiv.errors import UserError
-
-NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
-
 
 def add_explore(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help="as for evaluate.py")
@@ -33,27 +27,12 @@ def _port(text: str) -> int:
 
 
 def _explore(options: argparse.Namespace) -> None:
-    from pragdiv.web.server import is_loopback, serve
-
-    catalogue, overrides = (
-        Catalogue.with_folder(options.config_dir),
-        [as_override(key) for key in options.keys],
-    )
-    config = Config.of(catalogue.compose("evaluate", overrides))
-    if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
-        raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
-    if config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}:
-        overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
-        config = Config.of(catalogue.compose("evaluate", overrides))
-    decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
-    refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]})
-    print("Loading the models", flush=True)
-
-    from pragdiv.evaluation.session import Session
     from pragdiv.web.explore.app import explorer_app
     from pragdiv.web.explore.explorer import Explorer
+    from pragdiv.web.server import is_loopback, serve
 
-    explorer = Explorer(Session(config), overrides, options.config_dir)
+    print("Loading the models", flush=True)
+    explorer = Explorer(options.keys, options.config_dir)
     if not is_loopback(options.host):
         print(f"Warning: anyone who can reach {options.host} can see your pictures and use your models.")
     serve(explorer_app(explorer, local=is_loopback(options.host)), "Explorer", options.host, options.port)

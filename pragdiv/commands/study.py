@@ -1,31 +1,25 @@
 """`pragdiv study`: build a listening study from a sweep, serve it, and analyse its answers."""
 
 import argparse
-from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pragdiv.commands.explore import add_address, add_config_dir
-from pragdiv.config.hydra_internals import Catalogue
-from pragdiv.errors import UserError, check_count, check_number
-
-if TYPE_CHECKING:
-    from pragdiv.web.study.answers import Answers, Participant
-    from pragdiv.web.study.design import Design
-
-IDS = "participant-ids.csv"
+from pragdiv.web.study.answers import IDS, open_answers
+from pragdiv.web.study.wording import CONSENT
 
 
 def add_study(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(required=True, metavar="STEP")
 
     def step(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
-        own = steps.add_parser(name, help=summary, description=summary)
-        own.set_defaults(run=run)
+        command = steps.add_parser(name, help=summary, description=summary)
+        command.set_defaults(run=run)
         if name == "build":
-            own.add_argument("sweep", type=Path, help="the folder of a finished sweep")
-        own.add_argument("study", type=Path, help="the study's folder")
-        return own
+            command.add_argument("sweep", type=Path, help="the folder of a finished sweep")
+        command.add_argument("study", type=Path, help="the study's folder")
+        return command
 
     build = step("build", _build, "make balanced lists, and say how many participants they need")
     build.add_argument("--cells", nargs="+", default=[], help="labels or keys, as in: beam 'es lambda=0.5'")
@@ -66,32 +60,13 @@ def add_study(parser: argparse.ArgumentParser) -> None:
 
 
 def _build(options: argparse.Namespace) -> None:
-    check_number("--baseline", options.baseline, 0, 99)
-    check_number("--difference", options.difference, 0, 100 - options.baseline, above=True)
-    check_number("--item-sd", options.item_sd, 0, 100)
+    from pragdiv.web.study.building import Wishes, build_study, describe_plan
+    from pragdiv.web.study.cells import choose_cells, read_games
 
-    from pragdiv.stats.power import Expectation, advice
-    from pragdiv.web.study.building import Wishes, build_study, candidates, check_unused
-    from pragdiv.web.study.cells import choose_cells, data_of, games_of
-    from pragdiv.web.study.wording import CONSENT
-
-    names = ("items", "trials", "practice", "catch", "catch_misses", "ask_truth", "seed")
-    wishes = Wishes(**{name: getattr(options, name) for name in names})
-    if not options.dry_run:
-        check_unused(options.study)
+    wishes = Wishes(**{field.name: getattr(options, field.name) for field in fields(Wishes)})
     cells = choose_cells(options.sweep, options.cells, options.distractors)
-    first = next(iter(cells.values()))
-    data = data_of(first, Catalogue.with_folder(options.config_dir), options.data_root)
-    games = games_of(first, data)
-    items, trials = wishes.sizes(len(cells), len(candidates(games, wishes.seed)))
-    print(f"Cells: {', '.join(cells)}")
-    print(
-        f"{items:,} items make {items // trials * len(cells):,} lists. Each has {trials} test trials, "
-        f"{wishes.practice} for practice and {wishes.catch} catch trials."
-    )
-    print(
-        advice(Expectation(options.difference, options.baseline, options.item_sd), len(cells), items, trials)
-    )
+    games, data = read_games(next(iter(cells.values())), options.config_dir, options.data_root)
+    print(describe_plan(list(cells), games, wishes))
     if not options.dry_run:
         build_study(options.study, cells, games, data, wishes)
         print(f"Edit {options.study / CONSENT}, and then run `pragdiv study serve` on the folder.")
@@ -100,71 +75,34 @@ def _build(options: argparse.Namespace) -> None:
 
 def _serve(options: argparse.Namespace) -> None:
     from pragdiv.web.server import serve
-    from pragdiv.web.study.answers import FILE, Answers
-    from pragdiv.web.study.app import study_app
-    from pragdiv.web.study.design import read_design
+    from pragdiv.web.study.app import answers_to_serve, study_app
 
-    check_number("--abandoned-after", options.abandoned_after, 0, 10**6, above=True)
-    path = None if options.preview else options.study / FILE
-    answers = Answers(path, read_design(options.study), options.abandoned_after)
+    answers = answers_to_serve(options.study, options.preview, options.abandoned_after)
     app = study_app(options.study, answers, options.completion_code)
-    print(f"Answers: {path.absolute()}" if path else "This is a preview, and no answer is kept.")
+    print(f"Answers: {answers.path}" if answers.path else "This is a preview, and no answer is kept.")
     serve(app, "Study", options.host, options.port, options.proxy)
 
 
 def _status(options: argparse.Namespace) -> None:
-    from pragdiv.web.study.analysis import tally, write_ids
+    from pragdiv.web.study.analysis import status
 
-    answers = _answers(options.study)
-    participants = answers.everyone()
-    write_ids(options.study / IDS, answers.design, participants)
-    print(tally(answers.design, participants))
+    print(status(options.study))
     print(f"Ids, which are personal data: {options.study.absolute() / IDS}")
 
 
 def _analyse(options: argparse.Namespace) -> None:
-    answers = _answers(options.study)
-    _report(options.study, answers.design, answers.everyone(), simulated=False)
+    from pragdiv.web.study.analysis import analyse
+
+    analyse(options.study, open_answers(options.study))
 
 
 def _simulate(options: argparse.Namespace) -> None:
-    from pragdiv.stats.power import MOST_PARTICIPANTS
-    from pragdiv.web.study.design import read_design
+    from pragdiv.web.study.analysis import analyse
     from pragdiv.web.study.simulation import simulate
 
-    design = read_design(options.study)
-    count = min(4 * design.lists, MOST_PARTICIPANTS) if options.participants is None else options.participants
-    check_count("--participants", count, 1, MOST_PARTICIPANTS)
-    _report(options.study, design, simulate(design, count, options.seed), simulated=True)
+    analyse(options.study, simulate(options.study, options.participants, options.seed))
 
 
 def _forget(options: argparse.Namespace) -> None:
-    if not _answers(options.study).forget(options.id):
-        raise UserError(f"Nobody with the id {options.id} took part. `pragdiv study status` lists the ids.")
-    (options.study / IDS).unlink(missing_ok=True)
-    print(
-        "The id and its answers are deleted. Run `pragdiv study analyse` again to take them out of results/."
-    )
-
-
-def _answers(folder: Path) -> "Answers":
-    from pragdiv.web.study.answers import FILE, Answers
-    from pragdiv.web.study.design import read_design
-
-    design = read_design(folder)
-    if not (folder / FILE).is_file():
-        raise UserError(
-            f"{folder} has no {FILE} yet. Run `pragdiv study serve`, or copy it from your server."
-        )
-    return Answers(folder / FILE, design)
-
-
-def _report(folder: Path, design: "Design", participants: Sequence["Participant"], simulated: bool) -> None:
-    from pragdiv.reporting.report import build_report
-    from pragdiv.reporting.tables.people import print_people
-    from pragdiv.web.study.analysis import write_results
-
-    output = folder.absolute() / ("simulated" if simulated else "results")
-    print_people(write_results(folder, design, participants, output, simulated))
-    print(f"Trials: {output / 'trials.csv'}")
-    print(f"Report: {build_report([output], output)}")
+    open_answers(options.study).forget(options.id)
+    print("The id and its answers are deleted. Run `pragdiv study analyse` to take them out of results/.")

@@ -19,7 +19,7 @@ except ImportError as error:
     ) from error
 
 ASSETS = Path(__file__).with_name("assets")
-OF_THE_REPORT = Path(__file__).parents[1] / "reporting" / "assets"
+REPORT_ASSETS = Path(__file__).parents[1] / "reporting" / "assets"
 # Meters and boxes are placed by style attributes.
 POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; base-uri 'none'; "
@@ -31,16 +31,12 @@ CONNECTIONS = 900  # below the 1,024 open files that a process usually gets
 def make_app(most_bytes: int) -> flask.Flask:
     app = flask.Flask("pragdiv.web", static_folder=None, template_folder=ASSETS)
     app.config["MAX_CONTENT_LENGTH"] = most_bytes
-    files = {
-        path.name: path
-        for folder in (OF_THE_REPORT, ASSETS)
-        for path in folder.iterdir()
-        if path.suffix in (".css", ".js")
-    }
+    files = {path.name: path for path in (*REPORT_ASSETS.iterdir(), *ASSETS.iterdir())}
 
     @app.get("/assets/<name>")
     def asset(name: str) -> flask.Response:
-        return flask.send_file(files[name]) if name in files else flask.abort(404)
+        is_served = name in files and name.endswith((".css", ".js"))
+        return flask.send_file(files[name]) if is_served else flask.abort(404)
 
     @app.after_request
     def add_headers(response: flask.Response) -> flask.Response:
@@ -62,7 +58,7 @@ def make_app(most_bytes: int) -> flask.Flask:
 
 
 def posted() -> dict[str, Any]:
-    """The request's JSON object. Its content type keeps other sites' forms from sending one."""
+    """Return the request's JSON object. Its content type keeps other sites' forms from sending one."""
     try:
         content = flask.request.get_json()
     except RecursionError:
@@ -80,8 +76,8 @@ def is_loopback(host: str) -> bool:
 
 
 def serve(app: flask.Flask, name: str, host: str, port: int, proxy: str | None = None) -> None:
-    """Until Ctrl-C or SIGTERM. Only the `proxy` is believed about a visitor's address."""
-    behind = {"trusted_proxy": proxy, "trusted_proxy_headers": "x-forwarded-for"} if proxy else {}
+    """Serve until Ctrl-C or SIGTERM. Only the `proxy` is believed about a visitor's address."""
+    trust = {"trusted_proxy": proxy, "trusted_proxy_headers": "x-forwarded-for"} if proxy else {}
     try:
         server: Any = waitress.create_server(
             app,
@@ -94,13 +90,11 @@ def serve(app: flask.Flask, name: str, host: str, port: int, proxy: str | None =
             # Above the app's own limit, so that the usual excess gets the app's message.
             max_request_body_size=4 * app.config["MAX_CONTENT_LENGTH"],
             max_request_header_size=32_768,
-            **behind,
+            **trust,
         )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise UserError(
-            f"Cannot listen on {host}:{port} ({cause}). Choose another --port or --host."
-        ) from error
+        raise UserError(f"Cannot listen on {host}:{port} ({cause}). Try another --port or --host.") from error
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a queue is normal when many answer at once
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     place = f"[{host}]" if ":" in host else host

@@ -25,7 +25,7 @@ def shade(number):
 
 def make_study(folder, boxes=False, settings=SETTINGS, **wishes):
     """The first cell's text names a distractor in odd games. The others' always name the target."""
-    cells = [synthetic_cell(own, GAMES, folder.parent / "noise") for own in settings]
+    cells = [synthetic_cell(setting, GAMES, folder.parent / "noise") for setting in settings]
     for number, cell in enumerate(cells):
         for n, said in enumerate(cell.predictions):
             said["text"] = f"{SCRIPT} shade {shade(n + (n % 2 if number == 0 else 0))}"
@@ -76,12 +76,12 @@ def _game(folder, number, boxes):
             scene.paste((shade(number + place),) * 3, (50 * place, 0, 50 * place + 50, 50))
         scene.save(path)
         # Annotated at twice the file's size.
-        own = [
+        referents = [
             Referent(number + 100 * n, str(path), number, (100 * n, 0, 100, 100), (300, 100))
             for n in range(3)
         ]
     else:
         numbers = [(number + step) % GAMES for step in range(3)]
-        own = [Referent(n, str(folder / f"{n}.png"), n) for n in numbers]
-        Image.new("RGB", (40, 30), (shade(number),) * 3).save(own[0].image)
-    return Game(own[0], tuple(own[1:]), (f"shade {shade(number)}",))
+        referents = [Referent(n, str(folder / f"{n}.png"), n) for n in numbers]
+        Image.new("RGB", (40, 30), (shade(number),) * 3).save(referents[0].image)
+    return Game(referents[0], tuple(referents[1:]), (f"shade {shade(number)}",))

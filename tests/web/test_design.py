@@ -19,15 +19,15 @@ from pragdiv.web.study.wording import read_paragraphs
 from tests.web.studies import SETTINGS, make_study
 
 
-def test_lists_are_balanced_and_each_participant_has_an_order_of_their_own(tmp_path):
+def test_lists_are_balanced_and_each_participant_has_a_different_order(tmp_path):
     three = [*SETTINGS, {"decoder": "rsa", "alpha": 1}]
     design = make_study(tmp_path / "study", settings=three, items=18, trials=9, ask_truth=True)
     lists = [design.steps(number, seed=number) for number in range(design.lists)]
     tests = [[step for step in steps if step.kind == "test"] for steps in lists]
-    pairs = Counter((step.item.id, step.condition) for own in tests for step in own)
+    pairs = Counter((step.item.id, step.condition) for trials in tests for step in trials)
     assert len(pairs) == 18 * 3 and set(pairs.values()) == {1}
-    for steps, own in zip(lists, tests, strict=True):
-        assert Counter(step.condition for step in own) == {0: 3, 1: 3, 2: 3}
+    for steps, trials in zip(lists, tests, strict=True):
+        assert Counter(step.condition for step in trials) == {0: 3, 1: 3, 2: 3}
         assert len({step.item.id for step in steps if step.is_choice}) == 2 + 9 + 4
         assert [step.is_choice for step in steps] == [True] * 15 + [False] * 9
         assert Counter(step.kind for step in steps) == {
@@ -39,8 +39,10 @@ def test_lists_are_balanced_and_each_participant_has_an_order_of_their_own(tmp_p
         }
         assert all((step.options[0].id == step.item.id) == (step.kind == "truth") for step in steps[15:])
     repeats = [[step for step in design.steps(0, seed) if step.kind == "test"] for seed in range(200)]
-    assert len({tuple(step.item.id for step in own) for own in repeats}) > 195
-    places = Counter([option.id for option in s.options].index(s.item.id) for own in repeats for s in own)
+    assert len({tuple(step.item.id for step in trials) for trials in repeats}) > 195
+    places = Counter(
+        [option.id for option in s.options].index(s.item.id) for trials in repeats for s in trials
+    )
     assert all(530 < places[place] < 670 for place in range(3))
 
 
@@ -80,7 +82,9 @@ def test_the_advised_number_of_participants_detects_the_difference():
     for _ in range(500):
         gain = 0.1 + rng.choice([-0.2, 0.2], items)[item] + rng.normal(0, 0.05, people)[who]
         right = rng.random(len(who)) < 0.65 + (better - 0.5) * gain
-        sides = [list(map(Trial, *(own[better == n].tolist() for own in (who, item, right)))) for n in (1, 0)]
+        sides = [
+            list(map(Trial, *(column[better == n].tolist() for column in (who, item, right)))) for n in (1, 0)
+        ]
         found.append(trial_difference(*sides).p < 0.05)
     print(f"Power with {people} simulated participants: {np.mean(found)}")
     assert 0.76 < np.mean(found) < 0.9

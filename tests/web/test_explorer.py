@@ -47,11 +47,14 @@ def assert_repeated(home, said):
     assert [prediction["id"], *prediction["distractors"]].index(item["choice"]) == said["heard"][0]["choice"]
     [game] = json.loads((folder / "details.json").read_text())["gallery"]
     assert [step[2] for step in said["trace"]] == pytest.approx(
-        [own["belief"] for own in game["trace"]], abs=0.006
+        [step["belief"] for step in game["trace"]], abs=0.006
     )
+    assert said["flags"] == {key: result.metrics[key] for key in said["flags"]}
+    assert all(warning in result.output for warning in said["warnings"])
     return result.metrics
 
 
+@pytest.mark.slow
 def test_it_shows_what_evaluate_gives_and_the_command_that_repeats_it(home):
     keys = ("decoder=es", "lambda=0.25", "plausibility=0.01", "beam_width=3", "split=val")
     expected = run(
@@ -101,14 +104,19 @@ def test_it_shows_what_evaluate_gives_and_the_command_that_repeats_it(home):
         assert "another --port" in refusal(home, "tools", "explore", "--port", server.port)
 
 
+@pytest.mark.slow
 def test_drawn_boxes_and_a_decoder_of_the_command_line(home):
     with serving(home, "explore", "dataset=shapes_reg", "decoder=rerank", "samples=4") as server:
         referents = call(server, "GET", "games/1").json()["referents"]
         drawn = {"picture": referents[0]["picture"], "box": [3, 5, 30, 20]}
         assert_repeated(home, columns(describe(server, [drawn, *referents]))[1])
-        assert assert_repeated(home, columns(describe(server, referents))[3])["samples"] == 4
+        literal, _, _, reranked = columns(describe(server, referents))
+        assert assert_repeated(home, reranked)["samples"] == 4
+        assert reranked["flags"]["listener_steered"] and "inflates" in " ".join(reranked["warnings"])
+        assert not literal["flags"]["listener_steered"] and "inflates" not in " ".join(literal["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "cause"),
     [

@@ -28,7 +28,7 @@ def visit(browser):  # noqa: F811
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
         page.on(
-            "request", lambda own: own.url.startswith((server.address, "data:")) or faults.append(own.url)
+            "request", lambda sent: sent.url.startswith((server.address, "data:")) or faults.append(sent.url)
         )
         page.goto(server.address + rest)
         pages.append(page)
@@ -98,11 +98,11 @@ def test_a_participant_goes_from_consent_to_the_completion_code(visit, tmp_path,
         )
         page.reload()
         expect(page.locator("#done")).to_contain_text("C0DE")
-    [own] = Answers(study / "answers.sqlite", read_design(study)).everyone()
-    assert (own.id, own.study_id, own.session_id, own.status) == (name, "st", "se", INCLUDED)
-    assert [answer.input for answer in own.answers] == [pointer, "keyboard"] * 3
-    assert [answer.resumed for answer in own.answers] == [False, True, True, False, False, False]
-    for step, answer in zip(own.steps, own.answers, strict=True):
+    [person] = Answers(study / "answers.sqlite", read_design(study)).everyone()
+    assert (person.id, person.study_id, person.session_id, person.status) == (name, "st", "se", INCLUDED)
+    assert [answer.input for answer in person.answers] == [pointer, "keyboard"] * 3
+    assert [answer.resumed for answer in person.answers] == [False, True, True, False, False, False]
+    for step, answer in zip(person.steps, person.answers, strict=True):
         misleading = step.kind in ("test", "truth") and step.condition == 0 and step.item.id % 2
         assert step.is_right(answer.choice) != misleading and answer.milliseconds > 0
 
@@ -121,8 +121,8 @@ def test_an_answer_waits_for_a_server_that_restarts(visit, study):
         right_choice(page, 1)
         page.reload()
         right_choice(page, 1)
-    [own] = Answers(study / "answers.sqlite", read_design(study)).everyone()
-    assert own.id.startswith("anonymous-") and [answer.choice for answer in own.answers] == [1]
+    [person] = Answers(study / "answers.sqlite", read_design(study)).everyone()
+    assert person.id.startswith("anonymous-") and [answer.choice for answer in person.answers] == [1]
 
 
 def settled(page):

@@ -45,7 +45,7 @@ def take_part(client, name, careless=False, steps=None):
 def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
     client = client_of(study, completion_code="KUDOS")
     *trials, done = take_part(client, "simulated-1")
-    assert {key for own in trials for key in own} == {
+    assert {key for trial in trials for key in trial} == {
         "screen",
         "step",
         "steps",
@@ -53,7 +53,7 @@ def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
         "text",
         "options",
     }
-    assert {key for own in trials for option in own["options"] for key in option} == {"image", "box"}
+    assert {key for trial in trials for option in trial["options"] for key in option} == {"image", "box"}
     assert done["return"] == "https://app.prolific.com/submissions/complete?cc=KUDOS"
     page = client.get("/").text
     assert SCRIPT not in page and "Simulated consent" in page
@@ -108,6 +108,7 @@ def test_rates_are_limited_for_each_participant_and_address(study, monkeypatch):
     assert statuses("/api/state", "af") == [200, 200]
 
 
+@pytest.mark.slow
 def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(study):
     acknowledged, over = {}, threading.Event()
 
@@ -143,15 +144,18 @@ def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(stu
         with serving(study, "study", "serve", ".") as server:
             address = server.address
             people = [pool.submit(participate, number) for number in range(100)]
-            assert server.wait_until(lambda: len(acknowledged) >= 300 or any(own.done() for own in people))
+            assert server.wait_until(
+                lambda: len(acknowledged) >= 300 or any(person.done() for person in people)
+            )
         assert server.process.exitcode == -9
         assert set(dict(acknowledged).items()) <= set(stored())
         with serving(study, "study", "serve", ".", port=server.port):
-            for own in people:
-                own.result(PATIENCE)
+            for person in people:
+                person.result(PATIENCE)
     assert stored() == sorted(acknowledged.items()) and len(acknowledged) == 100 * 9
 
 
+@pytest.mark.slow
 def test_people_become_a_listener_in_the_report(tmp_path, read_csv):
     design = make_study(study := tmp_path / "study", items=12, trials=6, ask_truth=True)
     client, names = client_of(study), [f"=simulated-secret-{n}" for n in range(8)]
@@ -203,6 +207,7 @@ def test_people_become_a_listener_in_the_report(tmp_path, read_csv):
     assert (ids[0]["id"], ids[0]["study_id"], ids[0]["participant"]) == ("'" + names[0], "s-1", "p0001")
 
 
+@pytest.mark.slow
 def test_from_a_sweep_to_simulated_results(home, read_csv):
     options = ("dataset=shapes_reg", "decoder=es,rsa", "lambda=0.5", "logger=csv", "metrics=[informativity]")
     sweep = run(home, "sweep", *options).path_after("Report:").parent
@@ -212,7 +217,7 @@ def test_from_a_sweep_to_simulated_results(home, read_csv):
     assert "blanks" in refusal(home, "tools", "study", "serve", "study")
     assert "nothing to analyse" in refusal(home, "tools", "study", "analyse", "study")
 
-    said = {own["id"]: own for own in read_lines(home / "study/cells/0/predictions.jsonl")}
+    said = {line["id"]: line for line in read_lines(home / "study/cells/0/predictions.jsonl")}
     for item in read_design(home / "study").items:
         assert [option.id for option in item.options] == [item.id, *said[item.id]["distractors"]]
         assert item.texts[0] == said[item.id]["text"]
@@ -229,9 +234,9 @@ def test_from_a_sweep_to_simulated_results(home, read_csv):
     assert all("are simulated" in path.read_text() for path in output.glob("paper/*trials*.tex"))
     assert not (home / "study/results").exists()
     [beside_the_sweep] = build_sections(
-        [own.cell for folder in (sweep, output) for own in read_entries(folder)]
+        [entry.cell for folder in (sweep, output) for entry in read_entries(folder)]
     )
-    assert [own.who for own in hearings(beside_the_sweep)] == ["Simulated participants"]
+    assert [hearing.who for hearing in hearings(beside_the_sweep)] == ["Simulated participants"]
 
     # The same trials, as a file of answers.
     file = ("listener=file", f"listener.answers={output / 'trials.csv'}", "decoder=beam,es", "lambda=0.5")

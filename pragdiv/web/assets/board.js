@@ -26,8 +26,8 @@ function tile(game, number, change) {
 
 function canvas(game, change) {
   const whole = wholeOf({ picture: game.canvas });
-  const here = [...game.referents.entries()].filter(([, own]) => own.picture === game.canvas);
-  const boxes = here.map(([n, own]) => outline(own.box, n === game.target ? "target" : "distractor", letter(n), whole));
+  const here = [...game.referents.entries()].filter(([, referent]) => referent.picture === game.canvas);
+  const boxes = here.map(([n, { box }]) => outline(box, n === game.target ? "target" : "distractor", letter(n), whole));
   const drawing = picture({ picture: game.canvas }, whole, "The picture and its boxes", boxes);
   drawing.classList.add("canvas");
   drawing.style.setProperty("--ratio", whole[2] / whole[3]);

@@ -52,7 +52,8 @@ function drawColumn(number) {
   const column = html("article", {},
     html("h3", {}, said.label),
     html("p", { class: "text", dir: "auto" }, markedText(said), said.truncated && html("small", {}, "(cut at max_length)")),
-    said.heard.map(verdictLine));
+    said.heard.map(verdictLine),
+    said.warnings.map((warning) => html("p", { class: "warning" }, warning)));
   const old = byId("columns").children[number];
   if (old) old.replaceWith(column);
   else byId("columns").append(column);
@@ -131,7 +132,7 @@ function outdate() {
 
 async function describe() {
   outdate();
-  const own = turn;
+  const asked = turn;
   request = new AbortController();
   warn("problem", null);
   try {
@@ -142,7 +143,7 @@ async function describe() {
     const response = await call("describe", { method: "POST", headers, body, signal: request.signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let [rest, done] = ["", false];
-    for (let part = await reader.read(); !part.done && own === turn; part = await reader.read()) {
+    for (let part = await reader.read(); !part.done && asked === turn; part = await reader.read()) {
       const lines = (rest + part.value).split("\n");
       rest = lines.pop();
       for (const event of lines.map((line) => JSON.parse(line))) {
@@ -152,9 +153,9 @@ async function describe() {
     }
     if (!done) throw new Error(GONE);
   } catch (error) {
-    if (own === turn) warn("problem", error.message);
+    if (asked === turn) warn("problem", error.message);
   } finally {
-    if (own === turn) document.body.ariaBusy = false;
+    if (asked === turn) document.body.ariaBusy = false;
   }
 }
 
@@ -173,18 +174,18 @@ function hint({ referents, canvas }) {
 }
 
 async function drawGame() {
-  const own = ++drawn;
+  const board = ++drawn;
   outdate();
   clearAnswers();
   drawControls();
   byId("number").value = state.number + 1;
   try {
     const fetched = await get(`games/${state.number}`);
-    if (own !== drawn) return;
+    if (board !== drawn) return;
     example = fetched;
     const keys = new Set([game().canvas, ...game().referents.map((referent) => referent.picture)].filter(Boolean));
     await Promise.all([...keys].map(async (key) => (data.pictures[key] ??= await get(`pictures/${encodeURIComponent(key)}`))));
-    if (own !== drawn) return;
+    if (board !== drawn) return;
     const focused = byId("referents").contains(document.activeElement) && document.activeElement.ariaLabel;
     byId("referents").replaceChildren(...drawBoard(game(), (changed) => go({ game: changed })));
     [...byId("referents").querySelectorAll("button")].find((button) => button.ariaLabel === focused)?.focus();
@@ -193,7 +194,7 @@ async function drawGame() {
     byId("references").lastElementChild.replaceChildren(...example.references.map((text) => html("li", {}, text)));
     describe();
   } catch (error) {
-    if (own !== drawn) return;
+    if (board !== drawn) return;
     byId("referents").replaceChildren();
     warn("problem", error.message);
     document.body.ariaBusy = false;
@@ -249,9 +250,9 @@ async function addPictures(files) {
   if (keys.length === 0) return;
   if (about.task === "reg") return go({ game: { referents: [], target: 0, canvas: keys[0] } });
   // The first pictures replace the example, and later ones join them.
-  const earlier = state.game && !state.game.canvas ? state.game.referents.map((own) => own.picture).filter((key) => key.includes(".")) : [];
+  const earlier = state.game && !state.game.canvas ? state.game.referents.map((referent) => referent.picture).filter((key) => key.includes(".")) : [];
   const referents = [...new Set([...earlier, ...keys])].map((picture) => ({ picture, box: null }));
-  const target = referents.findIndex((own) => own.picture === state.game?.referents[state.game.target]?.picture);
+  const target = referents.findIndex((referent) => referent.picture === state.game?.referents[state.game.target]?.picture);
   go({ game: { referents, target: Math.max(target, 0), canvas: null } });
 }
 

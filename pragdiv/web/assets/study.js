@@ -1,7 +1,7 @@
 // The server says which screen is due, so a reload, Back or a second tab cannot lose or repeat a trial.
 const byId = (id) => document.getElementById(id);
 const link = new URLSearchParams(location.search);
-const participant = link.get("PROLIFIC_PID") || link.get("participant") || (data.about.needs_id ? null : ownId());
+const participant = link.get("PROLIFIC_PID") || link.get("participant") || (data.about.needs_id ? null : browserId());
 const PAUSE = 300; // milliseconds between trials, so that a double click answers only one
 const RETRY = 2000;
 const wait = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
@@ -10,7 +10,7 @@ let choose = null; // set while a trial takes an answer
 let resumed = true; // the first trial after loading may have been seen before
 let lastPointer = "mouse";
 
-function ownId() {
+function browserId() {
   const random = [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(36)).join("");
   const key = `participant ${location.pathname}`;
   try {
@@ -98,8 +98,8 @@ function sceneOptions(options, image) {
 }
 
 async function stimulus({ screen, text, options }) {
-  const isScene = screen === "choice" && options.every((own) => own.box && own.image === options[0].image);
-  const images = await Promise.all(options.slice(0, isScene ? 1 : undefined).map((own) => loaded(own.image)));
+  const isScene = screen === "choice" && options.every((option) => option.box && option.image === options[0].image);
+  const images = await Promise.all(options.slice(0, isScene ? 1 : undefined).map((option) => loaded(option.image)));
   const heading = (question) => [
     html("p", { class: "question" }, question),
     html("p", { class: "description", tabindex: -1, dir: "auto" }, text || html("i", {}, "(no description)")),

@@ -26,7 +26,7 @@ class Replaced(Exception):
 
 
 class Job:
-    """One request. `turn` is its number among those of its page, which may arrive out of order."""
+    """A job answers one request. `turn` counts a page's requests, which may arrive out of order."""
 
     def __init__(self, turn: int) -> None:
         self.turn, self._stopped = turn, threading.Event()
@@ -111,7 +111,7 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
         page, turn = str(request.get("page"))[:40], request.get("turn")
         job = Job(turn if isinstance(turn, int) else 0)
         with choosing:
-            older, newest[page] = sorted([newest.get(page, Job(-1)), job], key=lambda own: own.turn)
+            older, newest[page] = sorted([newest.get(page, Job(-1)), job], key=lambda job: job.turn)
         older.stop()
         threading.Thread(target=job.run, args=(explorer, request, models), daemon=False).start()
         return flask.Response(job.lines(), mimetype="application/x-ndjson")

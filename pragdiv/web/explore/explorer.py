@@ -3,21 +3,20 @@
 import copy
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pragdiv.config.hydra_internals import as_override, key_of
-from pragdiv.config.job import decoder_keys
+from pragdiv.config.hydra_internals import Catalogue, as_override, key_of
+from pragdiv.config.job import Config, decoder_keys, refuse_unused
 from pragdiv.config.schema import USUAL_PARAMETERS
 from pragdiv.errors import UserError, check_number
 from pragdiv.evaluation.cell import Outcome, run_cell
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task
 from pragdiv.games import Game, Utterance
-from pragdiv.listeners.base import Listener
 from pragdiv.metrics.informativity import Informativity
+from pragdiv.progress import collected_notices
 from pragdiv.reporting.html.page import description
 from pragdiv.reporting.names import cell_label, setting_text
 from pragdiv.storage.cells import Record
@@ -33,6 +32,7 @@ STRIPS = {
     "lambda": ("es", (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)),
 }
 LONGEST_TEXT = 500
+NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
 # The shown command names its own game and models, in place of these.
 REPLACED = (
     *("dataset", "images", "columns", "split", "limit", "keep_single", "metrics", "checkpoint"),
@@ -41,38 +41,44 @@ REPLACED = (
 )
 
 
-_override = lru_cache(maxsize=1000)(as_override)  # Hydra's parser takes longer than decoding does
-
-
 @dataclass(frozen=True)
 class Setting:
-    """A decoder and its parameters. `given` is the command line's own, which no slider moves."""
+    """A decoder and its parameters. A `given` one comes from the command line, and no slider moves it."""
 
     decoder: str
-    parameters: tuple[tuple[str, Any], ...] = ()
+    parameters: Record = field(default_factory=dict)
     given: bool = False
 
 
 class Explorer:
-    """Its models serve one `respond` at a time."""
+    """Holds the models that the keys of `evaluate.py` name. They serve one `respond` at a time."""
 
-    def __init__(self, session: Session, overrides: Sequence[str], config_dir: Path | None = None) -> None:
-        self.session, self._overrides, self._config_dir = session, overrides, config_dir
-        config = session.config
+    def __init__(self, keys: Sequence[str], config_dir: Path | None = None) -> None:
+        self._overrides, self._config_dir = list(map(as_override, keys)), config_dir
+        self.session = session = Session(config := self._config())
         if session.is_human:
             raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
-        self.games = Games(session, config.path("output_root") / "explore")
-        check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
-        self.listeners = {name: own for name, own in session.listeners.items() if own}
+        with collected_notices() as self._loading_warnings:
+            self.games = Games(session, config.path("output_root") / "explore")
+            check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
+            self.listeners = {name: listener for name, listener in session.listeners.items() if listener}
         self._speaker = _WatchedSpeaker(session.speaker)
-        self._session = lru_cache(maxsize=200)(self._make_session)
-        name = config.choices["decoder"]
-        is_other = name not in ("beam", "rsa", "es") or any(
-            key.startswith("decoder.") for key in config.given
-        )
-        self._given = [Setting(name, given=True)] if is_other else []
+        name, is_changed = config.choices["decoder"], any(key.startswith("decoder.") for key in config.given)
+        self._given = [Setting(name, given=True)] if is_changed or name not in ("beam", "rsa", "es") else []
         for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
-            Generator(self._session(setting, tuple(self.listeners)))
+            Generator(self._session(setting, []))
+
+    def _config(self) -> Config:
+        catalogue = Catalogue.with_folder(self._config_dir)
+        config = Config.of(catalogue.compose("evaluate", self._overrides))
+        if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
+            raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
+        if config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}:
+            self._overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
+            return self._config()
+        decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
+        refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]})
+        return config
 
     @property
     def about(self) -> Record:
@@ -88,14 +94,14 @@ class Explorer:
         }
 
     def respond(self, request: Record, send: Send) -> None:
-        """Sends each part when it is ready. `send` may raise, which ends the work at the next token."""
+        """Send each part when it is ready. `send` may raise, which ends the work at the next token."""
         game, typed = self.games.game(request.get("referents")), request.get("text") or ""
         if not isinstance(typed, str) or len(typed) > LONGEST_TEXT:
             raise UserError(f"Your text may have up to {LONGEST_TEXT} characters. Shorten it.")
         for key in SLIDERS:
             check_number(key, request.get(key), 0, 1000 if key == "alpha" else 1)
         check_task({"speaker": self.session.speaker}, [game])
-        session = self._session(self._settings(request)[0], tuple(self._judges(game)))
+        session = self._session(self._settings(request)[0], self._judges(game))
         outcome = run_cell(session, [game], [Utterance(game.id, typed)]) if words(typed) else None
         send({"heard": self._verdicts(game, outcome) if outcome else []})
         literal: set[str] | None = None
@@ -117,17 +123,13 @@ class Explorer:
     def _setting(self, decoder: str, sliders: Record) -> Setting:
         config = self.session.config
         keys = decoder_keys(config.catalogue.option("decoder", decoder))
-        values = {key: sliders[key] if key in SLIDERS else config.resolved[key] for key in keys}
-        return Setting(decoder, tuple(values.items()))
+        return Setting(decoder, {key: (sliders if key in SLIDERS else config.resolved)[key] for key in keys})
 
-    def _make_session(self, setting: Setting, judges: tuple[str, ...]) -> Session:
-        """Return the session of the command that a column shows."""
-        base = self.session
-        session: Any = (
-            copy.copy(base)
-            if setting.given
-            else base.with_decoder(setting.decoder, **dict(setting.parameters))
-        )
+    def _session(self, setting: Setting, judges: Sequence[str]) -> Session:
+        """Return the session of the command that a column shows, with the models that are loaded."""
+        session: Any = copy.copy(self.session)
+        if not setting.given:
+            session = session.with_decoder(setting.decoder, **setting.parameters)
         session.speaker, session.by = self._speaker, None
         session.listeners = {name: self.listeners[name] for name in judges}
         session.metrics = {"informativity": Informativity()}
@@ -136,48 +138,38 @@ class Explorer:
     def _column(
         self, game: Game, setting: Setting, literal: set[str] | None, send: Send, brief: bool = False
     ) -> Record:
-        label, session = self._label(setting), self._session(setting, tuple(self._judges(game)))
-        self._speaker.watch(f"Decoding with {label}", send)
-        outcome = run_cell(
-            session, [game], keep_texts=lambda _: self._speaker.watch(f"Judging {label}", send)
-        )
+        label, session = self._label(setting), self._session(setting, self._judges(game))
+        watch = self._speaker.watch
+        watch(f"Decoding with {label}", send)
+        outcome = run_cell(session, [game], keep_texts=lambda _: watch(f"Judging {label}", send))
         (said,) = outcome.utterances
-        self._speaker.watch(f"Tracing {label}", send)
+        watch(f"Tracing {label}", send)
         traces = None if brief else Generator(session).trace([game], [said])
         column = description(said.text, literal, traces[0] if traces else None)
-        column |= {
-            "label": label,
-            "truncated": said.truncated,
-            "heard": self._verdicts(game, outcome),
-            "warnings": outcome.warnings,
-        }
+        column |= {"label": label, "truncated": said.truncated, "heard": self._verdicts(game, outcome)}
+        column |= {"flags": outcome.flags, "warnings": sorted({*self._loading_warnings, *outcome.warnings})}
         return column if brief else column | {"command": self._command(game, setting)}
 
     def _label(self, setting: Setting) -> str:
-        config = self.session.config
         if setting.given:
-            return cell_label(setting.decoder, config.parameters, config.changed)
-        return (
-            "Literal" if setting.decoder == "beam" else cell_label(setting.decoder, dict(setting.parameters))
-        )
+            return cell_label(setting.decoder, self.session.config.parameters, self.session.config.changed)
+        return "Literal" if setting.decoder == "beam" else cell_label(setting.decoder, setting.parameters)
 
-    def _judges(self, game: Game) -> dict[str, Listener]:
-        task = "captioning" if game.target.box is None else "reg"
-        return {name: own for name, own in self.listeners.items() if own.task in (None, task)}
+    def _judges(self, game: Game) -> list[str]:
+        return [name for name, listener in self.listeners.items() if listener.task in (None, game.task)]
 
     def _verdicts(self, game: Game, outcome: Outcome) -> list[Record]:
         ids, (item,), judges = [referent.id for referent in game.referents], outcome.items, self._judges(game)
         verdicts = []
-        for name in judges if game.distractors else ():
-            correct, choice, box = (
-                item[f"{key}_{name}" if len(judges) > 1 else key] for key in ("correct", "choice", "box")
-            )
+        for name in judges:
+            suffix = f"_{name}" if len(judges) > 1 else ""
+            correct, choice, box = (item[key + suffix] for key in ("correct", "choice", "box"))
             place = ids.index(choice) if choice in ids else None
             verdicts.append({"listener": name, "correct": correct, "choice": place, "box": box})
         return verdicts
 
     def _command(self, game: Game, setting: Setting) -> str:
-        session, config, judges = self.session, self.session.config, list(self._judges(game))
+        session, config, judges = self.session, self.session.config, self._judges(game)
         decoding = {"decoder", *USUAL_PARAMETERS, *decoder_keys(config.written["decoder"])}
 
         def is_kept(key: str) -> bool:
@@ -187,7 +179,8 @@ class Explorer:
             return setting.given or not {key, group} & decoding
 
         keys: Record = {} if setting.given else {"decoder": setting.decoder}
-        keys |= {k: setting_text(v) for k, v in setting.parameters if k in STRIPS or v != USUAL_PARAMETERS[k]}
+        for key, value in setting.parameters.items():
+            keys[key] = setting_text(value) if key in STRIPS or value != USUAL_PARAMETERS[key] else None
         keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
         keys["checkpoint"] = None if config.speaker else _short(session.checkpoint)
         if setting.given and session.guide_node:
@@ -197,14 +190,14 @@ class Explorer:
             keys["listener"] = judges[0] if len(judges) == 1 else f"[{','.join(judges)}]"
             keys["listener_checkpoint"] = _short(next(filter(None, trained), None))
         keys["metrics"] = "[informativity]" if judges else "[diversity]"
-        arguments = [_override(f"{key}={value}") for key, value in keys.items() if value is not None]
-        arguments += [own for own in self._overrides if is_kept(key_of(own))]
+        arguments = [as_override(f"{key}={value}") for key, value in keys.items() if value is not None]
+        arguments += [override for override in self._overrides if is_kept(key_of(override))]
         arguments += ["--config-dir", str(self._config_dir)] if self._config_dir else []
         return shlex.join(["pragdiv-evaluate", *arguments])
 
 
 class _WatchedSpeaker:
-    """A speaker that reports each token, which is where a newer request can stop it."""
+    """Wraps a speaker so that it reports each token, which is where a newer request can stop it."""
 
     def __init__(self, speaker: Any) -> None:
         self._speaker = speaker
@@ -216,8 +209,8 @@ class _WatchedSpeaker:
         self._report = lambda tokens: send({"progress": f"{work}: token {tokens}"})
         send({"progress": work})
 
-    def begin(self, referents: Any) -> "_WatchedPrefixes":
-        return _WatchedPrefixes(self._speaker.begin(referents), self._report, 1)
+    def begin(self, *arguments: Any) -> "_WatchedPrefixes":
+        return _WatchedPrefixes(self._speaker.begin(*arguments), self._report, 1)
 
 
 @dataclass
@@ -235,5 +228,5 @@ class _WatchedPrefixes:
 
 
 def _short(path: Path | None) -> Path | None:
-    """From the working folder, if it lies there."""
+    """Return the path relative to the working folder, if it lies there."""
     return path.relative_to(Path.cwd()) if path and path.is_relative_to(Path.cwd()) else path

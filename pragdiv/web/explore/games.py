@@ -28,7 +28,7 @@ NO_REFERENCE = "unknown"
 
 
 class Games:
-    """Uploads are kept in `folder`, under their content, for the commands that name them."""
+    """Turns the page's requests into games. Uploads stay in `folder`, for the commands that name them."""
 
     def __init__(self, session: Session, folder: Path) -> None:
         self._data, self._examples, self._folder = session.data, session.games, folder
@@ -37,23 +37,19 @@ class Games:
         return len(self._examples)
 
     def example(self, number: int) -> Record:
-        """With its target first."""
+        """Return one of the data set's games as the page takes it, with the target first."""
         if not 0 <= number < len(self):
             raise UserError(f"There is no game {number + 1}. Choose one from 1 to {len(self):,}.")
         game = self._examples[number]
-        images = [referent.image for referent in game.referents]
-        referents = [
-            {"picture": f"{number}-{images.index(own.image)}", "box": own.box} for own in game.referents
-        ]
+        keys = {each.image: f"{number}-{place}" for place, each in reversed(list(enumerate(game.referents)))}
+        referents = [{"picture": keys[referent.image], "box": referent.box} for referent in game.referents]
         return {"referents": referents, "id": str(game.id), "references": game.references}
 
     def upload(self, content: bytes) -> str:
         try:
             with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-                suffix, pixels = (
-                    "jpg" if image.format in ("JPEG", "MPO") else image.format,
-                    math.prod(image.size),
-                )
+                suffix = "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
+                pixels = math.prod(image.size)
                 if pixels <= MOST_PIXELS:
                     image.load()
         except Image.DecompressionBombError:
@@ -62,18 +58,18 @@ class Games:
             raise UserError("This is not a whole picture. Give a JPEG, PNG, WebP or HEIC file.") from error
         if pixels > MOST_PIXELS:
             raise UserError(f"This picture has over {MOST_PIXELS // 10**6} megapixels. Make it smaller.")
-        name = f"{hashlib.sha256(content).hexdigest()[:16]}.{str(suffix).lower()}"
+        name = f"{hashlib.sha256(content).hexdigest()[:16]}.{suffix}"
         if not (path := self._folder / "pictures" / name).is_file():
             write_bytes(path, content)
         return name
 
     def size(self, key: str) -> tuple[int, int]:
-        """In the pixels that boxes are given in."""
+        """Return a picture's size in the pixels that boxes are given in."""
         whole = self._whole(key)
         return whole.size or open_image(whole.image).size
 
     def shown(self, key: str) -> bytes:
-        """As a JPEG, and as the models see it: upright, and without transparency."""
+        """Return a picture as a JPEG, and as the models see it: upright, and without transparency."""
         whole, content = self._whole(key), io.BytesIO()
         image = open_image(whole.image, whole.size)
         image.thumbnail((SHOWN_SIDE, SHOWN_SIDE))
@@ -81,35 +77,29 @@ class Games:
         return content.getvalue()
 
     def game(self, asked: Any) -> Game:
-        """From the page's referents, the target first. Those of the data set stay what they are there."""
-        if not isinstance(asked, list) or not all(isinstance(own, dict) for own in asked):
+        """Return the game of the page's referents, of which the first is the target."""
+        if not isinstance(asked, list) or not all(isinstance(each, dict) for each in asked):
             raise UserError("The request holds no game. Reload the page.")
         if not 2 <= len(asked) <= MOST_REFERENTS:
-            raise UserError(
-                f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, and this has {len(asked)}."
-            )
-        referents = [self._referent(str(own.get("picture")), own.get("box")) for own in asked]
+            raise UserError(f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, not {len(asked)}.")
+        referents = [self._referent(str(each.get("picture")), each.get("box")) for each in asked]
         if len({referent.box is None for referent in referents}) > 1:
-            raise UserError(
-                "A game is of whole pictures or of boxes, not of both. Start again from an example."
-            )
-        if len({(own.image, own.box) for own in referents}) < len(referents):
-            raise UserError(
-                "The same picture or box is here twice, and cannot be told from itself. Remove one."
-            )
-        return Game(
-            referents[0], tuple(referents[1:]), self._references(str(asked[0]["picture"]), referents[0])
-        )
+            raise UserError("A game cannot mix whole pictures and boxes. Start again from an example.")
+        if len({(referent.image, referent.box) for referent in referents}) < len(referents):
+            raise UserError("The same picture or box is here twice. Remove one.")
+        example = self._example_of(str(asked[0]["picture"]))
+        references = example.references if example and example.target == referents[0] else ()
+        return Game(referents[0], tuple(referents[1:]), references)
 
     def file_of(self, game: Game) -> Path:
-        """The game as a custom data set of one item."""
+        """Write the game as a custom data set of one item, and return the file."""
         lines = []
-        for own in game.referents:
-            line: Record = {"id": own.id, "image": str(self._file(own.image).absolute())}
-            if own.box and own.size:
-                line |= {"box": own.box, "image_width": own.size[0], "image_height": own.size[1]}
-                line |= {} if own.category is None else {"category": own.category}
-            if own is game.target:
+        for referent in game.referents:
+            line: Record = {"id": referent.id, "image": str(self._file(referent.image).absolute())}
+            if referent.box and (size := referent.size):
+                line |= {"box": referent.box, "image_width": size[0], "image_height": size[1]}
+                line |= {} if referent.category is None else {"category": referent.category}
+            if referent is game.target:
                 line |= {"text": game.references or NO_REFERENCE, "split": "test"}
                 line["distractors"] = [other.id for other in game.distractors]
             lines.append(json.dumps(line) + "\n")
@@ -127,21 +117,14 @@ class Games:
         found = OF_A_GAME.fullmatch(key)
         return self._examples[int(found[1])] if found and int(found[1]) < len(self) else None
 
-    def _references(self, key: str, target: Referent) -> tuple[str, ...]:
-        example = self._example_of(key)
-        return example.references if example and example.target == target else ()
-
     def _whole(self, key: str) -> Referent:
-        if (example := self._example_of(key)) and (place := int(key.partition("-")[2])) < len(
-            example.referents
-        ):
-            referent = example.referents[place]
-            self._data.fetch_images([referent])
-            if referent.box is None:
-                return referent
-            return Referent(
-                f"image-{referent.image_id}", referent.image, referent.image_id, size=referent.size
-            )
+        """Return the whole picture that a key names, without any box."""
+        example = self._example_of(key)
+        if example and (place := int(key.partition("-")[2])) < len(example.referents):
+            self._data.fetch_images([referent := example.referents[place]])
+            image_id = referent.image_id
+            scene = Referent(f"image-{image_id}", referent.image, image_id, size=referent.size)
+            return scene if referent.box else referent
         if UPLOADED.fullmatch(key) and (path := self._folder / "pictures" / key).is_file():
             return Referent(key, str(path), key)
         raise UserError("A picture of this game is no longer here. Add it again, or go to an example.")
@@ -151,9 +134,9 @@ class Games:
         if box is None:
             return whole
         example = self._example_of(key)
-        for own in example.referents if example else ():
-            if own.image == whole.image and own.box and list(own.box) == box:
-                return own
+        for referent in example.referents if example else ():
+            if referent.image == whole.image and referent.box and list(referent.box) == box:
+                return referent
         size = self.size(key)
         drawn = _checked_box(box, size)
         name = "-".join(["box", key.partition(".")[0], *(f"{value:g}" for value in drawn)])

@@ -10,12 +10,12 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, check_number
 from pragdiv.stats.power import MOST_PARTICIPANTS
 from pragdiv.storage.migrations import VERSIONS, check_version
-from pragdiv.web.study.design import Design, Step
+from pragdiv.web.study.design import Design, Step, read_design
 
-FILE = "answers.sqlite"
+FILE, IDS = "answers.sqlite", "participant-ids.csv"
 ABANDONED_AFTER = 30  # minutes without an answer
 SCHEMA = (
     "CREATE TABLE study (design_sha256 TEXT NOT NULL)",
@@ -55,7 +55,7 @@ class Participant:
 
 
 class Answers:
-    """`path` is None for answers that are not kept. Threads may share one, and processes the file."""
+    """The store of answers, which is in memory if `path` is None. Threads and processes may share it."""
 
     def __init__(
         self,
@@ -64,6 +64,7 @@ class Answers:
         abandoned_after: float = ABANDONED_AFTER,
         clock: Callable[[], float] = time.time,
     ) -> None:
+        check_number("--abandoned-after", abandoned_after, 0, 10**6)
         self.path, self.design = path, design
         self._patience, self._clock, self._lock = 60 * abandoned_after, clock, threading.Lock()
         self._steps = lru_cache(maxsize=1000)(design.steps)
@@ -86,7 +87,7 @@ class Answers:
     def everyone(self) -> list[Participant]:
         with self._transaction() as database:
             names = [name for (name,) in database.execute("SELECT id FROM participants ORDER BY number")]
-            return [own for name in names if (own := self._find(name))]
+            return [self._known(name) for name in names]
 
     def join(
         self,
@@ -96,7 +97,7 @@ class Answers:
         session_id: str | None = None,
         seed: int | None = None,
     ) -> Participant:
-        """Whoever has joined before goes on where they were."""
+        """Give a new participant a list. Whoever has joined before goes on where they were."""
         with self._transaction() as database:
             if known := self._find(name):
                 return known
@@ -107,40 +108,42 @@ class Answers:
             now, seed = self._clock(), secrets.randbits(63) if seed is None else seed
             database.execute(
                 "INSERT INTO participants VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [name, study_id, session_id, self._neediest_list(), seed, agreed, now, now, UNFINISHED],
+                [name, study_id, session_id, self._next_list(), seed, agreed, now, now, UNFINISHED],
             )
             return self._known(name)
 
     def record(self, name: str, answer: Answer) -> Participant:
-        """The first answer to a step stands, so one that is sent again changes nothing."""
+        """Store an answer. The first answer to a step stands, so one that is sent again changes nothing."""
         with self._transaction() as database:
-            own = self._known(name)
-            if answer.step < len(own.answers):
-                return own
-            if answer.step != len(own.answers) or own.status != UNFINISHED:
+            participant = self._known(name)
+            steps, given = participant.steps, participant.answers
+            if answer.step < len(given):
+                return participant
+            if answer.step != len(given) or len(given) == len(steps):
                 raise UserError("This answer is not to the current trial. Please reload the page.")
-            if not 0 <= answer.choice < own.steps[answer.step].choices:
+            if not 0 <= answer.choice < steps[answer.step].choices:
                 raise UserError("This answer is not one of the trial's options. Please reload the page.")
             now, status = self._clock(), UNFINISHED
-            database.execute(
-                "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", [own.number, *astuple(answer), now]
-            )
-            if answer.step == len(own.steps) - 1:
-                misses = self.design.misses(own.steps, [one.choice for one in (*own.answers, answer)])
+            row = [participant.number, *astuple(answer), now]
+            database.execute("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            if answer.step == len(steps) - 1:
+                misses = self.design.misses(steps, [each.choice for each in (*given, answer)])
                 status = INCLUDED if misses <= self.design.catch_misses else FAILED_CATCH
             database.execute("UPDATE participants SET seen = ?, status = ? WHERE id = ?", [now, status, name])
             return self._known(name)
 
-    def forget(self, name: str) -> bool:
-        """Deletes a participant's id and answers, and says whether there were any."""
+    def forget(self, name: str) -> None:
+        """Delete a participant's answers and id, and the table of ids that may list it."""
         with self._transaction() as database:
-            if own := self._find(name):
-                database.execute("DELETE FROM answers WHERE participant = ?", [own.number])
-                database.execute("DELETE FROM participants WHERE number = ?", [own.number])
-            return own is not None
+            if (participant := self._find(name)) is None:
+                raise UserError(f"Nobody with the id {name} took part. `pragdiv study status` lists the ids.")
+            database.execute("DELETE FROM answers WHERE participant = ?", [participant.number])
+            database.execute("DELETE FROM participants WHERE number = ?", [participant.number])
+        if self.path:
+            self.path.with_name(IDS).unlink(missing_ok=True)
 
-    def _neediest_list(self) -> int:
-        """A list is covered by those who count and those still at work. Who left or failed covers none."""
+    def _next_list(self) -> int:
+        """Return the list that has the fewest participants who count or are still at work."""
         rows = self._database.execute(
             """SELECT list, sum(status = :included OR (status = :unfinished AND seen > :since)),
                 sum(status = :included), max(seen) FROM participants GROUP BY list""",
@@ -191,3 +194,11 @@ class Answers:
         with self._lock, self._database:  # which commits, or rolls back
             self._database.execute("BEGIN IMMEDIATE")
             yield self._database
+
+
+def open_answers(folder: Path) -> Answers:
+    """Open the answers of a study that has been served."""
+    design = read_design(folder)
+    if not (folder / FILE).is_file():
+        raise UserError(f"{folder} has no {FILE} yet. Run `pragdiv study serve`, or fetch your server's.")
+    return Answers(folder / FILE, design)

@@ -5,16 +5,19 @@ import re
 import sqlite3
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from cachetools import TTLCache
+
 from pragdiv.errors import UserError
 from pragdiv.storage.cells import Record
 from pragdiv.web.server import flask, make_app, posted
-from pragdiv.web.study.answers import Answer, Answers, Participant
+from pragdiv.web.study.answers import FILE, Answer, Answers, Participant
+from pragdiv.web.study.design import read_design
 from pragdiv.web.study.wording import CONSENT, INSTRUCTIONS, read_paragraphs
 
 log = logging.getLogger(__name__)
@@ -27,21 +30,20 @@ PER_ADDRESS, PER_PARTICIPANT, JOINS_PER_ADDRESS = 12_000, 300, 300
 MINUTE, HOUR = 60, 3600
 
 
-class RateLimit:
-    """Counts requests in fixed windows, so that it remembers no address for longer than one."""
+def rate_limit(most: int, seconds: float, clock: Callable[[], float]) -> Callable[[object], None]:
+    """Return a function that refuses a visitor's request if it is one too many within `seconds`."""
+    counters, lock = TTLCache[object, Any](100_000, seconds, clock), threading.Lock()
 
-    def __init__(self, most: int, seconds: float, clock: Callable[[], float]) -> None:
-        self._most, self._seconds, self._clock = most, seconds, clock
-        self._counts: Counter[object] = Counter()
-        self._since, self._lock = clock(), threading.Lock()
-
-    def count(self, who: object) -> None:
-        with self._lock:
-            if self._clock() - self._since >= self._seconds:
-                self._counts, self._since = Counter(), self._clock()
-            self._counts[who] += 1
-            if self._counts[who] > self._most:
+    def admit(visitor: object) -> None:
+        with lock:
+            if next(counters.setdefault(visitor, count())) >= most:
                 flask.abort(429, "There were too many requests. Please wait.")
+
+    return admit
+
+
+def answers_to_serve(folder: Path, preview: bool, abandoned_after: float) -> Answers:
+    return Answers(None if preview else folder.absolute() / FILE, read_design(folder), abandoned_after)
 
 
 def study_app(
@@ -50,34 +52,27 @@ def study_app(
     completion_code: str | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> flask.Flask:
-    """Answers that are not kept make it a preview."""
+    """Return the participants' app. It is a preview if the answers are not kept."""
     if completion_code is not None and not re.fullmatch(r"[\w-]{1,100}", completion_code):
         raise UserError("--completion-code takes letters and digits. Copy the code alone, not its address.")
     preview, design = answers.path is None, answers.design
     consent, instructions = (read_paragraphs(folder / name, preview) for name in (CONSENT, INSTRUCTIONS))
-    items = (*design.items, *design.practice, *design.catch)
-    images = {own.image: folder.absolute() / "images" / own.image for item in items for own in item.options}
+    options = (option for item in (*design.items, *design.practice, *design.catch) for option in item.options)
+    images = {option.image: folder.absolute() / "images" / option.image for option in options}
     if missing := [path for name, path in images.items() if Path(name).name != name or not path.is_file()]:
-        raise UserError(
-            f"The study lacks {len(missing):,} images, such as {missing[0]}. Copy its whole folder."
-        )
-    by_address, by_participant = (
-        RateLimit(PER_ADDRESS, MINUTE, clock),
-        RateLimit(PER_PARTICIPANT, MINUTE, clock),
-    )
-    joins = RateLimit(JOINS_PER_ADDRESS, HOUR, clock)
+        raise UserError(f"The study lacks {len(missing):,} images, such as {missing[0]}. Copy all of it.")
+    admit_address = rate_limit(PER_ADDRESS, MINUTE, clock)
+    admit_participant = rate_limit(PER_PARTICIPANT, MINUTE, clock)
+    admit_join = rate_limit(JOINS_PER_ADDRESS, HOUR, clock)
     app = make_app(MOST_BYTES)
+    app.before_request(lambda: admit_address(flask.request.remote_addr))
 
-    def asking() -> tuple[str, Record]:
+    def read_request() -> tuple[str, Record]:
         content = posted()
         if (name := _id(content, "participant")) is None:
             raise UserError("Your link lacks your id. Please open the study from Prolific again.")
-        by_participant.count(name)
+        admit_participant(name)
         return name, content
-
-    @app.before_request
-    def limit_rate() -> None:
-        by_address.count(flask.request.remote_addr)
 
     @app.get("/")
     def page() -> str:
@@ -91,20 +86,20 @@ def study_app(
 
     @app.post("/api/state")
     def state() -> Record:
-        return _screen(answers.find(asking()[0]), completion_code)
+        return _screen(answers.find(read_request()[0]), completion_code)
 
     @app.post("/api/join")
     def join() -> Record:
-        name, content = asking()
+        name, content = read_request()
         if content.get("consent") is not True:
             raise UserError("The study can only start once you agree to take part.")
-        joins.count(flask.request.remote_addr)
+        admit_join(flask.request.remote_addr)
         joined = answers.join(name, "\n\n".join(consent), _id(content, "study"), _id(content, "session"))
         return _screen(joined, completion_code)
 
     @app.post("/api/answer")
     def answer() -> Record:
-        name, content = asking()
+        name, content = read_request()
         return _screen(answers.record(name, _answer(content)), completion_code)
 
     @app.errorhandler(sqlite3.DatabaseError)
@@ -128,7 +123,7 @@ def _screen(participant: Participant | None, code: str | None) -> Record:
         "steps": len(steps),
         "practice": step.kind == "practice",
         "text": step.text,
-        "options": [{"image": f"images/{own.image}", "box": own.box} for own in step.options],
+        "options": [{"image": f"images/{option.image}", "box": option.box} for option in step.options],
     }
 
 
@@ -137,9 +132,7 @@ def _id(content: Record, key: str) -> str | None:
     if value is None or (isinstance(value, str) and not value.strip()):
         return None
     if not isinstance(value, str) or len(value) > LONGEST_ID or not value.isprintable():
-        raise UserError(
-            f"An id in your link is not plain text of up to {LONGEST_ID} characters. Check the link."
-        )
+        raise UserError(f"An id in your link is not plain text of up to {LONGEST_ID} characters. Check it.")
     if re.fullmatch(r"\{\{.*\}\}", value.strip()):  # everyone with this link would be one participant
         raise UserError("Your link has a placeholder for an id. Please open the study from Prolific again.")
     return value.strip()
@@ -147,10 +140,8 @@ def _id(content: Record, key: str) -> str | None:
 
 def _answer(content: Record) -> Answer:
     numbers: list[Any] = [content.get(key) for key in ("step", "choice", "milliseconds")]
-    if (
-        any(type(n) is not int or not 0 <= n <= LONGEST_TIME for n in numbers)
-        or content.get("input") not in INPUTS
-    ):
+    are_counts = all(type(number) is int and 0 <= number <= LONGEST_TIME for number in numbers)
+    if not are_counts or content.get("input") not in INPUTS:
         raise UserError("This answer is incomplete. Please reload the page.")
     step, choice, milliseconds = numbers
     return Answer(step, choice, milliseconds, content["input"], content.get("resumed") is True)

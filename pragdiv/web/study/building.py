@@ -1,8 +1,6 @@
 """A study's folder, which holds all that serving and analysing need."""
 
-import io
 import secrets
-import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +9,13 @@ from pathlib import Path
 from PIL import Image
 
 from pragdiv.data.module import GameDataModule
-from pragdiv.errors import UserError, check_count
+from pragdiv.errors import UserError, check_count, check_number
 from pragdiv.games import Game, Id, Referent
 from pragdiv.pictures import open_image
 from pragdiv.progress import progress
+from pragdiv.stats.power import Expectation, advice
 from pragdiv.storage.cells import Cell
-from pragdiv.storage.files import fingerprint, write_bytes, write_text
+from pragdiv.storage.files import fingerprint, write_text
 from pragdiv.storage.results import write_cell
 from pragdiv.text import readable
 from pragdiv.web.study.catch import drawn_item
@@ -30,7 +29,7 @@ LONGEST_SIDE = 900
 
 @dataclass(frozen=True)
 class Wishes:
-    """None takes a size that fits."""
+    """The options of `pragdiv study build`. A size that is None is chosen to fit the sweep."""
 
     items: int | None = None
     trials: int | None = None
@@ -39,8 +38,14 @@ class Wishes:
     catch_misses: int = 1
     ask_truth: bool = False
     seed: int = 0
+    difference: float = 10
+    baseline: float = 70
+    item_sd: float = 30
 
     def __post_init__(self) -> None:
+        check_number("--baseline", self.baseline, 0, 99)
+        check_number("--difference", self.difference, 0, 100 - self.baseline, above=True)
+        check_number("--item-sd", self.item_sd, 0, 100)
         check_count("--practice", self.practice, 0, MOST_EXTRA_TRIALS)
         check_count("--catch", self.catch, 0, MOST_EXTRA_TRIALS)
         check_count("--catch-misses", self.catch_misses, 0, MOST_EXTRA_TRIALS)
@@ -48,7 +53,7 @@ class Wishes:
             raise UserError(f"--catch-misses {self.catch_misses} lets everyone pass. Set it below --catch.")
 
     def sizes(self, conditions: int, available: int) -> tuple[int, int]:
-        """Items, and trials for each participant."""
+        """Return the number of items, and the number of test trials for each participant."""
         if available < conditions:
             raise UserError(
                 f"Only {available} images have a target with a distractor, and {conditions} cells need as "
@@ -58,9 +63,7 @@ class Wishes:
         if items is not None:
             check_count("--items", items, conditions, min(available, MOST_ITEMS))
         if trials is None:
-            fitting = range(
-                conditions, max(min(USUAL_TRIALS, items or available), conditions) + 1, conditions
-            )
+            fitting = range(conditions, min(USUAL_TRIALS, items or available) + 1, conditions)
             trials = max((n for n in fitting if items is None or items % n == 0), default=conditions)
         check_count("--trials", trials, conditions, min(items or available, MOST_TRIALS))
         if trials % conditions:
@@ -78,7 +81,7 @@ class Wishes:
 
 
 def candidates(games: Sequence[Game], seed: int) -> list[Game]:
-    """In random order, and one for each image, since an earlier trial in a scene would rule an object out."""
+    """Return one game for each image, in random order. An earlier trial in a scene would rule out a box."""
     by_image: dict[Id, Game] = {}
     for game in shuffled([game for game in games if game.distractors], seed, "items"):
         by_image.setdefault(game.target.image_id, game)
@@ -87,16 +90,22 @@ def candidates(games: Sequence[Game], seed: int) -> list[Game]:
     return list(by_image.values())
 
 
-def check_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} is in use, and may hold answers. Choose another folder for the study.")
+def describe_plan(labels: Sequence[str], games: Sequence[Game], wishes: Wishes) -> str:
+    items, trials = wishes.sizes(len(labels), len(candidates(games, wishes.seed)))
+    expected = Expectation(wishes.difference, wishes.baseline, wishes.item_sd)
+    return (
+        f"Cells: {', '.join(labels)}\n{items:,} items make {items // trials * len(labels):,} lists. "
+        f"Each has {trials} test trials, {wishes.practice} for practice and {wishes.catch} catch trials.\n"
+        + advice(expected, len(labels), items, trials)
+    )
 
 
 def build_study(
     folder: Path, cells: Mapping[str, Cell], games: Sequence[Game], data: GameDataModule, wishes: Wishes
 ) -> Design:
-    """The folder appears whole, or not at all."""
-    check_unused(folder)
+    """Write the study's folder, which appears whole or not at all."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is in use, and may hold answers. Choose another folder for the study.")
     pool = candidates(games, wishes.seed)
     count, trials = wishes.sizes(len(cells), len(pool))
     tested, spare = pool[:count], [game for game in pool[count:] if game.references][: wishes.practice]
@@ -113,7 +122,7 @@ def build_study(
 
     design = Design(
         [Condition(cell.metrics["cell"], label, cell.metrics["decoder"]) for label, cell in cells.items()],
-        items=[item(game, [own[game.id] for own in texts]) for game in tested],
+        items=[item(game, [of_cell[game.id] for of_cell in texts]) for game in tested],
         practice=[item(game, game.references[:1]) for game in spare]
         + drawn("practice", wishes.practice - len(spare)),
         catch=drawn("catch", wishes.catch),
@@ -123,8 +132,8 @@ def build_study(
     )
     folder = folder.absolute()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))  # only its owner may read it
-    try:
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
+        draft = Path(temporary)  # only its owner may read it
         pictures.write(draft / "images")
         for number, cell in enumerate(cells.values()):
             write_cell(draft / "cells" / str(number), cell)
@@ -132,13 +141,11 @@ def build_study(
             write_text(draft / name, text)
         write_design(draft, design)
         draft.replace(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return design
 
 
 class _Pictures:
-    """Copies whose names, times and metadata say nothing about them."""
+    """Copies pictures so that their names, times and metadata do not give the target away."""
 
     def __init__(self) -> None:
         self._secret = secrets.token_hex()
@@ -150,9 +157,8 @@ class _Pictures:
         if referent.box is None:
             return Option(referent.id, name)
         sides = (referent.size or open_image(referent.image).size) * 2
-        return Option(
-            referent.id, name, [round(v / side, 5) for v, side in zip(referent.box, sides, strict=True)]
-        )
+        fractions = [round(pixels / side, 5) for pixels, side in zip(referent.box, sides, strict=True)]
+        return Option(referent.id, name, fractions)
 
     def keep(self, image: Image.Image) -> str:
         name = self._name(len(self._sources))
@@ -160,14 +166,13 @@ class _Pictures:
         return name
 
     def write(self, folder: Path) -> None:
+        folder.mkdir()
         for name in progress("Copying images", items=sorted(self._sources)):
             source = self._sources[name]
             image = open_image(source.image, source.size) if isinstance(source, Referent) else source
             image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
             image.info.clear()
-            content = io.BytesIO()
-            image.save(content, "JPEG", quality=92, subsampling=0)
-            write_bytes(folder / name, content.getvalue())
+            image.save(folder / name, quality=92, subsampling=0)
 
     def _name(self, source: object) -> str:
         return f"{fingerprint(self._secret, source)[:24]}.jpg"

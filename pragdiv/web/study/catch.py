@@ -14,10 +14,9 @@ CORNERS = ((0.05, 0.05), (0.55, 0.05), (0.05, 0.55), (0.55, 0.55))
 
 
 def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.Image], str]) -> Item:
-    """Four shapes in four colours. `keep` stores a picture and gives its name."""
-    figures = list(
-        zip(shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape"), strict=True)
-    )
+    """Return an item of four shapes in four colours. `keep` stores a picture and returns its name."""
+    colours, shapes = shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape")
+    figures = list(zip(colours, shapes, strict=True))
     names = [f"{colour} {shape}" for colour, shape in figures]
     if in_one_scene:
         scene = _blank()
@@ -25,10 +24,10 @@ def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.I
         for figure, box in zip(figures, boxes, strict=True):
             _draw(scene, *figure, box)
         image = keep(scene)
-        options = [Option(own, image, box) for own, box in zip(names, boxes, strict=True)]
+        options = [Option(label, image, box) for label, box in zip(names, boxes, strict=True)]
     else:
         pictures = [_draw(_blank(), *figure, [0, 0, 1, 1]) for figure in figures]
-        options = [Option(own, keep(picture)) for own, picture in zip(names, pictures, strict=True)]
+        options = [Option(label, keep(picture)) for label, picture in zip(names, pictures, strict=True)]
     return Item(name, name, options, [f"a {names[0]}"])
 
 

@@ -18,15 +18,14 @@ SHORTEST_KEY = 6
 
 
 def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = None) -> dict[str, Cell]:
-    """By label. A name is a label, in which λ and α may be spelt out, or the start of a cell's key."""
-    entries = list({own.record["cell"]: own for own in read_entries(folder) if own.cell}.values())
-    entries = [own for own in entries if distractors in (None, own.record.get("distractors"))]
+    """Return the named cells by label. A name is a label, with λ and α spelt out or not, or a key."""
+    entries = list({entry.record["cell"]: entry for entry in read_entries(folder) if entry.cell}.values())
+    entries = [entry for entry in entries if distractors in (None, entry.record.get("distractors"))]
     if not entries:
         count = "" if distractors is None else f" with {distractors} distractors"
         raise UserError(f"{folder} has no finished cell{count}. Run the sweep to its end, or give another.")
-    offered = [
-        (label, own.cell) for label, own in zip(entry_labels(entries), entries, strict=True) if own.cell
-    ]
+    labelled = zip(entry_labels(entries), entries, strict=True)
+    offered = [(label, entry.cell) for label, entry in labelled if entry.cell]
     if len(names) < 2:
         raise UserError(f"Name two or more cells to compare with --cells, from:{_listed(offered)}")
     chosen: dict[str, Cell] = {}
@@ -35,9 +34,7 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
         if not fitting:
             raise UserError(f"{folder} has no finished cell '{name}'. Choose from:{_listed(offered)}")
         if len(fitting) > 1:
-            raise UserError(
-                f"'{name}' fits several cells. Add --distractors, or give a key:{_listed(fitting)}"
-            )
+            raise UserError(f"'{name}' fits several cells. Give --distractors or a key:{_listed(fitting)}")
         label, cell = fitting[0]
         if any(cell is other for other in chosen.values()):
             raise UserError(f"--cells names {label} twice. Remove one.")
@@ -50,21 +47,20 @@ def choose_cells(folder: Path, names: Sequence[str], distractors: int | None = N
     return chosen
 
 
-def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> GameDataModule:
-    """A result may say where its data was, but not which code reads it or what to contact."""
+def read_games(cell: Cell, config_dir: Path | None, root: Path | None) -> tuple[list[Game], GameDataModule]:
+    """Return the games that a cell played, in the order of its predictions, and their data set."""
     name, stored = str(cell.metrics["dataset"]), cell.config.get("dataset") or {}
-    if name not in catalogue.names("dataset"):
-        raise UserError(
-            f"{cell.folder} is of the unknown data set {name}. Give its config with --config-dir."
-        )
+    if name not in (catalogue := Catalogue.with_folder(config_dir)).names("dataset"):
+        raise UserError(f"{cell.folder} is of the unknown data set {name}. Add its --config-dir.")
+    # A result may say where its data was, but not which code reads it or what to contact.
     config = Config.of(catalogue.compose("evaluate", [f"dataset={quoted(name)}"]))
     node = config.dataset | {
         key: value
         for key, value in stored.items()
         if key in config.dataset and key not in NOT_INHERITED and _names_no_source(value)
     }
-    if data_root and "root" in node:
-        node["root"] = str(data_root)
+    if root and "root" in node:
+        node["root"] = str(root)
     cache = Path(str(cell.config.get("cache_root")))
     data = build(node, cache=Cache(cache.absolute() if cache.is_dir() else config.path("cache_root")))
     if data.corpus.digest != cell.metrics.get("data_sha256"):
@@ -72,22 +68,14 @@ def data_of(cell: Cell, catalogue: Catalogue, data_root: Path | None = None) -> 
             f"The annotations of {name} are not those that {cell.folder} was evaluated on. Work in the "
             "folder where the sweep ran, or give --data-root, or run the sweep again."
         )
-    return data
-
-
-def games_of(cell: Cell, data: GameDataModule) -> list[Game]:
-    """In the order of the cell's predictions."""
-    items = {item.referent.id: item for own in data.corpus.splits.values() for item in own}
-    referents = {other.id: other for own in data.corpus.unreferred.values() for other in own}
+    items = {item.referent.id: item for split in data.corpus.splits.values() for item in split}
+    referents = {other.id: other for others in data.corpus.unreferred.values() for other in others}
     referents |= {name: item.referent for name, item in items.items()}
-    return [
-        Game(
-            referents[said["id"]],
-            tuple(referents[n] for n in said["distractors"]),
-            items[said["id"]].references,
-        )
-        for said in cell.predictions
-    ]
+    games = []
+    for said in cell.predictions:
+        item, distractors = items[said["id"]], tuple(referents[other] for other in said["distractors"])
+        games.append(Game(item.referent, distractors, item.references, id=said["id"]))
+    return games, data
 
 
 def _names_no_source(value: object) -> bool:

@@ -49,7 +49,7 @@ class Step:
 
     kind: Kind
     item: Item
-    condition: int  # the place of its text
+    condition: int  # the index of its text among the item's
     options: list[Option]  # as they are shown. A truth question has one
 
     @property
@@ -65,7 +65,7 @@ class Step:
         return len(self.options) if self.is_choice else 2
 
     def is_right(self, choice: int) -> bool:
-        """Whether the target was chosen. For a truth question, whether the answer was the first: yes."""
+        """Return whether the target was chosen or, for a truth question, whether the answer was yes."""
         return self.options[choice] == self.item.options[0] if self.is_choice else choice == 0
 
 
@@ -90,14 +90,14 @@ class Design:
         return fingerprint(asdict(self))
 
     def steps(self, list_number: int, seed: int) -> list[Step]:
-        """Stored answers refer to this order, so a change to it needs a new format version."""
+        """Return a participant's screens. Stored answers refer to this order, so it must not change."""
 
         def choice(kind: Kind, item: Item, condition: int = 0) -> Step:
             return Step(kind, item, condition, shuffled(item.options, seed, kind, item.id))
 
         block, shift = divmod(list_number, len(self.conditions))
-        own = self.items[block * self.trials : (block + 1) * self.trials]
-        tests = [choice("test", item, (n + shift) % len(self.conditions)) for n, item in enumerate(own)]
+        items = self.items[block * self.trials : (block + 1) * self.trials]
+        tests = [choice("test", item, (n + shift) % len(self.conditions)) for n, item in enumerate(items)]
         choices = shuffled(tests, seed, "order")
         # Catch trials are spread evenly, since attention fades.
         for n, item in enumerate(shuffled(self.catch, seed, "catch")):
@@ -114,7 +114,7 @@ class Design:
 
 
 def shuffled(things: Sequence[T], *seed: object) -> list[T]:
-    """The same in every version of Python, unlike `random.shuffle`."""
+    """Return the things in an order that, unlike `random.shuffle`'s, is the same in every Python."""
     return [things[n] for n in sorted(range(len(things)), key=lambda n: seed_of(*seed, n))]
 
 
@@ -129,20 +129,19 @@ def read_design(folder: Path) -> Design:
     try:
         stored = json.loads(path.read_bytes())
         check_version(stored, "study", path)
-        items: dict[str, Any] = {
-            name: [
-                Item(**own | {"options": [Option(**one) for one in own["options"]]}) for own in stored[name]
-            ]
-            for name in ("items", "practice", "catch")
-        }
-        settings = {name: stored[name] for name in ("trials", "catch_misses", "ask_truth")}
-        design = Design([Condition(**own) for own in stored["conditions"]], **items, **settings)
+        items: dict[str, Any] = {key: list(map(_item, stored[key])) for key in ("items", "practice", "catch")}
+        settings = {key: stored[key] for key in ("trials", "catch_misses", "ask_truth")}
+        design = Design([Condition(**condition) for condition in stored["conditions"]], **items, **settings)
         unchanged = design.digest == stored["sha256"]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
     if not unchanged:
         raise UserError(f"{path} was edited, and a design is fixed. Restore it, or build another study.")
     return design
+
+
+def _item(stored: dict[str, Any]) -> Item:
+    return Item(**stored | {"options": [Option(**option) for option in stored["options"]]})
 
 
 def _truth_questions(tests: Sequence[Step], seed: int) -> list[Step]:

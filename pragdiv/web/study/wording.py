@@ -35,23 +35,17 @@ def default_texts(boxes: bool, ask_truth: bool) -> dict[str, str]:
 
 
 def read_paragraphs(path: Path, draft: bool = False) -> list[str]:
-    """Plain text, with an empty line between paragraphs. Only a `draft` may have blanks to fill in."""
+    """Return the paragraphs of a plain text file. Only a `draft` may have blanks to fill in."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise UserError(
-                f"{path} holds more than {MOST_BYTES // 1000} kB, which is the limit. Shorten it."
-            )
-        text = content.decode("utf-8-sig")
+        if path.stat().st_size > MOST_BYTES:
+            raise UserError(f"{path} is over the limit of {MOST_BYTES // 1000} kB. Shorten it.")
+        text = path.read_text(encoding="utf-8-sig")
         if "\0" in text[:4]:  # UTF-16 without a byte-order mark
             raise UnicodeError
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Write the text into that file.") from error
     except UnicodeError as error:
-        raise UserError(
-            f"{path} is not UTF-8 text. Save it as plain text with the encoding UTF-8."
-        ) from error
+        raise UserError(f"{path} is not UTF-8 text. Save it as plain text in that encoding.") from error
     text = unicodedata.normalize("NFC", TERMINAL_CODES.sub("", text))
     lines = "\n".join(" ".join(line.split()) for line in text.splitlines())
     paragraphs = re.split(r"\n{2,}", lines.strip())
