@@ -209,8 +209,8 @@ class _WatchedSpeaker:
         self._report = lambda tokens: send({"progress": f"{work}: token {tokens}"})
         send({"progress": work})
 
-    def begin(self, *arguments: Any) -> "_WatchedPrefixes":
-        return _WatchedPrefixes(self._speaker.begin(*arguments), self._report, 1)
+    def begin_games(self, games: Sequence[Game]) -> "_WatchedPrefixes":
+        return _WatchedPrefixes(self._speaker.begin_games(games), self._report, 1)
 
 
 @dataclass

@@ -68,13 +68,9 @@ def read_games(cell: Cell, config_dir: Path | None, root: Path | None) -> tuple[
             f"The annotations of {name} are not those that {cell.folder} was evaluated on. Work in the "
             "folder where the sweep ran, or give --data-root, or run the sweep again."
         )
-    items = {item.referent.id: item for split in data.corpus.splits.values() for item in split}
-    referents = {other.id: other for others in data.corpus.unreferred.values() for other in others}
-    referents |= {name: item.referent for name, item in items.items()}
-    games = []
-    for said in cell.predictions:
-        item, distractors = items[said["id"]], tuple(referents[other] for other in said["distractors"])
-        games.append(Game(item.referent, distractors, item.references, id=said["id"]))
+    items = {item.id: item for split in data.corpus.splits.values() for item in split}
+    referents = data.corpus.referents()
+    games = [items[said["id"]].game(referents[n] for n in said["distractors"]) for said in cell.predictions]
     return games, data
 
 
