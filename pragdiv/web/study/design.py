@@ -141,7 +141,8 @@ def read_design(folder: Path) -> Design:
 
 
 def _item(stored: dict[str, Any]) -> Item:
-    return Item(**stored | {"options": [Option(**option) for option in stored["options"]]})
+    options = [Option(**option) for option in stored["options"]]
+    return Item(stored["id"], stored["image_id"], options, stored["texts"])
 
 
 def _truth_questions(tests: Sequence[Step], seed: int) -> list[Step]:
