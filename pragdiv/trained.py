@@ -21,7 +21,7 @@ Network = TypeVar("Network", bound=nn.Module)
 class Checkpoint:
     """A trained model. It needs no data set: it holds its own vocabulary, backbone and preprocessing."""
 
-    model: str  # adaptive, vse or mcn
+    model: str  # its kind: a name in conf/models and, for a speaker, in conf/trained_speakers
     task: Task
     sizes: dict[str, Any]
     weights: dict[str, Tensor]
@@ -34,11 +34,11 @@ class Checkpoint:
 
     @property
     def model_config(self) -> dict[str, Any]:
-        """Its node of conf/models, if train.py made it."""
+        """The settings from conf/models that train.py used, or none for another Trainer's file."""
         return self.training.get("config", {}).get("models", {}).get(self.model, {})
 
     def content(self) -> dict[str, Any]:
-        """A Trainer saves these beside its own entries. The tensors that both hold are stored once."""
+        """Return the file's entries. A Trainer adds its own, and tensors that both hold are stored once."""
         version = {"format_version": VERSIONS["checkpoint"]}
         return version | _arguments(self) | {"backbone": _arguments(self.backbone)}
 
@@ -54,7 +54,7 @@ class Checkpoint:
                 if tuned := _within(content["state_dict"], "backbone.body."):
                     content["backbone"]["weights"] = tuned
             content["backbone"] = Backbone(**content["backbone"])
-            checkpoint = cls(**{own.name: content[own.name] for own in fields(cls) if own.init})
+            checkpoint = cls(**{entry.name: content[entry.name] for entry in fields(cls) if entry.init})
             if len(SPECIAL_TOKENS) + len(checkpoint.vocabulary) != checkpoint.sizes["vocabulary"]:
                 raise damaged(path, "its vocabulary does not fit its weights")
         except (KeyError, TypeError) as error:
@@ -65,7 +65,7 @@ class Checkpoint:
         return checkpoint
 
     def network(self, kind: type[Network], sizes: type, **options: Any) -> Network:
-        """A `kind(sizes(...))` with these weights, in evaluation mode."""
+        """Return a `kind(sizes(...))` with these weights, in evaluation mode."""
         try:
             network = kind(sizes(**self.sizes), **options)
             network.load_state_dict(self.weights)
@@ -80,4 +80,4 @@ def _within(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 def _arguments(instance: Any) -> dict[str, Any]:
-    return {own.name: getattr(instance, own.name) for own in fields(instance) if own.init}
+    return {entry.name: getattr(instance, entry.name) for entry in fields(instance) if entry.init}

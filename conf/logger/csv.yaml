@@ -1,2 +1,2 @@
-_target_: pragdiv.tracking.trackers.CsvTracker
+_target_: pragdiv.tracking.local.CsvTracker
 output_root: ${output_root}

@@ -1,2 +1,2 @@
-_target_: pragdiv.tracking.trackers.TensorBoardTracker
+_target_: pragdiv.tracking.local.TensorBoardTracker
 output_root: ${output_root}

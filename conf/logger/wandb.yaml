@@ -1,4 +1,4 @@
-_target_: pragdiv.tracking.trackers.WandbTracker
+_target_: pragdiv.tracking.wandb_run.WandbTracker
 output_root: ${output_root}
 project: pragdiv
 entity: null

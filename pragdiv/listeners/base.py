@@ -32,7 +32,14 @@ class TrialVerdict(Verdict):
 
 
 class Listener(ABC):
-    """Constructing one checks its settings and files, but loads no large model."""
+    """Finds the referent of a text. Its constructor should check its settings, and load no large model.
+
+    Example:
+        class Shortest(Listener):
+            def judge(self, games, texts):
+                choices = [min(game.referents, key=lambda referent: len(referent.text)) for game in games]
+                return [Verdict(choice is game.target, choice.id) for game, choice in zip(games, choices)]
+    """
 
     # The session gives these two to a listener that lacks them.
     name: str  # as results record it
@@ -43,35 +50,45 @@ class Listener(ABC):
     task: Task | None = None  # None if it can judge both
 
     @abstractmethod
-    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]: ...
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        """Return a verdict on each game's text. A game's first referent is its target."""
 
 
 class RankingListener(Listener):
-    """Scores each referent by a dot product, and is right when the target scores strictly highest."""
+    """Scores each referent by a dot product, and is right when the target scores strictly highest.
+
+    Example:
+        class Brightness(RankingListener):
+            def embed_referents(self, referents):
+                return np.array([[np.mean(referent.content.picture())] for referent in referents])
+
+            def embed_texts(self, texts, keep=True):
+                return np.array([[-1.0 if "dark" in text else 1.0] for text in texts])
+    """
 
     logit_scale: float = 1.0  # turns similarities into logits, for its probabilities
 
     @abstractmethod
     def embed_referents(self, referents: Sequence[Referent]) -> np.ndarray:
-        """[referents, width], each distinct one computed once."""
+        """Return an array of [referents, width]."""
 
     @abstractmethod
     def embed_texts(self, texts: Sequence[str], keep: bool = True) -> np.ndarray:
-        """[texts, width], each distinct one computed once. `keep=False` stores nothing on disk."""
+        """Return an array of [texts, width]. With `keep=False`, store nothing on disk."""
 
     def logits(
         self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
     ) -> list[np.ndarray]:
-        """[texts, referents] for each game and its own texts."""
+        """Return an array of [texts, referents] for each game, given several texts for each."""
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
         seen = dict(zip(referents, self.embed_referents(referents), strict=True))
-        distinct = list(dict.fromkeys(text for own in texts for text in own))
+        distinct = list(dict.fromkeys(text for said in texts for text in said))
         encoded = dict(zip(distinct, self.embed_texts(distinct, keep=keep), strict=True))
         # einsum sums every pair in one order, so equal images tie exactly.
         return [
             self.logit_scale
-            * np.einsum("td,rd->tr", [encoded[text] for text in own], [seen[r] for r in game.referents])
-            for game, own in zip(games, texts, strict=True)
+            * np.einsum("td,rd->tr", [encoded[text] for text in said], [seen[r] for r in game.referents])
+            for game, said in zip(games, texts, strict=True)
         ]
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
@@ -99,7 +116,7 @@ def ranking_verdict(game: Game, text: str, scores: np.ndarray, scale: float = 1.
 
 
 def is_near_chance(accuracy: float, chance: float, trials: int) -> bool:
-    """Within 5 points of it, or within two standard errors. Both are in percent."""
+    """Return whether the accuracy is within 5 points or two standard errors of chance, all in percent."""
     return accuracy < chance + max(5, 2 * math.sqrt(chance * (100 - chance) / trials))
 
 

@@ -41,7 +41,7 @@ class DetectorNetwork(nn.Module):
 
     @torch.no_grad()
     def begin_at(self, inputs: Tensor, prior: Tensor, agreement: Tensor) -> None:
-        """Untrained, it then gives every referent the prior."""
+        """Store the training data's statistics, and start by giving every referent the prior."""
         deviation = inputs.std(dim=0, correction=0)
         self.centre.copy_(inputs.mean(dim=0))
         self.scale.copy_(1 / deviation.clamp(min=0.1 * float(deviation.mean()) + 1e-6))
@@ -54,7 +54,7 @@ class DetectorNetwork(nn.Module):
         return self.to_logits(self.hidden((inputs - self.centre) * self.scale)).float()
 
     def encode_images(self, inputs: Tensor) -> Tensor:
-        """Each word's evidence, log p(word | referent) − log p(word)."""
+        """Return each word's evidence, log p(word | referent) − log p(word)."""
         return _of_words(F.logsigmoid(self(inputs)) - self.prior.log())
 
     def encode_texts(self, tokens: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class DetectorNetwork(nn.Module):
 
 
 class Detector(PooledListener):
-    """As a listener it sums the evidence of a text's distinct words. Arrays end in the vocabulary."""
+    """A listener that sums the evidence of a text's distinct words. Its arrays have a column per word."""
 
     name = "detector"
     network_class, sizes_class = DetectorNetwork, DetectorSizes
@@ -86,7 +86,7 @@ class Detector(PooledListener):
         return _of_words(((self.network.agreement - prior) / (1 - prior)).clamp(min=0)).cpu().numpy()
 
     def doubt(self, evidence: np.ndarray) -> np.ndarray:
-        """How far a concrete word is less likely than it would be if somebody had used it."""
+        """Return how far a concrete word is less likely than it would be if somebody had used it."""
         shortfall = self.network.agreement.log().cpu().numpy() - (evidence - self.surprisal)
         return self.concreteness * np.maximum(shortfall, 0)
 

@@ -17,7 +17,7 @@ from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.storage.arrays import rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable
-from pragdiv.vision.images import content_keys, referent_image
+from pragdiv.vision.images import content_keys
 
 # These read the text's last position and were trained with every text in lower case and padded to
 # the full length. SigLIP 2's tokeniser does not lower the case itself.
@@ -66,9 +66,6 @@ class DualEncoder(RankingListener):
                 )
                 frozen.weight, frozen.bias = layer.weight, layer.bias  # some models look at them
         if self._model.kind in FULLY_PADDED:
-            for block in [own for own in network.modules() if hasattr(own, "activation_fn")]:
-                if block.config.hidden_act == "gelu_pytorch_tanh":
-                    block.fc1.applies_gelu, block.activation_fn = True, torch.nn.Identity()
             # Only the last position is read, so the last feed-forward block can skip the others.
             last_block = network.text_model.encoder.layers[-1].mlp
             last_block.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
@@ -76,7 +73,7 @@ class DualEncoder(RankingListener):
 
     @torch.inference_mode()
     def _encode_images(self, referents: list[Referent]) -> np.ndarray:
-        inputs = self._model.processor(images=[referent_image(r) for r in referents], return_tensors="pt")
+        inputs = self._model.processor(images=[r.content.picture() for r in referents], return_tensors="pt")
         return _unit_rows(self._network.get_image_features(**self._model.placed(inputs)))
 
     @torch.inference_mode()

@@ -9,12 +9,12 @@ from more_itertools import map_reduce
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Referent, Task
 from pragdiv.listeners.base import Listener, Verdict, box_verdict
-from pragdiv.pictures import PICTURES_VERSION, open_image
+from pragdiv.pictures import PICTURES_VERSION
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable, words
-from pragdiv.vision.images import whole_image
+from pragdiv.vision.images import content_keys, whole_image
 
 OWLS = ("owlvit", "owlv2")  # see the image without the text, so its features serve every text
 DINOS = ("grounding-dino", "mm-grounding-dino")  # fuse the two from the start
@@ -39,7 +39,7 @@ class Grounding(Listener):
         self._boxes = runtime.store("grounding-boxes", key)
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
-        if any(game.target.box is None for game in games):
+        if any(game.task != self.task for game in games):
             raise UserError(f"listener={self.name} finds boxes, and cannot judge captions. Choose siglip.")
         questions = [(whole_image(g.target), readable(text)) for g, text in zip(games, texts, strict=True)]
         boxes = self._answers([question for question in questions if words(question[1])])
@@ -63,13 +63,13 @@ class Grounding(Listener):
         return dict(zip(questions, map(tuple, self._boxes.read(keys).tolist()), strict=True))
 
     def _image_keys(self, images: Sequence[Referent]) -> list[str]:
-        digests = self._runtime.cache.digests(image.image for image in images)
-        return [fingerprint(digests[image.image], image.size)[:32] for image in images]
+        keys = content_keys(images, self._runtime.cache)
+        return [fingerprint(key, image.size)[:32] for key, image in zip(keys, images, strict=True)]
 
     @torch.inference_mode()
     def _encode_images(self, images: list[Referent]) -> np.ndarray:
         inputs = self._model.processor(
-            images=[open_image(i.image, i.size) for i in images], return_tensors="pt"
+            images=[image.content.picture() for image in images], return_tensors="pt"
         )
         return self._model.to_bytes(self._model.network.image_embedder(**self._model.placed(inputs))[0])
 
@@ -91,7 +91,7 @@ class Grounding(Listener):
     @torch.inference_mode()
     def _ask_dino(self, questions: list[Question]) -> np.ndarray:
         ((image, text),) = questions
-        pixels = self._model.processor(images=open_image(image.image, image.size), return_tensors="pt")
+        pixels = self._model.processor(images=image.content.picture(), return_tensors="pt")
         # It was trained on lower-case phrases that each end in a full stop.
         tokens = self._tokens([" ".join(text.lower().replace(".", " ").split()) + "."])
         with self._runtime.autocast():
@@ -107,10 +107,10 @@ class Grounding(Listener):
         )
 
     def _annotated(self, found: torch.Tensor, image: Referent) -> np.ndarray:
-        """From centres and sizes between 0 and 1 to boxes in the annotation's pixels."""
+        """Turn centres and sizes between 0 and 1 into boxes in the annotation's pixels."""
         if not found.isfinite().all():
             raise FloatingPointError(f"The listener gave a box that is not finite for {image.image}")
-        width, height = image.size or open_image(image.image).size
+        width, height = image.size or image.content.picture().size
         if self._model.kind == "owlv2":  # It pads the image to a square, at the right or bottom.
             width = height = max(width, height)
         centres, sizes = found.cpu().double().chunk(2, dim=1)

@@ -23,18 +23,18 @@ MAX_LETTERS = 12
 
 
 def spelt_tokens(texts: Sequence[str], vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-    """[texts, steps] of rows in a table [distinct tokens, pieces]. Each text has an end, so none is empty.
+    """Return [texts, steps] of indices into a table of [distinct tokens, pieces], and that table.
 
     A token's pieces are its id and its letter n-grams, by which "bluish" and "bleu" resemble "blue".
     """
     rows = {"<pad>": PAD, "<end>": 1}
     split = ([*TOKEN.findall(folded(text).replace("'", ""))[:MAX_WORDS], "<end>"] for text in texts)
-    tokens = [torch.tensor([rows.setdefault(token, len(rows)) for token in own]) for own in split]
+    tokens = [torch.tensor([rows.setdefault(token, len(rows)) for token in text]) for text in split]
     pieces = [[PAD], [END]] + [
         [*vocabulary.encode(token), *(len(vocabulary) + bucket for bucket in _buckets(token))]
         for token in list(rows)[2:]
     ]
-    table = pad_sequence([torch.tensor(own) for own in pieces], batch_first=True, padding_value=PAD)
+    table = pad_sequence([torch.tensor(row) for row in pieces], batch_first=True, padding_value=PAD)
     return pad_sequence(tokens, batch_first=True, padding_value=PAD), table
 
 

@@ -63,7 +63,7 @@ class McnNetwork(nn.Module):
         self.head = nn.Conv2d(width, 5, 1)
 
     def encode_images(self, scales: list[Tensor]) -> Tensor:
-        """[N, width, height, width]: all that does not depend on the expression."""
+        """Return each image's map [N, width, rows, columns], which does not depend on the expression."""
         size = scales[0].shape[-2:]
         levels = [
             F.interpolate(block(scale), size) for block, scale in zip(self.from_scales, scales, strict=True)
@@ -72,7 +72,7 @@ class McnNetwork(nn.Module):
         return self.merge(torch.cat(levels, dim=1)) + self.from_place(torch.cat([places, places**2], dim=1))
 
     def forward(self, seen: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Confidence logits [B, C] and boxes [B, C, 4], for each expression and its own image's map."""
+        """Return confidence logits [B, C] and boxes [B, C, 4], for each expression and its image's map."""
         said = self.from_text(self._encode_texts(tokens))
         gate, shift, collect, diffuse = said[:, :, None, None].chunk(4, dim=1)
         fused = self.fuse(seen * gate + shift)
@@ -96,7 +96,7 @@ class McnNetwork(nn.Module):
 
 
 def cell_centres(side: int, device: torch.device) -> Tensor:
-    """[C, 2] as x and y, row by row."""
+    """Return the cells' x and y as [C, 2], row by row."""
     steps = (torch.arange(side, device=device) + 0.5) / side
     return torch.cartesian_prod(steps, steps).flip(1)
 

@@ -28,7 +28,7 @@ def pooled_inputs(features: PooledFeatures, referents: Sequence[Referent], locat
 
 
 class PooledListener(RankingListener):
-    """Its network has `sizes`, `encode_images` and `encode_texts`."""
+    """A trained ranking listener, whose network has `sizes`, `encode_images` and `encode_texts`."""
 
     network_class: ClassVar[type[Any]]
     sizes_class: ClassVar[type[Any]]
@@ -45,7 +45,7 @@ class PooledListener(RankingListener):
 
     @abstractmethod
     def text_inputs(self, texts: Sequence[str]) -> tuple[Tensor, ...]:
-        """The arguments of the network's `encode_texts`."""
+        """Return the arguments of the network's `encode_texts`."""
 
     @classmethod
     def load(cls, checkpoint: Path, runtime: Runtime) -> Self:
@@ -79,4 +79,4 @@ class PooledListener(RankingListener):
 
     def _run(self, encode: Callable[..., Tensor], *inputs: Tensor) -> np.ndarray:
         with torch.no_grad(), self.runtime.autocast():
-            return encode(*(own.to(self.runtime.device) for own in inputs)).float().cpu().numpy()
+            return encode(*(tensor.to(self.runtime.device) for tensor in inputs)).float().cpu().numpy()

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from more_itertools import flatten
 from scipy.special import log_softmax, logsumexp
 
 from pragdiv.errors import UserError, check_number
@@ -15,7 +16,7 @@ from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import Speaker
 from pragdiv.speakers.likelihood import log_probabilities, text_encoder
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.images import referent_keys
+from pragdiv.vision.images import content_keys, game_keys
 
 NOT_LITERAL = "listener.literal= must rank referents. Choose l0, vse, siglip or clip."
 MAX_TOKENS = 200
@@ -35,29 +36,24 @@ class Bayes(Listener):
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         def verdicts(pairs: list[tuple[Game, str]]) -> list[Verdict]:
             scores = self.scores([game for game, _ in pairs], [text for _, text in pairs])
-            return [ranking_verdict(*pair, own) for pair, own in zip(pairs, scores, strict=True)]
+            return [ranking_verdict(*pair, logits) for pair, logits in zip(pairs, scores, strict=True)]
 
         pairs = list(zip(games, texts, strict=True))
         parts = in_batches(pairs, verdicts, GAMES_AT_ONCE, f"Listening with {self.name}")
         return [verdict for part in parts for verdict in part]
 
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
-        """For each game, the log-probability of each referent, up to a constant."""
-        referents = [referent for game in games for referent in game.referents]
-        seen, tokens = referent_keys(referents, self._cache), [self._encode(text) for text in texts]
-        said = [
-            (own[:MAX_TOKENS], len(own) > MAX_TOKENS)
-            for game, own in zip(games, tokens, strict=True)
-            for _ in game.referents
-        ]
-        key = [self._key, fingerprint([seen[referent] for referent in referents], said)]
-        compute = partial(
-            log_probabilities, self.speaker, [g.about(r) for g in games for r in g.referents], said
-        )
-        totals, found = iter(self._cache.get("likelihoods", key, compute)), []
+        """Return the log-probability of each game's referents, up to a constant."""
+        imagined = [game.about(referent) for game in games for referent in game.referents]
+        tokens = [self._encode(text) for game, text in zip(games, texts, strict=True) for _ in game.referents]
+        said = [(text[:MAX_TOKENS], len(text) > MAX_TOKENS) for text in tokens]
+        key = [self._key, game_keys(imagined, self._cache), said]
+        totals = self._cache.get("likelihoods", key, partial(log_probabilities, self.speaker, imagined, said))
+        contents = content_keys([game.target for game in imagined], self._cache)
+        scored, found = zip(contents, totals, strict=True), []
         for game in games:
-            first: dict[Any, float] = {}  # so that equal pictures tie exactly
-            found.append(np.array([first.setdefault(seen[r][0], next(totals)) for r in game.referents]))
+            first: dict[str, float] = {}  # so that equal pictures tie exactly
+            found.append(np.array([first.setdefault(*next(scored)) for _ in game.referents]))
         return found
 
 
@@ -96,10 +92,11 @@ class Pragmatic(Bayes):
         self.task, self.part_digests = self.task or literal.task, (*self.part_digests, literal.digest)
         self.training_images |= literal.training_images
         self.digest = fingerprint(self.digest, literal.digest)
+        # Our decoders are dataclasses, whose repr holds every setting. A user's gets a guarded cache.
         self._rivals_key = self._cache.key(self._key, literal.digest, repr(alternatives), alpha)
 
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
-        literal = [own[0] for own in self.literal.logits(games, [[text] for text in texts], keep=True)]
+        literal = [logits[0] for logits in self.literal.logits(games, [[text] for text in texts], keep=True)]
         bayes = super().scores(games, texts) if self.weights[1] else literal
         rivals = self._rivals(games) if self.weights[2] else literal
         found = []
@@ -110,17 +107,16 @@ class Pragmatic(Bayes):
         return found
 
     def _rivals(self, games: Sequence[Game]) -> list[Any]:
-        """log Σ L0(referent | alternative)^α for each game's referents. It is the same for every text."""
-        seen = referent_keys([referent for game in games for referent in game.referents], self._cache)
+        """Return log Σ L0(referent | alternative)^α for each game's referents, whatever the text is."""
 
         def compute() -> list[list[float]]:
-            proposed = self.alternatives.propose(self.speaker, [Game(referent) for referent in seen])
-            said = {
-                r: [self.speaker.text(c.tokens) for c in own] for r, own in zip(seen, proposed, strict=True)
-            }
-            texts = [[text for referent in game.referents for text in said[referent]] for game in games]
+            alone = [[Game(referent, history=game.history) for referent in game.referents] for game in games]
+            distinct = list(dict.fromkeys(flatten(alone)))
+            proposed = dict(zip(distinct, self.alternatives.propose(self.speaker, distinct), strict=True))
+            texts = [
+                [self.speaker.text(one.tokens) for about in row for one in proposed[about]] for row in alone
+            ]
             beliefs = (log_softmax(logits, axis=1) for logits in self.literal.logits(games, texts))
-            return [logsumexp(self.alpha * own, axis=0).tolist() for own in beliefs]
+            return [logsumexp(self.alpha * belief, axis=0).tolist() for belief in beliefs]
 
-        key = [self._rivals_key, fingerprint([[seen[r] for r in game.referents] for game in games])]
-        return self._cache.get("alternatives", key, compute)
+        return self._cache.get("alternatives", [self._rivals_key, game_keys(games, self._cache)], compute)

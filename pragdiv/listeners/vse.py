@@ -16,7 +16,7 @@ LOCATION_SHARE = 0.5
 
 
 def padded_tokens(texts: Sequence[str], vocabulary: Vocabulary) -> Tensor:
-    """[texts, steps]. Each ends with the end token, so that none is empty."""
+    """Return token ids as [texts, steps]. Each text ends with the end token, so that none is empty."""
     rows = [torch.tensor([*vocabulary.encode(text)[:MAX_WORDS], END]) for text in texts]
     return pad_sequence(rows, batch_first=True, padding_value=PAD)
 
@@ -51,7 +51,7 @@ class VseNetwork(nn.Module):
         self.register_buffer("scale", torch.ones(sizes.channels + sizes.location))
 
     def standardise(self, inputs: Tensor) -> None:
-        """Pooled features all point the same way. Centred, they cannot collapse onto one point."""
+        """Centre and scale the inputs. Pooled features all point one way, and would collapse otherwise."""
         deviation = inputs.std(dim=0, correction=0)
         self.centre.copy_(inputs.mean(dim=0))
         self.scale.copy_(1 / (deviation + 0.1 * deviation[: self.sizes.channels].mean() + 1e-6))

@@ -37,7 +37,7 @@ def find_device(name: str = "auto") -> torch.device:
 
 
 def accelerators() -> dict[str, str | None]:
-    """Each kind that this machine seems to have, with why it does not work, or None if it does."""
+    """Return each kind that this machine seems to have, with why it does not work, or None if it does."""
     seen = {
         "cuda": torch.cuda.device_count() or shutil.which("nvidia-smi"),
         "mps": torch.backends.mps.is_available(),
@@ -58,7 +58,7 @@ def device_of_worker(name: str, folder: Path) -> str:
 
 @cache
 def _seat(folder: Path) -> tuple[int, FileLock]:
-    """The lowest number that no living process holds."""
+    """Take the lowest number that no living process holds."""
     number = 0
     while True:
         try:
@@ -70,7 +70,7 @@ def _seat(folder: Path) -> tuple[int, FileLock]:
 
 @cache
 def _failure(name: str) -> str | None:
-    """A wheel that lacks the GPU's kernels says that it is available, and fails only when one is run."""
+    """Return why the device cannot compute, or None. A GPU whose kernels are missing is still listed."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ones = torch.ones(2, 2, device=name)

@@ -20,12 +20,12 @@ POLL_SECONDS = 10
 
 
 def is_requeue(error: BaseException) -> bool:
-    """submitit ends a preempted job in this way, once it has put it back in the queue."""
+    """Return whether this is how submitit ends a preempted job that it has put back in the queue."""
     return isinstance(error, SystemExit) and error.code == -1 and "SUBMITIT_EXECUTOR" in os.environ
 
 
 def run_array(launch: Callable[[], None], submitit_folder: str) -> None:
-    """`launch` submits one array and raises nothing. An interruption cancels the array."""
+    """Call `launch`, which submits one array, and wait for its jobs. An interruption cancels them."""
     folder = Path(submitit_folder.partition("%")[0])
     earlier, thread = _submitted(folder), threading.Thread(target=launch, daemon=True)
     logging.getLogger("submitit").setLevel(logging.ERROR)  # it warns at each poll if there is no accounting
@@ -45,12 +45,12 @@ def run_array(launch: Callable[[], None], submitit_folder: str) -> None:
 
 
 def _submitted(folder: Path) -> set[str]:
-    """The arrays' ids, after which submitit names its files."""
+    """Return the arrays' ids, after which submitit names its files."""
     return {file.name.partition("_")[0] for file in folder.rglob("[0-9]*_submitted.pkl")}
 
 
 def _any_queued(arrays: set[str]) -> bool:
-    """A controller that does not answer has not said that they are over."""
+    """Return whether a job of these arrays is in the queue, or the controller does not answer."""
     if not arrays:
         return False
     command = ["squeue", "--noheader", "--all", "--format=%F", "--user", getpass.getuser()]

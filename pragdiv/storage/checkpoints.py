@@ -76,7 +76,7 @@ def _read(path: Path) -> Any:
 
 
 def _not_finite(content: Mapping[Any, Any]) -> str | None:
-    """The name of the first tensor that holds NaN or infinity."""
+    """Return the name of the first tensor that holds NaN or infinity."""
     for key, value in content.items():
         if key == "callbacks":  # their best score begins at infinity
             continue

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import wandb_workspaces.reports.v2 as wr
+import wandb_workspaces.workspaces as ws
+
 from pragdiv.errors import UserError
 from pragdiv.reporting import names
-from pragdiv.tracking.wandb_run import import_wandb, wandb_logged_in
+from pragdiv.tracking.wandb_run import wandb_logged_in
 
 TRADE_OFFS = (("cider", "accuracy"), ("ttr1", "accuracy"), ("ttr2", "accuracy"), ("ttr2", "cider"))
 BARS = ("accuracy", "cider", "ttr1", "ttr2", "types", "novel")
@@ -12,10 +15,7 @@ TRAINING = ("loss", "val_cider", "val_accuracy", "lr")
 
 
 def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
-    """A wandb-workspaces `Workspace`. Building one needs no network."""
-    import_wandb()
-    import wandb_workspaces.reports.v2 as wr
-    import wandb_workspaces.workspaces as ws
+    """Return the workspace. Building it needs no network."""
 
     def coordinates(title: str, *settings: str) -> Any:
         scores = map(wr.SummaryMetric, ("cider", "ttr2", "accuracy"))
@@ -47,14 +47,14 @@ def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
         entity=entity,
         project=project,
         name=name,
-        sections=[ws.Section(name=heading, panels=own, is_open=True) for heading, own in panels.items()],
+        sections=[ws.Section(name=heading, panels=panels[heading], is_open=True) for heading in panels],
         settings=ws.WorkspaceSettings(max_runs=100),
         runset_settings=ws.RunsetSettings(groupby=[ws.Config("decoder")]),
     )
 
 
 def save_dashboard(entity: str, project: str) -> str:
-    """Saves the workspace to W&B and returns its address."""
+    """Save the workspace to W&B and return its address."""
     if not wandb_logged_in():
         raise UserError("Saving a dashboard needs a W&B login. Run `wandb login` first.")
     workspace = build_dashboard(entity, project)

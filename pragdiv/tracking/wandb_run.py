@@ -1,34 +1,35 @@
-"""One W&B run, which never stops or blocks the work."""
+"""Logging to W&B, which never prompts and never stops the work. Its client has no common base for errors."""
 
 import logging
+import math
 import netrc
 import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+import secrets
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
-from joblib import cpu_count
+import wandb
 from PIL import Image
+from pytorch_lightning.loggers import WandbLogger
 
+from pragdiv.errors import UserError, check_number
 from pragdiv.reporting.summary import columns_of
-from pragdiv.storage.cells import Record
-
-if TYPE_CHECKING:
-    from pragdiv.tracking.trackers import WandbTracker
+from pragdiv.storage.cells import Record, flattened
+from pragdiv.tracking.trackers import FinishedRun, Tracker
 
 log = logging.getLogger(__name__)
 
+MODES = ("auto", "online", "offline", "disabled")
 # A sweep starts dozens of runs, so each collects nothing but what it is given.
 LEAN_SETTINGS = {
     "console": "off",
-    "disable_code": True,
-    "disable_git": True,
     "disable_job_creation": True,
     "finish_timeout_raises": True,
+    "reinit": "create_new",
     "save_code": False,
     "silent": True,
     "symlink": False,
@@ -39,119 +40,125 @@ LEAN_SETTINGS = {
 }
 
 
-class WandbRun(AbstractContextManager["WandbRun"]):
-    """Starts when first used. If the service fails or stalls, it is written again offline, whole."""
+class WandbTracker(Tracker):
+    """Logs online for a user who is logged in. After a failure, the process's later runs are offline."""
 
-    def __init__(self, tracker: "WandbTracker", options: Record) -> None:
-        self.tracker, self.options = tracker, options
-        self._actions: list[Callable[[Any], Any]] = []
-        self._run: Any = None
-        self._over = False
+    def __init__(
+        self,
+        output_root: str | Path,
+        project: str = "pragdiv",
+        entity: str | None = None,
+        mode: str = "auto",
+        download: bool | None = None,
+        patience: float = 15,
+    ) -> None:
+        super().__init__(output_root)
+        if mode not in MODES:
+            raise UserError(f"logger.mode={mode} is unknown. Choose from {', '.join(MODES)}.")
+        check_number("logger.patience", patience, 0, 10**6, above=True)
+        self.project, self.entity, self.patience = str(project), entity and str(entity), patience
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise UserError(f"logger.project={project}: W&B takes up to 128 characters, and none of /\\#?%:")
+        self.mode = "offline" if download is False and mode != "disabled" else mode
+        if self.mode == "online" and not wandb_logged_in():
+            raise UserError("logger.mode=online needs a W&B login. Run `wandb login`, or leave the mode out.")
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        self.finish(failed=kind is not None)
+    def log_run(self, run: FinishedRun) -> None:
+        group = f"evaluate {run.config.get('dataset')}" if run.group == "evaluate" else run.group
+        values = {key: value for key, value in run.scores.items() if value is not None}
+        values |= {key: _table(rows) for key, rows in run.tables.items()}
+        values |= {"figures": _images(run.figures)} if run.figures else {}
+        options = {
+            "name": run.name,
+            "group": group,
+            "job_type": run.job_type,
+            "config": flattened(run.config),
+        }
+        with self._run(options, failed=bool(run.error)) as started:
+            _log(started, {"error": run.error} if run.error else values)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return WandbRun, (self.tracker, self.options)
+    @contextmanager
+    def training_logger(self, name: str, config: Record, folder: Path, run_id: str, resumed: bool) -> Any:
+        # A cell has the key `dataset` too, so one filter finds a speaker's training and its cells.
+        settings = flattened(config) | {"folder": str(folder), "dataset": config["dataset"].get("name")}
+        options = {"name": f"{name} {run_id}", "group": f"train {settings['dataset']}", "job_type": "train"}
+        resume = "allow" if resumed else None
+        if self._awaits_upload(run_id):  # uploading its start later would overwrite what followed
+            self.mode = "offline"
+        with self._run(options | {"config": settings, "id": run_id, "resume": resume}) as run:
+            # W&B drops steps of its own that go backwards, as they do when training resumes.
+            run.define_metric("*", step_metric="step")
+            yield _TrainingLogger(save_dir=self.output_root, experiment=run)
 
-    def log(self, values: Record, figures: Sequence[Path] = (), **tables: Sequence[Record]) -> None:
-        def action(run: Any) -> None:  # a table or an image belongs to one run, so each gets new ones
-            media = {key: _table(rows) for key, rows in tables.items()}
-            run.log(values | media | ({"figures": _images(figures)} if figures else {}))
+    def closing_notice(self) -> str | None:
+        command = f"wandb login && wandb sync {shlex.quote(str(self.output_root / 'wandb'))}"
+        return f"W&B runs are kept offline. To upload them: {command}" if self._awaits_upload() else None
 
-        self.do(action)
-
-    def finish(self, failed: bool = False) -> None:
-        if self._actions:
-            self.do(lambda run: run.finish(exit_code=int(failed)))
-        self._over = True
-
-    def do(self, action: Callable[[Any], Any]) -> Any:
-        """Returns W&B's own run."""
-        self._actions.append(action)
-        if not self._over and self.tracker.mode == "online":
-            try:
-                self._run = self._run or self._patiently(self._starter())
-                self._patiently(lambda: action(self._run))
-                return self._run
-            except Exception as error:  # the client has no common base for its errors
-                self.tracker.go_offline(error)
-                self._abandon()
+    @contextmanager
+    def _run(self, options: Record, failed: bool = False) -> Iterator[Any]:
+        run, exit_code = self._start(options), 1
         try:
-            if not self._over:
-                pending = self._actions[-1:] if self._run else self._actions
-                self._run = self._run or self._start_offline()
-                for own in pending:
-                    own(self._run)
+            yield run
+            exit_code = int(failed)
+        finally:
+            try:
+                run.finish(exit_code)
+            except Exception as error:
+                self._go_offline(error)
+                # `wandb sync` uploads the folders that are named as offline.
+                if (folder := Path(run.dir).parent).name.startswith("run-") and folder.is_dir():
+                    folder.rename(folder.with_name(f"offline-{folder.name}"))
+
+    def _start(self, options: Record) -> Any:
+        """Start a run online if the service answers, else offline, and else one that records nothing."""
+        # Tables wait here to be uploaded, not in the home folder, which a cluster's nodes may not share.
+        os.environ.setdefault("WANDB_DATA_DIR", str(self.output_root / "wandb"))
+        os.environ.setdefault("WANDB_HTTP_TIMEOUT", str(math.ceil(self.patience)))
+        try:
+            self.output_root.mkdir(parents=True, exist_ok=True)
+            chosen = _settings().mode  # by WANDB_MODE or `wandb offline`
+            if self.mode == "auto":
+                online = chosen in ("online", "run", "shared") and wandb_logged_in()
+                self.mode = "online" if online else "disabled" if chosen == "disabled" else "offline"
+            if self.mode == "online":
+                try:
+                    return self._init(options, init_timeout=self.patience, finish_timeout=self.patience)
+                except Exception as error:
+                    self._go_offline(error)
+                    if "id" in options:  # only a teardown frees the id of a run that failed to start
+                        wandb.teardown()
+                        _settings()
+            return self._init(options)
         except Exception as error:
-            log.warning("The W&B run %s is not logged: %s", self.options["name"], error)
-            self._over = True
-        return self._run
+            log.warning("The W&B run %s is not logged: %s", options["name"], error)
+            return wandb.init(mode="disabled")
 
-    def _starter(self) -> Callable[[], Any]:
-        """Starts W&B's own process at once, since the time that this takes is no outage."""
-        tracker, wandb = self.tracker, import_wandb()
-        tracker.output_root.mkdir(parents=True, exist_ok=True)
-        # Tables wait here to be synced, not in the home folder, which a cluster's nodes may not share.
-        os.environ.setdefault("WANDB_DATA_DIR", str(tracker.output_root / "wandb"))
-        wandb_settings()
-        limits = {"init_timeout": tracker.patience, "finish_timeout": tracker.patience}
-        settings = wandb.Settings(**LEAN_SETTINGS, **(limits if tracker.mode == "online" else {}))
-        where = {"dir": tracker.output_root, "project": tracker.project, "entity": tracker.entity}
-        options = where | self.options | {"mode": tracker.mode, "reinit": "create_new", "settings": settings}
+    def _init(self, options: Record, **limits: float) -> Any:
+        settings = wandb.Settings(**LEAN_SETTINGS | limits | {"mode": self.mode})
+        # Each run gets a new id, or a WANDB_RUN_ID left in the shell would merge all cells into one.
+        options = {"id": secrets.token_hex(4), "project": self.project, "entity": self.entity} | options
+        return wandb.init(dir=self.output_root, settings=settings, **options)
 
-        def start() -> Any:
-            run = wandb.init(**options)
-            if options["job_type"] == "train":
-                # W&B drops steps of its own that go backwards, as they do when training resumes.
-                run.define_metric("*", step_metric="step")
-            return run
+    def _go_offline(self, error: Exception) -> None:
+        log.warning("W&B failed (%s), so runs are kept offline from here on.", error)
+        self.mode = "offline"
 
-        return start
-
-    def _abandon(self) -> None:
-        """Frees the id, so that syncing the offline run completes the online one."""
-        run, self._run, wandb = self._run, None, import_wandb()
-        # Only a teardown frees the id of a run that never started, and it would end a run of the user's.
-        if run or wandb.run is None:
-            with suppress(Exception, SystemExit):
-                self._patiently(run.finish if run else wandb.teardown)
-
-    def _start_offline(self) -> Any:
-        try:
-            return self._starter()()
-        except Exception:  # the id is still held
-            self.options = self.options | {"id": f"{self.options['id']}-offline"}
-            return self._starter()()
-
-    def _patiently(self, call: Callable[[], Any]) -> Any:
-        """Some of W&B's requests have no time limit, so they are left behind in a thread."""
-        outcome: Future[Any] = Future()
-
-        def work() -> None:
-            try:
-                outcome.set_result(call())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        thread.join(self.tracker.patience + 2)  # W&B's own limits come first
-        if thread.is_alive():
-            raise ConnectionError(f"no answer in {self.tracker.patience:g} s")
-        return outcome.result()
+    def _awaits_upload(self, run_id: str = "*") -> bool:
+        files = self.output_root.glob(f"wandb/offline-run-*/run-{run_id}.wandb")
+        return any(not file.with_suffix(".wandb.synced").exists() for file in files)
 
 
-def import_wandb() -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
+class _TrainingLogger(WandbLogger):
+    def log_hyperparams(self, params: Any) -> None:
+        """Do nothing, since the run has the whole config already."""
 
-    return wandb
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        _log(self.experiment, {**metrics} | ({} if step is None else {"step": step}))
 
 
 def wandb_logged_in() -> bool:
-    """Whether W&B has credentials on this machine. They are not checked with the service."""
-    settings = wandb_settings()
+    """Return whether W&B has credentials on this machine. They are not checked with the service."""
+    settings = _settings()
     if settings.api_key or settings.identity_token_file or os.environ.get("WANDB_API_KEY"):
         return True
     with suppress(OSError, netrc.NetrcParseError):  # where `wandb login` keeps the key
@@ -160,30 +167,37 @@ def wandb_logged_in() -> bool:
     return False
 
 
-def wandb_settings() -> Any:
-    """Starts W&B's own process. Its address is a local socket, which jobs on other nodes must not inherit."""
+def _settings() -> Any:
+    """Start W&B's process. Its address is a local socket, which jobs on other nodes must not inherit."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.pop("WANDB_SERVICE", None)
-    settings = import_wandb().setup().settings
+    settings = wandb.setup().settings
     os.environ.pop("WANDB_SERVICE", None)
     return settings
 
 
-def _images(paths: Sequence[Path]) -> list[Any]:
-    """W&B shows a list of images properly only if they are of one size."""
-    wandb, pictures = import_wandb(), [Image.open(path) for path in paths]
-    size = max(p.width for p in pictures), max(p.height for p in pictures)
-
-    def padded(picture: Image.Image, path: Path) -> Any:
-        page = Image.new("RGB", size, "white")
-        page.paste(picture, ((size[0] - picture.width) // 2, 0))
-        return wandb.Image(page, caption=path.stem)
-
-    with ThreadPoolExecutor(min(cpu_count(), 8)) as threads:
-        return list(threads.map(padded, pictures, paths))
+def _log(run: Any, values: Record) -> None:
+    """Log one step. W&B refuses a run's first table during an outage, which must not cost the scores."""
+    tables = {key: value for key, value in values.items() if isinstance(value, wandb.Table)}
+    for part, commit in ((tables, False), ({key: values[key] for key in values.keys() - tables}, True)):
+        try:
+            run.log(part, commit=commit)
+        except Exception as error:
+            log.warning("W&B did not take %s: %s", ", ".join(part), error)
 
 
 def _table(rows: Sequence[Record]) -> Any:
-    columns = columns_of(rows)
-    data = [[row.get(key) for key in columns] for row in rows]
-    # Mixed types, since `distractors` may be 2 in one row and "all" in the next.
-    return import_wandb().Table(columns=columns, data=data, allow_mixed_types=True)
+    columns: list[Any] = columns_of(rows)
+    # The types are mixed, since `distractors` may be 2 in one row and "all" in the next.
+    return wandb.Table(columns, [list(map(row.get, columns)) for row in rows], allow_mixed_types=True)
+
+
+def _images(paths: Sequence[Path]) -> list[Any]:
+    """Pad the figures, since W&B shows a list of images properly only if they are of one size."""
+    pictures, images = [Image.open(path) for path in paths], []
+    size = max(picture.width for picture in pictures), max(picture.height for picture in pictures)
+    for picture, path in zip(pictures, paths, strict=True):
+        page = Image.new("RGB", size, "white")
+        page.paste(picture, ((size[0] - picture.width) // 2, 0))
+        images.append(wandb.Image(page, caption=path.stem))
+    return images

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class CheckedIO(TorchCheckpointIO):
-    """Lightning's own writes are not atomic across file systems, and its reads ignore checksums."""
+    """Writes atomically across file systems and verifies checksums, which Lightning does not."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         write_checkpoint(Path(path), checkpoint)
@@ -33,7 +33,7 @@ class CheckedIO(TorchCheckpointIO):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """One file that each better epoch replaces, so that `last.ckpt` never refers to a deleted one."""
+    """Keeps one file that each better epoch replaces, so that `last.ckpt` never names a deleted one."""
 
     def __init__(self, path: Path, monitor: str) -> None:
         super().__init__(
@@ -47,7 +47,7 @@ class BestCheckpoint(ModelCheckpoint):
         )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Lightning would forget the best score once the folder has been moved."""
+        """Restore the best score even if the folder has been moved, when Lightning would forget it."""
         path, score = self.format_checkpoint_name({}), state_dict["best_model_score"]
         if score is not None and Path(path).exists():
             here = {"best_model_path": path, "kth_best_model_path": path, "best_k_models": {path: score}}
@@ -119,7 +119,7 @@ class LastCheckpoint(CheckpointCallback):
 
 
 class Progress(Callback):
-    """One bar for all epochs, so that it shows the time left of the whole training, and a line per epoch."""
+    """Shows one bar for all epochs, with the time left of the whole training, and a line per epoch."""
 
     def __init__(self, show_bar: bool) -> None:
         self.show_bar = show_bar

@@ -38,14 +38,26 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def chosen_seed(seed: int | None) -> int:
-    """Without one, that of Lightning's `seed_everything`, or else 0."""
+    """Return the given seed, else that of Lightning's `seed_everything`, else 0."""
     return int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
 
 
 class TrainingDataModule(LightningDataModule):
-    """One kind of model's batches of a data set. A subclass gives `examples` and `collate`.
+    """One kind of model's batches of a data set.
 
-    `batch_size` counts texts, over all devices together. `limit` applies to each split.
+    Args:
+        dataset: Where the items come from.
+        backbone: A name as for `backbone=`. None is the data set's default.
+        batch_size: The texts in an update, over all devices together.
+        limit: The most items to take from each split.
+
+    A subclass lists its `examples`, and turns some of them into a batch:
+
+        class Targets(PooledDataModule):
+            examples = cached_property(lambda self: self.items)
+
+            def collate(self, examples, epoch):
+                return self.pooled.read([item.referent for item in examples])
     """
 
     tasks: ClassVar[tuple[Task, ...]] = ("captioning", "reg")
@@ -67,7 +79,8 @@ class TrainingDataModule(LightningDataModule):
         self.runtime = runtime or Runtime(dataset.cache, find_device())
         self.task = dataset.corpus.task
         if self.task not in self.tasks:
-            raise UserError(f"This model finds boxes, and {dataset.name} has none. Try model=vse.")
+            needed = "finds boxes" if self.tasks == ("reg",) else f"is for {' or '.join(self.tasks)}"
+            raise UserError(f"This model {needed}, and {dataset.name} is for {self.task}. Change model=.")
         # What a checkpoint records of its data. It tells evaluation which data set to take.
         self.origin: Record = {"dataset": dataset.name, "data_sha256": dataset.corpus.digest}
         self._games: dict[str, list[Game]] = {}
@@ -111,7 +124,7 @@ class TrainingDataModule(LightningDataModule):
         return image_identities([item.referent for item in self.items], self.runtime.cache)
 
     def adopt(self, **attributes: Any) -> None:
-        """A trained model must go on reading its own vocabulary and backbone."""
+        """Take a trained model's vocabulary, backbone or picture size in place of the data set's."""
         vars(self).update(attributes)
         vars(self).pop("features", None)
         self._prepared = False
@@ -120,10 +133,10 @@ class TrainingDataModule(LightningDataModule):
         items = [item for item in self.dataset.corpus.items(split) if item.references]
         if len(items) < 2:
             raise UserError(f"Training needs at least 2 described items in the {split} split.")
-        return [items[p] for p in fixed_subset([item.referent.id for item in items], self.limit)]
+        return [items[p] for p in fixed_subset([item.id for item in items], self.limit)]
 
     def games(self, split: str) -> list[Game]:
-        """What a model is scored on."""
+        """Return the games that a model is scored on."""
         if split not in self._games:
             self._games[split] = self.build_games(split)
         return self._games[split]
@@ -135,12 +148,12 @@ class TrainingDataModule(LightningDataModule):
         return games
 
     def referents(self) -> list[Referent]:
-        """Everything whose features training reads."""
+        """Return all the referents whose features training reads."""
         validated = [referent for game in self.games("val") for referent in game.referents]
         return list(dict.fromkeys([item.referent for item in self.items] + validated))
 
     def prepare_features(self) -> None:
-        """Every rank calls this. The cache has one of them compute while the others wait."""
+        """Fetch and encode the pictures. Every rank calls this, and one computes while the others wait."""
         if not self._prepared:
             self.dataset.fetch_images(self.referents())
             if self.needs_features:
@@ -188,7 +201,7 @@ class TrainingDataModule(LightningDataModule):
 
 
 class PooledDataModule(TrainingDataModule):
-    """For a model that reads only the mean of each grid."""
+    """The batches of a model that reads only the mean of each feature grid."""
 
     @cached_property
     def pooled(self) -> PooledFeatures:
@@ -202,21 +215,21 @@ class PooledDataModule(TrainingDataModule):
         self.pooled.prepare(self.referents())
 
     def some_inputs(self) -> Tensor:
-        """Enough of the training items' to standardise them by."""
+        """Return the inputs of enough training items to estimate their mean and deviation."""
         self.prepare_features()
         some = self.items[:: max(len(self.items) // STANDARDISED_ON, 1)]
         return pooled_inputs(self.pooled, [item.referent for item in some], self.located)
 
 
 def divided(owners: Tensor, tokens: Tensor, parts: int) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """For each part of a batch's referents: their places, their texts' rows, and those owners and tokens."""
+    """Split a batch by referent. Yield each part's referents, its texts' rows, their owners and tokens."""
     for places in torch.arange(int(owners.max()) + 1, device=owners.device).chunk(parts):
         rows = torch.isin(owners, places)
         yield places, rows, owners[rows] - places[0], tokens[rows][:, (tokens[rows] != PAD).any(dim=0)]
 
 
 class GameBatch:
-    """Not a dataclass, or Lightning would search it for tensors and stumble over the frozen games."""
+    """Some games to score. It is no dataclass, since Lightning would try to move its frozen games."""
 
     def __init__(self, games: list[Game], start: int) -> None:
         self.games, self.start = games, start
@@ -246,7 +259,7 @@ class _Batches(Dataset):
         return self.data.collate([self.data.examples[position] for position in positions], epoch)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For workers that are not forked. Pickled apart, a backbone's tensors take no file descriptors."""
+        """Pickle the data apart for workers that are not forked, so its tensors take no file descriptors."""
         data = copy.copy(self.data)
         data.trainer = None
         return _unpickled_batches, (pickle.dumps(data),)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
-from pragdiv.training.recipe import Recipe
-from pragdiv.vision.images import LOCATION_FEATURES
 
 DOUBTED_USES = 2  # so that two people's agreement on a rare word counts for little
 
@@ -26,17 +24,16 @@ class DetectorDataModule(PooledDataModule):
         return self.items
 
     def collate(self, examples: list[Item], epoch: int) -> tuple[Tensor, Tensor]:
-        """Features, and the share of each referent's texts that use each word."""
+        """Return the features, and the share of each referent's texts that use each word."""
         shares = np.zeros((len(examples), len(self.vocabulary)), dtype=np.float32)
         for row, item in zip(shares, examples, strict=True):
             words, uses = self._uses(item)
             row[words] = uses / len(item.references)
-        return pooled_inputs(
-            self.pooled, [item.referent for item in examples], self.located
-        ), torch.from_numpy(shares)
+        referents = [item.referent for item in examples]
+        return pooled_inputs(self.pooled, referents, self.located), torch.from_numpy(shares)
 
     def word_statistics(self) -> tuple[Tensor, Tensor]:
-        """Each word's prior and agreement. Only a referent with several texts shows agreement."""
+        """Return each word's prior and agreement. Only a referent with several texts shows agreement."""
         used, paired, repeated = np.zeros((3, len(self.vocabulary)))
         for item in self.items:
             (words, uses), texts = self._uses(item), len(item.references)
@@ -52,30 +49,14 @@ class DetectorDataModule(PooledDataModule):
 
 
 class DetectorModule(ListenerModule):
-    name = "detector"
+    name, listener_class = "detector", Detector
     data_class, network_class, sizes_class = DetectorDataModule, DetectorNetwork, DetectorSizes
-
-    def __init__(
-        self,
-        data: DetectorDataModule | None = None,
-        width: int = 512,
-        dropout: float = 0.3,
-        recipe: Recipe | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(data, {"width": width, "dropout": dropout}, recipe, **options)
-
-    def sizes(self, data: DetectorDataModule) -> DetectorSizes:
-        channels, location = data.backbone.shape[1], LOCATION_FEATURES * data.located
-        return DetectorSizes(len(data.vocabulary), channels, location, self.hparams["width"])
+    defaults: ClassVar = {"width": 512, "dropout": 0.3}
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if not self.network.prior.any():  # a trained network keeps its own
             self.network.begin_at(self.data.some_inputs(), *self.data.word_statistics())
-
-    def listener(self) -> Detector:
-        return Detector(self.network, self.vocabulary, self.data.pooled, self.runtime)
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         inputs, shares = batch

@@ -39,7 +39,7 @@ INSTEAD = {
     "overfit_batches": "Set limit=",
 }
 STOPPERS = ("Timer", "EarlyStopping")
-OWN_SCORES = (None, "val_cider", "val_accuracy")
+MODELS_SCORES = (None, "val_cider", "val_accuracy")
 # Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
 COPIES_OF_WEIGHTS = 12
 OUT_OF_MEMORY = (
@@ -67,7 +67,7 @@ def check_trainer_options(options: Mapping[str, Any]) -> None:
 
 
 def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
-    """Says what the cache will take, checks the disk, fetches the images and computes their features."""
+    """Say what the cache will take, check the disk, fetch the images and compute their features."""
     datas = [module.data for module in modules]
     cached = [data for data in datas if data.needs_features]
     # The speaker and a ranking listener read the same rows.
@@ -78,13 +78,9 @@ def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
     stored = sum(file.stat().st_size for folder in wanted for file in folder.glob("*.npy"))
     cache = datas[0].runtime.cache.root
     log.info("The feature cache for this run takes %s, in %s.", readable_size(total), cache)
-    # What is stored may be other images', so this is checked again once they can be told apart.
+    # What is stored may be of other images or code, so `Features` checks again for the rows that it lacks.
     require_free_space(cache, total - stored, "the feature cache")
-    for data in datas:
-        data.dataset.fetch_images(data.referents())
-    missing = sum(f.row_bytes * f.count_missing(list(referents)) for f, referents in wanted.values())
-    require_free_space(cache, missing, "the feature cache")
-    weights = [*datas[0].backbone.weights.values(), *(p for own in modules for p in own.network.parameters())]
+    weights = [*datas[0].backbone.weights.values(), *(p for m in modules for p in m.network.parameters())]
     require_free_space(output_root, COPIES_OF_WEIGHTS * sum(w.nbytes for w in weights), "the checkpoints")
     for data in datas:
         data.prepare_features()
@@ -92,10 +88,10 @@ def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
 
 @dataclass
 class Run:
-    """`trainer` holds Lightning's arguments. There and in `callbacks`, objects are given as `_target_`s."""
+    """One model's training. `trainer` holds Lightning's arguments, and objects are given as `_target_`s."""
 
     module: TrainingModule  # with its data attached
-    folder: Path  # of the state, until the run has finished
+    folder: Path  # holds the state until the run has finished
     ranks: Ranks
     trainer: Mapping[str, Any] = field(default_factory=dict)
     callbacks: Sequence[Mapping[str, Any]] = ()
@@ -112,14 +108,14 @@ class Run:
 
     @property
     def id(self) -> str:
-        """The same after every interruption, and new once a run has finished."""
+        """The id for the logs, which stays the same after every interruption."""
         path = self.folder / "run_id"
         if not path.exists():
             write_text(path, uuid.uuid4().hex[:12])
         return path.read_text(encoding="utf-8")
 
     def continue_from(self, model: Path) -> None:
-        """Goes on after the last epoch of a finished run, as if that had never ended."""
+        """Go on after the last epoch of a finished run, as if that had never ended."""
         module, state = self.module, Checkpoint.load(state_file(model))
         self.continues, module.epoch = model, state.training["epoch"]
         module.recipe = replace(module.recipe, epochs=max(module.recipe.epochs, module.epoch))
@@ -129,10 +125,10 @@ class Run:
         if module.epoch < module.recipe.epochs:
             log.info("Continuing %s after epoch %d.", module.name, module.epoch)
 
-    def starting_state(self, resume: bool) -> Path | None:
-        """The checkpoint that training goes on from. Rank 0 must hold the folder's lock."""
+    def starting_state(self, resume: bool, despite_edits: bool = False) -> Path | None:
+        """Return the checkpoint that training goes on from. Rank 0 must hold the folder's lock."""
         if resume and self.last.exists():
-            self._check_resumable()
+            self._check_resumable(despite_edits)
             return self.last
         if self.ranks.rank == 0:
             for outdated in self.folder.glob("*"):
@@ -142,7 +138,7 @@ class Run:
         return self.continues and state_file(self.continues)
 
     def fit(self, logger: Logger | None, start: Path | None, root: Path) -> None:
-        """Out of memory, it goes on from its last saved state with half as much on the device at once."""
+        """Train. If memory runs out, go on from the last saved state with half as much on the device."""
         module = self.module
         initial = {name: value.to("cpu", copy=True) for name, value in module.state_dict().items()}
         while True:
@@ -161,7 +157,7 @@ class Run:
             start = self.last if self.last.exists() else start
 
     def _fit(self, logger: Logger | None, start: Path | None, root: Path) -> None:
-        """Ctrl-C and SIGTERM both end it between two batches, in KeyboardInterrupt."""
+        """Run Lightning's fit. A signal to stop ends it between two batches, in KeyboardInterrupt."""
         module, given = self.module, dict(self.trainer)
         last = LastCheckpoint(self.last, self.save_seconds, given.pop("max_steps", None) or -1)
         trial = given.get("fast_dev_run")
@@ -200,8 +196,8 @@ class Run:
         if self.last.exists():
             state = read_checkpoint(self.last)
             # Whoever continues it wants more training, whatever ended this one.
-            kept = {key: own for key, own in state["callbacks"].items() if not key.startswith(STOPPERS)}
-            write_checkpoint(state_file(path), state | {"stopped": False, "callbacks": kept})
+            others = {key: kept for key, kept in state["callbacks"].items() if not key.startswith(STOPPERS)}
+            write_checkpoint(state_file(path), state | {"stopped": False, "callbacks": others})
         elif self.continues:
             write_bytes(state_file(path), state_file(self.continues).read_bytes())
         write_bytes(path, self.best.read_bytes())
@@ -218,10 +214,10 @@ class Run:
                     "That is near chance, so its verdicts say little. Train it longer or on more data."
                 )
 
-    def _check_resumable(self) -> None:
+    def _check_resumable(self, despite_edits: bool) -> None:
         remedy = "To train from the start instead, add resume=false."
         try:
-            epoch = Checkpoint.load(self.last).training["epoch"]
+            training = Checkpoint.load(self.last).training
         except UserError as error:
             raise UserError(f"{error}\n{remedy}") from error
         try:
@@ -229,7 +225,12 @@ class Run:
                 Checkpoint.load(self.best)
         except UserError as error:
             raise UserError(f"{error}\nDelete it to go on from {self.last} without it. {remedy}") from error
-        if epoch > self.module.recipe.epochs:
+        if training.get("code_sha256") != self.module.data.origin.get("code_sha256") and not despite_edits:
+            raise UserError(
+                f"The code that trains {self.module.name} was edited after {self.last} was saved. "
+                f"To go on from there with the edited code, add resume=true. {remedy}"
+            )
+        if (epoch := training["epoch"]) > self.module.recipe.epochs:
             raise UserError(
                 f"An interrupted run of these settings is past epoch {self.module.recipe.epochs} already. "
                 "Raise trainer.max_epochs to go on with it, or add resume=false to start anew."
@@ -244,11 +245,11 @@ class Run:
         return DEFAULTS | {"default_root_dir": root, "log_every_n_steps": min(max(batches, 1), 50)}
 
     def _chosen_callbacks(self, more: Any, root: Path) -> Iterator[Callback]:
-        """One command trains several models, so each one's score stands in for the other's."""
+        """Build the callbacks. One that watches any model's score is set to watch this model's."""
         module, stops = self.module, False
         for node in [*self.callbacks, *(more if isinstance(more, list) else [more])]:
-            own = isinstance(node, Mapping) and node.get("monitor", "") in OWN_SCORES
-            node = {"mode": "max", **node, "monitor": module.monitor} if own else node
+            watches = isinstance(node, Mapping) and node.get("monitor", "") in MODELS_SCORES
+            node = {"mode": "max", **node, "monitor": module.monitor} if watches else node
             if isinstance(node, Mapping) and str(node.get("_target_")).endswith(".ModelCheckpoint"):
                 node = {"dirpath": str(root / module.name / "checkpoints"), **node}
             callback = _built(node)
@@ -272,7 +273,7 @@ def _built(value: Any) -> Any:
 
 @contextmanager
 def lightning_errors() -> Iterator[None]:
-    """Quiet, with Lightning's refusals as UserError, and its ways of ending as KeyboardInterrupt."""
+    """Quieten Lightning, and raise its refusals as UserError and its exits as KeyboardInterrupt."""
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     try:

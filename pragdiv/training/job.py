@@ -1,5 +1,6 @@
 """The models of one train command, from their settings to their finished checkpoints."""
 
+import inspect
 import logging
 import os
 import shutil
@@ -13,6 +14,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from more_itertools import always_iterable
+from omegaconf import OmegaConf
 from pytorch_lightning.loggers.logger import DummyLogger
 
 from pragdiv.config.building import build, classes
@@ -22,7 +24,6 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.session import Session
 from pragdiv.storage.files import fingerprint, holding
 from pragdiv.storage.runs import state_file
-from pragdiv.storage.source import code_digest
 from pragdiv.trained import Checkpoint
 from pragdiv.training.fit import Run, check_trainer_options, lightning_errors, prepare
 from pragdiv.training.module import TrainingModule
@@ -42,12 +43,10 @@ TRAINING_SOURCE = sorted(Path(__file__).parent.glob("*.py"))
 
 
 class Training:
+    """One train command. The constructor checks the settings, and chooses the models to train."""
+
     def __init__(self, config: Config, folder: Path) -> None:
         check_trainer_options(config.trainer)
-        guides = list(always_iterable(config.guides))
-        for key, name in [("model", config.model), *(("guides", own) for own in guides)]:
-            if name not in (None, *config.models):
-                raise UserError(f"{key}={name} is unknown. Choose from: {', '.join(config.models)}.")
         self.folder, self.starts = folder, _starting_models(config)
         earlier = next(iter(self.starts.values())).training if self.starts else {}
         self.config = config = _with_earlier_settings(config, earlier) if earlier else config
@@ -62,8 +61,11 @@ class Training:
         self.session.run = earlier
 
         listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
-        usual = [config.model] if config.model else list(dict.fromkeys(["adaptive", *listeners, *guides]))
-        self.models = list(self.starts) or usual
+        usual = [self.session.data.default_speaker, *listeners, *always_iterable(config.guides)]
+        self.models = list(self.starts or dict.fromkeys([config.model] if config.model else usual))
+        if unknown := [name for name in self.models if name not in _kinds(config)]:
+            key, choices = "model" if config.model else "guides", ", ".join(_kinds(config))
+            raise UserError(f"{key}={unknown[0]} is unknown. Choose from: {choices}.")
         for key in config.given:
             if key.startswith("models.") and key.split(".")[1] not in self.models:
                 trained = " and ".join(self.models)
@@ -90,8 +92,7 @@ class Training:
                 elif ranks.rank == 0:
                     self._lead([self._identified(run) for run in runs])
                 else:
-                    starts = [self._identified(run).starting_state(self.config.resume) for run in runs]
-                    for run, start in zip(runs, starts, strict=True):
+                    for run, start in self._with_states([self._identified(run) for run in runs]):
                         run.fit(DummyLogger(), start, self.folder)
         except KeyboardInterrupt:
             if ranks.rank:  # a failure would have the launcher kill rank 0, which is still closing its logs
@@ -101,22 +102,24 @@ class Training:
             print(notice)
 
     def _lead(self, runs: list[Run]) -> None:
-        """Rank 0 alone locks, logs and publishes."""
+        """Train as rank 0, which alone locks, logs and publishes."""
         with ExitStack() as locks:
             for run in runs:
                 locks.enter_context(holding(run.folder.with_suffix(".lock"), "with the same settings"))
-            starts = [run.starting_state(self.config.resume) for run in runs]
-            for run, start in zip(runs, starts, strict=True):
-                model, origin = run.module.name, run.module.data.origin
-                name, config = f"{model} {origin['dataset']}", origin["config"] | {"model": model}
-                with self.session.tracker.training_logger(
-                    name, config, self.folder / model, run.id
+            for run, start in self._with_states(runs):
+                model, origin, tracker = run.module.name, run.module.data.origin, self.session.tracker
+                about = f"{model} {origin['dataset']}", origin["config"] | {"model": model}
+                with tracker.training_logger(
+                    *about, self.folder / model, run.id, start == run.last
                 ) as logger:
                     run.fit(logger, start, self.folder)
                 run.publish(self.folder, self.config.path("output_root"))
             # Kept until now, so that an interrupted listener does not cost the speaker's training.
             for run in runs:
                 shutil.rmtree(run.folder)
+
+    def _with_states(self, runs: list[Run]) -> list[tuple[Run, Path | None]]:
+        return [(run, run.starting_state(self.config.resume, "resume" in self.config.given)) for run in runs]
 
     def _plan(self, model: str) -> Run:
         config, session, start, node = self.config, self.session, self.starts.get(model), self._node(model)
@@ -129,7 +132,7 @@ class Training:
         limit = min(filter(None, [config.limit, trial]), default=None)
         data = module.data_class(
             session.data,
-            backbone := self._backbone(model),
+            backbone := self._backbone(model, node.get("backbone")),
             module.recipe.batch_size,
             limit,
             config.workers,
@@ -144,13 +147,13 @@ class Training:
         # A schedule may depend on the number of epochs. Otherwise a run can go on with another.
         recipe = node["recipe"] | {"patience": None} | ({} if node["scheduler"] else {"epochs": None})
         settings = [node | {"recipe": recipe}, session.data.corpus.digest, limit, config.precision]
-        own = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
+        inherited = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
         data.origin |= {
             "dataset": session.dataset,
             "data": session.data_options,
             "backbone": backbone or (start.backbone.name if start else session.data.default_backbone),
             "settings_sha256": fingerprint(settings),
-            "config": config.resolved | own | {"dataset": session.data_node, "models": {model: node}},
+            "config": config.resolved | inherited | {"dataset": session.data_node, "models": {model: node}},
         }
         run = Run(
             module,
@@ -168,22 +171,23 @@ class Training:
                 log.info("Fine-tuning %s from the weights of %s, with a new optimiser.", model, start.path)
         return run
 
-    def _backbone(self, model: str) -> str | None:
-        """A model's own gives way to one that needs no download, and to one that is given for it alone."""
-        config = self.config
-        own, usual = (
-            config.models[model].get("backbone"),
-            config.backbone or self.session.data.default_backbone,
-        )
-        if f"models.{model}.backbone" in config.given:
-            return own
-        alone = config.backbone and self.models == [model]
-        return config.backbone if not own or alone or usual in BUILT_IN or model in self.starts else own
+    def _backbone(self, model: str, preferred: str | None) -> str | None:
+        """Return the backbone that the model prefers, unless the run's is built in or is meant for it."""
+        given = self.config.backbone
+        if f"models.{model}.backbone" in self.config.given:
+            return preferred
+        built_in = (given or self.session.data.default_backbone) in BUILT_IN
+        gives_way = built_in or model in self.starts or (given and self.models == [model])
+        return given if gives_way else preferred or given
 
     def _node(self, model: str) -> Node:
+        """Return the model's settings: its file's, its starting checkpoint's over those, then the user's."""
         config, start = self.config, self.starts.get(model)
-        node = {"optimizer": config.optimizer, "scheduler": config.scheduler} | config.models[model]
-        node["recipe"] = recipe = dict(node["recipe"])
+        composed = config.models.get(model, {})  # incomplete if conf/train.yaml does not list its file
+        file = {} if "_target_" in composed else config.option("models", model)[model]
+        merged: Any = OmegaConf.to_container(OmegaConf.merge(file, composed))
+        node = {"optimizer": config.optimizer, "scheduler": config.scheduler} | merged
+        recipe = node["recipe"]
         if start:
             kind: type[TrainingModule] = classes(node)[0]
             earlier = kind.stored_hyperparameters(start) if self.repeats else dict(start.sizes)
@@ -200,34 +204,40 @@ class Training:
         return node
 
     def _identified(self, run: Run) -> Run:
-        """Names the folder of its state after all that can change its weights, which includes the pixels."""
+        """Name the folder of the run's state after its settings and pixels, and record its code."""
         config, data, model = self.config, run.module.data, run.module.name
         start, node = self.starts.get(model), self._node(model)
         recipe = fingerprint(
-            [data.origin["settings_sha256"], run.module.recipe.patience, self.session.users_code(node)],
+            [data.origin["settings_sha256"], run.module.recipe.patience],
             [{key: value for key, value in config.trainer.items() if key not in RESUMABLE}, config.callbacks],
             [data.vocabulary.words, data.backbone.digest, content_keys(data.referents(), self.session.cache)],
             start and start.training.get("recipe_sha256"),
         )
-        data.origin["recipe_sha256"] = fingerprint(recipe, node["recipe"]["epochs"], config.trainer)
-        state = self.session.cache.key(
-            recipe, config.seed, start and start.path, code_digest(), TRAINING_SOURCE
+        users_code, network = self.session.users_code(node), Path(inspect.getfile(run.module.network_class))
+        data.origin["recipe_sha256"] = fingerprint(
+            recipe, users_code, node["recipe"]["epochs"], config.trainer
         )
+        data.origin["code_sha256"] = self.session.cache.key(TRAINING_SOURCE, network, users_code)
+        state = self.session.cache.key(recipe, config.seed, start and start.path)
         run.folder = config.path("output_root") / "unfinished" / f"{model}-{state[:16]}"
         return run
 
 
+def _kinds(config: Config) -> list[str]:
+    return list(dict.fromkeys([*config.models, *config.catalogue.names("models")]))
+
+
 def _starting_models(config: Config) -> dict[str, Checkpoint]:
-    """The models that `ckpt_path=` names: one file's, or those of a run's folder."""
+    """Return the models that `ckpt_path=` names: one file's, or those of a run's folder."""
     if not config.ckpt_path:
         return {}
     path = config.path("ckpt_path")
     if not path.is_dir():
         stored = Checkpoint.load(path, config.model)
-        if stored.model not in config.models:
+        if stored.model not in _kinds(config):
             raise UserError(f"{path} holds a model of kind '{stored.model}', which conf/models lacks.")
         return {stored.model: stored}
-    files = {model: path / f"{model}.ckpt" for model in ([config.model] if config.model else config.models)}
+    files = {model: path / f"{model}.ckpt" for model in ([config.model] if config.model else _kinds(config))}
     if not (
         found := {model: Checkpoint.load(file, model) for model, file in files.items() if file.is_file()}
     ):
@@ -239,7 +249,7 @@ def _starting_models(config: Config) -> dict[str, Checkpoint]:
 
 
 def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
-    """What the user has not set is as it was in the run of `ckpt_path=`."""
+    """Return the config with what the user has not set as it was in the run of `ckpt_path=`."""
     if "experiment" in config.given:
         return config
     if "dataset" not in config.given and earlier.get("dataset") != config.choices["dataset"]:
@@ -251,12 +261,12 @@ def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
     if earlier.get("dataset") != config.choices["dataset"]:
         return config
     settings = earlier.get("config", {})
-    own = {key: settings[key] for key in INHERITED if key in settings and key not in config.given}
+    inherited = {key: settings[key] for key in INHERITED if key in settings and key not in config.given}
     trainer = {
         key: value for key, value in settings.get("trainer", {}).items() if key in INHERITED_BY_TRAINER
     }
     numbers = {key: value for key, value in trainer.items() if isinstance(value, int | float)}
-    return replace(config, **own, trainer=numbers | config.trainer)
+    return replace(config, **inherited, trainer=numbers | config.trainer)
 
 
 @contextmanager
@@ -269,15 +279,11 @@ def _as_a_command(config: Config) -> Iterator[None]:
     first, *others = config.catalogue.sources
     flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={job.job.config_name}"]
     searched = [f"hydra.searchpath=[{','.join(map(quoted, others))}]"] if others else []
-    before, path = (sys.argv, main.__spec__), os.environ.get("PYTHONPATH")
-    sys.argv, main.__spec__ = (
-        [sys.argv[0], *flags, *searched, *job.overrides.task],
-        find_spec("pragdiv.commands.train"),
-    )
-    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
+    before = sys.argv, main.__spec__
+    sys.argv = [sys.argv[0], *flags, *searched, *job.overrides.task]
+    main.__spec__ = find_spec("pragdiv.commands.train")
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # `process_group` restores it
     try:
         yield
     finally:
         sys.argv, main.__spec__ = before
-        del os.environ["PYTHONPATH"]
-        os.environ.update({} if path is None else {"PYTHONPATH": path})

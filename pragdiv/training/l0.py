@@ -1,7 +1,7 @@
 """Training the literal listener L0 to pick each game's target."""
 
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +13,6 @@ from pragdiv.listeners.l0 import L0Listener, L0Network, L0Sizes, spelt_tokens
 from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
-from pragdiv.training.recipe import Recipe
-from pragdiv.vision.images import LOCATION_FEATURES
 
 
 class L0DataModule(PooledDataModule):
@@ -27,7 +25,7 @@ class L0DataModule(PooledDataModule):
         return list(dict.fromkeys([*super().referents(), *shown]))
 
     def collate(self, examples: list[tuple[Game, str]], epoch: int) -> tuple[Tensor, ...]:
-        """Features as [games, referents, channels], with the target first, and each game's size."""
+        """Return features [games, referents, channels] with the target first, game sizes, and the texts."""
         sizes = [len(game.referents) for game, _ in examples]
         referents = [referent for game, _ in examples for referent in game.referents]
         inputs = pooled_inputs(self.pooled, referents, self.located).split(sizes)
@@ -36,29 +34,9 @@ class L0DataModule(PooledDataModule):
 
 
 class L0Module(ListenerModule):
-    name = "l0"
+    name, listener_class = "l0", L0Listener
     data_class, network_class, sizes_class = L0DataModule, L0Network, L0Sizes
-
-    def __init__(
-        self,
-        data: L0DataModule | None = None,
-        embedding: int = 64,
-        hidden: int = 96,
-        width: int = 128,
-        joint: int = 64,
-        dropout: float = 0.3,
-        recipe: Recipe | None = None,
-        **options: Any,
-    ) -> None:
-        own = {"embedding": embedding, "hidden": hidden, "width": width, "joint": joint, "dropout": dropout}
-        super().__init__(data, own, recipe, **options)
-
-    def sizes(self, data: L0DataModule) -> L0Sizes:
-        own = {key: self.hparams[key] for key in ("embedding", "hidden", "width", "joint")}
-        return L0Sizes(len(data.vocabulary), data.backbone.shape[1], LOCATION_FEATURES * data.located, **own)
-
-    def listener(self) -> L0Listener:
-        return L0Listener(self.network, self.vocabulary, self.data.pooled, self.runtime)
+    defaults: ClassVar = {"embedding": 64, "hidden": 96, "width": 128, "joint": 64, "dropout": 0.3}
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         inputs, sizes, *texts = batch

@@ -1,21 +1,20 @@
 """Training the MCN box listener."""
 
 import math
-from collections import defaultdict
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+from more_itertools import map_reduce
 from torch import Tensor
 from torchvision.ops import generalized_box_iou_loss
 
 from pragdiv.data.corpus import Item
-from pragdiv.games import Id, Referent
+from pragdiv.games import Referent
 from pragdiv.listeners.mcn import McnListener, McnNetwork, McnSizes, cell_centres
 from pragdiv.listeners.vse import padded_tokens
 from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.module import ListenerModule
-from pragdiv.training.recipe import Recipe
 from pragdiv.vision.features import Pyramids
 from pragdiv.vision.images import location, whole_image
 
@@ -35,10 +34,7 @@ class McnDataModule(TrainingDataModule):
 
     @cached_property
     def examples(self) -> list[list[Item]]:
-        by_image: dict[Id, list[Item]] = defaultdict(list)
-        for item in self.items:
-            by_image[item.referent.image_id].append(item)
-        return list(by_image.values())
+        return list(map_reduce(self.items, lambda item: item.referent.image_id).values())
 
     def referents(self) -> list[Referent]:
         return list(dict.fromkeys(map(whole_image, super().referents())))
@@ -58,24 +54,11 @@ class McnDataModule(TrainingDataModule):
 class McnModule(ListenerModule):
     name = "mcn"
     data_class, network_class, sizes_class = McnDataModule, McnNetwork, McnSizes
+    defaults: ClassVar = {"image_size": 256, "embedding": 300, "width": 128, "dropout": 0.1}
 
-    def __init__(
-        self,
-        data: McnDataModule | None = None,
-        image_size: int = 256,
-        embedding: int = 300,
-        width: int = 128,
-        dropout: float = 0.1,
-        recipe: Recipe | None = None,
-        **options: Any,
-    ) -> None:
-        own = {"image_size": image_size, "embedding": embedding, "width": width, "dropout": dropout}
-        super().__init__(data, own, recipe, **options)
-
-    def sizes(self, data: McnDataModule) -> McnSizes:
-        own = {key: self.hparams[key] for key in ("image_size", "embedding", "width")}
-        shapes = Pyramids(data.backbone, data.runtime, own["image_size"]).shapes
-        return McnSizes(len(data.vocabulary), tuple(shape[0] for shape in shapes), **own)
+    def sizes(self, data: McnDataModule, **computed: Any) -> McnSizes:
+        shapes = Pyramids(data.backbone, data.runtime, self.hparams["image_size"]).shapes
+        return super().sizes(data, channels=tuple(shape[0] for shape in shapes))
 
     def attach(self, data: Any) -> None:
         super().attach(data)
@@ -88,8 +71,8 @@ class McnModule(ListenerModule):
     def parts(self, batch: tuple[Tensor, ...]) -> list[tuple[Tensor, Any]]:
         pyramids, owners, tokens, wanted = batch
         return [
-            (rows.float().mean(), (pyramids[own], whose, said, wanted[rows]))
-            for own, rows, whose, said in divided(owners, tokens, self.passes)
+            (rows.float().mean(), (pyramids[at], whose, said, wanted[rows]))
+            for at, rows, whose, said in divided(owners, tokens, self.passes)
         ]
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
@@ -104,6 +87,3 @@ class McnModule(ListenerModule):
         nearness = (-0.5 * offsets.square().sum(dim=2)).softmax(dim=1)
         misfit = generalized_box_iou_loss(boxes, wanted[:, None].expand_as(boxes))
         return (nearness * (BOX_WEIGHT * misfit - confidences.log_softmax(dim=1))).sum(dim=1).mean()
-
-
-McnLearner = McnModule  # its name in the first release's configs

@@ -1,11 +1,10 @@
 """What the LightningModules share. A step's randomness follows from the seed, the epoch and the batch."""
 
-import inspect
 import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -31,26 +30,38 @@ from pragdiv.training.data import GameBatch, TrainingDataModule, chosen_seed
 from pragdiv.training.recipe import OPTIMISATION, Factory, Recipe
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import backbone_name
+from pragdiv.vision.images import LOCATION_FEATURES
 from pragdiv.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-TORCHS_OWN = re.compile(r"torch\.optim\.(lr_scheduler\.)?\w+")
+TORCH_CLASS = re.compile(r"torch\.optim\.(lr_scheduler\.)?\w+")
 
 
 class TrainingModule(LightningModule):
-    """A model with its loss and its score.
+    """A network with its loss and its validation score. It is built once its data is known.
 
-    The network's sizes depend on the data, so it is built from `data`, or from the Trainer's datamodule.
-    The keywords of `recipe.OPTIMISATION`, such as `lr`, override the `recipe`.
+    Args:
+        data: The batches. Without them, the Trainer's datamodule is taken.
+        recipe: How to optimise. Keywords such as `lr` override it.
+        optimizer, scheduler: A class, a partial, or a dict with a `_target_`.
+        **given: Hyper-parameters, in place of the class's `defaults`.
+
+    A subclass sets the class attributes, and writes `loss`, `play` and `summarise`. One of an existing
+    model needs only what differs:
+
+        class Regularised(SpeakerModule):
+            def loss(self, batch):
+                return super().loss(batch) + 1e-4 * self.network.embedding.weight.norm()
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # the kind of model, as its checkpoint and its file in conf/models name it
     score_name: ClassVar[str]
+    defaults: ClassVar[Record]  # the hyper-parameters, with `dropout` among them
     data_class: ClassVar[type[TrainingDataModule]]
-    network_class: ClassVar[Any]
-    sizes_class: ClassVar[Any]
-    passes = 1  # that a batch is divided into, to save memory
+    network_class: ClassVar[Any]  # takes the sizes and the dropout
+    sizes_class: ClassVar[Any]  # a dataclass
+    passes = 1  # the number of parts that a batch is divided into, to save memory
 
     network: Any
     data: Any
@@ -60,26 +71,26 @@ class TrainingModule(LightningModule):
 
     def __init__(
         self,
-        data: TrainingDataModule | None,
-        hyperparameters: Record,
+        data: TrainingDataModule | None = None,
+        *,
         recipe: Recipe | None = None,
         optimizer: Factory | None = None,
         scheduler: Factory | None = None,
         seed: int | None = None,
-        **optimisation: Any,
+        **given: Any,
     ) -> None:
         super().__init__()
-        if unknown := optimisation.keys() - OPTIMISATION:
-            raise UserError(
-                f"{type(self).__name__} has no hyper-parameter {min(unknown)}. "
-                f"Choose from: {', '.join([*hyperparameters, *OPTIMISATION])}."
-            )
+        known = [*self.defaults, *OPTIMISATION]
+        if unknown := given.keys() - known:
+            choices = f"Choose from: {', '.join(known)}."
+            raise UserError(f"{type(self).__name__} has no hyper-parameter {min(unknown)}. {choices}")
+        optimisation = {key: given[key] for key in OPTIMISATION if key in given}
         self.recipe = replace(recipe or Recipe(epochs=1, batch_size=1, lr=1e-3), **optimisation)
         factories = {"optimizer": optimizer, "scheduler": scheduler}
         self._callables = {key: factory for key, factory in factories.items() if callable(factory)}
         values = {key: getattr(self.recipe, key) for key in OPTIMISATION} | {"seed": chosen_seed(seed)}
         self.save_hyperparameters(
-            _plain(hyperparameters | values | factories | dict.fromkeys(self._callables))
+            _plain(self.defaults | given | values | factories | dict.fromkeys(self._callables))
         )
         self.network = self.data = None
         self.epoch, self.score = 0, None  # of the present weights; epochs count from 1
@@ -88,18 +99,21 @@ class TrainingModule(LightningModule):
         if data is not None:
             self.attach(data)
 
-    def sizes(self, data: Any) -> Any:
-        raise NotImplementedError
+    def sizes(self, data: Any, **computed: Any) -> Any:
+        """Return the network's sizes, each from the data or from the hyper-parameter of its name."""
+        known = dict(zip(("cells", "channels"), data.backbone.shape, strict=True), **self.hparams)
+        known |= {"vocabulary": len(data.vocabulary), "location": LOCATION_FEATURES * data.located} | computed
+        return self.sizes_class(**{size.name: known[size.name] for size in fields(self.sizes_class)})
 
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
     def parts(self, batch: Any) -> list[tuple[Tensor, Any]]:
-        """The batch in `passes` parts, each with its share of the loss. Empty if the loss has none."""
+        """Return the batch in `passes` parts with their shares of the loss, or none if it is indivisible."""
         return []
 
     def play(self, games: Sequence[Game]) -> list[Any]:
-        """One picklable outcome per game."""
+        """Return a picklable outcome for each validation game, which `summarise` turns into the score."""
         raise NotImplementedError
 
     def summarise(self, games: Sequence[Game], outcomes: list[Any]) -> float:
@@ -118,12 +132,12 @@ class TrainingModule(LightningModule):
         return self._backbone
 
     def built(self) -> None:
-        """Called once the network and the backbone are known."""
+        """Finish setting up, once the network and the backbone are known."""
         if self.hparams["finetune_after"] is not None:
             raise UserError(f"model={self.name} trains on frozen features only. Set its finetune_after=null.")
 
     def attach(self, data: Any) -> None:
-        """Builds the network for this data. Once it is built, the data adapts to the network instead."""
+        """Build the network for this data. Once it is built, the data adapts to the network instead."""
         if not isinstance(data, self.data_class):
             raise UserError(
                 f"{type(self).__name__} needs a {self.data_class.__name__}. Give one as its first argument, "
@@ -194,7 +208,7 @@ class TrainingModule(LightningModule):
         self._log_score(f"test_{self.score_name}")
 
     def _log_score(self, name: str) -> float:
-        """Over all games at once, since a mean of the batches' CIDEr would be another number."""
+        """Log the score of all games at once, since a mean of the batches' CIDEr would be another number."""
         shares: list[Any] = [self.outcomes] * self.trainer.world_size
         if self.trainer.world_size > 1:
             distributed.all_gather_object(shares, self.outcomes)
@@ -272,7 +286,7 @@ class TrainingModule(LightningModule):
         weights_only: bool | None = None,
         **overrides: Any,
     ) -> Self:
-        """Opens a file or a run's folder, always strictly and with weights only."""
+        """Open a file or a run's folder, always strictly and with weights only."""
         stored = Checkpoint.load(model_file(checkpoint_path, cls.name, "checkpoint_path"), cls.name)
         values = cls.stored_hyperparameters(stored)
         data = overrides.pop("data", None)
@@ -284,18 +298,18 @@ class TrainingModule(LightningModule):
 
     @classmethod
     def stored_hyperparameters(cls, stored: Checkpoint) -> Record:
-        """The first release's files have none, but their config and sizes say the same."""
-        known = {*inspect.signature(cls).parameters, *OPTIMISATION} - {"data", "recipe"}
+        """Return a checkpoint's hyper-parameters. Where it has none, its config and sizes give them."""
+        known = {*cls.defaults, *OPTIMISATION}
         config = stored.model_config | stored.model_config.get("recipe", {}) | stored.sizes
         values = dict(stored.hyperparameters) or {key: config[key] for key in known & config.keys()}
         for key in ("optimizer", "scheduler"):  # a file does not get to choose which module is imported
-            if values.get(key) and not TORCHS_OWN.fullmatch(str(values[key].get("_target_"))):
+            if values.get(key) and not TORCH_CLASS.fullmatch(str(values[key].get("_target_"))):
                 log.warning("The %s of %s is not torch's own, so give it again.", key, stored.path)
                 del values[key]
         return values
 
     def restore(self, stored: Checkpoint) -> None:
-        """Takes a trained model's network, vocabulary and backbone."""
+        """Take a trained model's network, vocabulary and backbone."""
         for key in stored.sizes.keys() & self.hparams.keys():
             if self.hparams[key] != stored.sizes[key]:
                 raise UserError(f"{stored.path} has {key}={stored.sizes[key]}, which cannot be changed.")
@@ -313,7 +327,7 @@ class TrainingModule(LightningModule):
     def _record(self) -> Record:
         data, hyperparameters = self.data, dict(self.hparams)
         record = {"backbone": self._backbone.name, "code_version": code_version()} | data.origin
-        # Reports pool the seeds of one recipe. Of a user's own Trainer, this is all that can be known.
+        # Reports pool the seeds of one recipe. This is all that can be known of a user's Trainer.
         record.setdefault(
             "recipe_sha256",
             fingerprint(
@@ -327,16 +341,17 @@ class TrainingModule(LightningModule):
 
 
 class ListenerModule(TrainingModule):
-    """A listener is judged on people's texts."""
+    """A listener, which is validated by its accuracy on people's texts."""
 
     score_name = "accuracy"
+    listener_class: ClassVar[Any]
 
     def listener(self) -> Listener:
-        raise NotImplementedError
+        return self.listener_class(self.network, self.vocabulary, self.data.pooled, self.runtime)
 
     @property
     def chance(self) -> float:
-        """In percent, for picking one of the referents at random."""
+        """The accuracy of a random choice, in percent."""
         games = self.data.games("val")
         texts = sum(len(game.references) for game in games)
         return 100 * sum(len(game.references) / len(game.referents) for game in games) / texts
@@ -351,7 +366,7 @@ class ListenerModule(TrainingModule):
 
 
 def _plain(value: Any) -> Any:
-    """A DictConfig or a NumPy number among the hyper-parameters would make a checkpoint unloadable."""
+    """Convert configs and NumPy numbers, which would make a checkpoint unloadable, to plain values."""
     if OmegaConf.is_config(value):
         return OmegaConf.to_container(value, resolve=True)
     if isinstance(value, Mapping):

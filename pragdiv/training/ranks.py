@@ -29,7 +29,7 @@ class Ranks:
 
     @classmethod
     def find(cls, device: str, trainer: Mapping[str, Any]) -> "Ranks":
-        """From `device=`, the Trainer's arguments, and what srun or torchrun has started."""
+        """Work it out from `device=`, the Trainer's arguments, and what srun or torchrun has started."""
         devices, nodes = _shape(trainer.get("devices", 1), trainer.get("num_nodes", 1))
         accelerator = str(trainer.get("accelerator", "auto")).replace("gpu", "cuda")
         kind, _, index = device.partition(":")
@@ -58,7 +58,7 @@ class Ranks:
 
 
 def cluster() -> list[Any]:
-    """Lightning's plugins. Its own detection takes any batch job for srun's tasks, and salloc's for none."""
+    """Return the cluster's plugin. Lightning takes any batch job for srun's tasks, and salloc's for none."""
     environment: ClusterEnvironment
     if TorchElasticEnvironment.detect():
         environment = TorchElasticEnvironment()
@@ -75,18 +75,16 @@ def cluster() -> list[Any]:
 
 @contextmanager
 def process_group() -> Iterator[None]:
-    """Ends the ranks that Lightning starts meanwhile, so that the next job of a sweep can start its own."""
+    """End the ranks that Lightning starts meanwhile and undo its variables, for the next job of a sweep."""
     before, threads = dict(os.environ), torch.get_num_threads()
     try:
         yield
     finally:
-        if "LOCAL_RANK" in os.environ.keys() - before:
-            if distributed.is_initialized():
-                distributed.destroy_process_group()
-            for key in ("LOCAL_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT", "OMP_NUM_THREADS"):
-                if key not in before:
-                    os.environ.pop(key, None)
-            torch.set_num_threads(threads)
+        if "LOCAL_RANK" in os.environ.keys() - before and distributed.is_initialized():
+            distributed.destroy_process_group()
+        os.environ.clear()
+        os.environ.update(before)
+        torch.set_num_threads(threads)
 
 
 def _srun_tasks() -> int:
@@ -95,7 +93,7 @@ def _srun_tasks() -> int:
 
 
 def _shape(devices: Any, nodes: int) -> tuple[Any, int]:
-    """The devices of a node, and the nodes. The processes of srun or torchrun say both."""
+    """Return a node's devices and the number of nodes, which srun and torchrun decide if they run."""
     if TorchElasticEnvironment.detect():
         launcher, per_node = "torchrun", int(os.environ["LOCAL_WORLD_SIZE"])
         started_nodes = int(os.environ["WORLD_SIZE"]) // per_node

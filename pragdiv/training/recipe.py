@@ -43,7 +43,7 @@ class Recipe:
             check_count("finetune_after", self.finetune_after, 0, 100_000)
 
     def share(self, epoch: int) -> float:
-        """Of the full learning rate. Epochs count from 0."""
+        """Return the share of the full learning rate. Epochs count from 0."""
         if self.half_life is None:
             return 1.0
         return 0.5 ** (max(epoch + 1 - self.decay_after, 0) / self.half_life)
@@ -56,9 +56,9 @@ class Recipe:
         return _made(kind, groups, usual | given)
 
     def scheduler(self, optimizer: Optimizer, factory: Factory | None, trainer: Trainer) -> dict[str, Any]:
-        """As Lightning wants it. Without a factory, the network's rate decays and the backbone's does not."""
+        """Return Lightning's scheduler config. By default the network's rate decays, not the backbone's."""
         if factory is None:
-            # Of a method, a checkpoint would hold the object too.
+            # Given a method, the scheduler would store its object in the checkpoint.
             shares = [lambda epoch: self.share(epoch), lambda _: 1.0]
             return {"scheduler": LambdaLR(optimizer, shares[: len(optimizer.param_groups)])}
         kind, given = _opened(factory, "scheduler", LRScheduler)

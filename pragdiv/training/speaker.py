@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -26,9 +26,8 @@ from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.module import TrainingModule
-from pragdiv.training.recipe import Recipe
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
-from pragdiv.vision.images import LOCATION_FEATURES, locations, referent_image
+from pragdiv.vision.images import locations
 from pragdiv.vocabulary import END, PAD, START
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class SpeakerDataModule(TrainingDataModule):
         return self.items
 
     def build_games(self, split: str) -> list[Game]:
-        return [Game(item.referent, (), item.references) for item in self.described(split)]
+        return [item.game() for item in self.described(split)]
 
     def collate(self, examples: list[Item], epoch: int) -> tuple[Tensor, ...]:
         referents = [item.referent for item in examples]
@@ -70,7 +69,7 @@ class SpeakerDataModule(TrainingDataModule):
 
     def _augmented(self, referent: Referent, epoch: int) -> Image.Image:
         rng = random.Random(seed_of("augment", self.seed, epoch, referent.id))
-        image = referent_image(referent)
+        image = referent.content.picture()
         width, height = (max(round(side * rng.uniform(LEAST_CROP, 1)), 1) for side in image.size)
         left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
         image = image.crop((left, top, left + width, top + height))
@@ -79,30 +78,19 @@ class SpeakerDataModule(TrainingDataModule):
 
 
 class SpeakerModule(TrainingModule):
-    """Logs `loss` and `val_cider`, the CIDEr of greedy decoding."""
+    """The adaptive-attention speaker, which is validated by `val_cider`, the CIDEr of greedy decoding."""
 
     name, score_name = "adaptive", "cider"
     data_class, network_class, sizes_class = SpeakerDataModule, AdaptiveNetwork, Sizes
+    defaults: ClassVar = {
+        "embedding": 256,
+        "hidden": 512,
+        "attention": 49,
+        "dropout": 0.5,
+        "allow_unknown": False,
+    }
     backbone: BackboneNetwork | None  # only if it is to be tuned
-    tuning = False  # whether it has changed
-
-    def __init__(
-        self,
-        data: SpeakerDataModule | None = None,
-        embedding: int = 256,
-        hidden: int = 512,
-        attention: int = 49,
-        dropout: float = 0.5,
-        allow_unknown: bool = False,
-        recipe: Recipe | None = None,
-        **options: Any,
-    ) -> None:
-        own = {"embedding": embedding, "hidden": hidden, "attention": attention, "dropout": dropout}
-        super().__init__(data, own | {"allow_unknown": allow_unknown}, recipe, **options)
-
-    def sizes(self, data: SpeakerDataModule) -> Sizes:
-        own = {key: self.hparams[key] for key in ("embedding", "hidden", "attention")}
-        return Sizes(len(data.vocabulary), *data.backbone.shape, LOCATION_FEATURES * data.located, **own)
+    tuning = False  # whether the backbone has begun to change
 
     def built(self) -> None:
         self.backbone = None if self.hparams["finetune_after"] is None else self._backbone.network()
@@ -133,8 +121,8 @@ class SpeakerModule(TrainingModule):
     def parts(self, batch: tuple[Tensor, ...]) -> list[tuple[Tensor, Any]]:
         seen, places, owners, tokens = batch
         return [
-            ((said[:, 1:] != PAD).sum() / (tokens[:, 1:] != PAD).sum(), (seen[own], places[own], whose, said))
-            for own, _, whose, said in divided(owners, tokens, self.passes)
+            ((said[:, 1:] != PAD).sum() / (tokens[:, 1:] != PAD).sum(), (seen[at], places[at], whose, said))
+            for at, _, whose, said in divided(owners, tokens, self.passes)
         ]
 
     def on_train_epoch_start(self) -> None:
@@ -178,9 +166,6 @@ class SpeakerModule(TrainingModule):
         return self.data.features
 
 
-SpeakerLearner = SpeakerModule  # its name in the first release's configs
-
-
 @dataclass
 class _LiveGrids:
     """The features of a backbone that is still changing, rounded as the cache would round them."""
@@ -193,6 +178,6 @@ class _LiveGrids:
         pass
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
-        pixels = torch.stack([self.backbone.pixels(referent_image(r)) for r in referents])
+        pixels = torch.stack([self.backbone.pixels(r.content.picture()) for r in referents])
         with self.runtime.autocast():
             return torch.cat([self.network(part.to(self.runtime.device)) for part in pixels.split(16)]).half()

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import torch
+from more_itertools import map_reduce
 from torch import Tensor
 
 from pragdiv.games import Id, Referent
@@ -13,8 +14,6 @@ from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_toke
 from pragdiv.text import normalise
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
-from pragdiv.training.recipe import Recipe
-from pragdiv.vision.images import LOCATION_FEATURES
 
 
 class VseDataModule(PooledDataModule):
@@ -23,18 +22,15 @@ class VseDataModule(PooledDataModule):
         return [(item.referent, text) for item in self.items for text in item.references]
 
     @cached_property
-    def said(self) -> dict[Referent, tuple[str, ...]]:
-        return {item.referent: item.references for item in self.items}
+    def said(self) -> dict[Referent, list[str]]:
+        return map_reduce(self.examples, lambda example: example[0], lambda example: example[1])
 
     @cached_property
     def neighbours(self) -> dict[Id, list[Referent]]:
-        by_image = defaultdict(list)
-        for item in self.items:
-            by_image[item.referent.image_id].append(item.referent)
-        return by_image
+        return map_reduce(self.said, lambda referent: referent.image_id)
 
     def collate(self, examples: list[tuple[Referent, str]], epoch: int) -> tuple[Tensor, ...]:
-        """The batch's referents with their images' other objects, and which text is true of which."""
+        """Return the targets and their images' other objects, the texts, and which is true of which."""
         referents = list(dict.fromkeys(r for target, _ in examples for r in self.neighbours[target.image_id]))
         column = {referent: index for index, referent in enumerate(referents)}
         columns_of = defaultdict(list)
@@ -54,34 +50,14 @@ class VseDataModule(PooledDataModule):
 class VseModule(ListenerModule):
     """For the first `warmup` epochs every negative counts, since the hardest ones are mere noise at first."""
 
-    name = "vse"
+    name, listener_class = "vse", VseListener
     data_class, network_class, sizes_class = VseDataModule, VseNetwork, VseSizes
-
-    def __init__(
-        self,
-        data: VseDataModule | None = None,
-        embedding: int = 300,
-        joint: int = 1024,
-        margin: float = 0.2,
-        warmup: int = 2,
-        dropout: float = 0.0,
-        recipe: Recipe | None = None,
-        **options: Any,
-    ) -> None:
-        own = {"embedding": embedding, "joint": joint, "margin": margin, "warmup": warmup, "dropout": dropout}
-        super().__init__(data, own, recipe, **options)
-
-    def sizes(self, data: VseDataModule) -> VseSizes:
-        own = {key: self.hparams[key] for key in ("embedding", "joint")}
-        return VseSizes(len(data.vocabulary), data.backbone.shape[1], LOCATION_FEATURES * data.located, **own)
+    defaults: ClassVar = {"embedding": 300, "joint": 1024, "margin": 0.2, "warmup": 2, "dropout": 0.0}
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if not self.network.centre.any():  # a trained network keeps its own
             self.network.standardise(self.data.some_inputs())
-
-    def listener(self) -> VseListener:
-        return VseListener(self.network, self.vocabulary, self.data.pooled, self.runtime)
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         inputs, tokens, targets, true, beside = batch
@@ -90,13 +66,10 @@ class VseModule(ListenerModule):
         return hinge_loss(similarities, targets, true, beside, self.hparams["margin"], hardest)
 
 
-VseLearner = VseModule  # its name in the first release's configs
-
-
 def hinge_loss(
     similarities: Tensor, targets: Tensor, true: Tensor, beside: Tensor, margin: float, hardest: bool
 ) -> Tensor:
-    """All are [texts, referents] but `targets`. No true pair is a negative; `beside` marks the same image."""
+    """Return the loss of [texts, referents] scores. No `true` pair is a negative; `beside` is one image."""
     matching = similarities.gather(1, targets[:, None])
     wrong_referents = (margin + similarities - matching).relu().masked_fill(true, 0)
     wrong_texts = (margin + similarities.T.index_select(0, targets) - matching).relu()

@@ -36,7 +36,7 @@ class Backbone:
 
     @cached_property
     def digest(self) -> str:
-        """Of everything that the features depend on."""
+        """A hash of everything that the features depend on."""
         content = hashlib.sha256()
         for key in sorted(self.weights):
             content.update(self.weights[key].contiguous().reshape(-1).view(torch.uint8).numpy().data)
@@ -44,7 +44,7 @@ class Backbone:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        """Cells and channels of the grid."""
+        """The numbers of cells and of channels in the feature grid."""
         with torch.no_grad():
             _, cells, channels = self.network()(self.blank_pixels(self.image_size)).shape
         return cells, channels
@@ -53,7 +53,7 @@ class Backbone:
         return torch.zeros(1, size, size, 3, dtype=torch.uint8)
 
     def pixels(self, image: Image.Image, size: int | None = None) -> Tensor:
-        """[height, width, 3] bytes."""
+        """Return the image resized to a square, as [height, width, 3] bytes."""
         side = size or self.image_size
         return torch.from_numpy(np.array(image.resize((side, side), Image.Resampling.BILINEAR)))
 
@@ -81,7 +81,7 @@ class BackboneNetwork(nn.Module):
         return super().train(False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[images, height, width, 3] bytes to [images, cells, channels], with at most 7×7 cells."""
+        """Turn [images, height, width, 3] bytes into [images, cells, channels], with at most 7×7 cells."""
         images = self._normalised(pixels)
         if hasattr(self.body, "forward_features"):
             output = self.body.forward_features(images)
@@ -96,14 +96,14 @@ class BackboneNetwork(nn.Module):
         return output.flatten(2).transpose(1, 2)
 
     def last_stages(self, pixels: Tensor) -> list[Tensor]:
-        """The outputs of the last three stages, each [images, channels, height, width]."""
+        """Return the outputs of the last three stages, each [images, channels, height, width]."""
         self._require("forward_intermediates", "gives no multi-scale features")
         return self.body.forward_intermediates(
             self._normalised(pixels), indices=TUNED_STAGES, intermediates_only=True
         )
 
     def tunable_parameters(self) -> list[nn.Parameter]:
-        """Everything after the fourth stage from the end: layers 2 to 4 of a ResNet."""
+        """Return the parameters of the last three stages, which are layers 2 to 4 of a ResNet."""
         self._require("feature_info", "has no stages to fine-tune")
         stages = [stage["module"] for stage in self.body.feature_info]
         modules = list(self.body.named_modules())

@@ -24,7 +24,7 @@ IMAGE_SIZE = 224
 
 
 def load_backbone(source: str) -> Backbone:
-    """`tiny`, `fourier`, a timm name, a weights file, or a transformers model's name or folder."""
+    """Load `tiny`, `fourier`, a timm name, a weights file, or a transformers model's name or folder."""
     if source == "tiny":
         weights = TinyNetwork().state_dict()
         return Backbone("tiny", "tiny", TINY_IMAGE_SIZE, [0.5] * 3, [0.25] * 3, weights)
@@ -39,14 +39,14 @@ def load_backbone(source: str) -> Backbone:
 
 
 def backbone_name(source: str) -> str:
-    """As `load_backbone` would name it."""
+    """Return the name that `load_backbone` would give it, without loading it."""
     if source.endswith(WEIGHT_SUFFIXES):
         return Path(source).name
     return ALIASES.get(source, source.removeprefix("timm/"))
 
 
 def backbone_from_weights(weights: dict[str, Tensor], path: Path) -> Backbone:
-    """The architecture is a ResNet, or the one that the file is named after."""
+    """Return the backbone that the weights fit: a ResNet, or the one that the file is named after."""
     import timm
 
     named = path.name.split(".")[0]

@@ -12,7 +12,7 @@ class FourierNetwork(nn.Module):
     """54 Fourier features of each pixel's HSV. It has no weights, and acts like timm's networks."""
 
     def forward_features(self, images: Tensor) -> Tensor:
-        """[images, 3, height, width] in RGB from 0 to 1, to [images, 54, height, width]."""
+        """Turn [images, 3, height, width] in RGB from 0 to 1 into [images, 54, height, width]."""
         hue, saturation, value = _hsv(images)
         # Only the hue goes round, so the others take half a period.
         places = torch.stack([hue, saturation / 2, value / 2], dim=1)

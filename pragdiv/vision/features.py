@@ -14,6 +14,7 @@ from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.pictures import PICTURES_VERSION
 from pragdiv.runtime import Runtime
+from pragdiv.storage.files import require_free_space
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
 from pragdiv.vision.images import content_keys, naming_all_unreadable
 
@@ -22,7 +23,7 @@ READING_THREADS = 8
 
 
 class Features:
-    """Grids of [cells, channels], stored in float16."""
+    """Each referent's grid of [cells, channels], stored in float16."""
 
     def __init__(self, backbone: Backbone, runtime: Runtime, image_size: int | None = None) -> None:
         self.backbone = backbone
@@ -37,20 +38,18 @@ class Features:
     def row_bytes(self) -> int:
         return 2 * math.prod(self.backbone.shape)
 
-    def count_missing(self, referents: Sequence[Referent]) -> int:
-        return len(self._store.missing(self._keys_of(referents)))
-
     def prepare(self, referents: Sequence[Referent]) -> list[str]:
-        """Gives the key of each referent's pixels as they are now."""
-        keys = self._keys_of(referents)
+        """Compute the rows that are missing, and return the key of each referent's pixels as they are now."""
+        keys = content_keys(referents, self.runtime.cache)
+        self._keys.update(zip(referents, keys, strict=True))
         batch_size = self.runtime.batch_size or (8 if self.runtime.device.type == "cpu" else 64)
         with naming_all_unreadable(referents):
-            self._store.fill(keys, referents, self._compute, batch_size, "Image features")
+            self._store.fill(keys, referents, self._compute, batch_size, "Image features", self._check_space)
         self.__dict__.pop("_network", None)
         return keys
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
-        """The float16 rows of prepared referents, on the CPU."""
+        """Return the float16 rows of prepared referents, on the CPU."""
         return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))
 
     def _encode(self, network: BackboneNetwork, pixels: Tensor) -> Tensor:
@@ -61,10 +60,8 @@ class Features:
         network: Any = self.backbone.network()
         return network.to(self.runtime.device, memory_format=torch.channels_last)
 
-    def _keys_of(self, referents: Sequence[Referent]) -> list[str]:
-        keys = content_keys(referents, self.runtime.cache)
-        self._keys.update(zip(referents, keys, strict=True))
-        return keys
+    def _check_space(self, missing: list[Referent]) -> None:
+        require_free_space(self.folder, self.row_bytes * len(missing), "the feature cache")
 
     def _pixels(self, referent: Referent) -> Tensor:
         return self.backbone.pixels(referent.content.picture(), self.image_size)
@@ -102,6 +99,10 @@ class PooledFeatures:
 class Embeddings(Features):
     """Each grid's mean alone, for finding pictures that look alike."""
 
+    @property
+    def row_bytes(self) -> int:
+        return 2 * self.backbone.shape[1]
+
     def __call__(self, referents: Sequence[Referent]) -> np.ndarray:
         self.prepare(referents)
         return self.read(referents).numpy()
@@ -124,7 +125,7 @@ class Pyramids(Features):
         return 2 * sum(map(math.prod, self.shapes))
 
     def unpack(self, rows: Tensor) -> list[Tensor]:
-        """Three of [images, channels, height, width]."""
+        """Return the three stages, each as [images, channels, height, width]."""
         parts = rows.split([math.prod(shape) for shape in self.shapes], dim=1)
         return [part.unflatten(1, shape) for part, shape in zip(parts, self.shapes, strict=True)]
 

@@ -60,7 +60,7 @@ def locations(referents: Sequence[Referent], wanted: bool) -> list[list[float]]:
 
 
 def location(referent: Referent) -> list[float]:
-    """A referent without a box fills a square image."""
+    """Return the seven features of a box's place and size. A referent without a box fills its image."""
     width, height = referent.size or (1, 1)
     x, y, w, h = referent.box or (0, 0, width, height)
     off_centre = math.hypot(x + w / 2 - width / 2, y + h / 2 - height / 2) / (math.hypot(width, height) / 2)
@@ -75,24 +75,17 @@ def content_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
     return [content.key(digests) for content in contents]
 
 
-def referent_keys(referents: Sequence[Referent], cache: Cache) -> dict[Referent, tuple[object, ...]]:
-    """All that a speaker may know of each referent, its pixels first."""
-    keys = zip(referents, content_keys(referents, cache), strict=True)
-    return {r: (pixels, r.id, r.image_id, r.size, r.category) for r, pixels in keys}
-
-
 def game_keys(games: Sequence[Game], cache: Cache) -> str:
     """Return a hash of all that a speaker or a decoder may know of these games."""
-
-    def shown(trial: Game | Turn) -> tuple[Referent, ...]:
-        return (trial.target, *trial.distractors)
-
     trials: list[Game | Turn] = [*games, *(turn for game in games for turn in game.history)]
-    keys = referent_keys(
-        list(dict.fromkeys(referent for trial in trials for referent in shown(trial))), cache
-    )
-    turns = [[([keys[r] for r in shown(t)], t.text, t.choice) for t in game.history] for game in games]
-    return fingerprint([(game.id, [keys[r] for r in shown(game)], game.references) for game in games], turns)
+    referents = list(dict.fromkeys(r for trial in trials for r in (trial.target, *trial.distractors)))
+    keys = dict(zip(referents, content_keys(referents, cache), strict=True))
+
+    def shown(trial: Game | Turn) -> list[object]:
+        return [(keys[r], r.id, r.image_id, r.size, r.category) for r in (trial.target, *trial.distractors)]
+
+    turns = [[(shown(turn), turn.text, turn.choice) for turn in game.history] for game in games]
+    return fingerprint([(game.id, shown(game), game.references) for game in games], turns)
 
 
 def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:

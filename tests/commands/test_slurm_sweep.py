@@ -71,7 +71,9 @@ def test_a_requeued_cell_is_finished_and_reported(home, slurm, sweep):
     (home / "go").touch()
     result = sweep.result()
     assert result.status == 0, result.output
-    assert [(row["status"], row["restarts"]) for row in result.rows] == [("finished", own) for own in "100"]
+    assert [(row["status"], row["restarts"]) for row in result.rows] == [
+        ("finished", count) for count in "100"
+    ]
     assert result.path_after("Report:").exists()
 
 

@@ -57,6 +57,7 @@ def unbroken(tmp_path_factory):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_training_that_is_killed_at_random_moments_ends_with_the_same_weights(unbroken, tmp_path, how):
     rng = random.Random(int(how))
     # An epoch has 6 of the speaker's steps, so this hits both of its stages, and then the listener.
@@ -91,6 +92,7 @@ def interrupt(folder, *arguments, signals):
     run(folder, "train", *arguments, env=env, before=as_from_a_shell)
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_saves_with_workers_and_loses_nothing(tmp_path):
     arguments = (*TWO_STAGES, "model=adaptive", "save_seconds=1000", DISTURBED)
     for name in ("broken", "unbroken"):
@@ -101,6 +103,7 @@ def test_a_signal_to_the_whole_group_saves_with_workers_and_loses_nothing(tmp_pa
     assert not differing(last_state(tmp_path / "broken"), last_state(tmp_path / "unbroken"))
 
 
+@pytest.mark.slow
 def test_the_backbones_last_stages_change_in_the_second_stage_and_not_before(unbroken, tmp_path):
     initial = load_backbone("tiny").weights
     state = last_state(unbroken)
@@ -112,6 +115,7 @@ def test_the_backbones_last_stages_change_in_the_second_stage_and_not_before(unb
     assert not frozen.tuned and not differing(initial, frozen.weights)
 
 
+@pytest.mark.slow
 def test_a_tuned_backbone_is_saved_and_used_and_validation_cider_is_evaluations(tmp_path):
     run(
         tmp_path,
@@ -138,15 +142,17 @@ def test_the_best_epoch_is_kept_and_training_stops_early(tmp_path):
     assert output.startswith("Device: cpu\nThe feature cache for this run takes 2.9 MB")
 
 
+@pytest.mark.slow
 def test_training_logs_to_wandb_and_warns_of_a_listener_near_chance(tmp_path):
     arguments = [argument for argument in SMALL if argument != "logger=csv"]
     output = run(tmp_path, "train", *arguments, "trainer.max_epochs=1", "models.vse.recipe.lr=1e-9").output
-    speaker, listener = sorted(offline_runs(tmp_path / "outputs"), key=lambda own: own.config["model"])
+    speaker, listener = sorted(offline_runs(tmp_path / "outputs"), key=lambda logged: logged.config["model"])
     assert {"loss", "val_cider"} <= speaker.logged.keys() and "val_accuracy" in listener.logged
     assert any(key.startswith("samples") for key in speaker.logged)
     assert "near chance" in output
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_continued_to_the_weights_of_an_unbroken_one(unbroken, tmp_path):
     run(tmp_path, "train", *TWO_STAGES, "trainer.max_epochs=1", "hydra.run.dir=first")
     again = ("ckpt_path=first", "logger=csv")
@@ -159,10 +165,11 @@ def test_a_finished_run_is_continued_to_the_weights_of_an_unbroken_one(unbroken,
     for model in ("adaptive", "vse"):
         assert not differing(last_state(tmp_path, model), last_state(unbroken, model))
         assert not differing(
-            *(Checkpoint.load(own / f"run/{model}.ckpt").weights for own in (tmp_path, unbroken))
+            *(Checkpoint.load(folder / f"run/{model}.ckpt").weights for folder in (tmp_path, unbroken))
         )
 
 
+@pytest.mark.slow
 def test_a_file_is_fine_tuned_on_its_own_data_set_with_the_settings_that_are_given(home):
     first = Checkpoint.load(home / "outputs/train/shapes_reg/adaptive.ckpt")
     arguments = (f"ckpt_path={first.path}", "logger=csv", "trainer.max_epochs=1", "hydra.run.dir=run")
@@ -185,6 +192,7 @@ def test_a_trial_never_becomes_the_newest_speaker_or_touches_an_unfinished_one(h
     assert set(home.rglob("*.ckpt")) | set(home.rglob("*.model.json")) == before
 
 
+@pytest.mark.slow
 def test_the_groups_choose_callbacks_optimiser_and_scheduler_for_both_models(tmp_path):
     callbacks = (
         "callbacks=[early_stopping,lr_monitor,checkpoints,summary]",
@@ -202,6 +210,7 @@ def test_the_groups_choose_callbacks_optimiser_and_scheduler_for_both_models(tmp
     assert "val_cider" in refusal(tmp_path, "train", *SMALL, *unknown)
 
 
+@pytest.mark.slow
 def test_the_docs_own_trainer_runs_and_its_checkpoint_is_evaluated(home, monkeypatch):
     example = (ROOT / "docs/training.md").read_text().split("```python\n")[1].split("```")[0]
     assert len(example.splitlines()) < 15 and "EarlyStopping" in example
@@ -214,6 +223,7 @@ def test_the_docs_own_trainer_runs_and_its_checkpoint_is_evaluated(home, monkeyp
     assert all(utterance.text for utterance in names["captions"])
 
 
+@pytest.mark.slow
 def test_load_from_checkpoint_opens_what_the_command_saves_and_the_first_releases_files(unbroken, tmp_path):
     from pragdiv.api import SpeakerModule
 
@@ -232,6 +242,7 @@ def fill_the_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(unbroken, tmp_path):
     job = Running(tmp_path, "train", *TWO_STAGES)
     assert job.wait_until(lambda: saved_step(tmp_path, "adaptive") >= 3)
@@ -245,6 +256,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint_whole(unbroken, tmp
     assert not differing(*(last_state(folder) for folder in (tmp_path, unbroken)))
 
 
+@pytest.mark.slow
 def test_a_damaged_best_epoch_is_not_published_and_costs_no_sound_file(tmp_path):
     job = Running(tmp_path, "train", *TWO_STAGES)
     assert job.wait_until(lambda: saved_step(tmp_path, "vse") >= 1)
@@ -257,6 +269,35 @@ def test_a_damaged_best_epoch_is_not_published_and_costs_no_sound_file(tmp_path)
     os.truncate(best, 1000)
     assert f"{best.name} is damaged" in refusal(tmp_path, "train", *TWO_STAGES)
     assert sound == {path: path.read_bytes() for path in sound}
+
+
+REGULARISED = """
+from pragdiv.training.speaker import SpeakerModule
+
+class Regularised(SpeakerModule):
+    name = "regularised"
+
+    def loss(self, batch):
+        return super().loss(batch) + 1e-4 * self.network.embedding.weight.norm()
+"""
+
+
+@pytest.mark.slow
+def test_a_new_kind_of_model_is_two_files_and_an_edit_never_loses_its_state(tmp_path):
+    (tmp_path / "conf/models").mkdir(parents=True)
+    recipe = "{_target_: pragdiv.training.recipe.Recipe, epochs: 1, batch_size: 60, lr: 1e-3}"
+    node = f"regularised: {{_target_: mine.Regularised, hidden: 16, recipe: {recipe}}}"
+    (tmp_path / "conf/models/regularised.yaml").write_text(node)
+    (tmp_path / "mine.py").write_text(REGULARISED)
+    arguments = (*SMALL[:5], "model=regularised", DISTURBED, "--config-dir", "conf")
+    env = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(tmp_path)])}
+    stop = {"SIGNAL": f"2 {signal.SIGTERM.value} group"}
+    assert attempt(tmp_path, "train", *arguments, env=env | stop, before=as_from_a_shell).status == 130
+    (tmp_path / "mine.py").write_text(REGULARISED.replace("1e-4", "2e-4"))
+    message = refusal(tmp_path, "train", *arguments, env=env)
+    assert "was edited" in message and "resume=true" in message and "resume=false" in message
+    assert "Resuming regularised" in run(tmp_path, "train", "resume=true", *arguments, env=env).output
+    assert Checkpoint.load(tmp_path / "run/regularised.ckpt").model == "regularised"
 
 
 def leave_little_space():
@@ -274,6 +315,7 @@ def test_the_disk_is_checked_before_any_image_is_fetched(tmp_path):
 @pytest.mark.parametrize(
     "arguments", [("precision=bf16",), ("workers=1", "trainer.accumulate_grad_batches=2")]
 )
+@pytest.mark.slow
 def test_other_ways_of_training_learn(tmp_path, arguments):
     output = run(tmp_path, "train", *SMALL, "trainer.max_epochs=2", *arguments).output
     losses = [float(line.split()[3].rstrip(",")) for line in output.splitlines() if line.startswith("Epoch")]

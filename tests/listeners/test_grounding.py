@@ -77,7 +77,9 @@ def test_a_box_on_the_target_is_right_and_an_empty_text_is_wrong(folder, runtime
 def test_images_are_seen_once_and_answers_are_kept(folder, runtime, games, calls_of):
     first = Grounding("tiny", folder, runtime).judge(games, TEXTS)
     with calls_of(Grounding._encode_images) as encodings:
-        assert all(own.box for own in Grounding("tiny", folder, runtime).judge(games, ["new words"] * 4))
+        assert all(
+            verdict.box for verdict in Grounding("tiny", folder, runtime).judge(games, ["new words"] * 4)
+        )
     with calls_of(Pretrained.network.func) as loadings:
         assert Grounding("tiny", folder, runtime).judge(games, TEXTS) == first
     assert not encodings and not loadings

@@ -9,7 +9,8 @@ import pytest
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import Literal
 from pragdiv.decoding.sampling import Sampling
-from pragdiv.games import Game, Referent
+from pragdiv.decoding.truncations import TopK
+from pragdiv.games import Game, Referent, Turn
 from pragdiv.listeners import reasoning
 from pragdiv.listeners.base import RankingListener
 from pragdiv.listeners.reasoning import Bayes, Pragmatic
@@ -69,7 +70,7 @@ def test_the_pragmatic_listener_blends_l0_l1_and_l2(runtime, bayes, rsa, alpha):
     )
     for game, text, found in zip(GAMES, TEXTS, beliefs(listener), strict=True):
         drawn = sampler.propose(world.speaker, [Game(referent) for referent in game.referents])
-        options = [text, *(world.speaker.text(one.tokens) for own in drawn for one in own)]
+        options = [text, *(world.speaker.text(one.tokens) for samples in drawn for one in samples)]
         s1 = l0(game, text) ** alpha / sum(l0(game, option) ** alpha for option in options)
         blend = l0(game, text) ** (1 - bayes - rsa) * l1(world, game, text) ** bayes * normalised(s1) ** rsa
         assert found == pytest.approx(normalised(blend), abs=1e-5)
@@ -85,12 +86,18 @@ def test_the_place_of_the_target_says_nothing_and_twins_tie(runtime):
     assert not any(verdict.correct or verdict.choice for verdict in listener.judge(twins, TEXTS))
 
 
-def test_another_speaker_or_sampler_is_not_given_the_stored_answers(runtime):
-    def found(seed, samples):
-        world, sampler = World(seed=seed), Decoder(Literal(), Sampling(samples=samples, max_length=4))
+def test_other_speakers_samplers_and_histories_are_not_given_the_stored_answers(runtime):
+    def stored_after(seed=0, alpha=1, history=(), plausibility=0.0, **options):
+        world = World(seed=seed)
         world.speaker.digest = str(seed)
-        return beliefs(
-            Pragmatic("pragmatic", world.speaker, runtime, Literally(), sampler, 0.2, 0.3, 0.5, 1)
-        )[0][0]
+        sampler = Decoder(Literal(), Sampling(**{"samples": 3, "max_length": 4} | options), plausibility)
+        listener = Pragmatic("pragmatic", world.speaker, runtime, Literally(), sampler, 0.2, 0.3, 0.5, alpha)
+        beliefs(listener, [replace(game, history=history) for game in GAMES])
+        return [len(list(runtime.cache.root.glob(f"{kind}/*"))) for kind in ("likelihoods", "alternatives")]
 
-    assert len({found(0, 3), found(1, 3), found(0, 5), found(0, 3)}) == 3
+    assert stored_after() == stored_after() == [1, 1]
+    assert stored_after(seed=1) == [2, 2]
+    assert stored_after(history=(Turn(patch(1), (patch(2),), "w1"),)) == [3, 3]
+    changes = {"samples": 5, "temperature": 2, "truncation": TopK(2), "plausibility": 0.1, "alpha": 2}
+    for count, (key, value) in enumerate(changes.items(), 4):
+        assert stored_after(**{key: value}) == [3, count], key

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +12,8 @@ import pytest
 from pragdiv.errors import UserError
 from pragdiv.storage.results import read_cell
 from pragdiv.tracking import dashboard
-from pragdiv.tracking.trackers import CsvTracker, TensorBoardTracker, WandbTracker
+from pragdiv.tracking.local import CsvTracker, TensorBoardTracker
+from pragdiv.tracking.wandb_run import WandbTracker
 
 ROOT = Path(__file__).parents[2]
 LOGGED = {"beam": "1", "es": "4", "rsa": "6", "human": "2"}
@@ -46,8 +46,8 @@ def named_keys():
     for panel in (panel for section in workspace.sections for panel in section.panels):
         for field in ("x", "y", "metrics", "groupby", "columns", "media_keys", "table_name"):
             value = getattr(panel, field, None) or []
-            for own in value if isinstance(value, list) else [value]:
-                metric = getattr(own, "metric", own)
+            for member in value if isinstance(value, list) else [value]:
+                metric = getattr(member, "metric", member)
                 source = "config" if type(metric).__name__ == "Config" else "history"
                 training = type(panel).__name__ == "LinePlot"
                 keys.add(("training" if training else source, getattr(metric, "name", metric)))
@@ -61,7 +61,7 @@ def logged_keys(runs):
 @pytest.fixture(scope="module")
 def runs(sweep, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outputs")
-    tracker = pickle.loads(pickle.dumps(WandbTracker(folder)))
+    tracker = WandbTracker(folder)
     for number in LOGGED.values():
         cell = read_cell(sweep / number)
         cell.config["speaker_recipe"] = {"recipe": {"lr": 0.003}}
@@ -72,6 +72,7 @@ def runs(sweep, tmp_path_factory):
     return {run["display_name"].split(" · ")[0]: run for run in read_runs(folder)}
 
 
+@pytest.mark.slow
 def test_each_cell_is_a_run_of_its_own(runs, sweep):
     assert len({run["run_id"] for run in runs.values()}) == len(LOGGED) + 2
     assert {run["run_group"] for run in runs.values()} == {"group"}
@@ -86,10 +87,12 @@ def test_each_cell_is_a_run_of_its_own(runs, sweep):
     assert len(samples) == 40 and all(row["text"] == cell.predictions[row["id"]]["text"] for row in samples)
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_a_failed_run(runs):
     assert [name for name, run in runs.items() if run["exit"]] == ["ES λ=0.1"]
 
 
+@pytest.mark.slow
 def test_the_summary_run_holds_the_results_and_figures(runs, sweep):
     run = runs["summary group"]
     results = table(run, "results")
@@ -109,7 +112,8 @@ def test_every_key_of_the_dashboard_is_logged_by_the_real_commands(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     runs = read_runs(tmp_path)
-    trained, evaluated = ([r for r in runs if (r["job_type"] == "train") == own] for own in (True, False))
+    trained = [run for run in runs if run["job_type"] == "train"]
+    evaluated = [run for run in runs if run not in trained]
     assert (len(trained), len(evaluated)) == (2, 6) and "samples" in logged_keys(trained)
     assert {run["config"].get("decoder") for run in evaluated} == {
         "es",
@@ -140,14 +144,20 @@ def test_saving_a_dashboard_needs_a_login(monkeypatch):
         dashboard.save_dashboard("someone", "pragdiv")
 
 
+@pytest.mark.slow
 def test_without_a_login_runs_stay_offline_and_nothing_prompts(tmp_path):
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("WANDB_", "XDG_"))}
     environment |= {"HOME": str(tmp_path), "NETRC": str(tmp_path / "netrc")}
-    code = "from pragdiv.tracking.trackers import WandbTracker; print(WandbTracker('.').mode)"
+    environment["PYTHONPATH"] = str(ROOT)
+    code = "from pragdiv.tracking.wandb_run import WandbTracker\n"
+    code += "WandbTracker('.').log_failure({'decoder': 'es'}, 'no', 'g')"
     with ThreadingHTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as service:
         environment["WANDB_BASE_URL"] = f"http://127.0.0.1:{service.server_port}"
         options = {"cwd": tmp_path, "env": environment, "stdin": subprocess.DEVNULL, "timeout": 120}
-        assert subprocess.check_output([sys.executable, "-c", code], **options).strip() == b"offline"
+        assert (
+            subprocess.check_output([sys.executable, "-c", code], stderr=subprocess.STDOUT, **options) == b""
+        )
+    assert [run["exit"] for run in read_runs(tmp_path)] == [1]
 
 
 @pytest.mark.parametrize("options", [{"mode": "ofline"}, {"project": "a/b"}, {"patience": 0}])
@@ -167,7 +177,7 @@ def test_the_csv_tracker_writes_a_file_for_each_run(sweep, tmp_path, read_csv):
 
 def test_resumed_training_replaces_the_steps_that_it_repeats(tmp_path, read_csv):
     for loss, steps in ((2.0, (1, 2, 3)), (1.0, (3, 4))):
-        with CsvTracker(tmp_path).training_logger("speaker", {}, tmp_path, "id") as logger:
+        with CsvTracker(tmp_path).training_logger("speaker", {}, tmp_path, "id", False) as logger:
             for step in steps:
                 logger.log_metrics({"loss": loss}, step)
     assert [row["value"] for row in read_csv(tmp_path / "training.csv")] == ["2.0", "2.0", "1.0", "1.0"]
@@ -185,10 +195,11 @@ def test_a_trainer_and_its_callbacks_log_through_each_tracker(tracker, tmp_path,
 
     quiet = dict.fromkeys(["enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     short = {"accelerator": "cpu", "max_steps": 2, "limit_val_batches": 0, "log_every_n_steps": 1}
-    with tracker(tmp_path).training_logger("m", {"dataset": {"name": "shapes"}}, tmp_path, "id") as logger:
+    with tracker(tmp_path).training_logger(
+        "m", {"dataset": {"name": "shapes"}}, tmp_path, "id", False
+    ) as logger:
         Trainer(logger=logger, callbacks=[LearningRateMonitor("step")], **quiet, **short).fit(BoringModel())
-        logger.log_table("samples", ["text"], [["a dog"]])
-        pickle.dumps(logger)
+        logger.log_table("samples", ["text"], [["a dog"]], step=1)
     if tracker is CsvTracker:
         assert [(row["name"], row["value"]) for row in read_csv(tmp_path / "training.csv")] == [
             ("lr-SGD", "0.1")

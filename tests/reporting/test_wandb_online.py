@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shlex
 import subprocess
 import sys
 import threading
@@ -17,56 +18,103 @@ pytestmark = pytest.mark.slow
 
 # A process of its own, since W&B's client keeps its settings for good, and must also let the process end.
 JOB = """
-import os, sys
+import os, sys, urllib.request
 from pathlib import Path
-from pragdiv.tracking.trackers import WandbTracker
-from pragdiv.tracking.wandb_run import WandbRun
 from pragdiv.storage.results import read_cell
+from pragdiv.tracking.wandb_run import LEAN_SETTINGS, WandbTracker
 
+def tell(command):
+    urllib.request.urlopen(f"{os.environ['WANDB_BASE_URL']}/test/{command}", b"", timeout=120)
+
+LEAN_SETTINGS["x_file_stream_transmit_interval"] = 1
 tracker = WandbTracker(".", mode="online", patience=float(sys.argv[1]))
-for name in sys.argv[2:]:
-    if name == "train":
-        options = {"name": "training", "id": "train1", "resume": "allow", "job_type": "train"}
-        with WandbRun(tracker, options) as run:
-            run.log({"loss": 2.0, "step": 1})
-            run.log({"step": 1}, samples=[{"text": "a dog"}])
-            run.log({"loss": 1.0, "step": 2})
+for task in sys.argv[2:]:
+    kind, _, events = task.partition(":")
+    if events:
+        config = {"dataset": {"name": "shapes"}}
+        with tracker.training_logger("m", config, Path("."), "train1", kind == "resume") as logger:
+            for event in events.split(","):
+                if event.isdigit():
+                    logger.log_metrics({"loss": int(event)}, int(event))
+                elif event == "table":
+                    logger.log_table("samples", ["text"], [["a dog"]])
+                else:
+                    tell(event)
     else:
-        tracker.log_cell(read_cell(Path(name)), "group")
+        tracker.log_cell(read_cell(Path(task)), "group")
     assert "WANDB_SERVICE" not in os.environ
 print(tracker.closing_notice())
 """
 
 
 class Service(ThreadingHTTPServer):
-    """Remembers each run's name and history. From the request that mentions `fails_at`, it is down."""
+    """Keeps each run's name, config and history, and tells a client how many lines it has.
+
+    W&B's client uploads an unfinished run by sending all its lines again under their first `_step`, and
+    relies on the service to keep one row for each `_step`. So does this one.
+
+    It is down from the request that mentions `fails_at`. A job can also post /test/down, and
+    /test/await-N, which answers once training's history has N lines.
+    """
 
     daemon_threads = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.names, self.history = {}, {}
+        self.names, self.configs, self.history, self.tables = {}, {}, {}, set()
         self.fails_at, self.silent, self.down, self.closing = None, False, False, threading.Event()
 
     def handle_error(self, request, client_address):
         """Clients hang up on a silent service."""
 
+    def recover(self):
+        self.fails_at, self.down = None, False
+
+    def lines(self, run):
+        rows = {line["_step"]: line for line in self.history.get(run, {}).values()}
+        return [rows[step] for step in sorted(rows)]
+
     def answer(self, query, variables):
+        project = {"id": "p", "name": "pragdiv", "entity": {"id": "e", "name": "someone"}}
+        if "RunResumeStatus" in query:
+            return {"model": project | {"bucket": self.resume_status(variables["name"])}}
         if "upsertBucket" in query:
             name = variables.get("name") or variables["id"]
             self.names[name] = variables.get("displayName") or self.names.get(name)
-            project = {"id": "p", "name": "pragdiv", "entity": {"id": "e", "name": "someone"}}
+            self.configs[name] = variables.get("config") or self.configs.get(name, "{}")
             bucket = {"id": name, "name": name, "displayName": self.names[name], "project": project}
+            bucket["historyLineCount"] = len(self.history.get(name, {}))
             return {"upsertBucket": {"bucket": bucket, "inserted": True}}
         if "createRunFiles" in query:
             files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in variables["files"]]
             return {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}
         if "createArtifact(" in query:
+            self.tables.add(variables["input"]["artifactCollectionName"])
             artifact = {"id": "a", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
             return {"createArtifact": {"artifact": artifact}}
         viewer = {"id": "u", "entity": "someone", "username": "someone", "teams": {"edges": []}}
         return {"viewer": viewer, "serverInfo": {"features": []}, "project": None, "model": None}
+
+    def resume_status(self, name):
+        """A client appends to a known run after the lines that this reports."""
+        if name not in self.names:
+            return None
+        lines = self.lines(name)
+        return {
+            "id": name,
+            "name": name,
+            "displayName": self.names[name],
+            "config": self.configs[name],
+            "wandbConfig": json.dumps({"t": {}}),
+            "summaryMetrics": json.dumps(lines[-1] if lines else {}),
+            "historyLineCount": len(self.history.get(name, {})),
+            "historyTail": json.dumps([json.dumps(line) for line in lines[-1:]]),
+            "eventsLineCount": 0,
+            "eventsTail": "[]",
+            "logLineCount": 0,
+            "tags": [],
+        }
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -74,7 +122,12 @@ class Handler(BaseHTTPRequestHandler):
         service, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
         service.down |= service.fails_at is not None and service.fails_at in self.path + str(body)
-        if service.down:
+        if self.path == "/test/down":
+            service.down = True
+        elif self.path.startswith("/test/await-"):
+            while len(service.lines("train1")) < int(self.path.rpartition("-")[2]):
+                service.closing.wait(0.05)
+        elif service.down:
             service.closing.wait(None if service.silent else 0)
             return self.send_error(503)
         reply = {}
@@ -126,13 +179,15 @@ def python(service, tmp_path):
     return run
 
 
-def assert_whole(service, cell):
-    metrics = json.loads((cell / "metrics.json").read_text())
-    [evaluated] = [key for key, name in service.names.items() if metrics["cell"] in name]
-    assert set(service.names) == {"train1", evaluated}
-    assert [step.get("loss") for step in service.history["train1"].values()] == [2, None, 1]
-    assert service.history["train1"][1]["samples"]["nrows"] == 1
-    assert service.history[evaluated][0]["cider"] == metrics["cider"]
+@pytest.fixture
+def sync(service, python):
+    def run(output):
+        """Runs the command that a job printed, twice, since a user may."""
+        service.recover()
+        for _ in range(2):
+            python("-m", *shlex.split(output[output.index("wandb sync") :].splitlines()[0]))
+
+    return run
 
 
 @pytest.fixture
@@ -140,38 +195,66 @@ def cell(make_cell, tmp_path):
     return write_sweep(tmp_path / "sweep", [make_cell("beam")]) / "0"
 
 
-def test_runs_reach_the_service(service, python, cell, tmp_path):
-    assert "offline" not in python("-c", JOB, 60, "train", cell)
-    assert_whole(service, cell)
+def losses(service):
+    return [line["loss"] for line in service.lines("train1") if "loss" in line]
+
+
+def assert_whole(service, cell, steps):
+    metrics = json.loads((cell / "metrics.json").read_text())
+    [evaluated] = [key for key, name in service.names.items() if metrics["cell"] in name]
+    assert set(service.names) == {"train1", evaluated}
+    assert losses(service) == list(range(steps))
+    assert [line["cider"] for line in service.lines(evaluated)] == [metrics["cider"]]
+
+
+def assert_has_tables(service, count):
+    assert [line["samples"]["nrows"] for line in service.lines("train1") if "samples" in line] == [1] * count
+    assert len(service.tables) == 2
+
+
+def test_runs_reach_the_service_and_resumed_training_goes_on_in_its_run(service, python, cell, tmp_path):
+    assert "offline" not in python("-c", JOB, 60, "train:0,table,1", "resume:2,3", cell)
+    assert_whole(service, cell, 4)
+    assert_has_tables(service, 1)
     assert not list(tmp_path.glob("wandb/offline-*"))
 
 
-@pytest.mark.parametrize(
-    ("fails_at", "silent"),
-    [("/", False), ("/", True), ("rtifact", True), ("file_stream", False)],
-    ids=["refusing from the start", "silent from the start", "silent from a table on", "refusing uploads"],
-)
-def test_an_outage_leaves_whole_runs_to_sync(service, python, cell, fails_at, silent):
-    service.fails_at, service.silent = fails_at, silent
-    output = python("-c", JOB, 3, "train", cell)
-    assert output.count("kept offline from here on") == 1 and "wandb sync" in output
-    service.fails_at, service.down = None, False
-    python("-m", "wandb", "sync", "wandb")
-    assert_whole(service, cell)
+@pytest.mark.parametrize("silent", [False, True], ids=["refusing", "silent"])
+@pytest.mark.parametrize("start", ["", "await-4,down,"], ids=["from the start", "midway"])
+def test_every_step_arrives_exactly_once_after_an_outage(service, python, sync, cell, silent, start):
+    service.down, service.silent = not start, silent
+    output = python("-c", JOB, 3, f"train:0,table,1,2,{start}3,table,4,5", cell)
+    assert output.count("kept offline from here on") == 1
+    assert losses(service) == ([0, 1, 2] if start else [])
+    sync(output)
+    assert_whole(service, cell, 6)
+    assert_has_tables(service, 2)
 
 
-def test_a_run_of_the_users_own_outlives_an_outage(service, python, tmp_path):
-    service.fails_at = "/"
-    own = "import wandb; own = wandb.init(mode='offline', id='mine')"
-    python("-c", f"{own}{JOB}own.log(dict(x=1)); own.finish()", 1, "train")
-    assert {file.stem for file in tmp_path.glob("wandb/offline-*/*.wandb")} == {
-        "run-mine",
-        "run-train1-offline",
-    }
+def test_the_stand_in_doubles_steps_that_a_resumed_run_logs_again(service, python, sync):
+    python("-c", JOB, 30, "train:0,1")
+    service.down = True
+    sync(python("-c", JOB, 1, "resume:0,1,2"))
+    assert losses(service) == [0, 1, 0, 1, 2]
 
 
-def test_only_the_first_process_of_a_sweep_waits_for_the_service(service, python, cell, tmp_path):
-    service.fails_at = "/"
-    assert "kept offline from here on" in python("-c", JOB, 1, cell)
-    assert "kept offline from here on" not in python("-c", JOB, 1, cell)
-    assert len(list(tmp_path.glob("wandb/offline-run-*/*.wandb"))) == 2
+def test_training_that_is_resumed_before_the_upload_overwrites_nothing(service, python, sync):
+    python("-c", JOB, 3, "train:0,1", "resume:2,await-3,down,3,4")
+    service.recover()
+    sync(python("-c", JOB, 30, "resume:5,6"))
+    assert losses(service) == list(range(7))
+
+
+@pytest.mark.parametrize("fails_at", ["upsertBucket", "rtifact", "file_stream"])
+def test_a_cells_scores_outlive_an_outage_at_any_point(service, python, sync, cell, fails_at):
+    service.fails_at, service.silent = fails_at, True
+    sync(python("-c", JOB, 3, cell, "train:0"))
+    assert_whole(service, cell, 1)
+
+
+def test_a_run_of_the_users_outlives_an_outage(service, python, cell, tmp_path):
+    service.down = True
+    before = "import wandb; mine = wandb.init(mode='offline', id='mine')"
+    python("-c", f"{before}{JOB}mine.log(dict(x=1)); mine.finish()", 1, cell)
+    kept = {file.stem for file in tmp_path.glob("wandb/offline-*/*.wandb")}
+    assert "run-mine" in kept and len(kept) == 2

@@ -1,6 +1,7 @@
 """The modules and data modules in a Trainer of the user's own."""
 
 import pickle
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -11,13 +12,14 @@ from pytorch_lightning import Callback, Trainer, seed_everything
 from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 
-from pragdiv.api import DetectorModule, L0Module
+from pragdiv.api import DetectorModule, L0Module, Lab
 from pragdiv.errors import UserError
 from pragdiv.trained import Checkpoint
 from pragdiv.training.data import _ShuffledBatches
 from pragdiv.training.mcn import McnModule
 from pragdiv.training.speaker import SpeakerModule
 from pragdiv.training.vse import VseModule
+from pragdiv.vision.features import Features
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 SMALL = {
@@ -91,13 +93,14 @@ def test_workers_that_are_not_forked_can_be_given_the_batches(data_for, trainer)
     module, data = speaker(), data_for(SpeakerModule)
     trainer(max_steps=1).fit(module, data)
     batches = data.train_dataloader().dataset
-    for own, copied in zip(batches[0, [1, 2]], pickle.loads(pickle.dumps(batches))[0, [1, 2]], strict=True):
-        assert torch.equal(own, copied)
+    for first, copied in zip(batches[0, [1, 2]], pickle.loads(pickle.dumps(batches))[0, [1, 2]], strict=True):
+        assert torch.equal(first, copied)
 
 
 @pytest.mark.parametrize(
     "scheduler", [None, {"_target_": "torch.optim.lr_scheduler.ReduceLROnPlateau", "patience": 0}]
 )
+@pytest.mark.slow
 def test_lightnings_own_checkpoints_resume_exactly_within_and_between_epochs(
     scheduler, data_for, trainer, tmp_path
 ):
@@ -202,6 +205,26 @@ def test_a_checkpoint_cannot_choose_a_module_to_import(data_for, trainer, tmp_pa
     fitting = trainer(max_steps=1, enable_checkpointing=False)
     fitting.fit(SpeakerModule.load_from_checkpoint(path), data_for(SpeakerModule))
     assert type(fitting.optimizers[0]) is torch.optim.Adam
+
+
+@pytest.mark.parametrize(("kind", "workers"), [(SpeakerModule, 1), (VseModule, 0)])
+def test_a_labs_data_checks_stored_features_with_a_few_pictures(
+    kind, workers, trainer, tmp_path, monkeypatch
+):
+    encoded, compute = Counter(), Features._compute
+    sizes = {"dataset.train": 24, "dataset.val": 5, "dataset.test": 5, "dataset.min_count": 1}
+    modules = []
+    for attempt in ("cold", "warm"):
+
+        def counted(features, referents, attempt=attempt):
+            encoded[attempt] += len(referents)
+            return compute(features, referents)
+
+        monkeypatch.setattr(Features, "_compute", counted)
+        data = Lab(dataset="shapes", output_root=tmp_path, **sizes).datamodule(kind.name, 20, workers)
+        modules.append(kind(**SMALL[kind]))
+        trainer(max_epochs=2, enable_checkpointing=False).fit(modules[-1], data)
+    assert encoded == {"cold": 29, "warm": 1} and same(*modules)
 
 
 def test_mistakes_are_named(data_for, trainer):

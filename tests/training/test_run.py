@@ -45,12 +45,12 @@ def weights(path):
     "trainer",
     [
         {},
-        {"accumulate_grad_batches": 3},
-        {"max_steps": 7},
-        {"val_check_interval": 2},
-        {"limit_val_batches": 0},
-        {"check_val_every_n_epoch": 2},
-        {"limit_train_batches": 3},
+        pytest.param({"accumulate_grad_batches": 3}, marks=pytest.mark.slow),
+        pytest.param({"max_steps": 7}, marks=pytest.mark.slow),
+        pytest.param({"val_check_interval": 2}, marks=pytest.mark.slow),
+        pytest.param({"limit_val_batches": 0}, marks=pytest.mark.slow),
+        pytest.param({"check_val_every_n_epoch": 2}, marks=pytest.mark.slow),
+        pytest.param({"limit_train_batches": 3}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

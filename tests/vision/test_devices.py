@@ -1,5 +1,6 @@
 """No GPU is needed: PyTorch's meta device has shapes and no values, and refuses to mix with the CPU."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,7 @@ from tests.decoding.world import Grids, World, games
 DECODERS = [
     Decoder(EmitterSuppressor(0.5), Beam(3, 6), plausibility=0.1),
     Decoder(RationalSpeechActs(2, carry_belief=True), Beam(3, 6)),
-    *(Decoder(Literal(), Sampling(own, max_length=6)) for own in (TopK(3), Nucleus(), MinP(), Typical())),
+    *(Decoder(Literal(), Sampling(cut, max_length=6)) for cut in (TopK(3), Nucleus(), MinP(), Typical())),
 ]
 
 
@@ -48,10 +49,12 @@ def test_the_networks_keep_to_the_device_that_they_are_given(cache):
         pixels = torch.zeros(2, 72, 72, 3, dtype=torch.uint8, device=meta)
         scales = backbone.last_stages(pixels)
         seen = (
-            McnNetwork(McnSizes(9, tuple(own.shape[1] for own in scales), 72)).to(meta).encode_images(scales)
+            McnNetwork(McnSizes(9, tuple(scale.shape[1] for scale in scales), 72))
+            .to(meta)
+            .encode_images(scales)
         )
         outputs = [logits, backbone(pixels), seen]
-    assert [(own.device, own.shape[0]) for own in outputs] == [(meta, 3), (meta, 2), (meta, 2)]
+    assert [(output.device, len(output)) for output in outputs] == [(meta, 3), (meta, 2), (meta, 2)]
 
 
 def test_a_sum_that_rounds_unevenly_never_rises_at_a_truncated_token(monkeypatch):
@@ -129,6 +132,17 @@ def test_parallel_workers_take_the_gpus_in_turn(monkeypatch, tmp_path, others, e
     assert all(seat.acquire() for seat in seats)
     assert [devices.device_of_worker("auto", tmp_path) for _ in range(2)] == [expected] * 2
     assert devices.device_of_worker("cuda:1", tmp_path) == "cuda:1"
+
+
+@pytest.mark.parametrize(
+    ("given", "policy"),
+    [({}, "PASSIVE"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"), ({"GOMP_SPINCOUNT": "1000"}, "None")],
+)
+def test_idle_threads_sleep_unless_the_user_has_set_a_policy(given, policy):
+    others = {key: value for key, value in os.environ.items() if "OMP_" not in key and "KMP_" not in key}
+    code = "import os, sys, pragdiv; print(os.environ.get('OMP_WAIT_POLICY'), 'torch' in sys.modules)"
+    options = {"cwd": Path(__file__).parents[2], "env": others | given, "text": True}
+    assert subprocess.check_output([sys.executable, "-c", code], **options).split() == [policy, "False"]
 
 
 @pytest.mark.slow
