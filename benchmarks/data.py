@@ -1,13 +1,12 @@
 """Time and peak memory of loading COCO's annotations and of finding distractors."""
 
-import functools
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import Row, cpu_seconds, in_new_process, options_of, peak_mb, seconds, show
+from measuring import Row, in_new_process, options_of, peak_mb, seconds, show
 
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games
@@ -22,24 +21,16 @@ def coco(root: Path, cache_root: str) -> Corpus:
     return KarpathyDataModule("coco", Cache(cache_root), root=root, download=False).corpus
 
 
-def spent(work: Callable[[], object], items: Callable[[], list[Item]]) -> Row:
-    used = cpu_seconds()
-    found = {
-        "seconds": seconds(work),
-        "cpu_seconds": cpu_seconds() - used,
-        "peak_gb": peak_mb() * 2**20 / 1e9,
-    }
-    return {"images": len(own := items()), "captions": sum(len(item.references) for item in own)} | found
-
-
 def measure_loading(root: Path, cache_root: str, split: str) -> Row:
-    load = functools.cache(lambda: coco(root, cache_root).items(split))
-    return spent(load, load)
+    return {"seconds": seconds(lambda: coco(root, cache_root).items(split)), "peak_mb": peak_mb()}
 
 
 def measure_jaccard(root: Path, cache_root: str, images: int) -> Row:
     corpus = Corpus("captioning", {"test": coco(root, cache_root).items("train")[:images]}, f"first {images}")
-    return spent(lambda: build_games(corpus, Cache(cache_root), distractors=9), lambda: corpus.items("test"))
+    return {
+        "seconds": seconds(lambda: build_games(corpus, Cache(cache_root), distractors=9)),
+        "peak_mb": peak_mb(),
+    }
 
 
 def measure_visual(cache_root: str, images: int) -> Row:
@@ -48,8 +39,8 @@ def measure_visual(cache_root: str, images: int) -> Row:
         np.random.default_rng(0).standard_normal((images, EMBEDDING_WIDTH), np.float32).astype(np.float16)
     )
     corpus = Corpus("captioning", {"test": [Item(Referent(n, f"{n}.jpg", n), ()) for n in range(images)]}, "")
-    search = functools.partial(build_games, corpus, Cache(cache_root), distractors=9, embed=lambda _: vectors)
-    return spent(search, lambda: corpus.items("test"))
+    search = partial(build_games, corpus, Cache(cache_root), distractors=9, embed=lambda _: vectors)
+    return {"seconds": seconds(search), "peak_mb": peak_mb()}
 
 
 def main() -> None:
@@ -63,9 +54,9 @@ def main() -> None:
         parser.error(f"{options.root} holds no coco/dataset_coco.json. Set --root to a data root that does.")
     with tempfile.TemporaryDirectory() as cache:
         steps: dict[str, tuple[Any, ...]] = {
-            "annotations, cold": (measure_loading, options.root, cache, "test"),
+            "test split, not cached": (measure_loading, options.root, cache, "test"),
             "test split": (measure_loading, options.root, cache, "test"),
-            "annotations, warm": (measure_loading, options.root, cache, "all"),
+            "all splits": (measure_loading, options.root, cache, "all"),
             **{f"distractors, {n:,}": (measure_jaccard, options.root, cache, n) for n in (5_000, 40_000)},
         }
         if options.visual:

@@ -94,7 +94,7 @@ class Bench:
     def live_rows(
         self, decoder: Decoder, games: Sequence[Game]
     ) -> tuple[list[tuple[int, bool]], list[Utterance]]:
-        """Decodes, noting each step's rows and whether it is a first one, which has no recurrent product."""
+        """Decode, and note each step's rows and whether it is a first, which has no recurrent product."""
         steps, weights, is_first = [], self.speaker.weights, [True]
 
         def count(_: object, inputs: tuple[Tensor]) -> None:
@@ -132,19 +132,19 @@ def measure(
     outcomes: list[dict[Any, baseline.Outcome]] = [{} for _ in benches]
     for repeat in range(options.repeats):
         few = [games[(repeat * options.compared + number) % items] for number in range(options.compared)]
-        for bench, (steps, _), own, plain in zip(benches, warmed, times, outcomes, strict=True):
+        for bench, (steps, _), timings, plain in zip(benches, warmed, times, outcomes, strict=True):
             search = timed(partial(case.decoder.decode, bench.speaker, games)) / items
-            own["packed_floor_ms"].append(timed(partial(bench.floor, bench.packed, steps)) / items)
-            own["floor_ms"].append(timed(partial(bench.floor, bench.plain, steps)) / items)
-            own["projection_ms"].append(timed(bench.project) / PROJECTED)
-            own["ms"].append(search + own["projection_ms"][-1])
-            own["baseline_ms"].append(timed(partial(bench.one_by_one, case, few, plain)) / len(few))
+            timings["packed_floor_ms"].append(timed(partial(bench.floor, bench.packed, steps)) / items)
+            timings["floor_ms"].append(timed(partial(bench.floor, bench.plain, steps)) / items)
+            timings["projection_ms"].append(timed(bench.project) / PROJECTED)
+            timings["ms"].append(search + timings["projection_ms"][-1])
+            timings["baseline_ms"].append(timed(partial(bench.one_by_one, case, few, plain)) / len(few))
     rows = []
-    for speaker, (steps, said), own, plain in zip(speakers, warmed, times, outcomes, strict=True):
+    for speaker, (steps, said), timings, plain in zip(speakers, warmed, times, outcomes, strict=True):
         margins = [margin for item, (tokens, margin) in plain.items() if tokens != said[item].tokens]
         rows.append(
             {"decoder": case.name, "distractors": case.distractors, "precision": speaker.runtime.precision}
-            | {key: round(statistics.median(own[key]), 3) for key in sorted(own, key=len)}
+            | {key: round(statistics.median(timings[key]), 3) for key in sorted(timings, key=len)}
             | {
                 "items": items,
                 "rows_per_item": round(sum(count for count, _ in steps) / items, 1),
@@ -159,7 +159,7 @@ def measure(
 
 
 def scaling(fresh: Callable[[], AdaptiveSpeaker], timed: Timer, items: int, repeats: int) -> Row:
-    """RSA with 9 distractors. Runs of a tenth and of all the items alternate, each from cold."""
+    """Time RSA with 9 distractors. Runs of a tenth and of all the items alternate, each from cold."""
     decoder, seconds = Decoder(RationalSpeechActs(1), Beam()), []
     for count in (items // 10, *(items, items // 10) * repeats):
         speaker = fresh()
@@ -171,8 +171,8 @@ def scaling(fresh: Callable[[], AdaptiveSpeaker], timed: Timer, items: int, repe
         "distractors": 9,
         "precision": speaker.runtime.precision,
         "items": items,
-        "seconds": [round(own, 1) for own in wholes],
-        "seconds_for_a_tenth": [round(own, 1) for own in tenths],
+        "seconds": [round(taken, 1) for taken in wholes],
+        "seconds_for_a_tenth": [round(taken, 1) for taken in tenths],
         "growth": round(statistics.median(wholes) / statistics.median(tenths), 2),
         "peak_mb": peak_mb(),
     }

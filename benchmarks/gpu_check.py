@@ -5,7 +5,6 @@ devices disagree by more than rounding explains. It ends with the decoding bench
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -34,14 +33,14 @@ class Check:
 
     def train(self) -> None:
         for arguments in TRAININGS:
-            own = [f"device={self.device}", f"output_root={self.folder}", f"dataset.test={self.items}"]
+            places = [f"device={self.device}", f"output_root={self.folder}", f"dataset.test={self.items}"]
             fixed = ["trainer.max_epochs=3", "logger=csv", "download=false"]
             subprocess.run(
-                [sys.executable, str(ROOT / "train.py"), *arguments.split(), *own, *fixed], check=True
+                [sys.executable, str(ROOT / "train.py"), *arguments.split(), *places, *fixed], check=True
             )
 
     def labs(self, precision: str = "fp32", **options: Any) -> tuple[Lab, Lab]:
-        """Each has a cache of its own, so that nothing is shared even if both are the CPU."""
+        """Return labs on the CPU and on the device. They share no cache, even if both are the CPU."""
         options |= {"output_root": self.folder, "download": False, "metrics": ["informativity"]}
         other = Lab(device=self.device, precision=precision, cache_root=self.folder / "other", **options)
         return Lab(device="cpu", **options), other
@@ -77,7 +76,7 @@ class Check:
         return first, second
 
     def verdicts(self, labs: tuple[Lab, Lab], games: list[Game], **options: Any) -> tuple[Any, Any]:
-        """The chosen referent, or the box to the nearest four pixels."""
+        """Return each lab's chosen referents, or the box to the nearest four pixels."""
         tables = (lab.items(games, [game.references[0] for game in games], **options) for lab in labs)
         first, second = (
             [(row.choice, row.box and [round(side / 4) for side in row.box]) for row in table.itertuples()]
@@ -98,7 +97,7 @@ def main() -> None:
         sys.exit(str(error))
     if options.device == "auto" and device.type == "cpu":
         sys.exit("No accelerator works here. `pragdiv status` says why.")
-    os.environ["HF_HUB_OFFLINE"], failed = "1", []
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
         (check := Check(str(device), Path(folder), options.items)).train()
         print(f"\nItems on which {device_name(device)} agrees with the CPU in fp32")

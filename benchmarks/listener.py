@@ -41,13 +41,13 @@ def measure(kind: str, encode: Callable[[], object], items: int, runtime: Runtim
             product(inputs[shape])
             product.applies_gelu = applied
 
-    found = medians({own: partial(seconds, own, runtime.device) for own in (encode, floor)}, repeats)
+    found = medians({work: partial(seconds, work, runtime.device) for work in (encode, floor)}, repeats)
     times = {"ms": 1000 * found[encode] / items, "floor_ms": 1000 * found[floor] / items}
     return {"inputs": kind, "precision": runtime.precision} | times | {"share": found[floor] / found[encode]}
 
 
 def pictures(folder: Path, count: int) -> list[Referent]:
-    """Of COCO's usual size, since reading them is part of the work."""
+    """Save pictures of COCO's usual size, since reading them is part of the work."""
     for number in range(count):
         noise = np.random.default_rng(number).integers(256, size=(60, 80, 3), dtype=np.uint8)
         Image.fromarray(noise).resize((640, 480)).save(folder / f"{number}.jpg")
@@ -68,7 +68,7 @@ def main() -> None:
             "texts": partial(listener._encode_texts, texts),
             "pictures": partial(listener._encode_images, pictures(Path(folder), count)),
         }
-        show([measure(*own, count, runtime, options.repeats) for own in works.items()], options.json)
+        show([measure(*work, count, runtime, options.repeats) for work in works.items()], options.json)
 
 
 if __name__ == "__main__":

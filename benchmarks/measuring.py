@@ -46,17 +46,17 @@ def seconds(
 
 
 def medians(measures: Mapping[T, Callable[[], float]], repeats: int) -> dict[T, float]:
-    """They take turns, so that their ratios survive a machine whose speed drifts."""
+    """Return each measure's median. They take turns, so that their ratios survive a drift in speed."""
     found = defaultdict(list)
     for _ in range(repeats):
         for name, measure in measures.items():
             found[name].append(measure())
-    return {name: statistics.median(own) for name, own in found.items()}
+    return {name: statistics.median(times) for name, times in found.items()}
 
 
-def python_seconds(folder: Path, *arguments: object, source: Path = ROOT) -> float:
-    """Of a whole process with the pragdiv of `source`, which keeps its bytecode as an installed one does."""
-    environment = os.environ | OFFLINE | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""}
+def python_seconds(folder: Path, *arguments: object) -> float:
+    """Time a whole Python process, which keeps its bytecode as an installed package does."""
+    environment = os.environ | OFFLINE | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
     command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -65,20 +65,15 @@ def python_seconds(folder: Path, *arguments: object, source: Path = ROOT) -> flo
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    """So that its imports and its peak of memory are its own."""
+    """Call a function in a new process, so that its imports and its peak of memory count."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def peak_mb() -> int:
-    """Of this process so far, or of the largest that it has started and seen end."""
+    """Return the peak memory of this process, or of the largest that it has started and seen end."""
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return peak // (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def cpu_seconds() -> float:
-    """Of this process, and of those that it has started and seen end."""
-    return sum(os.times()[:4])
 
 
 def show(rows: Sequence[Row], as_json: bool) -> None:
@@ -88,5 +83,5 @@ def show(rows: Sequence[Row], as_json: bool) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row))
     table = Table(*(key.replace("_", " ") for key in columns), box=None)
     for values in ([row.get(key, "") for key in columns] for row in rows):
-        table.add_row(*(f"{own:.2f}" if isinstance(own, float) else str(own) for own in values))
+        table.add_row(*(f"{value:.2f}" if isinstance(value, float) else str(value) for value in values))
     rich.print(table)

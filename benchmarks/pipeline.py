@@ -31,7 +31,7 @@ SAMPLED_EVERY = 0.02  # seconds
 
 
 def watch(spent: Counter[str]) -> None:
-    """Samples the command's stack. Patching its functions would change their keys, and so the work."""
+    """Sample the command's stack, and add the time that has passed to the kind of work found there."""
     main, since = threading.main_thread().ident or 0, time.perf_counter_ns()
     while True:
         time.sleep(SAMPLED_EVERY)
@@ -45,10 +45,8 @@ def measure(command: str, overrides: list[str]) -> Row:
     sys.argv, spent = [command, *overrides], Counter[str]()
     threading.Thread(target=watch, args=[spent], daemon=True).start()
     whole = seconds(lambda: importlib.import_module(f"pragdiv.commands.{command}").main())
-    kinds = ("decoding", "forward")
-    return {"seconds": whole, "peak_gb": peak_mb() * 2**20 / 1e9} | {
-        f"{own}_seconds": spent[own] / 1e9 for own in kinds
-    }
+    kinds = ("decoding", "forward") if command == "sweep" else ()
+    return {"seconds": whole, "peak_mb": peak_mb()} | {f"{kind}_seconds": spent[kind] / 1e9 for kind in kinds}
 
 
 def main() -> None:

@@ -22,18 +22,18 @@ from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 references = PTBTokenizer().tokenize(json.load(open("references.json")))
-texts = PTBTokenizer().tokenize({str(own["image_id"]): [own] for own in json.load(open("texts.json"))})
+texts = PTBTokenizer().tokenize({str(row["image_id"]): [row] for row in json.load(open("texts.json"))})
 print([scorer.compute_score(references, texts)[0] for scorer in (Bleu(4), Rouge(), Cider())])
 """
 
 
 def write_files(root: Path, folder: Path) -> None:
     """Each picture gets the caption of a validation picture."""
-    corpus = KarpathyDataModule("coco", Cache(folder / "own"), root=root, download=False).corpus
+    corpus = KarpathyDataModule("coco", Cache(folder / "cache"), root=root, download=False).corpus
     items = corpus.items("test")
-    references = {own.referent.id: [{"caption": text} for text in own.references] for own in items}
+    references = {item.referent.id: [{"caption": text} for text in item.references] for item in items}
     pairs = zip(items, corpus.items("val"), strict=True)
-    texts = [{"image_id": own.referent.id, "caption": other.references[0]} for own, other in pairs]
+    texts = [{"image_id": item.referent.id, "caption": other.references[0]} for item, other in pairs]
     (folder / "references.json").write_text(json.dumps(references))
     (folder / "texts.json").write_text(json.dumps(texts))
 
@@ -58,7 +58,7 @@ def main() -> None:
             "pragdiv, the same file again": ours,
         }
         show(
-            [{"work": work, "seconds": own} for work, own in medians(turns, options.repeats).items()],
+            [{"work": work, "seconds": taken} for work, taken in medians(turns, options.repeats).items()],
             options.json,
         )
 

@@ -46,7 +46,7 @@ class Beam:
 
 
 def best_continuations(beam: Slots, hypotheses: Hypotheses, count: int) -> Slots:
-    """Each game's best `count` among its ended hypotheses and the continuations of its open ones."""
+    """Return each game's best `count` among its ended hypotheses and the continuations of its open ones."""
     scores, tokens = top_k(hypotheses.scores(), count)
     k = scores.shape[1]
     stays = torch.full((k,), -torch.inf, device=scores.device)

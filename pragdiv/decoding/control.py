@@ -2,15 +2,14 @@
 
 from pragdiv.decoding.rules import EmitterSuppressor
 from pragdiv.games import Game, Referent
-from pragdiv.vision.features import BLANK
 
-NEUTRAL = Referent(id="neutral", image=BLANK, image_id="neutral")
+NEUTRAL, NEUTRAL_TEXT = Referent("neutral"), Referent("neutral", text="")
 
 
 class ContextFreeSuppressor(EmitterSuppressor):
-    """ES against one neutral referent: the training average if the speaker has one, or a grey picture."""
+    """ES against one neutral referent: the speaker's training average, a grey picture or an empty text."""
 
     uses_distractors = False
 
     def referents(self, game: Game) -> tuple[Referent, ...]:
-        return game.target, NEUTRAL
+        return game.target, NEUTRAL_TEXT if game.task == "text" else NEUTRAL

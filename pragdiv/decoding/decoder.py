@@ -2,26 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from more_itertools import map_reduce
 
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
-from pragdiv.decoding.rules import Rule
+from pragdiv.decoding.rules import Literal, Rule
+from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.search import Candidate, CutCandidate, Search
-from pragdiv.errors import check_number, check_switch, require_members
+from pragdiv.decoding.truncations import Nucleus
+from pragdiv.errors import UserError, check_number, check_switch, require_members
 from pragdiv.games import Game, Utterance
 from pragdiv.progress import in_batches, progress
-from pragdiv.speakers.base import Speaker
+from pragdiv.speakers.base import ScoredText, Speaker, TextSpeaker
+from pragdiv.text import words
+
+T = TypeVar("T")
+
+NEEDS_TOKEN_SCORES = (
+    "This decoder needs the score of every next token, and the speaker gives only whole texts. "
+    "Use decoder=rerank without plausibility=, or sample plainly with decoder=nucleus p=1."
+)
 
 
 class Describer(Protocol):
-    """Anything that `decoder=` can name."""
+    """Anything that `decoder=` can name. `decode` returns one utterance for each game, in their order.
+
+    Example:
+        class Category(Describer):
+            def decode(self, speaker, games):
+                return [Utterance(game.id, f"the {game.target.category}") for game in games]
+    """
 
     @property
     def uses_distractors(self) -> bool:
-        """If not, one decoding serves every distractor count."""
+        """If not, one decoding serves every number of distractors."""
         return True
 
     def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]: ...
@@ -44,41 +60,60 @@ class Decoder:
     def uses_distractors(self) -> bool:
         return self.rule.uses_distractors or getattr(self.search, "uses_distractors", True)
 
-    def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
-        return [
-            utterance_of(game, speaker, candidates[0])
-            for game, candidates in zip(games, self.propose(speaker, games), strict=True)
-        ]
+    def decode(self, speaker: Speaker | TextSpeaker, games: Sequence[Game]) -> list[Utterance]:
+        proposals = zip(games, self.propose(speaker, games), strict=True)
+        return [Utterance(game.id, best.text, best.tokens, best.truncated) for game, (best, *_) in proposals]
 
     @torch.inference_mode()
-    def propose(self, speaker: Speaker, games: Sequence[Game]) -> list[list[Candidate]]:
-        """All of the search's finished candidates, its own choice first."""
-        speaker.prepare(list(dict.fromkeys(r for game in games for r in self.rule.referents(game))))
+    def propose(self, speaker: Any, games: Sequence[Game]) -> list[list[ScoredText]]:
+        """Return each game's finished texts, the search's choice first. The speaker is of either level."""
+        return self._search(speaker, games) if speaker.scores_tokens else self._sample_texts(speaker, games)
+
+    def _search(self, speaker: Speaker, games: Sequence[Game]) -> list[list[ScoredText]]:
+        speaker.prepare_games([game.about(target) for game in games for target in self.rule.referents(game)])
         constraints = Constraints(speaker.lexicon, self.search.max_length, self.allow_unknown, speaker.device)
 
-        def search(positions: list[int]) -> dict[int, list[Candidate]]:
+        def written(found: Candidate) -> ScoredText:
+            is_cut = isinstance(found, CutCandidate) or len(found.tokens) >= constraints.max_steps
+            return ScoredText(speaker.text(found.tokens), found.score, is_cut, found.tokens)
+
+        def search(positions: list[int]) -> list[list[ScoredText]]:
             batch = [games[position] for position in positions]
             hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
-            return dict(zip(positions, self.search.run(hypotheses, batch, speaker.text), strict=True))
+            return [list(map(written, found)) for found in self.search.run(hypotheses, batch, speaker.text)]
 
-        found: dict[int, list[Candidate]] = {}
         budget = speaker.rows_per_batch // (getattr(self.search, "slots", None) or 1)
-        with progress("Decoding", len(games), leave=False) as bar:
-            for positions, size in equal_games(games, lambda game: len(self.rule.referents(game)), budget):
-                for searched in in_batches(positions, search, size):
-                    found |= searched
-                    bar.update(len(searched))
-        most, ordered = constraints.max_steps, map(found.__getitem__, range(len(games)))
-        return [[CutCandidate(*one) if len(one.tokens) >= most else one for one in own] for own in ordered]
+        return in_equal_batches(
+            [len(self.rule.referents(game)) for game in games], search, budget, "Decoding"
+        )
+
+    def _sample_texts(self, speaker: TextSpeaker, games: Sequence[Game]) -> list[list[ScoredText]]:
+        search, name = self.search, type(speaker).__name__
+        is_literal = type(self.rule) is Literal and not self.plausibility
+        if not is_literal or type(search) is not Sampling or search.truncation not in (None, Nucleus(1)):
+            raise UserError(NEEDS_TOKEN_SCORES)
+        speaker.prepare_games(games := [game.about(game.target) for game in games])
+        sampled = speaker.sample(games, search.samples, search.seed, search.temperature, search.max_length)
+        counts = [sum(isinstance(sample, ScoredText) for sample in samples) for samples in sampled]
+        if counts != [search.samples] * len(games):
+            raise UserError(f"{name}.sample must give a list of {search.samples} ScoredText for each game.")
+        if any(len(words(sample.text)) > search.max_length for samples in sampled for sample in samples):
+            raise UserError(
+                f"{name}.sample gave over {search.max_length} words. Raise max_length, or cut its texts."
+            )
+        return sampled
 
 
-def utterance_of(game: Game, speaker: Speaker, chosen: Candidate) -> Utterance:
-    return Utterance(game.id, speaker.text(chosen.tokens), chosen.tokens, isinstance(chosen, CutCandidate))
-
-
-def equal_games(
-    games: Sequence[Game], size: Callable[[Game], int], budget: int
-) -> list[tuple[list[int], int]]:
-    """The positions of equally large games, and how many of them fit a `budget` of referents."""
-    by_size = map_reduce(range(len(games)), lambda at: size(games[at]))
-    return [(positions, max(budget // referents, 1)) for referents, positions in by_size.items()]
+def in_equal_batches(
+    sizes: Sequence[int], compute: Callable[[list[int]], list[T]], budget: int, description: str
+) -> list[T]:
+    """Return a result for each position of `sizes`. A batch has equal sizes, whose sum fits `budget`."""
+    found: dict[int, T] = {}
+    with progress(description, len(sizes), leave=False) as bar:
+        for size, positions in map_reduce(range(len(sizes)), sizes.__getitem__).items():
+            results: list[T] = []
+            for batch in in_batches(positions, compute, max(budget // size, 1)):
+                results += batch
+                bar.update(len(batch))
+            found |= zip(positions, results, strict=True)
+    return [found[position] for position in range(len(sizes))]

@@ -10,14 +10,15 @@ import torch
 from scipy.special import log_softmax
 from torch import Tensor
 
+from pragdiv.decoding.decoder import NEEDS_TOKEN_SCORES
 from pragdiv.decoding.rerank import Reranker
 from pragdiv.errors import UserError, check_number
-from pragdiv.games import Game, Referent, Utterance
+from pragdiv.games import Game, Utterance
 from pragdiv.listeners.detector import Detector
 from pragdiv.speakers.base import Prefixes, Speaker
 from pragdiv.vocabulary import UNKNOWN
 
-# Both are shares of `veto`.
+# Both are multiplied by `veto`.
 DOUBT_IN_CHOICE = 0.15
 COST_OF_REPEATING = 2
 
@@ -36,7 +37,9 @@ class Faithful(Reranker):
         check_number("veto", self.veto, 0, 100)
         self._grounded: Any = None  # kept, since matching a large vocabulary to the detector's takes a while
 
-    def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
+    def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]:
+        if not speaker.scores_tokens:
+            raise UserError(NEEDS_TOKEN_SCORES)
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
         self.guide.features.prepare(referents)
         if self._grounded is None or self._grounded.speaker is not speaker:
@@ -44,10 +47,10 @@ class Faithful(Reranker):
         return super().decode(self._grounded, games)
 
     def merits(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
-        """log L(target | text) + fit · the cosine with the target's likely words − the text's doubt."""
+        """Return log L(target | text) + fit · the cosine with the target's likely words − the doubt."""
         guide, found = self.guide, []
-        for game, own in zip(games, texts, strict=True):
-            evidence, bags = guide.embed_referents(game.referents), guide.embed_texts(own)
+        for game, candidates in zip(games, texts, strict=True):
+            evidence, bags = guide.embed_referents(game.referents), guide.embed_texts(candidates)
             belief = log_softmax(guide.logit_scale * bags @ evidence.T, axis=1)[:, 0]
             expected = np.exp(evidence[0] - guide.surprisal)
             cosine = _unit(bags * guide.surprisal) @ _unit(expected * guide.surprisal)
@@ -69,15 +72,17 @@ class _GroundedSpeaker:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.speaker, name)
 
-    def begin(self, referents: Sequence[Referent]) -> "_GroundedPrefixes":
-        own, guide, device = self._settings, self._settings.guide, self.speaker.device
-        evidence = guide.embed_referents(referents)
-        bias = torch.from_numpy(own.support * evidence - own.veto * guide.doubt(evidence)).to(device)
-        costs = torch.from_numpy(COST_OF_REPEATING * own.veto * guide.concreteness).to(device)
-        return _GroundedPrefixes(self.speaker.begin(referents), bias, costs, self._words)
+    def begin_games(self, games: Sequence[Game]) -> "_GroundedPrefixes":
+        settings, guide, device = self._settings, self._settings.guide, self.speaker.device
+        evidence = guide.embed_referents([game.target for game in games])
+        bias = torch.from_numpy(settings.support * evidence - settings.veto * guide.doubt(evidence))
+        costs = torch.from_numpy(COST_OF_REPEATING * settings.veto * guide.concreteness)
+        return _GroundedPrefixes(
+            self.speaker.begin_games(games), bias.to(device), costs.to(device), self._words
+        )
 
     def _words_of_tokens(self, tokens: int) -> Tensor:
-        """The detector's id of each token. Of subword tokens, only those that begin a word have one."""
+        """Return the detector's id of each token. A subword token has one only if it begins a word."""
         speaker, vocabulary = self.speaker, self._settings.guide.vocabulary
         lexicon, found = speaker.lexicon, [UNKNOWN] * tokens
         begins = [1] * tokens if lexicon.words_begun is None else lexicon.words_begun[1].tolist()

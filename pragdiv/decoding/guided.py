@@ -17,7 +17,7 @@ from pragdiv.listeners.base import RankingListener
 
 @dataclass(kw_only=True)
 class GuidedBeam(Beam):
-    """Reorders the rule's best `candidates` by (1 − w) · score + w · log L(target | prefix)."""
+    """Reorder the rule's best `candidates` by (1 − w) · score + w · log L(target | prefix)."""
 
     guide: RankingListener
     weight: float = 0.9
@@ -37,7 +37,7 @@ class GuidedBeam(Beam):
         is_judged = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)
         if rows := is_judged.any(dim=1).nonzero().flatten().tolist():
             tokens = pool.tokens.cpu()
-            texts = [[text(own[own >= 0].tolist()) for own in tokens[row, is_judged[row]]] for row in rows]
+            texts = [[text(ids[ids >= 0].tolist()) for ids in tokens[row, is_judged[row]]] for row in rows]
             beliefs = np.concatenate(guide_scores(self.guide, [games[row] for row in rows], texts))
             merit[is_judged] = merit[is_judged].lerp(torch.from_numpy(beliefs).float(), self.weight)
         order = merit.sort(dim=1, descending=True, stable=True).indices

@@ -1,4 +1,4 @@
-"""The human row."""
+"""People's references in place of a speaker's texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from pragdiv.games import Game, Utterance, seed_of
 
 @dataclass(frozen=True)
 class Human:
-    """One reference per item, drawn by the seed."""
+    """Draw one reference for each game, by the seed and its id."""
 
     seed: int = 0
     uses_distractors = False

@@ -19,7 +19,7 @@ MAX_TOKENS_PER_WORD = 8
 
 @dataclass(frozen=True)
 class Constraints:
-    """A prefix's `length` is twice its words, plus one if it ends inside a word."""
+    """What may come next. A prefix's `length` is twice its words, plus one if it ends inside a word."""
 
     lexicon: Lexicon
     max_length: int
@@ -37,7 +37,7 @@ class Constraints:
         return scores
 
     def advance(self, lengths: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The lengths after these tokens, and whether each token ends its utterance instead of joining it."""
+        """Return the lengths after these tokens, and whether each ends its text instead of joining it."""
         is_end = self.is_end(tokens)
         if self.lexicon.words_begun is None or self.lexicon.inside_word is None:
             return lengths + 2, is_end
@@ -79,14 +79,14 @@ class Hypotheses:
         constraints: Constraints,
         plausibility: float,
     ) -> "Hypotheses":
-        referents = [referent for game in games for referent in rule.referents(game)]
-        evidence = torch.zeros(len(games), len(referents) // len(games), device=speaker.device)
+        rows = [game.about(referent) for game in games for referent in rule.referents(game)]
+        evidence = torch.zeros(len(games), len(rows) // len(games), device=speaker.device)
         lengths = torch.zeros(len(games), dtype=torch.long, device=speaker.device)
-        require_members(prefixes := speaker.begin(referents), Prefixes, "logits", "extend")
+        require_members(prefixes := speaker.begin_games(rows), Prefixes, "logits", "extend")
         return cls(prefixes, rule, constraints, plausibility, evidence, lengths)
 
     def scores(self) -> Tensor:
-        """[H, V] in float32, with −∞ for what may not come next."""
+        """Return the rule's scores as [H, V] in float32, with −∞ for what may not come next."""
         logits = self.prefixes.logits().float().unflatten(0, self.evidence.shape)
         self.log_probs = torch.log_softmax(logits, dim=2, out=logits)
         # Bans come after the rule, or ES would compute −∞ − (−∞).

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_softmax
 
-from pragdiv.decoding.decoder import Decoder, utterance_of
+from pragdiv.decoding.decoder import Decoder
 from pragdiv.errors import check_number
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import RankingListener
-from pragdiv.speakers.base import Speaker
+from pragdiv.speakers.base import Speaker, TextSpeaker
 
 GAMES_AT_ONCE = 250  # bounds the candidates' embeddings in memory
 
 
 @dataclass
 class Reranker:
-    """Takes the candidate with the highest (1 − w) · the proposer's score + w · the guide's."""
+    """Take the candidate with the highest (1 − w) · the proposer's score + w · the guide's."""
 
     proposer: Decoder
     guide: RankingListener
@@ -29,17 +29,18 @@ class Reranker:
         check_number("guide_weight", self.weight, 0, 1)
         check_number("guide_fit", self.fit, 0, 100)
 
-    def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
+    def decode(self, speaker: Speaker | TextSpeaker, games: Sequence[Game]) -> list[Utterance]:
         proposals = self.proposer.propose(speaker, games)
         utterances = []
         for start in range(0, len(games), GAMES_AT_ONCE):
             batch, offered = games[start : start + GAMES_AT_ONCE], proposals[start : start + GAMES_AT_ONCE]
-            texts = [[speaker.text(candidate.tokens) for candidate in own] for own in offered]
-            judged = self.merits(batch, texts)
+            judged = self.merits(
+                batch, [[candidate.text for candidate in candidates] for candidates in offered]
+            )
             for game, candidates, merits in zip(batch, offered, judged, strict=True):
                 scores = np.array([candidate.score for candidate in candidates])
-                best = int(np.argmax((1 - self.weight) * scores + self.weight * merits))
-                utterances.append(utterance_of(game, speaker, candidates[best]))
+                best = candidates[int(np.argmax((1 - self.weight) * scores + self.weight * merits))]
+                utterances.append(Utterance(game.id, best.text, best.tokens, best.truncated))
         return utterances
 
     def merits(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> list[np.ndarray]:
@@ -49,8 +50,8 @@ class Reranker:
 def guide_scores(
     guide: RankingListener, games: Sequence[Game], texts: Sequence[Sequence[str]], fit: float = 0.0
 ) -> list[np.ndarray]:
-    """log L(target | text) + fit · the target's logit, for each of each game's texts.
+    """Return log L(target | text) + fit · the target's logit, for each of each game's texts.
 
     The first term is content with a false text that fits the distractors even less. The second is not.
     """
-    return [log_softmax(own, axis=1)[:, 0] + fit * own[:, 0] for own in guide.logits(games, texts)]
+    return [log_softmax(logits, axis=1)[:, 0] + fit * logits[:, 0] for logits in guide.logits(games, texts)]

@@ -17,6 +17,14 @@ LOG2_E = math.log2(math.e)
 
 
 class Rule:
+    """A formula for the next token's score. A subclass writes `score`.
+
+    Example:
+        class StrongestRival(Rule):
+            def score(self, log_probs, evidence):
+                return log_probs[:, 0] - 0.5 * log_probs.amax(dim=1)
+    """
+
     uses_distractors = True
 
     def referents(self, game: Game) -> tuple[Referent, ...]:
@@ -26,7 +34,7 @@ class Rule:
         return (game.target, *sorted(game.distractors, key=lambda referent: id_order(referent.id)))
 
     def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
-        """[H, V] from log p_r(token) as [H, R, V] and log p_r(prefix) as [H, R]. Leave both unchanged."""
+        """Return [H, V] from log p_r(token) as [H, R, V] and log p_r(prefix) as [H, R], changing neither."""
         raise NotImplementedError
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pragdiv.decoding.hypotheses import Hypotheses
@@ -13,10 +14,12 @@ from pragdiv.decoding.truncations import Truncation
 from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game, seed_of
 
+BLOCK = 64  # tokens
+
 
 @dataclass
 class Sampling:
-    """An item's samples depend on the seed and its id alone, not on the batch, the order or the device."""
+    """A game's samples depend on the seed and its id alone, not on the batch, the order or the device."""
 
     truncation: Truncation | None = None
     temperature: float = 1.0
@@ -57,18 +60,28 @@ class Sampling:
         return generator.random((steps, self.samples), dtype=np.float32)
 
     def _pick(self, scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Inverts each row's cumulative distribution at its draws. Gives the scores and the tokens."""
+        """Return the score and the token of each of a row's draws."""
         tempered = scores / self.temperature
         probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
-            probabilities.masked_fill_(~self.truncation(probabilities), 0)
-        mass = probabilities.cumsum_(dim=1) if probabilities.is_cpu else level_cumsum(probabilities)
-        # A point in (0, total] never falls on a token of probability 0.
-        points = (1 - draws) * mass[:, -1:]
-        picked = torch.searchsorted(mass, points).clamp_(max=scores.shape[1] - 1)
+            probabilities *= (
+                self.truncation(probabilities).view(torch.uint8).float()
+            )  # a bool converts slowly
+        picked = _quantiles(probabilities, 1 - draws)
         return scores.gather(1, picked), picked
 
 
-def level_cumsum(probabilities: Tensor) -> Tensor:
-    """A GPU sums in parallel, so rounding can make its sum rise at a token of probability 0. This cannot."""
-    return probabilities.cumsum(dim=1).masked_fill_(probabilities == 0, 0).cummax(dim=1).values
+def _quantiles(masses: Tensor, shares: Tensor) -> Tensor:
+    """Return where each row's running sum reaches these shares. To save time, it goes by blocks first."""
+    blocks = F.pad(masses, (0, -masses.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
+    reached = level_cumsum(blocks.sum(dim=2))
+    points = shares * reached[:, -1:]  # above 0, so never on a token of probability 0
+    block = torch.searchsorted(reached, points).clamp_(max=blocks.shape[1] - 1)
+    within = level_cumsum(blocks.take_along_dim(block[:, :, None], dim=1))
+    rest = torch.minimum(points - F.pad(reached, (1, 0)).gather(1, block), within[:, :, -1])
+    return (block * BLOCK + (within < rest[:, :, None]).sum(dim=2)).clamp_(max=masses.shape[1] - 1)
+
+
+def level_cumsum(masses: Tensor) -> Tensor:
+    """Return a running sum that never rises at a mass of 0, as a GPU's parallel one can by rounding."""
+    return masses.cumsum(dim=-1).masked_fill_(masses == 0, 0).cummax(dim=-1).values

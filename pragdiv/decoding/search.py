@@ -22,10 +22,21 @@ class Candidate(NamedTuple):
 
 
 class CutCandidate(Candidate):
-    """One that reached max_length before it ended."""
+    """A candidate that reached max_length before it ended."""
 
 
 class Search(Protocol):
+    """How texts are chosen from a rule's scores, without seeing a model. `Slots` keeps the books.
+
+    Example:
+        class OneWord(Search):
+            max_length = 1
+
+            def run(self, hypotheses, games, text):
+                best = hypotheses.scores().max(dim=1)
+                return [[Candidate((int(token),), float(score))] for score, token in zip(*best)]
+    """
+
     max_length: int
     uses_distractors: bool
 
@@ -33,17 +44,17 @@ class Search(Protocol):
     def slots(self) -> int: ...
 
     def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
-        """Each game's finished candidates, the search's own choice first."""
+        """Return each game's finished candidates, the chosen one first. `text` spells out tokens."""
 
 
 @dataclass
 class Slots:
-    """[G, S] for G games. A slot with a total of −∞ is empty."""
+    """The state of a search, as tensors of [games, slots]. A slot with a total of −∞ is empty."""
 
     totals: Tensor
     ended: Tensor
     rows: Tensor  # the row of `Hypotheses` that an open slot continues
-    tokens: Tensor  # [G, S, steps], NO_TOKEN from the end on
+    tokens: Tensor  # [games, slots, steps], NO_TOKEN from the end on
 
     @classmethod
     def begin(cls, games: int, slots: int, device: torch.device) -> "Slots":
@@ -66,7 +77,7 @@ class Slots:
         return Slots(totals, ended, self.rows, torch.cat([self.tokens, column[:, :, None]], dim=2))
 
     def advance(self, hypotheses: Hypotheses) -> Hypotheses | None:
-        """Extend the open slots only, and renumber their rows. None if there are none."""
+        """Extend the open slots only, and renumber their rows. Return None if all have ended."""
         is_open = ~self.ended.flatten()
         positions = is_open.nonzero().squeeze(1)  # waits for the device
         if not len(positions):
@@ -80,10 +91,10 @@ class Slots:
             raise FloatingPointError("The speaker or the rule gave scores that are not finite")
         return [
             [
-                (CutCandidate if CUT in tokens else Candidate)(
-                    tuple(own for own in tokens if own >= 0), total
+                (CutCandidate if CUT in ids else Candidate)(
+                    tuple(token for token in ids if token >= 0), total
                 )
-                for tokens, total in zip(*game, strict=True)
+                for ids, total in zip(*game, strict=True)
                 if total > -torch.inf
             ]
             for game in zip(self.tokens.tolist(), self.totals.tolist(), strict=True)

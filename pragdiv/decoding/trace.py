@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.decoder import equal_games
+from pragdiv.decoding.decoder import in_equal_batches
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
 from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
-from pragdiv.progress import in_batches
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.cells import TraceStep
 
@@ -25,10 +24,10 @@ def trace(
     speaker: Speaker, games: Sequence[Game], tokens: Sequence[Sequence[int]], allow_unknown: bool = False
 ) -> list[list[TraceStep]]:
     rule = _LiteralInContext()
-    speaker.prepare(list(dict.fromkeys(referent for game in games for referent in game.referents)))
+    speaker.prepare_games([game.about(referent) for game in games for referent in game.referents])
     constraints = Constraints(speaker.lexicon, MAX_LENGTH, allow_unknown, speaker.device)
 
-    def follow(positions: list[int]) -> dict[int, list[TraceStep]]:
+    def follow(positions: list[int]) -> list[list[TraceStep]]:
         traces: dict[int, list[TraceStep]] = {position: [] for position in positions}
         hypotheses = Hypotheses.begin(speaker, [games[p] for p in positions], rule, constraints, 0)
         step = 0
@@ -52,13 +51,11 @@ def trace(
                 )
             hypotheses = hypotheses.extend(*torch.tensor([rows, said], device=speaker.device))
             step += 1
-        return traces
+        return list(traces.values())
 
-    found: dict[int, list[TraceStep]] = {}
-    for alike, size in equal_games(games, lambda game: len(game.referents), speaker.rows_per_batch):
-        for followed in in_batches(alike, follow, size):
-            found |= followed
-    return [found[position] for position in range(len(games))]
+    return in_equal_batches(
+        [len(game.referents) for game in games], follow, speaker.rows_per_batch, "Tracing"
+    )
 
 
 def _as_bytes(weights: Tensor) -> list[int]:

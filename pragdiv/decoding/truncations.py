@@ -1,18 +1,16 @@
 """Which tokens a sample may come from. Each maps [H, V] probabilities to a mask of those to keep."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from pragdiv.errors import check_count, check_number
 
-BLOCK = 64
-
-
-class Truncation(Protocol):
-    def __call__(self, probabilities: Tensor) -> Tensor: ...
+Truncation = Callable[[Tensor], Tensor]
+BINS = 1024  # by a float32's leading bits, which gives eight to each power of 2
 
 
 @dataclass
@@ -63,33 +61,44 @@ class Typical:
         check_number("p", self.p, 0, 1, above=True)
 
     def __call__(self, probabilities: Tensor) -> Tensor:
-        entropy = torch.special.entr(probabilities).sum(dim=1, keepdim=True)
-        return _first_to_reach(self.p, probabilities, preference=-(probabilities.log() + entropy).abs())
+        log_probs = probabilities.clamp(min=1e-37).log2_()
+        entropy = -(probabilities * log_probs).sum(dim=1, keepdim=True)
+        return _first_to_reach(
+            self.p, probabilities, preference=log_probs.add_(entropy).abs_().neg_().exp2_()
+        )
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `scores.topk(k)`, but several times faster on a CPU: the best k lie in the best k blocks."""
+    """Return `scores.topk(k)`, but faster on a CPU: the best k lie in the k groups that peak highest."""
     rows, size = scores.shape
-    blocks = size // BLOCK
-    if scores.device.type != "cpu" or blocks < 4 * k:
+    members = math.isqrt(size // k)
+    if not scores.is_cpu or members < 8:
         return scores.topk(min(k, size), dim=1)
-    peaks = scores[:, : blocks * BLOCK].unflatten(1, (blocks, BLOCK)).amax(dim=2)
-    best_blocks = peaks.topk(k, dim=1).indices
-    columns = (best_blocks[:, :, None] * BLOCK + torch.arange(BLOCK)).flatten(1)
-    columns = torch.cat([columns, torch.arange(blocks * BLOCK, size).expand(rows, -1)], dim=1)
-    best, places = scores.gather(1, columns).topk(k, dim=1)
-    return best, columns.gather(1, places)
+    groups, tokens = size // members, torch.arange(size, device=scores.device)
+    peaks = scores[:, : members * groups].unflatten(1, (members, groups)).amax(dim=1)
+    shortlist = peaks.topk(k, dim=1, sorted=False).indices[:, :, None] + groups * tokens[:members]
+    shortlist = torch.cat([shortlist.flatten(1), tokens[members * groups :].expand(rows, -1)], dim=1)
+    best, places = scores.gather(1, shortlist).topk(k, dim=1)
+    return best, shortlist.gather(1, places)
 
 
-def _first_to_reach(mass: float, probabilities: Tensor, preference: Tensor, head: int = 128) -> Tensor:
-    """Sorting a vocabulary costs more than the speaker's step, so only the rows that need it go deeper."""
+def _first_to_reach(mass: float, probabilities: Tensor, preference: Tensor) -> Tensor:
+    """Keep tokens in order of `preference`, which lies in [0, 1], until their probabilities reach `mass`.
+
+    Sorting a vocabulary costs more than the speaker's step. So a histogram finds the bin in which the mass
+    is reached, and only that bin's tokens are sorted.
+    """
     if mass == 1:
         return probabilities > 0
-    order = preference.topk(min(head, preference.shape[1]), dim=1).indices
-    ordered = probabilities.gather(1, order)
-    reached = ordered.cumsum(dim=1)
-    keep = torch.zeros_like(probabilities, dtype=torch.bool).scatter_(1, order, reached - ordered < mass)
-    short = reached[:, -1] < mass
-    if head < preference.shape[1] and short.any():
-        keep[short] = _first_to_reach(mass, probabilities[short], preference[short], head * 8)
-    return keep
+    bins = (preference.float().view(torch.int32) >> 20).bitwise_and_(BINS - 1)
+    histogram = probabilities.new_zeros(len(bins), BINS).scatter_add_(1, bins.long(), probabilities).flip(1)
+    is_short = histogram.cumsum(dim=1) < mass
+    last_bin = BINS - 1 - is_short.sum(dim=1, keepdim=True, dtype=torch.int32)
+    keep, (rows, tokens) = bins > last_bin, (bins == last_bin).nonzero().T.contiguous()
+    places = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+    table = probabilities.new_zeros(2, len(bins), int(rows.bincount(minlength=1).max()))
+    table[:, rows, places] = torch.stack([preference[rows, tokens], probabilities[rows, tokens]])
+    order = table[0].argsort(dim=1, descending=True, stable=True)
+    ordered = table[1].gather(1, order)
+    before = histogram.where(is_short, 0).sum(dim=1, keepdim=True) + (ordered.cumsum(dim=1) - ordered)
+    return keep.index_put_((rows, tokens), before.scatter(1, order, before)[rows, places] < mass)

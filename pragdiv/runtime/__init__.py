@@ -1,7 +1,9 @@
 """Where models run, in which precision and on which kernel, and where they keep what they computed."""
 
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ class Runtime:
     device: torch.device
     precision: str = "fp32"
     batch_size: int | None = None  # None leaves it to each model
+    download: bool = True  # whether a pretrained model may be fetched
 
     @property
     def dtype(self) -> torch.dtype:
@@ -34,13 +37,13 @@ class Runtime:
 
     @property
     def rounds_to_tf32(self) -> bool:
-        """pragdiv turns this off, but a notebook may turn it on."""
+        """Whether a GPU rounds products to TF32, which pragdiv turns off but a notebook may turn on."""
         if self.device.type != "cuda":
             return False
         backends: Any = torch.backends
         if hasattr(backends.cudnn, "conv"):  # with these newer switches set, reading the older ones fails
             kernels = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
-            return any(own.fp32_precision == "tf32" for own in kernels)
+            return any(kernel.fp32_precision == "tf32" for kernel in kernels)
         return backends.cuda.matmul.allow_tf32 or backends.cudnn.allow_tf32
 
     @property
@@ -60,9 +63,9 @@ class Runtime:
 
 
 class FrozenLinear(torch.nn.Module):
-    """On x86 the weight is laid out once for oneDNN, which is twice as fast as the default on AMD.
+    """A linear layer for inference, whose weight is packed once for oneDNN. That doubles its speed on AMD.
 
-    The calls are private, and PyTorch's public `to_mkldnn` is slower. See docs/benchmarks.md.
+    The calls are private, so `F.linear` serves wherever they are missing or fail.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
@@ -84,7 +87,12 @@ class FrozenLinear(torch.nn.Module):
         return F.gelu(rows, approximate="tanh") if self.applies_gelu else rows
 
 
+@cache
 def _onednn_supports(dtype: torch.dtype) -> bool:
-    if platform.machine().lower() not in ("x86_64", "amd64") or not torch.backends.mkldnn.is_available():
-        return False
-    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    """Try the private calls on a small product. They refuse a type that the processor lacks."""
+    weight = torch.arange(16, dtype=dtype, device="cpu").view(4, 4) % 3
+    with suppress(AttributeError, RuntimeError, TypeError):
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        product = torch.ops.mkldnn._linear_pointwise(weight, packed, None, "none", [], "")
+        return platform.machine().lower() in ("x86_64", "amd64") and torch.equal(product, weight @ weight.T)
+    return False

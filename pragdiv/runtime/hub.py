@@ -6,6 +6,8 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
+from huggingface_hub import errors, model_info, snapshot_download
+
 from pragdiv.errors import UserError
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
@@ -19,9 +21,11 @@ SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 
 
-def model_folder(model: str) -> Path:
-    """The model's own folder, or its copy in the Hugging Face cache, which is fetched only if absent."""
-    folder = _local_folder(model) or _download(model)
+def model_folder(model: str, download: bool = True) -> Path:
+    """Return the model's folder, or its copy in the Hugging Face cache, which is fetched only if absent."""
+    if (folder := _local_folder(model)) is None and not download:
+        raise not_downloaded(model)
+    folder = folder or _download(model)
     if not _is_whole(folder):
         raise UserError(
             f"{model} holds no model: {folder} needs config.json and model.safetensors or pytorch_model.bin. "
@@ -30,14 +34,21 @@ def model_folder(model: str) -> Path:
     return folder
 
 
+def not_downloaded(model: str) -> UserError:
+    return UserError(
+        f"{model} is neither a folder nor a cached model, and download=false forbids fetching it. "
+        "Set download=true, or name a folder that holds the model."
+    )
+
+
 def is_cached(model: str) -> bool:
-    """Whether the model can be used without a network."""
+    """Return whether the model can be used without a network."""
     folder = _local_folder(model)
     return folder is not None and _is_whole(folder)
 
 
 def model_digest(folder: Path, cache: Cache) -> str:
-    """The SHA-256 of the weights and of the files that configure them, wherever the folder is."""
+    """Return the SHA-256 of the weights and of the files that configure them, wherever the folder is."""
     names = _needed([path.name for path in folder.iterdir() if path.is_file()])
     digests = cache.digests(str(folder / name) for name in names)
     return fingerprint({name: digests[str(folder / name)] for name in names})
@@ -45,7 +56,7 @@ def model_digest(folder: Path, cache: Cache) -> str:
 
 def _needed(names: list[str]) -> list[str]:
     visible = [name for name in names if "/" not in name and not name.startswith(".")]
-    patterns = SMALL_FILES + [own for own in WEIGHTS if any(fnmatch(name, own) for name in visible)][:1]
+    patterns = SMALL_FILES + [kind for kind in WEIGHTS if any(fnmatch(name, kind) for name in visible)][:1]
     return [name for name in visible if any(fnmatch(name, pattern) for pattern in patterns)]
 
 
@@ -56,8 +67,6 @@ def _is_whole(folder: Path) -> bool:
 def _local_folder(model: str) -> Path | None:
     if (folder := Path(model).expanduser()).is_dir():
         return folder.absolute()
-    from huggingface_hub import snapshot_download
-
     look_up = partial(snapshot_download, model, local_files_only=True, ignore_patterns="*/*")
     with suppress(OSError, ValueError):  # as it raises if an interrupted download left some files out
         for weights in WEIGHTS:
@@ -68,8 +77,6 @@ def _local_folder(model: str) -> Path | None:
 
 
 def _download(model: str) -> Path:
-    from huggingface_hub import errors, model_info, snapshot_download
-
     elsewhere = f"Or run `hf download {model} --local-dir FOLDER` on another machine, and name that folder."
     try:
         # Asked first because it fails at once, where a download would wait and retry.

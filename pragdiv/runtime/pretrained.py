@@ -26,7 +26,7 @@ class Pretrained:
         trust_remote_code: bool = False,
     ) -> None:
         self.name, self.runtime = str(model), runtime
-        self.folder = model_folder(self.name)
+        self.folder = model_folder(self.name, runtime.download)
         self.digest = model_digest(self.folder, runtime.cache)
         self._auto_class, self._trusted = auto_class, trust_remote_code
         self._processor_options = dict(processor_options or {})
@@ -79,7 +79,7 @@ class Pretrained:
         return network.to(self.runtime.device).eval().requires_grad_(False)
 
     def placed(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """A processor's tensors, as the network takes them."""
+        """Move a processor's tensors to the network's device and precision."""
         device, dtype = self.runtime.device, self.runtime.dtype
         return {
             name: tensor.to(device, dtype if tensor.is_floating_point() else None)
@@ -87,7 +87,7 @@ class Pretrained:
         }
 
     def to_bytes(self, features: torch.Tensor) -> np.ndarray:
-        """Features as a row store can hold them, which takes the bits of bfloat16 as int16."""
+        """Return features as a row store can hold them, which takes the bits of bfloat16 as int16."""
         rows = features.to("cpu", self.runtime.dtype).contiguous()
         return (rows.view(torch.int16) if rows.dtype == torch.bfloat16 else rows).numpy()
 
@@ -114,7 +114,7 @@ class Pretrained:
 
 @contextmanager
 def _quiet_transformers() -> Iterator[Any]:
-    """Loading prints a bar, and warnings about harmless defaults. What matters in them we check ourselves."""
+    """Silence the bar and the warnings of loading. `Pretrained` checks for missing weights itself."""
     import transformers
 
     logging = transformers.logging

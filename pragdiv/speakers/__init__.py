@@ -1,1 +1,1 @@
-"""Models that give next-token scores for a referent."""
+"""Models that describe a game's target."""

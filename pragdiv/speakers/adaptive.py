@@ -8,15 +8,15 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pragdiv.games import Referent, Task
+from pragdiv.games import Referent
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
-from pragdiv.speakers.base import Lexicon, Prefixes
+from pragdiv.speakers.base import Prefixes, Speaker
 from pragdiv.trained import Checkpoint
-from pragdiv.vision.features import BLANK, Features
+from pragdiv.vision.features import Features
 from pragdiv.vision.images import locations
-from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from pragdiv.vocabulary import Vocabulary
 
 ENCODING_BYTES = 2**30  # holds the 5,000 images of COCO's test split, so a sweep encodes each once
 ENCODED_AT_ONCE = 16
@@ -24,14 +24,14 @@ ENCODED_AT_ONCE = 16
 
 class Grids(Protocol):
     def prepare(self, referents: Sequence[Referent]) -> Sequence[str] | None:
-        """The key of each referent's pixels, if those can change."""
+        """Compute the grids, and return the key of each referent's pixels if those can change."""
 
     def read(self, referents: Sequence[Referent]) -> Tensor: ...
 
 
-class AdaptiveSpeaker:
+class AdaptiveSpeaker(Speaker):
     name = "adaptive"
-    lexicon = Lexicon(ends=(END,), banned=(PAD, START), unknown=UNKNOWN)
+    digest = ""  # until `load` sets it
 
     def __init__(
         self,
@@ -42,18 +42,13 @@ class AdaptiveSpeaker:
         sentinel_reset: bool = False,
     ) -> None:
         self.network = network.to(runtime.device)
-        self.vocabulary = vocabulary
-        self.features = features
-        self.runtime = runtime
-        self.sentinel_reset = sentinel_reset
-        self.task: Task | None = "reg" if network.sizes.location else "captioning"
-        self.device = runtime.device
+        self.vocabulary, self.tokens, self.features = vocabulary, vocabulary.tokens, features
+        self.runtime, self.device, self.sentinel_reset = runtime, runtime.device, sentinel_reset
+        self.task = "reg" if network.sizes.location else "captioning"
         # On a CPU, a step's [rows × vocabulary] scores should stay in the last-level cache.
         scores_per_batch = 2**22 if self.device.type == "cpu" else 2**27
         self.rows_per_batch = runtime.batch_size or max(64, scores_per_batch // max(len(vocabulary), 2**12))
-        self.digest = ""
-        self.settings: dict[str, str | int | float | bool | None] = {}
-        self.training_images: frozenset[str] = frozenset()
+        self._author = runtime.cache.author
         self._places: dict[Referent, int] = {}
         self._pixels: dict[Referent, str] = {}
         self._encodings: Encodings | None = None
@@ -83,18 +78,12 @@ class AdaptiveSpeaker:
         self._pixels |= pixels
 
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
+        if (author := self.runtime.cache.author) != self._author:  # a notebook may have changed the network
+            self._author, self._encodings = author, None
+            vars(self).pop("weights", None)
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
         return AdaptivePrefixes.begin(self.weights, encodings, places)
-
-    def text(self, tokens: Sequence[int]) -> str:
-        return self.vocabulary.decode(tokens)
-
-    def encode(self, text: str) -> list[int]:
-        return self.vocabulary.encode(text)
-
-    def token_text(self, token: int) -> str:
-        return self.vocabulary.tokens[token]
 
     @cached_property
     def weights(self) -> StepWeights:
@@ -118,7 +107,7 @@ class AdaptiveSpeaker:
         places = torch.tensor(locations(referents, bool(self.network.sizes.location)), device=self.device)
         values, summaries = self.weights.project(self.features.read(referents).to(self.device), places)
         for row, referent in enumerate(referents):
-            if referent.image == BLANK and self.network.average_summary.any():
+            if not referent.image and self.network.average_summary.any():
                 values[row], summaries[row] = self.network.average_values, self.network.average_summary
         return values, summaries
 

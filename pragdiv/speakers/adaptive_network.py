@@ -47,14 +47,14 @@ class AdaptiveNetwork(nn.Module):
             nn.init.kaiming_uniform_(layer.weight)
 
     def encode(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
-        """[N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding]."""
+        """Map [N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding]."""
         pooled = torch.cat([self.dropout(grids.mean(dim=1)), locations], dim=1)
         return self.to_values(self.dropout(grids)).relu(), self.to_summary(pooled).relu()
 
     def forward(
         self, values: Tensor, summaries: Tensor, owners: Tensor, inputs: Tensor, real: Tensor
     ) -> Tensor:
-        """Teacher-forced logits for the `real` places of `inputs`, both [B, T], in time-major order.
+        """Return teacher-forced logits for the `real` places of `inputs`, both [B, T], in time-major order.
 
         Utterance b describes referent owners[b]. Utterances come longest first.
         """
@@ -79,7 +79,7 @@ class AdaptiveNetwork(nn.Module):
         return self.to_logits(self.dropout(context + weights[:, -1:] * sentinel + hidden))
 
     def _unroll(self, x: Tensor, counts: list[int]) -> tuple[Tensor, ...]:
-        """h_t, h_t-1 and tanh(c_t). nn.LSTM would not return the cell states that the sentinel needs."""
+        """Return h_t, h_t-1 and tanh(c_t). nn.LSTM would hide the cell states, which the sentinel needs."""
         hidden = cell = x.new_zeros(counts[0], self.sizes.hidden)
         states = []
         for gates in F.linear(x, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh).split(counts):

@@ -44,7 +44,7 @@ class StepWeights:
         self.to_logits = FrozenLinear(network.to_logits.weight, network.to_logits.bias, dtype)
 
     def project(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
-        """As `AdaptiveNetwork.encode`."""
+        """Return what `AdaptiveNetwork.encode` does, from the packed weights."""
         grids = grids.float()
         summaries = self.to_summary(torch.cat([grids.mean(dim=1), locations], dim=1)).relu_()
         return self.to_values(grids).relu_(), summaries
@@ -84,6 +84,7 @@ class AdaptivePrefixes:
         return AdaptivePrefixes(self.weights, self.encodings, self.referents[parents], gates, cell)
 
     def attention(self) -> Tensor | None:
+        """Return the weights behind the next token as [rows, cells + 1], the sentinel's last."""
         return self._attention
 
     def _recur(self) -> tuple[Tensor, Tensor]:

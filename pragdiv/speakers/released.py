@@ -62,7 +62,7 @@ def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> 
 
 
 def read_vocabulary(path: Path) -> list[str]:
-    """The words after the four special tokens, in the order of their ids."""
+    """Return the words after the four special tokens, in the order of their ids."""
     try:
         with path.open("rb") as file:
             stored = _VocabularyUnpickler(file, encoding="utf-8").load()

@@ -62,7 +62,7 @@ def test_a_full_width_beam_equals_exhaustive_search(rule, formula):
     for game, candidates, tokens in zip(played, finished, stopped, strict=True):
         scores = world.scorer(formula, game)
         totals = oracle.every_utterance(scores, range(4, 7), 4)
-        assert dict(candidates) == pytest.approx(totals, abs=1e-3)
+        assert {one.tokens: one.score for one in candidates} == pytest.approx(totals, abs=1e-3)
         assert candidates[0].tokens == max(totals, key=totals.get)
         # ES's scores can be positive, so stopping at the first ended leader may miss a later, better one.
         can_rise = isinstance(rule, EmitterSuppressor)

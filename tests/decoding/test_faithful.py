@@ -19,7 +19,7 @@ from pragdiv.training.detector import DetectorDataModule
 from pragdiv.vocabulary import Vocabulary
 from tests.decoding import oracle
 from tests.decoding.test_steering import RandomListener, vector
-from tests.decoding.world import World
+from tests.decoding.world import World, referent
 from tests.listeners.test_reasoning import GAMES
 
 KNOWN = [f"w{n}" for n in (9, 1, 4, 7, 0, 3, 2, 20)]  # not the speaker's words, nor in its order
@@ -81,7 +81,7 @@ class Bent:
 
 def merit(detector, game, text, fit, veto):
     each, said = [beliefs(detector, r) for r in game.referents], set(text.split()) & set(KNOWN)
-    evidence = [0.5 * sum(own[word][0] + own[word][1] for word in said) for own in each]
+    evidence = [0.5 * sum(known[word][0] + known[word][1] for word in said) for known in each]
     expected = {word: math.exp(log_p) * surprisal for word, (log_p, surprisal, _, _) in each[0].items()}
     length = math.hypot(*(each[0][word][1] for word in said)) * math.hypot(*expected.values())
     cosine = sum(each[0][word][1] * expected[word] for word in said) / (length or 1)
@@ -116,7 +116,8 @@ def test_it_reads_no_reference_and_takes_no_other_guide(detector):
 def test_a_words_prior_and_agreement_are_counted_over_pairs_of_texts():
     data = DetectorDataModule.__new__(DetectorDataModule)
     data.vocabulary = Vocabulary(["dog", "a"])
-    data.items = [Item(None, ("a dog dog", "dog", "dog")), Item(None, ("a cat", "cat")), Item(None, ("dog",))]
+    references = [("a dog dog", "dog", "dog"), ("a cat", "cat"), ("dog",)]
+    data.items = [Item(referent(number), texts) for number, texts in enumerate(references)]
     prior, agreement = data.word_statistics()
     assert prior[4:].tolist() == pytest.approx([2 / 3, (1 / 3 + 1 / 2) / 3])
     assert agreement[4:].tolist() == pytest.approx([1 / (1 + 2), 0])

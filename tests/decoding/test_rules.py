@@ -50,7 +50,7 @@ def test_rsa_softmax_follows_the_papers_code():
     decoder = Decoder(RationalSpeechActs(5, softmax_of_probabilities=True), Beam(1, 6))
     for game, (found,) in zip(played, decoder.propose(world.speaker, played), strict=True):
         tokens, total = oracle.beam(world.scorer(oracle.rsa(5, softmax_of_probabilities=True), game), 1, 6)[0]
-        assert found == (tokens, pytest.approx(total, abs=1e-4))
+        assert (found.tokens, found.score) == (tokens, pytest.approx(total, abs=1e-4))
 
 
 @pytest.mark.parametrize("alpha", [0, 0.5, 1000])

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -72,9 +73,32 @@ def test_samples_follow_the_tempered_then_truncated_distribution(rule, formula, 
     counts = Counter(candidate.tokens for candidate in drawn)
     assert set(counts) <= set(expected)
     assert chisquare([counts[one] for one in expected], [1000 * p for p in expected.values()]).pvalue > 1e-3
-    for tokens, total in set(drawn):
+    for _, total, _, tokens in set(drawn):
         second = (*tokens, END)[1]
         assert total == pytest.approx(scores(())[tokens[0]] + scores(tokens[:1])[second], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("truncation", "kept"), [(Nucleus(0.24), 3), (Typical(0.51), 6), (MinP(1), 10)], ids=str
+)
+def test_of_tokens_that_tie_the_first_are_kept_as_far_as_needed(truncation, kept):
+    probabilities = torch.zeros(1, 1101)
+    probabilities[0, 10:20] = 0.1
+    assert truncation(probabilities)[0].nonzero().flatten().tolist() == list(range(10, 10 + kept))
+
+
+@pytest.mark.parametrize("size", [3, 64, 65, 8843])
+def test_a_draw_falls_where_the_cumulative_distribution_reaches_it(size):
+    torch.manual_seed(size)
+    scores = (4 * torch.randn(20, size)).masked_fill(torch.rand(20, size) < 0.5, -torch.inf)
+    scores[:, 1] = 0
+    draws = torch.cat([torch.rand(20, 50), torch.tensor([0, 1 - 2**-24]).expand(20, 2)], dim=1)
+    picked_scores, picked = Sampling()._pick(scores, draws)
+    assert picked_scores.isfinite().all()
+    probabilities = softmax(scores.double().numpy(), axis=1)
+    after = np.take_along_axis(probabilities.cumsum(axis=1), picked.numpy(), axis=1)
+    before, points = after - np.take_along_axis(probabilities, picked.numpy(), axis=1), 1 - draws.numpy()
+    assert (before < points + 1e-5).all() and (points < after + 1e-5).all()
 
 
 def test_a_sample_depends_on_the_seed_and_the_id():

@@ -61,7 +61,7 @@ def test_rerank_chooses_among_samples_whatever_the_batch():
     for game, tokens in zip(played, world.tokens(reranker, played), strict=True):
         (offered,), merit = proposer.propose(world.speaker, [game]), merit_in(game, world.speaker, 0.8)
         assert len(offered) == 7
-        assert tokens == max(offered, key=lambda one: merit(*one)).tokens
+        assert tokens == max(offered, key=lambda one: merit(one.tokens, one.score)).tokens
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from pragdiv import runtime as kernels
+from pragdiv import runtime
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import RationalSpeechActs
@@ -75,10 +77,27 @@ def test_decoding_leaves_the_network_unchanged():
     torch.testing.assert_close(dict(world.network.state_dict()), before, atol=0, rtol=0)
 
 
-def test_the_portable_kernel_gives_the_same_logits(monkeypatch):
+def other_signature(*arguments):
+    raise RuntimeError("expected at most 1 argument")
+
+
+@pytest.mark.parametrize(
+    "calls", [{}, {"_reorder_linear_weight": other_signature}], ids=["missing", "changed"]
+)
+def test_without_pytorchs_private_calls_the_logits_are_the_same(calls, monkeypatch):
     packed = stepwise(World().speaker)
-    monkeypatch.setattr(kernels, "_onednn_supports", lambda dtype: False)
+    monkeypatch.setattr(runtime, "_onednn_supports", runtime._onednn_supports.__wrapped__)
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(**calls))
     torch.testing.assert_close(stepwise(World().speaker), packed, atol=2e-5, rtol=0)
+
+
+def test_weights_that_a_notebook_loads_after_decoding_are_used_by_its_next_call():
+    world, other = World(), World(seed=1)
+    world.speaker.runtime.cache.guarded = True
+    stepwise(world.speaker)
+    world.speaker.network.load_state_dict(other.network.state_dict())
+    world.speaker.runtime.cache.renew()
+    assert torch.equal(stepwise(world.speaker), stepwise(other.speaker))
 
 
 def test_each_referent_is_encoded_once_across_decoders():

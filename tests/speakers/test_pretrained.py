@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +11,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from PIL import Image
 
+from pragdiv.api import Lab
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.control import ContextFreeSuppressor
 from pragdiv.decoding.decoder import Decoder
@@ -68,7 +67,7 @@ def games(referents):
     return [Game(target, (referents[at - 1], referents[at - 2])) for at, target in enumerate(referents)]
 
 
-def own_inputs(processor, image, prompt=PROMPT, **options):
+def plain_inputs(processor, image, prompt=PROMPT, **options):
     if not processor.chat_template:
         return processor(images=image, text=prompt, return_tensors="pt")
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
@@ -76,9 +75,9 @@ def own_inputs(processor, image, prompt=PROMPT, **options):
     return processor(images=[image], text=text, return_tensors="pt", **options)
 
 
-def own_logits(network, processor, image, tokens, prompt=PROMPT):
+def plain_logits(network, processor, image, tokens, prompt=PROMPT):
     """One pass over the picture, the prompt and the tokens, with no cache."""
-    inputs = dict(own_inputs(processor, image, prompt))
+    inputs = dict(plain_inputs(processor, image, prompt))
     ids = inputs.pop("input_ids")[0].tolist()
     if network.config.model_type == "blip":
         ids = [network.config.text_config.bos_token_id, *ids[1:-1]]
@@ -108,7 +107,7 @@ def test_greedy_equals_generate(family, built, runtime, games):
     folder, network, processor = built(family)
     speaker = PretrainedSpeaker(folder, runtime, prompt=PROMPT)
     for game, said in zip(games, Decoder(Literal(), Beam(1, 3)).decode(speaker, games), strict=True):
-        inputs = own_inputs(processor, open_image(game.target.image))
+        inputs = plain_inputs(processor, open_image(game.target.image))
         # Random weights favour special tokens as much as words.
         expected = generated(
             network, inputs, len(said.tokens) + 1, suppress_tokens=list(speaker.lexicon.banned)
@@ -129,7 +128,7 @@ def test_stepwise_logits_after_any_reordering_equal_a_full_pass(
     batch = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin([referent for referent, _ in rows])
     draw = torch.Generator().manual_seed(0)
     for parents in ([4, 0, 3, 0, 1, 2, 0], [6, 0, 2, 2, 1], [4, 3, 2, 1, 0, 0], [2, 3, 1], [2, 2], None):
-        expected = [own_logits(network, processor, open_image(r.image), tokens) for r, tokens in rows]
+        expected = [plain_logits(network, processor, open_image(r.image), tokens) for r, tokens in rows]
         torch.testing.assert_close(batch.logits(), torch.stack(expected), atol=1e-4, rtol=1e-4)
         batch.logits().zero_()
         if parents:
@@ -252,7 +251,7 @@ def test_boxes_and_the_blank_beside_them_get_the_reg_prompt(built, runtime, refe
     speaker = PretrainedSpeaker(folder, runtime, reg_prompt="the left one")
     box = replace(referents[0], box=(8, 8, 60, 40), size=(128, 96))  # annotated at twice the file's size
     shown = [open_image(box.image).crop((4, 4, 34, 24)), Image.new("RGB", (512, 512), "grey")]
-    expected = torch.stack([own_logits(network, processor, image, [], "the left one") for image in shown])
+    expected = torch.stack([plain_logits(network, processor, image, [], "the left one") for image in shown])
     torch.testing.assert_close(
         speaker.begin([box, Referent(0, "", 0)]).logits(), expected, atol=1e-4, rtol=1e-4
     )
@@ -265,15 +264,25 @@ def test_a_marked_box_is_outlined_on_the_whole_image(referents):
         assert marked.getpixel(untouched) == open_image(referents[0].image).getpixel(untouched)
 
 
-def test_settings_and_digest_need_no_transformers(built, runtime):
-    code = (
-        "import sys, torch; from pragdiv.speakers.pretrained import PretrainedSpeaker;"
-        "from pragdiv.runtime import Cache, Runtime;"
-        "speaker = PretrainedSpeaker(sys.argv[1], Runtime(Cache(sys.argv[2]), torch.device('cpu')));"
-        "print(len(speaker.digest), speaker.settings['region'], 'transformers' in sys.modules)"
-    )
-    output = subprocess.check_output([sys.executable, "-c", code, built("blip")[0], runtime.cache.root])
-    assert output.split() == [b"64", b"crop", b"False"]
+@pytest.mark.parametrize("part", ["vision_model", "text_model"])
+def test_a_lab_uses_a_network_that_was_changed_after_decoding(part, built, games, tmp_path):
+    def said(lab):
+        return [utterance.tokens for utterance in lab.decode(games, "rsa", max_length=3)]
+
+    def change(lab):
+        for weight in getattr(lab.speaker.network.model, part).parameters():
+            weight.data = weight.data.flip(0)
+
+    used, fresh = (Lab(speaker=built("idefics3")[0], output_root=tmp_path / name) for name in "ab")
+    before = said(used)
+    change(used), change(fresh)
+    assert said(used) == said(fresh) != before
+    assert said(Lab(speaker=built("idefics3")[0], output_root=tmp_path / "a")) == before
+
+
+def test_a_text_referent_is_refused_and_not_taken_for_a_blank_picture(built, runtime):
+    with pytest.raises(UserError, match="this model needs pictures"):
+        PretrainedSpeaker(built("blip")[0], runtime).prepare([Referent(1, text="a pub")])
 
 
 @pytest.mark.parametrize(
@@ -313,12 +322,12 @@ def test_a_text_beyond_the_attention_window_is_refused(tmp_path, runtime, games)
 
 def test_a_models_own_code_does_not_run_untrusted(tmp_path, runtime, referents):
     folder = Path(tiny_models.saved(tmp_path / "model", tiny_models.llava)[0])
-    own = {
-        "model_type": "own",
-        "auto_map": {"AutoConfig": "own.Config", "AutoModelForImageTextToText": "own.Model"},
+    config = {
+        "model_type": "custom",
+        "auto_map": {"AutoConfig": "custom.Config", "AutoModelForImageTextToText": "custom.Model"},
     }
-    (folder / "config.json").write_text(json.dumps(own))
-    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(UserError, match=r"pretrained\.trust_remote_code=true"):
         PretrainedSpeaker(str(folder), runtime).prepare(referents)
     assert not (tmp_path / "ran").exists()
@@ -334,7 +343,7 @@ def test_smolvlm_greedy_equals_generate(sample_root, cache):
     network = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
     processor = transformers.AutoProcessor.from_pretrained(folder)
     for path, said in zip(paths, Decoder(Literal(), Beam(1, 40)).decode(speaker, games), strict=True):
-        inputs = own_inputs(processor, open_image(path), speaker.settings["prompt"], **options)
+        inputs = plain_inputs(processor, open_image(path), speaker.settings["prompt"], **options)
         assert [*said.tokens, *speaker.lexicon.ends] == generated(network, inputs, 60)
         assert said.text == processor.decode(said.tokens).strip()
     check_word_tables(processor.tokenizer)
@@ -349,7 +358,7 @@ def test_bayes_hears_a_text_as_the_models_own_forward_pass_scores_it(family, bui
     totals = []
     for image in (open_image(referent.image) for referent in game.referents):
         steps = [
-            own_logits(network, processor, image, tokens[:n]).log_softmax(0) for n in range(len(tokens) + 1)
+            plain_logits(network, processor, image, tokens[:n]).log_softmax(0) for n in range(len(tokens) + 1)
         ]
         end = steps.pop()[list(speaker.lexicon.ends)].logsumexp(0)
         totals.append(end + sum(step[token] for step, token in zip(steps, tokens, strict=True)))

@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from huggingface_hub import constants, hf_api
 
 from pragdiv.errors import UserError
 from pragdiv.runtime.hub import is_cached, model_digest, model_folder
+from pragdiv.runtime.pretrained import Pretrained
 
 NAME, COMMIT = "owner/model", "c" * 40
 NEEDED = {"config.json", "model.safetensors", "vocab.txt"}
@@ -107,6 +109,13 @@ def test_offline_mode_makes_no_request(hub, monkeypatch):
     with pytest.raises(UserError, match="HF_HUB_OFFLINE"):
         model_folder(NAME)
     assert hub.requests == 0
+
+
+def test_download_false_is_named_and_holds_for_its_own_runtime_alone(hub, runtime):
+    with pytest.raises(UserError, match="Set download=true") as refusal:
+        Pretrained(NAME, replace(runtime, download=False), "AutoModel")
+    assert "HF_HUB_OFFLINE" not in str(refusal.value) and hub.requests == 0
+    assert model_folder(NAME) == model_folder(NAME, download=False)
 
 
 def test_a_silent_hub_is_given_up(hub, monkeypatch):

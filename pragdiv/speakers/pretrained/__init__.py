@@ -3,20 +3,18 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from pragdiv.errors import UserError, check_switch
-from pragdiv.games import Referent, Task
+from pragdiv.games import Referent
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
+from pragdiv.speakers.pretrained.admission import admitted_family
+from pragdiv.speakers.pretrained.prompts import Prompts
 from pragdiv.text import plain_text, readable, words
-
-if TYPE_CHECKING:  # These import transformers, which checking a speaker's settings does not need.
-    from pragdiv.speakers.pretrained.families import Family
-    from pragdiv.speakers.pretrained.prompts import Prompts
 
 CAPTION_PROMPT = "Give a short caption describing what is in this photo."
 REG_PROMPTS = {
@@ -28,8 +26,6 @@ MOST_ROWS = {"cpu": 240, "accelerator": 960}
 
 
 class PretrainedSpeaker(Speaker):
-    task: Task | None = None
-    training_images: frozenset[str] = frozenset()
     games_per_part = 50
 
     def __init__(
@@ -45,10 +41,8 @@ class PretrainedSpeaker(Speaker):
         if region not in REG_PROMPTS:
             raise UserError(f"pretrained.region={region} is unknown. Choose crop or box.")
         check_switch("pretrained.trust_remote_code", trust_remote_code)
-        self._options = dict(processor or {})
-        self._model = Pretrained(
-            model, runtime, "AutoModelForImageTextToText", self._options, trust_remote_code
-        )
+        options = dict(processor or {})
+        self._model = Pretrained(model, runtime, "AutoModelForImageTextToText", options, trust_remote_code)
         if "vision_config" not in self._model.config and "auto_map" not in self._model.config:
             raise UserError(
                 f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees "
@@ -58,38 +52,45 @@ class PretrainedSpeaker(Speaker):
         chats = self._model.kind != "blip"
         self._prompt = _prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
         self._reg_prompt = _prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
-        self.digest = self._model.digest
-        self.settings: dict[str, str | int | float | bool | None] = {
+        self.digest, self._author = self._model.digest, ""
+        self.settings = {
             "speaker": self.name,
             "prompt": self._prompt,
             "reg_prompt": self._reg_prompt,
             "region": self._region,
-            "processor": json.dumps(self._options, sort_keys=True),
+            "processor": json.dumps(options, sort_keys=True),
         }
 
     @cached_property
-    def lexicon(self) -> Lexicon:  # type: ignore[override]
-        size = self._family.text_config.vocab_size
-        return subword_lexicon(self._model.processor.tokenizer, size, self._family.ends, self.device)
+    def network(self) -> Any:
+        """The model of transformers, which a notebook may change or replace."""
+        return self._model.network
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        family = self._prompts.family
+        return subword_lexicon(
+            family.processor.tokenizer, family.text_config.vocab_size, family.ends, self.device
+        )
 
     @cached_property
     def rows_per_batch(self) -> int:  # type: ignore[override]
         most = MOST_ROWS["cpu" if self.device.type == "cpu" else "accelerator"]
-        fitting = BATCH_BYTES // self._family.state_bytes(self._prompts.layout())
+        fitting = BATCH_BYTES // self._prompts.family.state_bytes(self._prompts.layout())
         return self._model.runtime.batch_size or max(1, min(most, fitting))
 
     def prepare(self, referents: Sequence[Referent]) -> None:
         self._prompts.prepare(referents)
 
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
-        return self._family.begin(self._prompts.states(referents))
+        return self._prompts.family.begin(self._prompts.states(referents))
 
     def text(self, tokens: Sequence[int]) -> str:
         spoken = [token for token in tokens if token not in self._silent]
         return plain_text(self._model.processor.tokenizer.decode(spoken))
 
     def encode(self, text: str) -> list[int]:
-        """After a space, unless the prompt ends in one."""
+        """Return the tokens of the text as it follows a space, unless the prompt ends in one."""
         tokenizer = self._model.processor.tokenizer
         return tokenizer.encode(
             self._space + readable(text), add_special_tokens=False, split_special_tokens=True
@@ -111,19 +112,13 @@ class PretrainedSpeaker(Speaker):
     def _silent(self) -> frozenset[int]:
         return frozenset(self.lexicon.ends + self.lexicon.banned)
 
-    @cached_property
-    def _family(self) -> "Family":
-        from pragdiv.speakers.pretrained.admission import admitted_family
-
-        return admitted_family(self._model, [self._prompt, self._reg_prompt])
-
-    @cached_property
-    def _prompts(self) -> "Prompts":
-        from pragdiv.speakers.pretrained.prompts import Prompts
-
-        return Prompts(
-            self._family, self._region, lambda r: self._prompt if r.box is None else self._reg_prompt
-        )
+    @property
+    def _prompts(self) -> Prompts:
+        if (author := self._model.runtime.cache.author) != self._author:  # before each call in a notebook
+            self._model.network = self.network
+            family = admitted_family(self._model, [self._prompt, self._reg_prompt])
+            self._author, self._kept = author, Prompts(family, self._region, self._prompt, self._reg_prompt)
+        return self._kept
 
 
 def _prompt(key: str, given: object, default: str) -> str:
@@ -133,7 +128,7 @@ def _prompt(key: str, given: object, default: str) -> str:
 
 
 def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
-    """What each token adds to a text, with its leading space. Part of a letter's bytes gives U+FFFD."""
+    """Return what each token adds to a text, with its leading space. Part of a letter gives U+FFFD."""
     # A token decoded alone would lose its space, or keep WordPiece's ##.
     anchor = tokenizer.encode("a", add_special_tokens=False)
     before, *after = tokenizer.batch_decode(
@@ -158,6 +153,6 @@ def subword_lexicon(tokenizer: Any, size: int, ends: Sequence[int], device: torc
 
 
 def _step(before: str, piece: str) -> tuple[int, int]:
-    """The words that `piece` begins, and whether one more letter would join its last word."""
+    """Return how many words `piece` begins, and whether one more letter would join its last word."""
     count = len(words(before + piece))
     return count - len(before), len(words(f"{before}{piece}a")) == count

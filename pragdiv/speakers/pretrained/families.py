@@ -34,7 +34,7 @@ class Family(ABC):
         return SharedPrefixes(prompts, self.step, room)
 
     def state_bytes(self, layout: Layout) -> int:
-        """About the size of one prompt's keys and values."""
+        """Estimate the size of one prompt's keys and values."""
         config = self.text_config
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         width = heads * config.hidden_size // config.num_attention_heads
@@ -47,21 +47,21 @@ class Family(ABC):
 
     @abstractmethod
     def inputs(self, picture: Image, prompt: str) -> dict[str, Tensor]:
-        """The processor's output."""
+        """Return the processor's output for one picture and prompt."""
 
     @abstractmethod
     def feature_count(self, layout: Layout) -> int: ...
 
     @abstractmethod
     def encode_images(self, inputs: dict[str, Tensor]) -> Tensor:
-        """[features, width] for one picture."""
+        """Return one picture's features as [features, width]."""
 
     @abstractmethod
     def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
-        """The states after a batch of equally laid out prompts. Features are [pictures, features, width]."""
+        """Return the states after prompts of one layout. Features are [pictures, features, width]."""
 
     @abstractmethod
-    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor: ...
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, past: Cache, cross: Cache) -> Tensor: ...
 
 
 class Chat(Family):
@@ -102,14 +102,14 @@ class Chat(Family):
             for row, logits in enumerate(output.logits)
         ]
 
-    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, past: Cache, cross: Cache) -> Tensor:
         return _forward(
-            self.network, own, input_ids=tokens, position_ids=positions, attention_mask=mask
+            self.network, past, input_ids=tokens, position_ids=positions, attention_mask=mask
         ).logits
 
     @contextmanager
     def _showing(self, features: Tensor) -> Iterator[dict[str, Any]]:
-        """The arguments that give a model the features. Before it had one, they go in with the embeddings."""
+        """Yield the argument that passes the features. A model without one gets them in its embeddings."""
         if "mm_encoder_outputs" in inspect.signature(self.network.forward).parameters:
             yield {"mm_encoder_outputs": {"image": BaseModelOutputWithPooling(pooler_output=list(features))}}
             return
@@ -143,20 +143,20 @@ class Blip(Family):
         return self.network.vision_model(pixel_values=inputs["pixel_values"]).last_hidden_state[0]
 
     def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
-        own, cross = DynamicCache(), DynamicCache()
-        output = self._decode(own, cross, **layout, encoder_hidden_states=features, logits_to_keep=1)
+        past, cross = DynamicCache(), DynamicCache()
+        output = self._decode(past, cross, **layout, encoder_hidden_states=features, logits_to_keep=1)
         return [
-            Prompt(logits[-1].clone(), own.get_seq_length(), _row(own, row), _row(cross, row))
+            Prompt(logits[-1].clone(), past.get_seq_length(), _row(past, row), _row(cross, row))
             for row, logits in enumerate(output)
         ]
 
-    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, own: Cache, cross: Cache) -> Tensor:
+    def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, past: Cache, cross: Cache) -> Tensor:
         # Any batch of features turns cross-attention on, which then reads only the cache.
         unread = mask.new_empty(len(tokens), 1, 0)
         if "get_extended_attention_mask" in vars(type(self.network.text_decoder.bert)):
             mask = mask[:, 0] == 0  # in older transformers, it takes what may be seen, and adds the heads
         return self._decode(
-            own,
+            past,
             cross,
             input_ids=tokens,
             position_ids=positions,
@@ -164,8 +164,8 @@ class Blip(Family):
             encoder_hidden_states=unread,
         )
 
-    def _decode(self, own: Cache, cross: Cache, **inputs: Any) -> Tensor:
-        return _forward(self.network.text_decoder, EncoderDecoderCache(own, cross), **inputs).logits
+    def _decode(self, past: Cache, cross: Cache, **inputs: Any) -> Tensor:
+        return _forward(self.network.text_decoder, EncoderDecoderCache(past, cross), **inputs).logits
 
 
 def layout_of(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -179,5 +179,5 @@ def _forward(network: Any, cache: Cache, **inputs: Any) -> Any:
 
 
 def _row(cache: Cache, row: int) -> KeysAndValues:
-    """Copies, so that keeping one prompt does not keep its whole batch in memory."""
+    """Return copies, so that keeping one prompt does not keep its whole batch in memory."""
     return [(layer.keys[row].clone(), layer.values[row].clone()) for layer in cache.layers]

@@ -26,20 +26,20 @@ class Prompt:
 
     logits: Tensor
     position: int  # of the first token that follows
-    own: KeysAndValues
+    past: KeysAndValues  # of self-attention
     cross: KeysAndValues  # of the picture, in an encoder-decoder
 
     @property
     def columns(self) -> int:
-        return self.own[0][0].shape[1]
+        return self.past[0][0].shape[1]
 
     @property
     def nbytes(self) -> int:
-        return self.logits.nbytes + sum(part.nbytes for layer in self.own + self.cross for part in layer)
+        return self.logits.nbytes + sum(part.nbytes for layer in self.past + self.cross for part in layer)
 
 
 class GrowingLayer(DynamicLayer):
-    """Appends in place, where its base would copy all earlier columns at each step."""
+    """A layer's cache that appends in place, where its base would copy all earlier columns at each step."""
 
     def __init__(self, prompts: Sequence[tuple[Tensor, Tensor]], spare: int) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ Step = Callable[[Tensor, Tensor, Tensor, Cache, Cache], Tensor]
 class SharedPrefixes:
     def __init__(self, prompts: Sequence[Prompt], step: Step, room: float) -> None:
         self._step, self._room = step, room
-        self._own = _cache([prompt.own for prompt in prompts], SPARE_COLUMNS)
+        self._past = _cache([prompt.past for prompt in prompts], SPARE_COLUMNS)
         self._cross = _cache([prompt.cross for prompt in prompts], 0)
         self._logits = torch.stack([prompt.logits for prompt in prompts])
         device = self._logits.device
@@ -88,9 +88,6 @@ class SharedPrefixes:
 
     def logits(self) -> Tensor:
         return self._logits
-
-    def attention(self) -> None:
-        return None
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "SharedPrefixes":
         if not len(parents):
@@ -111,9 +108,9 @@ class SharedPrefixes:
         def laid_out(rows: Tensor) -> Tensor:
             return rows.new_zeros(*shape, *rows.shape[1:]).index_put_((sequence, slot), rows)
 
-        dtype = self._own.layers[0].keys.dtype
+        dtype = self._past.layers[0].keys.dtype
         mask = laid_out(~visible).to(dtype)[:, None] * torch.finfo(dtype).min  # an empty slot sees everything
-        logits = self._step(laid_out(tokens), laid_out(position), mask, self._own, self._cross)
+        logits = self._step(laid_out(tokens), laid_out(position), mask, self._past, self._cross)
         self._logits = logits[sequence, slot]
         self._sequence, self._position, self._visible = sequence, position + 1, visible
         return self
@@ -121,11 +118,11 @@ class SharedPrefixes:
     def _drop_finished(self, sequence: Tensor) -> Tensor:
         """Fill the places of sequences that no row needs with the last ones, and renumber the rows."""
         alive = set(sequence.tolist())
-        if len(alive) == len(self._own.layers[0].keys):
+        if len(alive) == len(self._past.layers[0].keys):
             return sequence
         beyond = sorted(number for number in alive if number >= len(alive))
         sources = [place if place in alive else beyond.pop() for place in range(len(alive))]
-        for layer in self._own.layers + self._cross.layers:
+        for layer in self._past.layers + self._cross.layers:
             layer.move(sources)
         place_of = {source: place for place, source in enumerate(sources)}
         return sequence.new_tensor([place_of[number] for number in sequence.tolist()])
@@ -144,7 +141,7 @@ def _stacked(parts: Sequence[Tensor], columns: int) -> Tensor:
 
 
 def _rank_within(groups: Tensor) -> Tensor:
-    """For each entry, how many earlier entries are equal to it."""
+    """Return, for each entry, how many earlier entries are equal to it."""
     ordered, order = groups.sort(stable=True)
     ranks = torch.arange(len(groups), device=groups.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(ranks).scatter_(0, order, ranks)

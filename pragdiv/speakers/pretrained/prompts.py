@@ -1,29 +1,30 @@
 """From referents to the model's states after their prompts, with each stage computed once."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from more_itertools import chunked, map_reduce
 from PIL import Image, ImageDraw
 
+from pragdiv.content import Region
 from pragdiv.games import Referent
 from pragdiv.pictures import PICTURES_VERSION, open_image
 from pragdiv.progress import progress
 from pragdiv.speakers.pretrained.families import Family, Layout, layout_of
 from pragdiv.speakers.pretrained.prefixes import Prompt
 from pragdiv.storage.arrays import RowStore
-from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.images import content_keys, pixel_box, referent_image
+from pragdiv.vision.images import content_keys
 
 KEPT_BYTES = 2**30  # of states in memory: about 500 pictures for SmolVLM in bf16
 FEATURES_PER_READING = 1024
-BLANK = Referent(id="blank", image="", image_id="blank")
+BLANK = Referent("blank")
 BLANK_SIZE, GREY = (512, 512), (128, 128, 128)
 OUTLINE_SHARE = 0.008  # of the longer side, so that the line survives resizing
 
@@ -36,19 +37,20 @@ class View(NamedTuple):
 class Prompts:
     """Layouts and features are kept on disk, and the states that were used last in memory."""
 
-    def __init__(self, family: Family, region: str, prompt_for: Callable[[Referent], str]) -> None:
-        self._family, self._region, self._prompt_for = family, region, prompt_for
+    def __init__(self, family: Family, region: str, prompt: str, reg_prompt: str) -> None:
+        self.family, self._region = family, region
+        self._prompt_for = lambda referent: prompt if referent.box is None else reg_prompt
         self._model, self._cache = family.model, family.model.runtime.cache
         self._key = self._cache.key(self._model.key)
         self._views: dict[Referent, View] = {}
         self._layouts: dict[str, Layout] = {}
         self._stores: dict[int, RowStore] = {}
-        self._states: OrderedDict[View, Prompt] = OrderedDict()
-        self._kept_bytes = 0
+        self._states = LRUCache[View, Prompt](KEPT_BYTES, getsizeof=lambda state: state.nbytes)
 
     def prepare(self, referents: Sequence[Referent]) -> None:
         distinct = list(dict.fromkeys(_in_one_task(referents)))
-        keyed = list(zip(distinct, picture_keys(distinct, self._region, self._cache), strict=True))
+        keys = zip(distinct, content_keys(distinct, self._cache), strict=True)
+        keyed = [(referent, f"{key}-{self._region}" if referent.box else key) for referent, key in keys]
         wanted: dict[RowStore, dict[str, Referent]] = defaultdict(dict)
         for referent, key in progress("Reading images", items=keyed):
             view = self._views[referent] = View(key, self._layout_key(referent, key))
@@ -61,20 +63,17 @@ class Prompts:
         if unseen := [referent for referent in referents if referent not in self._views]:
             self.prepare(unseen)
         views = [self._views[referent] for referent in referents]
-        for view in (view for view in views if view in self._states):
-            self._states.move_to_end(view)
-        unread = [view for view in dict.fromkeys(views) if view not in self._states]
+        states = {view: self._states[view] for view in views if view in self._states}
+        unread = [view for view in dict.fromkeys(views) if view not in states]
         for layout, alike in map_reduce(unread, lambda view: view.layout).items():
-            size = max(1, FEATURES_PER_READING // self._family.feature_count(self._layouts[layout]))
+            size = max(1, FEATURES_PER_READING // self.family.feature_count(self._layouts[layout]))
             for batch in chunked(alike, size):
-                self._read(layout, batch)
-        states = [self._states[view] for view in views]
-        while self._kept_bytes > KEPT_BYTES:
-            self._kept_bytes -= self._states.popitem(last=False)[1].nbytes
-        return states
+                states |= zip(batch, self._read(layout, batch), strict=True)
+        self._states.update({view: states[view] for view in unread if states[view].nbytes <= KEPT_BYTES})
+        return [states[view] for view in views]
 
     def _inputs(self, referent: Referent) -> dict[str, torch.Tensor]:
-        return self._family.inputs(picture(referent, self._region), self._prompt_for(referent))
+        return self.family.inputs(picture(referent, self._region), self._prompt_for(referent))
 
     def layout(self, referent: Referent = BLANK) -> Layout:
         return {name: value.tolist() for name, value in layout_of(self._inputs(referent)).items()}
@@ -87,33 +86,29 @@ class Prompts:
 
     def _store(self, layout: str) -> RowStore:
         """A store's rows are equally shaped, while larger pictures may have more features."""
-        count = self._family.feature_count(self._layouts[layout])
+        count = self.family.feature_count(self._layouts[layout])
         if count not in self._stores:
             key = [PICTURES_VERSION, self._key, count]
             self._stores[count] = self._model.runtime.store("speaker-features", key, survives_edits=True)
         return self._stores[count]
 
     def _encode_images(self, referents: list[Referent]) -> np.ndarray:
-        features = torch.stack(
-            [self._family.encode_images(self._model.placed(self._inputs(r))) for r in referents]
-        )
-        return self._model.to_bytes(features)
+        features = [self.family.encode_images(self._model.placed(self._inputs(r))) for r in referents]
+        return self._model.to_bytes(torch.stack(features))
 
-    def _read(self, layout: str, views: list[View]) -> None:
+    def _read(self, layout: str, views: list[View]) -> list[Prompt]:
         features = self._model.from_bytes(self._store(layout).read([view.picture for view in views]))
         batch = {name: torch.tensor(rows * len(views)) for name, rows in self._layouts[layout].items()}
-        for view, state in zip(views, self._family.read(self._model.placed(batch), features), strict=True):
-            self._states[view] = state
-            self._kept_bytes += state.nbytes
+        return self.family.read(self._model.placed(batch), features)
 
 
 def picture(referent: Referent, region: str) -> Image.Image:
-    if not referent.image:
+    if _is_blank(referent):
         return Image.new("RGB", BLANK_SIZE, GREY)
-    if referent.box is None or region == "crop":
-        return referent_image(referent)
+    if not isinstance(content := referent.content, Region) or region == "crop":
+        return content.picture()
     image = open_image(referent.image, referent.size)
-    left, top, right, bottom = pixel_box(referent, image)
+    left, top, right, bottom = content.corners(image)
     width = max(1, min(round(max(image.size) * OUTLINE_SHARE), (right - left) // 2, (bottom - top) // 2))
     ImageDraw.Draw(image).rectangle((left, top, right - 1, bottom - 1), outline="red", width=width)
     return image
@@ -123,13 +118,8 @@ def _in_one_task(referents: Sequence[Referent]) -> list[Referent]:
     """Among boxes a blank picture counts as a box too, so that it is asked the same question."""
     boxed = any(referent.box is not None for referent in referents)
     blank = replace(BLANK, box=(0, 0, *BLANK_SIZE)) if boxed else BLANK
-    return [referent if referent.image else blank for referent in referents]
+    return [blank if _is_blank(referent) else referent for referent in referents]
 
 
-def picture_keys(referents: Sequence[Referent], region: str, cache: Cache) -> list[str]:
-    real = [referent for referent in referents if referent.image]
-    keys = {
-        referent: key if referent.box is None else f"{key}-{region}"
-        for referent, key in zip(real, content_keys(real, cache), strict=True)
-    }
-    return [keys.get(referent, "blank") for referent in referents]
+def _is_blank(referent: Referent) -> bool:
+    return not referent.image and referent.text is None
