@@ -1,1 +1,1 @@
-"""Tables, figures, the HTML report and W&B."""
+"""The report of a sweep: its analysis, tables, figures and page."""

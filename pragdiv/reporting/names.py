@@ -1,6 +1,7 @@
 """What decoders, their settings and scores are called, and how their values are written."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -98,7 +99,7 @@ MISSING = "–"
 
 
 def trials_column(score: str) -> str:
-    """The per-item column that holds people's trials, if the score is a mean over such."""
+    """Return the per-item column that holds people's trials, if the score is a mean over such."""
     return f"{score}_trials"
 
 
@@ -119,7 +120,7 @@ def interval_text(key: str, interval: tuple[float, float] | None) -> str:
 
 
 def setting_text(value: Any, key: str = "") -> str:
-    """The same for 1 and 1.0, which the command line gives alike. A hash is shortened, given its `key`."""
+    """Write a setting's value. 1 and 1.0 read alike, and a hash is shortened if its `key` is given."""
     if value is None or isinstance(value, bool):
         return "null" if value is None else str(value).lower()
     text = f"{value:.12g}" if isinstance(value, int | float) else str(value)
@@ -136,7 +137,7 @@ def flag_marks(metrics: Record) -> str:
 
 
 def flag_notes(records: Sequence[Record]) -> list[str]:
-    """Also for the flags of further listeners, whose keys end in their names."""
+    """Explain each flag that some record raises, also under a further listener's name."""
     raised = {key for record in records for key, value in record.items() if value is True}
     notes = [
         f"{mark} {note}" for flag, (mark, note) in FLAGS.items() if any(k.startswith(flag) for k in raised)
@@ -150,7 +151,7 @@ def truncation_notes(shares: Iterable[tuple[str, float | None]]) -> list[str]:
 
 
 def cell_label(decoder: str, parameters: Record, changed: Iterable[str] = ()) -> str:
-    """The papers' parameters, and those that are `changed`: not at their default, or without one."""
+    """Name a decoder with the papers' parameters, and with those that were `changed` from a default."""
     if file := parameters.get("predictions"):
         return Path(file).name
     shown = [*(key for key in SYMBOLS if key in parameters), *filter(parameters.get, VARIANTS)]
@@ -160,24 +161,23 @@ def cell_label(decoder: str, parameters: Record, changed: Iterable[str] = ()) ->
 
 
 def record_label(record: Record, parameters: Iterable[str] = FIRST_DEFAULTS) -> str:
-    """Of a cell or of its plan, which may be older than labels."""
+    """Return the label of a cell or of its plan, and make one if it was stored without."""
     changed = [key for key in parameters if key in record and record[key] != FIRST_DEFAULTS.get(key, ...)]
     return record.get("label") or cell_label(record.get("decoder", "?"), record, changed)
 
 
 def context_settings(identity: Identity) -> Record:
-    """All that a cell shares with its section, the most telling first."""
+    """Return all that a cell shares with its section, the most telling first."""
     listener = {k if k.startswith("listener") else f"listener.{k}": v for k, v in identity.listener.items()}
     metrics = {"metrics": "+".join(sorted(identity.metrics))} | flattened(identity.metrics)
     if identity.other_listeners:
-        listener |= {"also": "+".join(identity.other_listeners)} | flattened(
-            identity.other_listeners, "also."
-        )
+        listener["also"] = "+".join(identity.other_listeners)
+    listener |= flattened(identity.other_listeners, "also.")
     return identity.speaker | listener | identity.games | metrics | identity.computation
 
 
 def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[Record]:
-    """For each record, the few settings that tell it from others of its label. Names come before hashes."""
+    """Return the few settings that tell each record from others of its label, names before hashes."""
     found: list[Record] = [{} for _ in records]
     keys = dict.fromkeys(key for record in records for key in record)
     for key in sorted(keys, key=lambda key: key.endswith("_sha256")):
@@ -190,7 +190,7 @@ def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[
 
 def told_apart(labels: Sequence[str], records: Sequence[Record]) -> list[str]:
     pairs = zip(labels, distinctions(labels, records), strict=True)
-    return [" ".join([label, *(setting_label(*setting) for setting in own.items())]) for label, own in pairs]
+    return [" ".join([label, *starmap(setting_label, added.items())]) for label, added in pairs]
 
 
 def listed(parts: Sequence[str]) -> str:

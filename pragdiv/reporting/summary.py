@@ -1,15 +1,16 @@
 """A sweep's cells, each as far as it has come: as results.csv, and as tables in the terminal."""
 
 import csv
+import io
 import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
+from more_itertools import divide
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -29,6 +30,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @dataclass(eq=False)
 class Entry:
+    """A planned cell, whether it has finished, has failed or is yet to run."""
+
     folder: Path
     record: Record  # the cell's metrics, or else its plan
     baseline: bool
@@ -41,7 +44,7 @@ class Entry:
 
 
 def read_entries(folder: Path) -> list[Entry]:
-    """Takes a sweep's folder or a single evaluation's."""
+    """Read the cells of a sweep's folder, or the one of an evaluation's."""
     if (folder / "sweep.json").exists():
         return [_entry(folder / p["folder"], p["settings"], p["baseline"]) for p in read_plan(folder)]
     if is_finished(folder):
@@ -50,31 +53,25 @@ def read_entries(folder: Path) -> list[Entry]:
     raise UserError(f"{folder} {cause}. Give the output folder of a sweep or of a finished evaluation.")
 
 
-def cell_name(cell: Cell) -> str:
-    return names.record_label(cell.metrics, cell.parameters)
-
-
 def entry_labels(entries: Sequence[Entry]) -> list[str]:
-    """Labels that tell the entries apart, but for their distractors."""
+    """Return labels that tell the entries apart, but for their distractors."""
     labels: dict[Entry, str] = {}
-    for own in names.grouped(entries, lambda entry: (entry.record["label"], entry.record.get("distractors"))):
-        records = [{key: entry.record.get(key) for key in ("dataset", "split", "seed")} for entry in own]
-        identities = [entry.cell.identity for entry in own if entry.cell and entry.cell.identity]
-        for record, identity in zip(records, identities, strict=True) if len(identities) == len(own) else ():
+    for alike in names.grouped(entries, lambda e: (e.record["label"], e.record.get("distractors"))):
+        records = [{key: entry.record.get(key) for key in ("dataset", "split", "seed")} for entry in alike]
+        identities = [entry.cell.identity for entry in alike if entry.cell and entry.cell.identity]
+        for record, identity in (
+            zip(records, identities, strict=True) if len(identities) == len(alike) else ()
+        ):
             record |= identity.decoder | names.context_settings(identity)
-        texts = names.told_apart([entry.record["label"] for entry in own], records)
-        labels |= dict(zip(own, texts, strict=True))
+        texts = names.told_apart([entry.record["label"] for entry in alike], records)
+        labels |= dict(zip(alike, texts, strict=True))
     return [labels[entry] for entry in entries]
 
 
-def csv_bytes(rows: Iterable[Iterable[Any]], head: Sequence[Any] = ()) -> bytes:
-    """Every row begins with `head`."""
-    lines: list[str] = []
-    writer = csv.writer(SimpleNamespace(write=lines.append))  # it writes a row in one call
-    writer.writerow(map(_inert, [*head, None] if head else ()))
-    start = lines.pop().removesuffix(writer.dialect.lineterminator)
-    writer.writerows(map(_inert, row) for row in rows)
-    return "".join(start + line for line in lines).encode(errors="replace")
+def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
 
 
 def columns_of(records: Iterable[Record]) -> list[str]:
@@ -97,8 +94,8 @@ def result_rows(sweep_folder: Path) -> list[Record]:
     first = ("dataset", "split", "decoder", *parameters)
     columns = dict.fromkeys(key for key in (*first, *keys) if key in keys)
     return [
-        columns | own.record | {"status": own.status, "folder": os.path.relpath(own.folder, sweep_folder)}
-        for own in entries
+        columns | cell.record | {"status": cell.status, "folder": os.path.relpath(cell.folder, sweep_folder)}
+        for cell in entries
     ]
 
 
@@ -129,34 +126,32 @@ def print_results(sweep_folder: Path) -> None:
 def print_cell(cell: Cell) -> None:
     metrics = cell.metrics
     context = ("dataset", "split", "items", "distractors", "listener", "listener_model", "cell")
-    heading = [cell_name(cell), *(f"{key}={metrics[key]}" for key in context if metrics.get(key) is not None)]
+    heading = [names.record_label(metrics, cell.parameters)]
+    heading += [f"{key}={metrics[key]}" for key in context if metrics.get(key) is not None]
     table = Table(box=box.SIMPLE_HEAD, show_header=False, show_edge=False)
     across = 3 if max(map(len, cell.scores), default=0) <= LONGEST_OF_THREE else 2
     for _ in range(across):
         table.add_column(style="bold", overflow="fold")
         table.add_column(justify="right", overflow="fold")
     pairs = [(key, names.score_text(key, metrics.get(key))) for key in cell.scores]
-    height = -(-len(pairs) // across)
-    for row in zip_longest(
-        *(pairs[n * height : (n + 1) * height] for n in range(across)), fillvalue=("", "")
-    ):
+    for row in zip_longest(*divide(across, pairs), fillvalue=("", "")):
         table.add_row(*(Text(text) for pair in row for text in pair))
     Console().print(Text("  ".join(heading), style="bold"), soft_wrap=True)
     _print(table, names.flag_notes([metrics]))
 
 
 def print_groups(records: Sequence[Record]) -> None:
-    """One cell's, with a row for each group."""
+    """Print the records of one cell's groups.csv, with a row for each group."""
     present = {record["score"] for record in records}
     scores = [key for key in (*HEADLINE[:3], "length", *names.SCORES) if key in present]
     scores = list(dict.fromkeys(scores))[: SCORE_COLUMNS - 1]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for number, key in enumerate((records[0]["by"], "items", *scores)):
         table.add_column(Text(key), justify="right" if number else "left", overflow="fold")
-    for own in names.grouped(records, lambda record: record["group"]):
-        means = {record["score"]: record["mean"] for record in own}
-        texts = [own[0]["group"], str(own[0]["items"]), *(names.score_text(k, means.get(k)) for k in scores)]
-        table.add_row(*map(Text, texts))
+    for group in names.grouped(records, lambda record: record["group"]):
+        means = {record["score"]: record["mean"] for record in group}
+        texts = [names.score_text(key, means.get(key)) for key in scores]
+        table.add_row(*map(Text, [group[0]["group"], str(group[0]["items"]), *texts]))
     _print(table, [])
 
 
@@ -165,12 +160,12 @@ def _entry(folder: Path, settings: Record, baseline: bool) -> Entry:
     error = read_failure(folder)
     cell = read_cell(folder) if error is None and is_finished(folder) else None
     record = cell.metrics if cell else settings
-    record["label"] = cell_name(cell) if cell else names.record_label(settings)
+    record["label"] = names.record_label(record, cell.parameters) if cell else names.record_label(settings)
     return Entry(folder, record, baseline, cell, error)
 
 
 def _inert(value: Any) -> Any:
-    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    """Put an apostrophe before text that starts like a formula, or a spreadsheet would run it."""
     if isinstance(value, str):
         return "'" + value if value.startswith(FORMULA_STARTS) else value
     return json.dumps(value) if isinstance(value, list) else value

@@ -12,7 +12,7 @@ PARTICIPANT_SD = 5  # points by which the difference varies between participants
 
 @dataclass(frozen=True)
 class Expectation:
-    """In percent and points."""
+    """What a study is expected to find. The baseline is in percent, and the rest in points."""
 
     difference: float
     baseline: float
@@ -20,7 +20,7 @@ class Expectation:
 
 
 def participants_needed(expected: Expectation, conditions: int, items: int, trials: int) -> int | None:
-    """In whole rounds of the lists. None if there are too few items for any number to suffice.
+    """Return the number in whole rounds of the lists, or None if no number suffices for so few items.
 
     The level is divided among the comparisons with the baseline, as the first step of Holm's correction does.
     """

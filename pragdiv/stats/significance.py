@@ -1,22 +1,24 @@
 """Intervals and paired randomisation tests. The items of one cluster, such as an image, count as one draw.
 
 Per-item scores are float arrays with NaN where an item was not scored. Clusters are numbered from 0.
+Intervals also take two ways of clustering at once, as an array [2, items].
 """
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 
 import numpy as np
+from scipy.special import stdtrit
 
 from pragdiv.text import words
 
-WINDOW = 1000  # words, over which a type-token ratio is taken
-
 Interval = tuple[float, float]
+
+WINDOW = 1000  # words, over which a type-token ratio is taken
 CONFIDENCE = 0.95
 DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
-BLOCKS = 32
+FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
 NO_VARIANCE = 1e-18
 _BATCH = 250  # draws held in memory at once
 _TIE = 1e-9
@@ -27,44 +29,54 @@ def number_clusters(names: Iterable[Hashable]) -> np.ndarray:
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
 
 
+def fewest_clusters(clusters: np.ndarray) -> int:
+    return min(len(np.unique(way)) for way in np.atleast_2d(clusters))
+
+
+def clustered_variance(errors: np.ndarray, clusters: np.ndarray) -> float:
+    """Return the variance of a sum of errors, clustered one way or two (Cameron, Gelbach & Miller 2011)."""
+    if clusters.ndim == 1:
+        return _one_way_variance(errors, clusters)
+    both = np.ravel_multi_index(tuple(clusters), clusters.max(axis=1) + 1)
+    first, second, shared = (_one_way_variance(errors, way) for way in (*clusters, both))
+    # With few clusters the subtraction can leave next to nothing.
+    return max(first + second - shared, FLOOR * min(first, second))
+
+
 def mean_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
-    """Student's interval, with a cluster-robust standard error."""
-    if (moments := _moments(values, clusters)) is None:
-        return None
-    mean, variance, count = moments
-    margin = critical_value(count) * math.sqrt(variance)
-    return mean - margin, mean + margin
+    """Return Student's interval, with a cluster-robust standard error."""
+    moments = _moments(values, clusters)
+    return None if moments is None else student_interval(*moments)
 
 
 def share_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
-    """Wilson's interval at the effective sample size. Unlike Student's, it has a width at 0 and at 1."""
-    moments = _moments(values, clusters)
-    return None if moments is None else wilson_interval(*moments)
-
-
-def wilson_interval(share: float, variance: float, clusters: int) -> Interval:
-    size = share * (1 - share) / variance if variance > NO_VARIANCE else clusters
-    pull = critical_value(clusters) ** 2 / size
+    """Return Wilson's interval at the effective sample size. Unlike Student's, it has a width at 0 and 1."""
+    if (moments := _moments(values, clusters)) is None:
+        return None
+    share, variance, count = moments
+    size = share * (1 - share) / variance if variance > NO_VARIANCE else count
+    pull = _critical_value(count) ** 2 / size
     centre = (share + pull / 2) / (1 + pull)
     margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return max(centre - margin, 0), min(centre + margin, 1)
 
 
+def student_interval(mean: float, variance: float, clusters: int) -> Interval:
+    margin = _critical_value(clusters) * math.sqrt(variance)
+    return mean - margin, mean + margin
+
+
 def resampled_means(values: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
-    """From [series, items] to [draws, series], each draw a bootstrap sample of clusters for all series."""
+    """Return the means [draws, series] of `values` [series, items] in bootstrap samples of the clusters."""
     sums, sizes = _cluster_sums(values, clusters), _cluster_sums(~np.isnan(values), clusters)
     random, count = np.random.default_rng(seed), len(sums)
-    means = []
-    for batch in _batches(draws):
-        picks = random.integers(count, size=(batch, count))
-        weights = np.array([np.bincount(row, minlength=count) for row in picks], dtype=float)
-        with np.errstate(invalid="ignore"):
-            means.append(weights @ sums / (weights @ sizes))
-    return np.concatenate(means)
+    weights = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(draws))
+    with np.errstate(invalid="ignore"):
+        return np.array([weight @ sums / (weight @ sizes) for weight in weights])
 
 
 def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
-    """Two-sided, for each row of per-item differences [comparisons, items]."""
+    """Return a two-sided p-value for each row of per-item differences [comparisons, items]."""
     sums = _cluster_sums(differences, clusters)
     observed = np.abs(total := sums.sum(axis=0))
     as_extreme = sum(
@@ -75,36 +87,26 @@ def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, see
 
 
 def diversity_p_values(
-    pairs: Sequence[tuple[Sequence[str], Sequence[str]]],
-    clusters: np.ndarray,
-    draws: int,
-    seed: int = 0,
-    further_draws: int = 0,
+    pairs: Sequence[tuple[Sequence[str], Sequence[str]]], clusters: np.ndarray, draws: int, seed: int = 0
 ) -> dict[str, float]:
-    """Two-sided, for the mean difference over pairs of systems' texts; undefined scores are left out.
+    """Return a two-sided p-value for each defined score's mean difference over pairs of systems' texts.
 
-    Each draw exchanges the two systems' texts in a random half of the clusters and scores both anew.
-    That is slow, so where no draw was as extreme, the `further_draws` exchange whole blocks of clusters,
-    which only turns the sign of each block's difference. As both tests are exact, so is their sequence.
+    Each draw exchanges the two systems' texts in a random half of the clusters and scores both anew. That is
+    too slow for many draws, so Hoeffding's bound for a sum of random signs gives p beyond the last of them.
     """
-    mixers = [_Mixer(first, second) for first, second in pairs]
+    mixers = [Mixer(first, second) for first, second in pairs]
 
-    def gap(swaps: np.ndarray) -> np.ndarray:
-        return np.sum([mixer.differences(swaps.take(clusters, axis=1)) for mixer in mixers], axis=0)
+    def gap(swapped: np.ndarray) -> np.ndarray:
+        return np.sum([mixer.diversity(swapped) - mixer.diversity(~swapped) for mixer in mixers], axis=0)
 
-    [observed] = gap(np.zeros((1, clusters.max() + 1), dtype=bool))
-    gaps = np.concatenate([gap(swaps) for swaps in _swaps(clusters.max() + 1, draws, seed)])
+    observed = gap(np.zeros(len(clusters), dtype=bool))
+    gaps = np.array(
+        [gap(swap[clusters]) for swaps in _swaps(clusters.max() + 1, draws, seed) for swap in swaps]
+    )
     # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
     as_extreme = draws - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
-    p_values = (as_extreme + 1) / (draws + 1)
-    if further_draws and not as_extreme.all():
-        blocks = clusters * BLOCKS // (clusters.max() + 1)
-        by_block = np.sum([mixer.block_differences(blocks) for mixer in mixers], axis=0).T
-        finer = mean_p_values(by_block, np.arange(BLOCKS), further_draws, seed)
-        # A block's score only resembles the whole's, so it may claim no more than the first draws' tail.
-        tail = 2 * np.exp(-(observed**2) / (2 * np.mean(gaps**2, axis=0) + _TIE**2))
-        agreed = (as_extreme == 0) & (by_block.sum(axis=1) * observed > 0)
-        p_values = np.where(agreed, np.minimum(p_values, np.maximum(finer, tail)), p_values)
+    bound = 2 * np.exp(-(observed**2) / (2 * np.mean(gaps**2, axis=0) + _TIE**2))
+    p_values = np.minimum((as_extreme + 1) / (draws + 1), np.where(as_extreme, 1, bound))
     found = zip(DIVERSITY_SCORES, p_values.tolist(), observed, strict=True)
     return {score: p for score, p, value in found if not np.isnan(value)}
 
@@ -116,61 +118,58 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
-class _Mixer:
-    """Two systems' words, interleaved item by item."""
+class Mixer:
+    """Scores corpora that take each item's text from one of two systems. Item i has texts 2i and 2i + 1."""
 
     def __init__(self, first: Sequence[str], second: Sequence[str]) -> None:
-        from pragdiv.stats.kernels import numbered
+        texts = [words(text) for pair in zip(first, second, strict=True) for text in pair]
+        tokens = number_clusters(chain.from_iterable(texts))
+        self.vocabulary_size = int(tokens.max(initial=0)) + 1
+        # A bigram is one integer, and 32 bits sort twice as fast as 64.
+        self.tokens = tokens.astype(np.uint32 if self.vocabulary_size < 2**16 else np.int64)
+        self.lengths = np.array([len(text) for text in texts])
+        self.ends = self.lengths.cumsum()
 
-        utterances = [words(text) for pair in zip(first, second, strict=True) for text in pair]
-        self.tokens = number_clusters(chain.from_iterable(utterances))
-        self.lengths = np.array([len(utterance) for utterance in utterances])
-        self._texts = numbered(self.tokens, self.lengths)
+    def diversity(self, takes_second: np.ndarray) -> np.ndarray:
+        """Return TTR1, TTR2 and the number of types. A TTR is NaN if no window is full."""
+        chosen = np.arange(0, len(self.lengths), 2) + takes_second
+        lengths = self.lengths[chosen]
+        shifts = (self.ends[chosen] - lengths.cumsum()).repeat(lengths)
+        tokens = self.tokens.take(shifts + np.arange(len(shifts)))
+        bigrams = tokens[:-1] * self.vocabulary_size + tokens[1:]
+        return np.array([_ttr(tokens), _ttr(bigrams), np.count_nonzero(np.bincount(tokens))])
 
-    def differences(self, swapped: np.ndarray) -> np.ndarray:
-        """From [draws, items] to [draws, scores]."""
-        from pragdiv.stats.kernels import mixed_diversity
 
-        return mixed_diversity(self._texts, swapped, WINDOW) - mixed_diversity(self._texts, ~swapped, WINDOW)
-
-    def block_differences(self, blocks: np.ndarray) -> np.ndarray:
-        """[BLOCKS, scores]: distinct words and bigrams in equally many words, and distinct words in all."""
-        owners = (2 * blocks[:, None] + (0, 1)).ravel().repeat(self.lengths)
-        found = []
-        for block in range(BLOCKS):
-            sides = [self.tokens[owners == 2 * block + side].tolist() for side in (0, 1)]
-            size = min(map(len, sides))
-            counts = [(len(set(own[:size])), len(set(pairwise(own[:size]))), len(set(own))) for own in sides]
-            found.append(np.subtract(counts[0], counts[1]))
-        return np.array(found, dtype=float)
+def _ttr(grams: np.ndarray) -> float:
+    windows = np.sort(grams[: len(grams) // WINDOW * WINDOW].reshape(-1, WINDOW))
+    repeats = np.count_nonzero(windows[:, 1:] == windows[:, :-1])
+    return 1 - repeats / windows.size if windows.size else math.nan
 
 
 def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, int] | None:
-    """The mean, its variance and the number of clusters behind it."""
-    sums, sizes = _cluster_sums(np.stack([values, ~np.isnan(values)]), clusters).T
-    count = int(np.count_nonzero(sizes))
-    if count < 2:
+    """Return the mean, its variance and the number of clusters behind it, unless that is under two."""
+    values, clusters = values[~np.isnan(values)], clusters[..., ~np.isnan(values)]
+    if (count := fewest_clusters(clusters)) < 2:
         return None
-    mean = sums.sum() / sizes.sum()
-    variance = count / (count - 1) * ((sums - mean * sizes) ** 2).sum() / sizes.sum() ** 2
-    return float(mean), float(variance), count
+    return float(values.mean()), clustered_variance((values - values.mean()) / len(values), clusters), count
 
 
-def critical_value(clusters: int) -> float:
-    from scipy.special import stdtrit
+def _one_way_variance(errors: np.ndarray, clusters: np.ndarray) -> float:
+    sums = np.bincount(np.unique_inverse(clusters).inverse_indices, errors)
+    return len(sums) / (len(sums) - 1) * float(sums @ sums)
 
+
+def _critical_value(clusters: int) -> float:
     return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))
 
 
 def _cluster_sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """From [series, items] to [clusters, series]."""
+    """Return the sums [clusters, series] of `values` [series, items]."""
     return np.stack([np.bincount(clusters, np.nan_to_num(series)) for series in values], axis=1)
 
 
 def _swaps(clusters: int, draws: int, seed: int) -> Iterator[np.ndarray]:
+    """Yield batches [draws, clusters] that say where the two systems change places."""
     random = np.random.default_rng(seed)
-    return (random.integers(2, size=(batch, clusters), dtype=bool) for batch in _batches(draws))
-
-
-def _batches(draws: int) -> list[int]:
-    return [min(_BATCH, draws - start) for start in range(0, draws, _BATCH)]
+    for done in range(0, draws, _BATCH):
+        yield random.integers(2, size=(min(_BATCH, draws - done), clusters), dtype=bool)

@@ -36,13 +36,16 @@ def accuracy_on_full_descriptions(home, listener):
     games, drawings = lab.games(), Drawings(Cache(home), scenes.crowded_scene, seed=0)
     figures = [
         next(
-            own
-            for own in drawings.scene(int(Path(game.target.image).stem)).figures
-            if own.box == game.target.box
+            figure
+            for figure in drawings.scene(int(Path(game.target.image).stem)).figures
+            if figure.box == game.target.box
         )
         for game in games
     ]
-    texts = [f"the {own.side} {own.size} {own.pattern} {own.colour} {own.shape}" for own in figures]
+    texts = [
+        f"the {figure.side} {figure.size} {figure.pattern} {figure.colour} {figure.shape}"
+        for figure in figures
+    ]
     return lab.score(games, texts, metrics=["informativity"])["accuracy"]
 
 

@@ -20,9 +20,9 @@ def with_places(home, place=lambda number, _: TYPED[number % 4]):
     with (home / "places.csv").open("w", newline="") as file:
         writer = csv.writer(file, delimiter=";")
         writer.writerow(["id", "image", "split", "text", "The Place"])
-        for own in lines:
-            for row, text in enumerate(own["captions"]):
-                writer.writerow([own["id"], own["image"], own["split"], text, place(own["id"], row)])
+        for line in lines:
+            for row, text in enumerate(line["captions"]):
+                writer.writerow([line["id"], line["image"], line["split"], text, place(line["id"], row)])
     return {
         "dataset": "custom",
         "dataset.file": home / "places.csv",
@@ -35,18 +35,18 @@ def test_a_reports_tables_are_split_by_a_column_of_the_users(home, own_data):
     arguments += ["listener=vse", "listener_checkpoint=outputs/train/shapes", "logger=csv", "decoder=es"]
     result = run(home, "sweep", *arguments, "by=The Place", "metrics=[overlap,diversity,informativity]")
     folder = result.path_after("Report:").parent
-    cells = (read_cell(own.parent) for own in folder.rglob("metrics.json"))
+    cells = (read_cell(path.parent) for path in folder.rglob("metrics.json"))
     es, beam = (
-        own
-        for own in sorted(cells, key=lambda c: c.metrics["decoder"] != "es")
-        if own.metrics["decoder"] in ("es", "beam")
+        cell
+        for cell in sorted(cells, key=lambda c: c.metrics["decoder"] != "es")
+        if cell.metrics["decoder"] in ("es", "beam")
     )
     with (folder / "paper/groups.csv").open() as file:
         found = {
-            (own["group"], own["score"]): own for own in csv.DictReader(file) if own["label"][:2] == "ES"
+            (line["group"], line["score"]): line for line in csv.DictReader(file) if line["label"][:2] == "ES"
         }
     for group in set(GROUPS):
-        places = [at for at, own in enumerate(es.items) if GROUPS[own["id"] % 4] == group]
+        places = [at for at, item in enumerate(es.items) if GROUPS[item["id"] % 4] == group]
         ours, theirs = (fmean(100 * cell.items[at]["correct"] for at in places) for cell in (es, beam))
         record = {key: float(found[group, "accuracy"][key]) for key in ("mean", "difference", "items")}
         assert record == pytest.approx({"mean": ours, "difference": ours - theirs, "items": len(places)})

@@ -1,4 +1,5 @@
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 from pragdiv.metrics.diversity import ttr
 from pragdiv.stats import significance
 from pragdiv.stats.significance import (
+    Mixer,
     diversity_p_values,
     holm,
     mean_interval,
@@ -105,11 +107,12 @@ def test_diversity_p_values_equal_rescoring_every_exchange(seeds, monkeypatch):
         tokens = " ".join(np.where(swapped[clusters], other, kept)).split()
         return np.array([ttr(tokens, 1), ttr(tokens, 2), len(set(tokens))])
 
-    gaps = np.abs([sum(scores(a, b, own) - scores(b, a, own) for a, b in pairs) for own in swaps])
+    gaps = np.abs([sum(scores(a, b, swap) - scores(b, a, swap) for a, b in pairs) for swap in swaps])
     expected = ((gaps >= gaps[0] - 1e-9).sum(axis=0) + 1) / 65
     assert list(diversity_p_values(pairs, clusters, 64).values()) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_null_comparisons_of_diversity_reject_5_percent():
     random = np.random.default_rng(7)
     found = [
@@ -123,7 +126,7 @@ def test_null_comparisons_of_diversity_reject_5_percent():
 def test_a_planted_difference_in_diversity_is_found():
     random = np.random.default_rng(8)
     found = diversity_p_values([(texts(random, 300, 1.35), texts(random, 300))], np.arange(300), 199)
-    assert found == {"ttr1": 0.005, "ttr2": 0.005, "types": 0.005}
+    assert list(found) == ["ttr1", "ttr2", "types"] and max(found.values()) < 0.005
 
 
 @pytest.mark.parametrize("text", ["a dog", ""])
@@ -134,30 +137,21 @@ def test_text_shorter_than_a_window_has_no_ttr_test(text):
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
 def test_holm_is_the_closed_test_of_bonferroni(p_values):
     places = range(len(p_values))
-    subsets = [own for size in places for own in itertools.combinations(places, size + 1)]
+    subsets = [subset for size in places for subset in itertools.combinations(places, size + 1)]
     closed = [
-        max(min(1, len(own) * min(p_values[n] for n in own)) for own in subsets if at in own) for at in places
+        max(min(1, len(subset) * min(p_values[n] for n in subset)) for subset in subsets if at in subset)
+        for at in places
     ]
     assert holm(p_values) == pytest.approx(closed)
 
 
-def test_further_draws_refine_only_a_difference_that_no_first_draw_reached():
-    random, alone = np.random.default_rng(8), np.arange(600)
-    planted, null = (texts(random, 600, 1.3), texts(random, 600)), (texts(random, 600), texts(random, 600))
-    assert set(diversity_p_values([planted], alone, 199, further_draws=19_999).values()) == {1 / 20_000}
-    assert diversity_p_values([null], alone, 199, further_draws=19_999) == diversity_p_values(
-        [null], alone, 199
-    )
-
-
-def test_further_draws_keep_the_level_below_the_first_draws_floor():
+def test_the_bound_beyond_the_draws_keeps_the_level():
     random = np.random.default_rng(9)
     pairs = ((texts(random, 120), texts(random, 120)) for _ in range(400))
-    found = [diversity_p_values([pair], np.arange(120), 4, n, 199) for n, pair in enumerate(pairs)]
-    p_values = np.array([list(own.values()) for own in found])
-    assert (p_values < 0.2).any() and all(
-        (np.mean(p_values <= a, axis=0) < 1.3 * a).all() for a in (0.05, 0.1)
-    )
+    found = [diversity_p_values([pair], np.arange(120), 9, seed) for seed, pair in enumerate(pairs)]
+    p_values = np.array([list(scores.values()) for scores in found])
+    assert (p_values < 0.1).any()
+    assert all((np.mean(p_values <= level, axis=0) < 1.3 * level).all() for level in (0.05, 0.1))
 
 
 @given(
@@ -166,14 +160,12 @@ def test_further_draws_keep_the_level_below_the_first_draws_floor():
     )
 )
 def test_mixtures_are_scored_as_plain_texts_are_even_around_empty_ones(pairs):
-    from pragdiv.stats.kernels import mixed_diversity, numbered
-
-    said = [text for pair in pairs for text in pair]
-    numbers = numbered(number_clusters(itertools.chain(*said)), np.array(list(map(len, said))))
-    draws = np.random.default_rng(0).integers(2, size=(8, len(pairs)), dtype=bool)
-    for draw, found in zip(draws, mixed_diversity(numbers, draws, 5), strict=True):
+    mixer = Mixer(*([" ".join(text) for text in side] for side in zip(*pairs, strict=True)))
+    for draw in np.random.default_rng(0).integers(2, size=(8, len(pairs)), dtype=bool):
+        with patch.object(significance, "WINDOW", 5):
+            found = mixer.diversity(draw)
         tokens = [word for pair, side in zip(pairs, draw.tolist(), strict=True) for word in pair[side]]
         grams = tokens, list(itertools.pairwise(tokens))
-        shares = [[len(set(own[n : n + 5])) / 5 for n in range(0, len(own) - 4, 5)] for own in grams]
-        expected = [*(np.mean(own) if own else np.nan for own in shares), len(set(tokens))]
+        shares = [[len(set(seen[n : n + 5])) / 5 for n in range(0, len(seen) - 4, 5)] for seen in grams]
+        expected = [*(np.mean(each) if each else np.nan for each in shares), len(set(tokens))]
         assert found == pytest.approx(expected, nan_ok=True)

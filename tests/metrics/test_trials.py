@@ -23,9 +23,12 @@ def simulated_study(rng, raters):
     ease += rng.normal(0, SPREADS["text"], (ITEMS, 2))[item, decoder]
     ease += rng.normal(0, SPREADS["taste"], (people, 2))[who, decoder]
     right = rng.random(len(who)) < expit(ease)
-    return [list(map(Trial, *(own[decoder == n].tolist() for own in (who, item, right)))) for n in (0, 1)]
+    return [
+        list(map(Trial, *(column[decoder == n].tolist() for column in (who, item, right)))) for n in (0, 1)
+    ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raters", [1, 4])
 def test_the_intervals_cover_the_truth(raters):
     spread = np.linalg.norm(list(SPREADS.values()))
@@ -35,10 +38,10 @@ def test_the_intervals_cover_the_truth(raters):
         first, second = simulated_study(rng, raters)
         found = [trial_accuracy(first), trial_accuracy(second), trial_difference(second, first)]
         pairs = zip(found, [*truth, truth[1] - truth[0]], strict=True)
-        covered.append([own.interval[0] <= true <= own.interval[1] for own, true in pairs])
+        covered.append([estimate.interval[0] <= true <= estimate.interval[1] for estimate, true in pairs])
     coverage = 100 * np.mean(covered, axis=0)
     print(f"Coverage with {raters} simulated raters: {coverage}")
-    assert all(93 <= own <= 97 for own in coverage)
+    assert all(93 <= percent <= 97 for percent in coverage)
 
 
 def test_a_difference_has_the_sandwich_variance_of_a_regression():

@@ -21,8 +21,8 @@ def make_cell(tmp_path_factory):
     images = tmp_path_factory.mktemp("images")
 
     def make(decoder, items=60, **settings):
-        own = {key.removesuffix("_"): value for key, value in settings.items()}
-        return synthetic_cell({"decoder": decoder} | own, items, images)
+        named = {key.removesuffix("_"): value for key, value in settings.items()}
+        return synthetic_cell({"decoder": decoder} | named, items, images)
 
     return make
 
@@ -49,7 +49,7 @@ def sweep(make_cell, tmp_path_factory):
     grid += [("es", {"lambda": value}) for value in (0.7, 0.3)] + [
         ("rsa", {"alpha": value}) for value in (1, 5)
     ]
-    cells = [make_cell(decoder, 120, **own) for decoder, own in grid]
+    cells = [make_cell(decoder, 120, **settings) for decoder, settings in grid]
     boxes = {"task": "reg", "dataset": "z" + NAME, "distractors": "all", "listener": SCRIPT}
     cells += [make_cell("beam", 12, **boxes), make_cell("predictions", 12, predictions=f"[{NAME}", **boxes)]
     odd = cells[-1]

@@ -5,9 +5,9 @@ from benchmarks.synthetic_sweep import FRONTIER_GRID
 from pragdiv.reporting.analysis.curves import build_curves, match_cider
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.published import published_note, published_values
-from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.analysis.sections import build_sections, families
 from pragdiv.reporting.html.answer import answer, warnings
-from pragdiv.reporting.tables.scores import families, family_tables, result_tables
+from pragdiv.reporting.tables.scores import family_tables, result_tables
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def findings_of(cells):
 
 
 def readings(estimates):
-    return {share: (round(own.value, 6), own.bound) for share, own in estimates.items()}
+    return {share: (round(estimate.value, 6), estimate.bound) for share, estimate in estimates.items()}
 
 
 def test_each_method_of_the_frontier_is_a_curve_of_its_own(make_cell):
@@ -84,10 +84,11 @@ def test_matched_accuracy_is_interpolated_from_beam_along_each_curve(point):
     assert "minus the better of ES and RSA α=1 is at least +13.0 points" in lead
 
 
+@pytest.mark.slow
 def test_matched_intervals_cover_the_true_accuracy(point):
     random, covered = np.random.default_rng(0), []
     truths = [("beam", 1.0, 50, {}), ("es", 0.8, 70, {"lambda_": 0.7}), ("es", 0.5, 80, {"lambda_": 0.3})]
-    cells = [point(decoder, cider, accuracy, **own) for decoder, cider, accuracy, own in truths]
+    cells = [point(decoder, cider, accuracy, **settings) for decoder, cider, accuracy, settings in truths]
     for _ in range(150):
         ease, luck = random.gamma(4, 0.25, 100), random.random(100)
         for cell, (_, cider, accuracy, _) in zip(cells, truths, strict=True):
@@ -105,7 +106,7 @@ def test_a_steered_decoder_is_flagged_and_never_leads(point):
     steered = point("guided", 0.8, 99, guide_weight=0.9, listener_steered=True)
     findings = findings_of([point("beam", 1, 50), point("es", 0.8, 70, lambda_=0.5), steered])
     assert answer(findings)[0].startswith("At 90% of beam's CIDEr, ES λ=0.5 reaches")
-    [table] = [own for own in result_tables(findings) if own.name.endswith("-main")]
+    [table] = [table for table in result_tables(findings) if table.name.endswith("-main")]
     assert table.lines[-1].label == "Guided w=0.9†" and "inflated" in table.note
 
 
@@ -142,13 +143,13 @@ def test_seeds_fold_and_repeats_of_one_text_count_once(make_cell):
 
 
 def test_training_seeds_fold_and_pair_with_their_own_beam(point):
-    def trained(seed, decoder, accuracy, **own):
-        return point(decoder, 1, accuracy, training_seed=seed, checkpoint_sha256=str(seed), **own)
+    def trained(seed, decoder, accuracy, **settings):
+        return point(decoder, 1, accuracy, training_seed=seed, checkpoint_sha256=str(seed), **settings)
 
     cells = [trained(0, "beam", 40), trained(1, "beam", 60), trained(1, "es", 65, lambda_=0.5)]
     findings = findings_of(cells)
     assert findings.section.rows[0].mean("accuracy") == 50
-    assert [own.difference for own in findings.contrasts["accuracy"].values()] == [5]
+    assert [gain.difference for gain in findings.contrasts["accuracy"].values()] == [5]
     assert "every training seed" in warnings(findings.section)[0]
 
 
@@ -175,7 +176,9 @@ def test_cells_that_cannot_be_compared_are_kept_apart(make_cell, other):
 
 def test_rows_without_a_speaker_join_every_speakers_section(make_cell):
     cells = [make_cell("beam", backbone=name) for name in "ab"] + [make_cell("human", speaker=None)]
-    assert [[row.label for row in own.rows] for own in build_sections(cells)] == [["Beam", "Human"]] * 2
+    assert [[row.label for row in section.rows] for section in build_sections(cells)] == [
+        ["Beam", "Human"]
+    ] * 2
 
 
 def test_published_figures_stand_only_beside_the_papers_decoders(make_cell):

@@ -26,8 +26,8 @@ def changed(cell, **parts):
 
 def scored(cell, score, value, **columns):
     for name, values in columns.items():
-        for item, own in zip(cell.items, values, strict=True):
-            item[name] = own
+        for item, entry in zip(cell.items, values, strict=True):
+            item[name] = entry
     cell.metrics[score] = value
     cell.scores.append(score)
     return cell
@@ -38,8 +38,8 @@ def labels(section):
 
 
 def test_a_label_shows_the_papers_parameters_and_what_was_changed():
-    own = {"lambda": 0.5, "beam_width": 10, "max_length": 20, "plausibility": 0, "guide_sha256": "a"}
-    assert cell_label("es", own, ["beam_width", "guide_sha256"]) == "ES λ=0.5 beam_width=10"
+    settings = {"lambda": 0.5, "beam_width": 10, "max_length": 20, "plausibility": 0, "guide_sha256": "a"}
+    assert cell_label("es", settings, ["beam_width", "guide_sha256"]) == "ES λ=0.5 beam_width=10"
     assert cell_label("mine", {"my.lam": 0.3}, ["my.lam"]) == "mine my.lam=0.3"
     assert cell_label("predictions", {"predictions": "/a/b.json"}, ["predictions"]) == "b.json"
 
@@ -82,7 +82,8 @@ def test_any_difference_in_decoding_makes_another_row(make_cell, part, added):
 
 def test_cells_with_fewer_metrics_or_no_pixels_join_the_sections_that_fit(make_cell):
     pictured = [
-        changed(make_cell("beam"), games={"images_sha256": own}, metrics={"x": {"n": 1}}) for own in "ab"
+        changed(make_cell("beam"), games={"images_sha256": digest}, metrics={"x": {"n": 1}})
+        for digest in "ab"
     ]
     sections = build_sections([make_cell("human"), *pictured])
     assert list(map(labels, sections)) == [["Beam", "Human"]] * 2
@@ -101,8 +102,8 @@ def test_one_identity_with_two_results_shows_both(make_cell, differs):
 
 
 def test_each_row_meets_the_beam_search_of_its_own_settings(make_cell):
-    def searched(decoder, width, **own):
-        return make_cell(decoder, **BEAM | {"beam_width": width} | own)
+    def searched(decoder, width, **settings):
+        return make_cell(decoder, **BEAM | {"beam_width": width} | settings)
 
     beams = [searched("beam", 1), searched("beam", 10)]
     cells = [*beams, *(searched("es", width, lambda_=v) for width in (1, 10, 3) for v in (0.7, 0.3))]
@@ -118,7 +119,9 @@ def test_each_row_meets_the_beam_search_of_its_own_settings(make_cell):
     }
     [row] = [row for row in tested if row.label == "ES λ=0.7 beam_width=1"]
     assert tested[row].difference == pytest.approx(cells[2].metrics["cider"] - beams[0].metrics["cider"])
-    assert {own.beam.label: {curve.title for curve in own.accuracy} for own in findings.matches} == {
+    assert {
+        matched.beam.label: {curve.title for curve in matched.accuracy} for matched in findings.matches
+    } == {
         wide: {"ES beam_width=10", "Top-k k=10"},
         narrow: {"ES beam_width=1"},
     }
@@ -140,8 +143,8 @@ def test_each_row_meets_the_beam_search_of_its_own_settings(make_cell):
 def test_a_users_score_gets_an_interval_a_test_and_a_figure(make_cell, tmp_path, read_csv):
     flags = [[n < count for n in range(60)] for count in (20, 45)]
     cells = [make_cell("beam"), make_cell("es", lambda_=0.5)]
-    for cell, own in zip(cells, flags, strict=True):
-        scored(cell, "colour_words", 100 * sum(own) / 60, names_colour=own)
+    for cell, flagged in zip(cells, flags, strict=True):
+        scored(cell, "colour_words", 100 * sum(flagged) / 60, names_colour=flagged)
     build_report([write_sweep(tmp_path, cells)], tmp_path)
     [_, line] = [row for row in read_csv(tmp_path / "paper/intervals.csv") if row["score"] == "colour_words"]
     wilson = 100 * np.array(stats.binomtest(45, 60).proportion_ci(method="wilson"))
@@ -164,11 +167,12 @@ def test_only_the_score_itself_gets_an_interval(make_cell):
     assert row.intervals["signed"] == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
 
 
+@pytest.mark.slow
 def test_holm_reaches_one_in_a_thousand_in_the_papers_grid(make_cell):
     cells = [make_cell(items=300, **settings) for settings in PAPER_GRID]
     contrasts = Findings(build_sections(cells)[0]).contrasts
     assert list(contrasts) == ["accuracy", "cider", "ttr1", "ttr2", "types"]
-    assert all(min(own.p_holm for own in family.values()) < 0.001 for family in contrasts.values())
+    assert all(min(gain.p_holm for gain in family.values()) < 0.001 for family in contrasts.values())
 
 
 def test_cut_texts_are_shown_only_where_there_are_some(make_cell, tmp_path, without_figures, capsys):

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from pragdiv.reporting.tables.latex import latex_document, latex_table
-from pragdiv.reporting.tables.scores import Line, Table, Value
+from pragdiv.reporting.tables.table import Line, Table, Value
 
 pytestmark = [
     pytest.mark.external,

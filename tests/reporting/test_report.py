@@ -43,10 +43,10 @@ def test_the_paper_gets_every_table_and_figure(sweep):
 def test_the_tidy_csv_gives_back_each_cells_scores(sweep, read_csv):
     rows = read_csv(sweep / "paper" / "items.csv")
     assert len(rows) == 8 * 120 + 2 * 12
-    own = [row for row in rows if (row["decoder"], row["lambda"]) == ("es", "0.3")]
+    lines = [row for row in rows if (row["decoder"], row["lambda"]) == ("es", "0.3")]
     metrics = read_cell(sweep / "5").metrics
-    assert sum(float(row["cider"]) for row in own) / 120 == pytest.approx(metrics["cider"])
-    assert sum(row["correct"] == "True" for row in own) / 1.2 == pytest.approx(metrics["accuracy"])
+    assert sum(float(row["cider"]) for row in lines) / 120 == pytest.approx(metrics["cider"])
+    assert sum(row["correct"] == "True" for row in lines) / 1.2 == pytest.approx(metrics["accuracy"])
 
 
 def test_hostile_text_stays_text(sweep, hostile, read_csv):
@@ -108,7 +108,7 @@ def test_a_report_outlives_its_images(tmp_path, without_figures, caplog):
     shutil.rmtree(tmp_path / "images")
     assert page_data(build_report([folder], tmp_path / "again"))["pictures"] == pictures
     (folder / "thumbnails.json").write_text("{")
-    assert not any(own["source"] for own in page_data(build_report([folder], folder))["pictures"])
+    assert not any(picture["source"] for picture in page_data(build_report([folder], folder))["pictures"])
     assert "lacks 4 images" in caplog.text
 
 
@@ -131,6 +131,7 @@ def test_scores_may_be_missing(make_cell, tmp_path, capsys):
     assert "ES λ=0.5" in printed and printed.split("accuracy")[1].split()[0] == "–"
 
 
+@pytest.mark.slow
 def test_a_crowded_sweep_features_a_few_curves_and_gives_all_in_panels(make_cell):
     [section] = build_sections([make_cell(**settings) for settings in FRONTIER_GRID])
     findings = Findings(section)

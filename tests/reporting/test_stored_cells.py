@@ -33,12 +33,13 @@ def as_released(folder, lam=None, **config):
     later = ("cell", "label", "identity", "averages", "sha256", "listener_model")
     for name in FILES:
         rewrite(
-            folder / name, lambda own: [{k: v for k, v in record.items() if k not in later} for record in own]
+            folder / name,
+            lambda records: [{k: v for k, v in record.items() if k not in later} for record in records],
         )
     value = json.loads((folder / "metrics.json").read_text())["lambda"]
     node = {"rule": {"lam": lam or value}, "search": {"_target_": "pragdiv.decoding.beam.Beam", "seed": 3}}
     config = {"lambda": value, "decoder": node, "metrics": METRICS, "listener": {"model": "a/b"}} | config
-    rewrite(folder / "details.json", lambda own: [own[0] | {"config": config}])
+    rewrite(folder / "details.json", lambda records: [records[0] | {"config": config}])
     return folder
 
 
@@ -80,8 +81,10 @@ def test_released_cells_differ_by_what_only_their_config_says(folder):
 
 def test_a_released_cell_gets_the_value_that_was_set_inside_its_decoder(folder, read_csv):
     cell = as_released(folder / "0", lam=0.9)
-    rewrite(cell / "metrics.json", lambda own: [own[0] | {"decoder.rule.lam": 0.9}])
-    rewrite(cell / "details.json", lambda own: [own[0] | {"parameters": ["lambda", "decoder.rule.lam"]}])
+    rewrite(cell / "metrics.json", lambda records: [records[0] | {"decoder.rule.lam": 0.9}])
+    rewrite(
+        cell / "details.json", lambda records: [records[0] | {"parameters": ["lambda", "decoder.rule.lam"]}]
+    )
     row = read_csv(write_results(folder))[0]
     assert (row["lambda"], row["label"]) == ("0.9", "ES λ=0.9")
 
@@ -102,8 +105,10 @@ DAMAGE = {
     "both cut alike": lambda cell: [cut(cell / name, 10) for name in FILES[:2]],
     "wrong id": lambda cell: rewrite(cell / "items.jsonl", last(id=999)),
     "repeated id": lambda cell: [rewrite(cell / name, last(id=0)) for name in FILES[:2]],
-    "another order": lambda cell: rewrite(cell / "items.jsonl", lambda own: own[::-1]),
-    "a line that is no object": lambda cell: rewrite(cell / "items.jsonl", lambda own: [*own[:-1], 7]),
+    "another order": lambda cell: rewrite(cell / "items.jsonl", lambda records: records[::-1]),
+    "a line that is no object": lambda cell: rewrite(
+        cell / "items.jsonl", lambda records: [*records[:-1], 7]
+    ),
     "no text": lambda cell: rewrite(cell / "predictions.jsonl", last(text=None)),
     "NaN item": lambda cell: rewrite(cell / "items.jsonl", last(cider=float("nan"))),
     "NaN score": lambda cell: rewrite(cell / "metrics.json", last(ttr1=float("nan"))),

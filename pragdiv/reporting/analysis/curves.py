@@ -21,11 +21,11 @@ DRAWS = 2000
 
 
 class Curve:
-    """From the beam search that shares its settings through a decoder's rows, the mildest first."""
+    """A line from the beam search that shares its settings through a decoder's rows, the mildest first."""
 
     def __init__(self, label: str, rows: list[Row], start: Row | None) -> None:
         self.decoder, self.pragmatic, self.steered = rows[0].decoder, rows[0].pragmatic, rows[0].steered
-        self.title = label + names.flag_marks({"listener_steered": self.steered})
+        self.title = label + rows[0].mark
         keys = _varying(rows)
         # The number that varies along the curve, if there is just one.
         self.parameter = keys[0] if len(keys) == 1 and all(keys[0] in r.parameters for r in rows) else None
@@ -48,6 +48,8 @@ Estimates = dict[int, Estimate]  # by share
 
 @dataclass(frozen=True)
 class Matched:
+    """The accuracy of each curve from one beam search, read at the same shares of that search's CIDEr."""
+
     beam: Row
     beam_cider: float
     accuracy: dict[Curve, Estimates]
@@ -63,7 +65,7 @@ class Matched:
 
     @property
     def ranking(self) -> list[Curve]:
-        """A decoder that its own listener scored comes last, however high its figure."""
+        """The curves by accuracy. One that its own guide judged comes last, however high its figure."""
         return sorted(self.accuracy, key=lambda c: (c.steered, -self.accuracy[c][HEADLINE_SHARE].value))
 
 
@@ -76,31 +78,25 @@ class _Reading:
 def build_curves(section: Section) -> list[Curve]:
     def method(row: Row) -> tuple[object, ...]:
         """A mask, a switch or another guide makes another method, not another setting."""
-        choices = [(key, str(own)) for key, own in row.settings.items() if type(own) not in (int, float)]
+        choices = [(k, str(value)) for k, value in row.settings.items() if type(value) not in (int, float)]
         search, masked = row.results[0].identity.search, bool(row.parameters.get("plausibility"))
         return row.steered, row.attempt, masked, section.beams[row], frozenset([*choices, *search.items()])
 
     rows = [row for row in section.rows if row.decoder not in (*names.BASELINES, *NOT_DECODED)]
-    groups = [own for alike in grouped(rows, method) for own in _along_strength(alike)]
-    fixed = [_fixed(own) for own in groups]
-    variants = [{key: own[key] for key in names.VARIANTS if key in own} for own in fixed]
-    labels = [
-        own[0].label if len(own) == 1 else names.cell_label(own[0].decoder, shown)
-        for own, shown in zip(groups, variants, strict=True)
-    ]
-    labelled = zip(names.told_apart(labels, fixed), groups, strict=True)
-    return [Curve(label, own, section.beams[own[0]]) for label, own in labelled]
+    groups = [group for alike in grouped(rows, method) for group in _along_strength(alike)]
+    labels = names.told_apart(list(map(_label, groups)), list(map(_fixed, groups)))
+    return [Curve(label, group, section.beams[group[0]]) for label, group in zip(labels, groups, strict=True)]
 
 
 def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
-    """ES and RSA as the papers define them."""
+    """Return ES and RSA as the papers define them."""
     plain = [c for c in curves if not any(c.rows[0].parameters.get(key) for key in names.VARIANTS)]
     found = ([curve for curve in plain if curve.decoder == decoder] for decoder in ("es", "rsa"))
-    return [max(own, key=lambda curve: len(curve.rows)) for own in found if own]
+    return [max(alike, key=lambda curve: len(curve.rows)) for alike in found if alike]
 
 
 def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
-    """For the curves that start at `beam`."""
+    """Read the curves that start at `beam`. Return None if none has both CIDEr and accuracy."""
     curves = [curve for curve in curves if curve.start is beam]
     series = {
         row: (cider, accuracy)
@@ -125,8 +121,8 @@ def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
     return Matched(
         beam=beam,
         beam_cider=float(cider[0, place[beam]]),
-        accuracy={curve: _less(own, zero) for curve, own in read.items()},
-        gain={curve: _less(own, literal) for curve, own in read.items()},
+        accuracy={curve: _less(reading, zero) for curve, reading in read.items()},
+        gain={curve: _less(reading, literal) for curve, reading in read.items()},
         differences={(a, b): _less(read[a], read[b]) for a, b in combinations(pragmatic, 2)},
         papers=papers,
         over_papers={curve: _less(read[curve], _best([read[c] for c in papers])) for curve in others},
@@ -134,7 +130,7 @@ def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
 
 
 def first_crossing(x: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """y where each line [draws, points] first reaches x = level [draws]; NaN if it never does."""
+    """Return y where each line [draws, points] first reaches x = level [draws], or NaN if it never does."""
     before, after = x[:, :-1] - level[:, None], x[:, 1:] - level[:, None]
     crosses = (before * after <= 0) & (before != after)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -143,7 +139,7 @@ def first_crossing(x: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarra
 
 
 def _read(cider: np.ndarray, accuracy: np.ndarray, levels: np.ndarray) -> _Reading:
-    """A curve that ends above a level is read at its end: it buys that accuracy for less."""
+    """Read a curve at each level. One that ends above it is read at its end, which costs less."""
     heights = np.array([first_crossing(cider, accuracy, level) for level in levels])
     return _Reading(np.where(np.isnan(heights), accuracy[:, -1], heights), np.isnan(heights[:, 0]))
 
@@ -153,7 +149,7 @@ def _best(readings: Sequence[_Reading]) -> _Reading:
 
 
 def _less(first: _Reading, second: _Reading) -> Estimates:
-    """The difference of two lower bounds says nothing, so it is left out."""
+    """Subtract two readings. The difference of two lower bounds says nothing, so it is left out."""
     gaps = first.draws - second.draws
     ends = np.nanquantile(gaps[:, 1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=1).T.tolist()
     return {
@@ -173,7 +169,7 @@ def _varying(rows: Sequence[Row]) -> list[str]:
 
 
 def _along_strength(rows: list[Row]) -> list[list[Row]]:
-    """A grid of a strength and other numbers gives a curve for each value of the others."""
+    """Split a grid of a strength and other numbers into a curve for each value of the others."""
     varying = _varying(rows)
     for strength in (key for key in STRENGTHS if key in varying):
         others = {row: tuple(row.parameters.get(key) for key in varying if key != strength) for row in rows}
@@ -183,12 +179,17 @@ def _along_strength(rows: list[Row]) -> list[list[Row]]:
 
 
 def _fixed(rows: Sequence[Row]) -> Record:
-    """An ellipsis stands for a number that varies here and may be fixed on a sibling curve."""
+    """Return a curve's settings, with an ellipsis for a number that varies along it."""
     return rows[0].parameters | rows[0].settings | dict.fromkeys(_varying(rows), "…")
 
 
+def _label(rows: Sequence[Row]) -> str:
+    variants = {key: value for key, value in _fixed(rows).items() if key in names.VARIANTS}
+    return rows[0].label if len(rows) == 1 else names.cell_label(rows[0].decoder, variants)
+
+
 def _mildest_first(rows: list[Row], key: str | None) -> list[Row]:
-    """Accuracy has no say in the order, or noise would lift the curve."""
+    """Order rows by strength or cost. Accuracy has no say, or noise would lift the curve."""
     cost = {row: -(row.mean("cider") or 0) for row in rows}
     if key is None:
         return sorted(rows, key=cost.__getitem__)

@@ -1,12 +1,12 @@
 """Everything worked out for one section: each row against its baseline, and the curves."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
 from statistics import fmean
 
 import numpy as np
-from joblib import cpu_count
 
 from pragdiv.metrics.diversity import words_gained_and_lost
 from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Curve, build_curves, match_cider, papers_curves
@@ -15,7 +15,6 @@ from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats import significance
 from pragdiv.stats.significance import DIVERSITY_SCORES
 from pragdiv.stats.trials import trial_difference
-from pragdiv.storage.files import fingerprint
 
 LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.
@@ -23,12 +22,11 @@ DRAWS_A_ROW, FEWEST_DRAWS, MOST_DRAWS = 1250, 9999, 99_999
 RESCORED_DRAWS = 999
 MOST_UNCROWDED, MOST_FEATURED, MOST_GALLERY_LINES = 6, 5, 8
 
-Pairs = list[tuple[Result, Result]]
-Tested = dict[str, dict[str, float]]
 
-
-@dataclass
+@dataclass(frozen=True)
 class Contrast:
+    """A row's score less that of the row that it is tested against."""
+
     difference: float
     interval: significance.Interval | None
     p: float
@@ -40,31 +38,39 @@ class Contrast:
         return self.p_holm < LEVEL
 
     @property
+    def is_gain(self) -> bool:
+        return self.significant and self.difference > 0
+
+    @property
     def at_floor(self) -> bool:
-        """No draw was as extreme, so more draws might give a smaller p."""
+        """Whether no draw was as extreme, so that more draws might give a smaller p."""
         return self.draws is not None and self.p * (self.draws + 1) < 1.5
 
 
 @dataclass(frozen=True)
 class WordChange:
-    """Against greedy: the mean number of words for a row's cells, and the first cell's words and counts."""
+    """The words that a row gains or loses against greedy: their mean number, and the first seed's."""
 
     count: float
     words: list[tuple[str, int]]
 
 
 class Findings:
-    def __init__(self, section: Section, tested: Tested | None = None) -> None:
-        """Sections that share texts share the costly tests, through `tested`."""
+    def __init__(self, section: Section) -> None:
         self.section, self.curves = section, build_curves(section)
-        self.contrasts = contrasts_with_beam(section, section.scores, {} if tested is None else tested)
-        self.matches = [own for beam in section.baselines if (own := match_cider(beam, self.curves))]
+        self.contrasts = contrasts_with_beam(section, section.scores)
+        self.matches = [found for beam in section.baselines if (found := match_cider(beam, self.curves))]
         self.matched = self.matches[0] if self.matches else None
         self.words = {
             row: _word_changes(pairs)
             for row, greedy in section.greedy.items()
             if row is not greedy and (pairs := row.pairs(greedy))
         }
+
+    def gains(self, row: Row) -> dict[str, Contrast]:
+        """Return a row's gain under each of several listeners, if all judged it and its beam search."""
+        tested = {name: self.contrasts.get(f"accuracy_{name}", {}) for name in self.section.listeners}
+        return {name: tested[name][row] for name in tested if all(row in rows for rows in tested.values())}
 
     @property
     def featured(self) -> list[Curve]:
@@ -80,7 +86,7 @@ class Findings:
 
     @property
     def leading(self) -> list[Row]:
-        """Where settings are too many to read: of each featured curve, that nearest the headline's cost."""
+        """Each featured curve's row nearest the headline's cost, if the rows are too many to show."""
         if sum(row.pragmatic for row in self.section.rows) <= MOST_GALLERY_LINES or not self.matched:
             return []
         level = self.matched.beam_cider * HEADLINE_SHARE / 100
@@ -88,43 +94,35 @@ class Findings:
         return [min(curve.rows, key=lambda row: abs((row.mean("cider") or 0) - level)) for curve in curves]
 
 
-def contrasts_with_beam(
-    section: Section, scores: Sequence[str], tested: Tested
-) -> dict[str, dict[Row, Contrast]]:
-    """Holm's family is one score in one section."""
-    pairs = {row: row.pairs(beam) for row, beam in section.beams.items() if beam and beam is not row}
-    draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(pairs) - 1), MOST_DRAWS)
+def contrasts_with_beam(section: Section, scores: Sequence[str]) -> dict[str, dict[Row, Contrast]]:
+    """Test each row against its beam search. Holm's correction is over the rows of one score."""
+    beams = {row: beam for row, beam in section.beams.items() if beam and beam is not row}
+    draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(beams) - 1), MOST_DRAWS)
     clusters = section.results[0].clusters
     found: dict[str, dict[Row, Contrast]] = {score: {} for score in scores}
-    gaps, rescored = {}, {}
-    for score in scores:
-        for row, every in pairs.items():
-            if not (own := [(a, b) for a, b in every if score in a.scores and score in b.scores]):
-                continue
-            ours, theirs = (row.per_item(score, side) for side in zip(*own, strict=True))
-            if ours is not None and theirs is not None:
-                gaps[score, row] = ours - theirs
-            elif score in DIVERSITY_SCORES:
-                rescored[score, row] = own
-    tests = _diversity_tests(list(rescored.values()), draws, tested)
-    for ((score, row), own), test in zip(rescored.items(), tests, strict=True):
-        if p := test.get(score):
-            difference = fmean(a.scores[score] - b.scores[score] for a, b in own)
-            taken = draws if p * (RESCORED_DRAWS + 1) < 1 else RESCORED_DRAWS
-            found[score][row] = Contrast(difference, None, p, taken)
+    gaps = {}
+    for score, (row, beam) in product(scores, beams.items()):
+        if not (pairs := [(a, b) for a, b in row.pairs(beam) if score in a.scores and score in b.scores]):
+            continue
+        ours, theirs = (row.per_item(score, side) for side in zip(*pairs, strict=True))
+        if ours is not None and theirs is not None:
+            gaps[score, row] = ours - theirs
+        elif score in DIVERSITY_SCORES:
+            texts = tuple((a.texts, b.texts) for a, b in pairs)
+            if (p := _diversity_p_values(texts, tuple(clusters)).get(score)) is not None:
+                difference = fmean(a.scores[score] - b.scores[score] for a, b in pairs)
+                found[score][row] = Contrast(difference, None, max(p, 1 / (MOST_DRAWS + 1)), RESCORED_DRAWS)
     gaps = {key: gap for key, gap in gaps.items() if not np.isnan(gap).all()}
     p_values = significance.mean_p_values(np.array(list(gaps.values())), clusters, draws) if gaps else ()
-    for ((score, row), gap), own_p in zip(gaps.items(), p_values, strict=True):
+    for ((score, row), gap), p_value in zip(gaps.items(), p_values, strict=True):
         interval = significance.mean_interval(gap, clusters)
-        found[score][row] = Contrast(float(np.nanmean(gap)), interval, float(own_p), draws)
-    found = {score: _corrected(own) for score, own in found.items()}
-    beams = {row: beam for row, beam in section.beams.items() if beam and beam is not row}
+        found[score][row] = Contrast(float(np.nanmean(gap)), interval, float(p_value), draws)
     found |= {score: trial_contrasts(beams, score) for score in section.by_trial}
-    return {score: own for score, own in found.items() if own}
+    return {score: _corrected(family) for score, family in found.items() if family}
 
 
 def trial_contrasts(against: Mapping[Row, Row], score: str) -> dict[Row, Contrast]:
-    """Over participants and items. Rows without enough trials for a test are left out."""
+    """Test over participants and items. Rows without enough trials for a test are left out."""
     found = {}
     for row, other in against.items():
         if (ours := row.trials(score)) and (theirs := other.trials(score)):
@@ -135,29 +133,16 @@ def trial_contrasts(against: Mapping[Row, Row], score: str) -> dict[Row, Contras
 
 
 def _corrected(family: dict[Row, Contrast]) -> dict[Row, Contrast]:
-    for contrast, p in zip(
-        family.values(), significance.holm([own.p for own in family.values()]), strict=True
-    ):
-        contrast.p_holm = p
-    return family
+    p_values = significance.holm([contrast.p for contrast in family.values()])
+    return {row: replace(family[row], p_holm=p) for row, p in zip(family, p_values, strict=True)}
 
 
-def _diversity_tests(comparisons: Sequence[Pairs], draws: int, tested: Tested) -> list[dict[str, float]]:
-    def test(pairs: Pairs) -> dict[str, float]:
-        texts, clusters = [(a.texts, b.texts) for a, b in pairs], pairs[0][0].clusters
-        return significance.diversity_p_values(texts, clusters, RESCORED_DRAWS, further_draws=draws)
-
-    keys = [
-        fingerprint(draws, own[0][0].clusters.tolist(), [(a.digest, b.digest) for a, b in own])
-        for own in comparisons
-    ]
-    new = {key: own for key, own in zip(keys, comparisons, strict=True) if key not in tested}
-    with ThreadPoolExecutor(min(cpu_count(), 8)) as threads:
-        tested.update(zip(new, threads.map(test, new.values()), strict=True))
-    return [tested[key] for key in keys]
+@lru_cache  # one test gives three scores, and a sampler's texts recur for every number of distractors
+def _diversity_p_values(texts: tuple, clusters: tuple) -> dict[str, float]:
+    return significance.diversity_p_values(texts, np.array(clusters), RESCORED_DRAWS)
 
 
-def _word_changes(pairs: Pairs) -> dict[str, WordChange]:
+def _word_changes(pairs: Sequence[tuple[Result, Result]]) -> dict[str, WordChange]:
     sides = zip(*(words_gained_and_lost(a.texts, b.texts) for a, b in pairs), strict=True)
     return {
         name: WordChange(fmean(map(len, counters)), counters[0].most_common())

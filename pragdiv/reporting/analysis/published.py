@@ -25,9 +25,9 @@ CAVEAT = "Accuracy is not directly comparable with the published figures, as the
 
 
 def published_values(section: Section, row: Row, score: str) -> list[str]:
-    """One figure for each of the papers' splits that the section covers."""
-    own, lines = row.parameters, _lines(section.context["dataset"], row.decoder)
-    if any((own.get(key) or usual) != usual for key, usual in PAPER_OPTIONS.items()) or "." in "".join(own):
+    """Return one figure for each of the papers' splits that the section covers."""
+    ours, lines = row.parameters, _lines(section.context["dataset"], row.decoder)
+    if any((ours.get(key) or usual) != usual for key, usual in PAPER_OPTIONS.items()) or "." in "".join(ours):
         return []
     return [
         line[score]
@@ -35,7 +35,7 @@ def published_values(section: Section, row: Row, score: str) -> list[str]:
         if line.get(score)
         and line["split"] in _splits(section)
         and line["distractors"] in ("", str(section.context["distractors"]))
-        and all(float(line[key]) == own.get(key) for key in PARAMETERS if line[key])
+        and all(float(line[key]) == ours.get(key) for key in PARAMETERS if line[key])
     ]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from statistics import fmean, stdev
 
 import numpy as np
@@ -32,26 +33,28 @@ class Result:
         self.cell, self.identity, self.repeats = cell, cell.identity, repeats
         self.checkpoint = self.identity.speaker.get("checkpoint_sha256")
         self.scores = {k: cell.metrics[k] for k in cell.scores if isinstance(cell.metrics[k], int | float)}
-        self.trials = {key: own for key in self.scores if (own := _trials(cell, key))}
-        self.texts: list[str] = [prediction["text"] for prediction in cell.predictions]
-        self.digest = fingerprint(self.texts)
+        self.trials = {key: trials for key in self.scores if (trials := _trials(cell, key))}
+        self.texts: tuple[str, ...] = tuple(prediction["text"] for prediction in cell.predictions)
         self.clusters = number_clusters(item["image_id"] for item in cell.items)
         computation = {key: self.identity.computation.get(key) for key in OF_A_ROW}
         self.settings = self.identity.search | self.identity.decoder | computation
         items = pd.DataFrame(cell.items, dtype=object).drop(columns=list(NOT_SCORES), errors="ignore")
-        self.kinds = {name: pd.api.types.infer_dtype(own, skipna=True) for name, own in items.items()}
+        self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
         numbers = ("boolean", "integer", "floating", "mixed-integer-float")
         self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+
+    def averages(self, score: str, column: str, factor: int) -> bool:
+        return column in self.columns and is_mean(self.scores[score], factor * self.columns[column].mean())
 
     def may_pair_with(self, other: "Result") -> bool:
         return None in (self.checkpoint, other.checkpoint) or self.checkpoint == other.checkpoint
 
     def agrees_with(self, other: "Result") -> bool:
         shared = self.scores.keys() & other.scores.keys()
-        return self.digest == other.digest and all(is_mean(self.scores[k], other.scores[k]) for k in shared)
+        return self.texts == other.texts and all(is_mean(self.scores[k], other.scores[k]) for k in shared)
 
     def repeated_by(self, other: "Result") -> "Result":
-        """A repeat is no more evidence, but it may have been given more scores."""
+        """Return this result with the scores that only its repeat has. A repeat is no more evidence."""
         cell = self.cell
         if added := {key: value for key, value in other.scores.items() if key not in self.scores}:
             pairs = zip(cell.items, other.cell.items, strict=True)
@@ -62,6 +65,8 @@ class Result:
 
 @dataclass(eq=False)
 class Row:
+    """One decoder setting, with a result for each seed that gave other texts."""
+
     results: list[Result]
     averaged: Averaged
     attempt: int = 1  # counts the rows of one identity, whose results should have been the same
@@ -75,6 +80,7 @@ class Row:
         self.key = fingerprint(canonical(self.settings))
         self.pragmatic = self.decoder not in (*names.BASELINES, *NOT_DECODED, *SAMPLERS)
         self.steered = any(result.cell.metrics.get("listener_steered") for result in self.results)
+        self.mark = names.flag_marks({"listener_steered": self.steered})
 
     @property
     def parameters(self) -> Record:
@@ -83,17 +89,17 @@ class Row:
 
     @property
     def label(self) -> str:
-        return " ".join([self.cell_label, *(names.setting_label(*own) for own in self.added.items())])
+        return " ".join([self.cell_label, *(names.setting_label(*pair) for pair in self.added.items())])
 
     @property
     def title(self) -> str:
-        return self.label + names.flag_marks({"listener_steered": self.steered})
+        return self.label + self.mark
 
     def values(self, score: str) -> list[float]:
         return [result.scores[score] for result in self.results if score in result.scores]
 
     def trials(self, score: str) -> list[Trial]:
-        """Empty unless the score is a mean over people's trials."""
+        """Return people's trials, if the score is a mean over such."""
         return [trial for result in self.results for trial in result.trials.get(score, ())]
 
     def mean(self, score: str) -> float | None:
@@ -105,12 +111,12 @@ class Row:
         return stdev(values) if len(values := self.values(score)) > 1 else None
 
     def per_item(self, score: str, results: Iterable[Result] | None = None) -> np.ndarray | None:
-        """The mean over `results`, by default over all that have the score."""
-        scored = [own for own in results or self.results if score in own.scores]
+        """Return each item's mean over `results`, by default over all that have the score."""
+        scored = [result for result in results or self.results if score in result.scores]
         column, factor = self.averaged.get(score, (None, 1))
-        if not scored or any(column not in own.columns for own in scored):
+        if not scored or any(column not in result.columns for result in scored):
             return None
-        return np.mean([factor * own.columns[column].to_numpy() for own in scored], axis=0)
+        return np.mean([factor * result.columns[column].to_numpy() for result in scored], axis=0)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
@@ -138,7 +144,7 @@ def cell_keys(rows: Iterable[Row]) -> str:
 
 
 def in_table_order(rows: Sequence[Row]) -> list[Row]:
-    """The papers' decoders first, each from its mildest setting to its strongest, and the human row last."""
+    """Put the papers' decoders first, each from its mildest setting to its strongest, and people last."""
     known = list(names.DECODERS)
 
     def place(row: Row) -> tuple[object, ...]:
@@ -164,11 +170,11 @@ def folded_rows(results: Sequence[Result]) -> list[Row]:
     for alike in grouped(results, lambda result: fingerprint(canonical(result.settings))):
         attempts: list[list[Result]] = [[] for _ in alike]
         for result in alike:
-            fitting = next(own for own in attempts if not any(_contradict(result, other) for other in own))
+            fitting = next(kept for kept in attempts if not any(_contradict(result, other) for other in kept))
             fitting.append(result)
-        rows += [Row(_distinct(own), averaged, number) for number, own in enumerate(attempts, 1) if own]
+        rows += [Row(_distinct(kept), averaged, number) for number, kept in enumerate(attempts, 1) if kept]
     added = names.distinctions([row.cell_label for row in rows], [row.settings for row in rows])
-    return in_table_order([replace(row, added=own) for row, own in zip(rows, added, strict=True)])
+    return in_table_order([replace(row, added=settings) for row, settings in zip(rows, added, strict=True)])
 
 
 def _contradict(first: Result, second: Result) -> bool:
@@ -177,7 +183,7 @@ def _contradict(first: Result, second: Result) -> bool:
 
 
 def _distinct(results: Sequence[Result]) -> list[Result]:
-    """A decoder that gives one output for every seed counts once."""
+    """Merge repeats, so that a decoder that gives one output for every seed counts once."""
     kept: list[Result] = []
     for result in results:
         for number, earlier in enumerate(kept):
@@ -190,28 +196,21 @@ def _distinct(results: Sequence[Result]) -> list[Result]:
 
 
 def _averaged(results: Sequence[Result]) -> Averaged:
-    """A score's column is the declared one, or has its name, or is the only one whose mean it always is."""
-    declared = {"accuracy": "correct"} | {k: v for own in results for k, v in own.cell.averages.items()}
-    named = {score: declared.get(score, score) for own in results for score in own.scores}
+    """Find each score's column: the declared one, its namesake, or the only one whose mean it always is."""
+    declared = {"accuracy": "correct"} | {k: v for result in results for k, v in result.cell.averages.items()}
+    named = {score: declared.get(score, score) for result in results for score in result.scores}
     found = {}
     for score, column in named.items():
-        scored = [own for own in results if score in own.scores]
-        if any(score in own.trials for own in scored):  # items alone would understate its error
+        scored = [result for result in results if score in result.scores]
+        if any(score in result.trials for result in scored):  # items alone would understate its error
             continue
-        if holders := [own for own in scored if column in own.columns]:
+        if holders := [result for result in scored if column in result.columns]:
             scored, columns = holders, [column]
         else:
             columns = [c for c in scored[0].columns if c not in named.values() and score not in names.SCORES]
-        fits = [
-            (column, factor)
-            for column in columns
-            for factor in (100, 1)
-            if all(
-                column in own.columns and is_mean(own.scores[score], factor * own.columns[column].mean())
-                for own in scored
-            )
-        ]
-        # Zeros fit either factor, and only of our own scores is it known that their shares are percentages.
+        candidates = product(columns, (100, 1))
+        fits = [pair for pair in candidates if all(result.averages(score, *pair) for result in scored)]
+        # Zeros fit either factor, and only of built-in scores is it known that shares are percentages.
         if len(fits) == 1 or (fits and score in names.SCORES):
             found[score] = fits[0]
     return found

@@ -159,8 +159,8 @@ function card(item, rows, shown, framed = shown.at(-1)) {
   const [pictures, note] = [referentPictures(item.referents), html("p", { class: "note" })];
   function frame(n) {
     const choice = item.said[n].choice ?? -1;
-    for (const own of pictures.querySelectorAll("[data-referent]")) {
-      own.classList.toggle("chosen", own.dataset.referent === String(choice));
+    for (const referent of pictures.querySelectorAll("[data-referent]")) {
+      referent.classList.toggle("chosen", referent.dataset.referent === String(choice));
     }
     note.textContent = `Item ${item.id}` + (choice < 0 ? "" : ` · framed: the listener’s choice for ${rows[n].label}`);
   }
@@ -192,9 +192,9 @@ function drawGallery(holder, { rows, items }) {
     ["Leading settings", numbers((row) => row.leading)],
     ["Pragmatic decoders", ofKind("pragmatic")],
     ["All decoders", ofKind("other").length ? single : []],
-    ...families.filter(([, own]) => own.length > 1),
+    ...families.filter(([, members]) => members.length > 1),
     ...single.map((n) => [rows[n].label, [n]]),
-  ].filter(([, own]) => own.length > 0));
+  ].filter(([, members]) => members.length > 0));
   const titles = { all: "All games", fixed: "Fixed", broken: "Broken" };
   const menu = (name, values) =>
     html("select", { name, autocomplete: "off" }, values.map((value) => html("option", { value }, value)));
@@ -241,8 +241,8 @@ function drawGallery(holder, { rows, items }) {
   fill(holder, {}, [choices.size > 0 && controls, games]);
 
   return (state) => {
-    for (const own of [decoders, outcomes]) {
-      own.selectedIndex = Math.max([...own.options].findIndex((option) => option.value === state.get(own.name)), 0);
+    for (const select of [decoders, outcomes]) {
+      select.selectedIndex = Math.max([...select.options].findIndex((option) => option.value === state.get(select.name)), 0);
     }
     draw();
     holder.style.setProperty("--bar", `${controls.offsetHeight}px`);

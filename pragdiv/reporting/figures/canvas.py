@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,6 @@ from matplotlib.lines import Line2D
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.rows import Row
-from pragdiv.reporting.html.page import Picture
 
 Style = dict[str, Any]
 Legend = dict[str, Artist]
@@ -48,6 +48,15 @@ SIDES = ((1, 1), (-1, -1), (1, -1), (-1, 1), (1, 0), (-1, 0), (0, 1), (0, -1))
 LABEL_SIZE, LABEL_GAP = 6, 3  # in points
 
 
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    caption: str
+    png: bytes
+    pdf: bytes
+    wide: bool = False
+
+
 def new_axes(x_title: str, y_title: str) -> Axes:
     axes = Figure().add_subplot(xlabel=x_title, ylabel=y_title)
     axes.locator_params(nbins=7, steps=[1, 2, 5, 10])
@@ -62,7 +71,7 @@ def points(rows: Sequence[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:
 def draw(
     axes: Axes, rows: Sequence[Row], path: Sequence[Row], x: str, y: str, style: Style, x_bars: bool = True
 ) -> Artist:
-    """Markers and intervals for `rows`, and a line through `path`. Returns the legend's sample."""
+    """Draw markers and intervals for `rows`, and a line through `path`. Return the legend's sample."""
     bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
     directions: list[Any] = [axes.vlines, axes.hlines]
     for lines, at, key in zip(directions, points(rows, x, y), (y, x), strict=True):
@@ -82,7 +91,7 @@ def level(axes: Axes, row: Row, score: str, dash: Any) -> Artist:
 
 
 def place_labels(axes: Axes, labels: Sequence[Label]) -> None:
-    """Each goes beside its point, on the side where it covers least."""
+    """Set each label beside its point, on the side where it covers least."""
     size = 72 * np.array([WIDTH - LEFT - RIGHT, PLOT_HEIGHT])
     limits = np.array([axes.get_xlim(), axes.get_ylim()])
 
@@ -117,7 +126,7 @@ def shortened(title: str, most: int = LONGEST_TITLE) -> str:
 
 
 def finish(axes: Axes, legend: Legend, name: str, caption: str) -> Picture:
-    """Sets the legend below a single plot."""
+    """Set the legend below a single plot, and save it."""
     figure: Any = axes.figure
     titles = [shortened(title) for title in legend]
     columns = max(1, min(4, 66 // (max(map(len, titles), default=0) + 8)))
@@ -137,6 +146,4 @@ def save(figure: Figure, name: str, caption: str, titles: Sequence[str]) -> Pict
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     mark, note = names.FLAGS["listener_steered"]
     flag = f" {mark} {note}" if any(mark in title for title in titles) else ""
-    return Picture(
-        name, caption + flag, png.getvalue(), pdf.getvalue(), wide=bool(figure.get_figwidth() > WIDTH)
-    )
+    return Picture(name, caption + flag, png.getvalue(), pdf.getvalue(), wide=figure.get_figwidth() > WIDTH)

@@ -8,6 +8,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from more_itertools import chunked
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, STRENGTHS, Curve, papers_curves
@@ -47,7 +48,7 @@ def main_figures(findings: Findings) -> list[Picture]:
 
 @rc_context(canvas.SETTINGS)
 def further_figures(findings: Findings) -> list[Picture]:
-    """Every other score with per-item values: against CIDEr, or else accuracy, or else the strengths."""
+    """Plot every other per-item score against CIDEr, or else accuracy, or else the strengths."""
     section, usual = findings.section, ("cider", "accuracy")
     scores = [y for y in section.averaged if y not in usual and (section.varies(y) or y not in names.SCORES)]
     scores = [y for y in scores if y in section.general_scores]
@@ -58,12 +59,12 @@ def further_figures(findings: Findings) -> list[Picture]:
 
 @rc_context(canvas.SETTINGS)
 def lambda_by_split(family: Sequence[Findings], name: str) -> list[Picture]:
-    """The REG paper's Figure 2."""
-    curves = [(own.section.title, curve) for own in family for curve in papers_curves(own.curves)]
+    """Plot the accuracy of ES against λ on each split, as in the REG paper's Figure 2."""
+    curves = [(split.section.title, curve) for split in family for curve in papers_curves(split.curves)]
     paths = {title: rows for title, curve in curves if (rows := _along(curve, "lambda", "accuracy"))}
     if len(paths) < 2:
         return []
-    sections = [own.section for own in family]
+    sections = [split.section for split in family]
     axes, legend = canvas.new_axes(_strength_title("lambda"), _axis_title("accuracy", *sections)), {}
     for number, (title, rows) in enumerate(paths.items()):
         legend[title] = canvas.draw(axes, rows, rows, "lambda", "accuracy", _numbered_style(number))
@@ -95,7 +96,7 @@ def _along(curve: Curve, key: str, y: str) -> list[Row]:
 
 
 def _axis_title(score: str, *sections: Section) -> str:
-    """In words, since a paper takes the figure without its notes."""
+    """Return a title that puts any doubt in words, since a paper takes the figure without its notes."""
     title, mark = AXIS_TITLES.get(score, names.score_title(score)), names.FLAGS["listener_near_chance"][0]
     doubted = any(mark in section.score_title(score) for section in sections)
     return f"{title}; listener near chance" if doubted else title
@@ -127,21 +128,17 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
 
 
 def _panels(findings: Findings, x: str, y: str) -> Picture:
-    """Every curve, a few at a time on the same scales."""
+    """Plot every curve, a few at a time on the same scales."""
     families = names.grouped(findings.curves, lambda curve: curve.decoder if curve.pragmatic else None)
-    panels = [own[n : n + CURVES_A_PANEL] for own in families for n in range(0, len(own), CURVES_A_PANEL)]
-    rows = -(-len(panels) // PANEL_COLUMNS)
-    legend_room = canvas.LEGEND_LINE * max(map(len, panels))
-    width, height = PANEL_WIDTH * PANEL_COLUMNS, (PANEL_HEIGHT + legend_room) * rows
-    figure, papers, first = Figure(figsize=(width, height)), papers_curves(findings.curves), None
-    for number, curves in enumerate(panels):
-        row, column = divmod(number, PANEL_COLUMNS)
-        left, bottom = column * PANEL_WIDTH + canvas.LEFT, (rows - 1 - row) * height / rows + canvas.AXIS
-        size = (PANEL_WIDTH - canvas.LEFT - canvas.RIGHT) / width, (PANEL_HEIGHT - canvas.AXIS - 0.1) / height
-        axes = figure.add_axes((left / width, bottom / height, *size), sharex=first, sharey=first)
-        first = first or axes
-        axes.set(xlabel=names.score_title(x), ylabel="" if column else _axis_title(y, findings.section))
-        axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+    panels = [panel for family in families for panel in chunked(family, CURVES_A_PANEL)]
+    rows, papers = -(-len(panels) // PANEL_COLUMNS), papers_curves(findings.curves)
+    height = (PANEL_HEIGHT + canvas.LEGEND_LINE * max(map(len, panels))) * rows
+    figure, axes = Figure(figsize=(PANEL_WIDTH * PANEL_COLUMNS, height), layout="constrained"), None
+    figure.supylabel(_axis_title(y, findings.section), fontsize="medium")
+    for number, curves in enumerate(panels, 1):
+        axes = figure.add_subplot(
+            rows, PANEL_COLUMNS, number, sharex=axes, sharey=axes, xlabel=_axis_title(x)
+        )
         for curve in papers:
             axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)
         legend = _draw_curves(axes, findings, curves, x, y, x_bars=True)
@@ -202,7 +199,7 @@ def _numbered_style(number: int) -> Style:
 
 
 def _curve_styles(findings: Findings) -> dict[Curve, Style]:
-    """ES and RSA look the same in every report, and no two featured curves share a colour."""
+    """Style ES and RSA the same in every report, and give no two featured curves one colour."""
     numbers = {curve: PAPERS.index(curve.decoder) for curve in papers_curves(findings.curves)}
     others = [curve for curve in dict.fromkeys(findings.featured + findings.curves) if curve not in numbers]
     numbers |= {curve: number for number, curve in enumerate(others, len(PAPERS))}

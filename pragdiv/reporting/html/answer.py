@@ -5,10 +5,10 @@ from statistics import fmean
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Estimate, Matched
-from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.findings import Contrast, Findings
+from pragdiv.reporting.analysis.people import TrialScore
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
-from pragdiv.reporting.tables.listeners import gains, holds
 
 
 @dataclass(frozen=True)
@@ -23,25 +23,25 @@ class Standing:
 
 
 def answer(findings: Findings) -> list[str]:
-    costs = [part for own in findings.matches for part in (_at_equal_cost(findings.section, own), _lead(own))]
+    costs = [part for at in findings.matches for part in (_at_equal_cost(findings.section, at), _lead(at))]
     diversity = findings.section.diversity("ttr2")
     accurate = _tally(findings, "accuracy", "more accurate than beam")
     diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
-    doubts = [_truthfulness(findings), _under_all_listeners(findings)]
-    found = [
-        *costs,
-        _best(findings),
-        *doubts,
-        _baselines(findings.section),
-        accurate,
-        diverse,
-        _method(findings),
+    best = [_best(findings), _truthfulness(findings), _under_all_listeners(findings)]
+    context = [_baselines(findings.section), accurate, diverse, _method(findings)]
+    return list(filter(None, costs + best + context))
+
+
+def people_answer(people: TrialScore) -> list[str]:
+    shares = [f"{row.mean(people.score):.1f}% with {row.label}" for row in people.rows]
+    return [f"{people.who} reach {names.listed(shares)}."] + [
+        f"{row.label} minus {people.against[row].label} is {_gain(gain)}{', significant' * gain.significant}."
+        for row, gain in people.contrasts.items()
     ]
-    return list(filter(None, found))
 
 
 def standings(findings: Findings) -> list[Standing]:
-    """Every curve at the headline's cost, among beam search and human text."""
+    """Rank every curve at the headline's cost, among beam search and human text."""
     if (matched := findings.matched) is None:
         return []
     found = []
@@ -73,9 +73,9 @@ def _at_equal_cost(section: Section, matched: Matched) -> str:
     leaders = [curve for curve in matched.ranking if curve.pragmatic][:2] or matched.ranking[:2]
     parts = []
     for curve in leaders:
-        own, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
-        at_least = "at least " if own.bound else ""
-        parts.append(f"{curve.title} reaches {at_least}{own.value:.1f}% ({gain.value:+z.1f} over beam)")
+        reached, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
+        at_least = "at least " if reached.bound else ""
+        parts.append(f"{curve.title} reaches {at_least}{reached.value:.1f}% ({gain.value:+z.1f} over beam)")
     return f"At {HEADLINE_SHARE}% of {section.beam_name(matched.beam)}'s CIDEr, {names.listed(parts)}."
 
 
@@ -100,7 +100,7 @@ def _lead(matched: Matched) -> str | None:
 
 
 def _leader(findings: Findings, score: str) -> Row | None:
-    """One that its own listener steered leads only if all were steered."""
+    """Return the row with the highest score. One that the listener steered leads only if all were."""
     rows = [row for row in findings.contrasts.get(score, {}) if row.decoder not in names.BASELINES]
     return max(rows, key=lambda row: (not row.steered, row.mean(score)), default=None)
 
@@ -109,19 +109,16 @@ def _best(findings: Findings) -> str | None:
     if (best := _leader(findings, "accuracy")) is None:
         return None
     rows = findings.contrasts["accuracy"]
-    gain = rows[best]
-    doubt = "" if gain.significant else ", not significant"
     passed_over = any(row.steered for row in rows) and not best.steered
     changes = [
-        f"{names.score_title(score)} {names.score_text(score, own[best].difference, '+')}"
+        f"{names.score_title(score)} {names.score_text(score, tested[best].difference, '+')}"
         for score in ("cider", "ttr2", "types")
-        if best in (own := findings.contrasts.get(score, {}))
+        if best in (tested := findings.contrasts.get(score, {}))
     ]
     beam = findings.section.beam_name(findings.section.beams[best])
     return (
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
-        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against {beam} that is "
-        f"{_points(Estimate(gain.difference, gain.interval))}{doubt}"
+        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against {beam} that is {_gain(rows[best])}"
         f"{', with ' + names.listed(changes) if changes else ''}."
     )
 
@@ -132,24 +129,22 @@ def _truthfulness(findings: Findings) -> str | None:
         return None
     beam, gain = findings.section.beams[accurate], findings.contrasts["true_accuracy"][true]
     assert beam is not None
-    points = _points(Estimate(gain.difference, gain.interval))
-    doubt = "" if gain.significant else ", not significant"
     return (
         f"That setting invents something in {accurate.mean('chair_s'):.1f}% of its texts, and "
         f"{findings.section.beam_name(beam)} in {beam.mean('chair_s'):.1f}%. If a text must also be true, "
-        f"the best is {true.title}, at {true.mean('true_accuracy'):.1f}%, which is {points}{doubt}."
+        f"the best is {true.title}, at {true.mean('true_accuracy'):.1f}%, which is {_gain(gain)}."
     )
 
 
 def _under_all_listeners(findings: Findings) -> str | None:
-    if (best := _leader(findings, "accuracy")) is None or not (each := gains(findings, best)):
+    if (best := _leader(findings, "accuracy")) is None or not (each := findings.gains(best)):
         return None
     parts = [
-        f"{own.difference:+z.1f} under {name}{findings.section.listener_marks(name)}"
-        + ("" if own.significant else " (not significant)")
-        for name, own in each.items()
+        f"{gain.difference:+z.1f} under {name}{findings.section.listener_marks(name)}"
+        + ("" if gain.significant else " (not significant)")
+        for name, gain in each.items()
     ]
-    verdict = "holds under" if all(map(holds, each.values())) else "does not hold under"
+    verdict = "holds under" if all(gain.is_gain for gain in each.values()) else "does not hold under"
     return f"The gain of {best.title} {verdict} all {len(each)} listeners: {names.listed(parts)}."
 
 
@@ -179,12 +174,15 @@ def _tally(findings: Findings, score: str, claim: str) -> str:
     tested = findings.contrasts.get(score, {})
     rows = [row for curve in findings.curves for row in curve.rows if row in tested]
     counts = [
-        f"{names.cell_label(own[0].decoder, {})}{names.flag_marks({'listener_steered': own[0].steered})} "
-        f"({above} of {len(own)})"
-        for own in names.grouped(rows, lambda row: (row.decoder, row.steered))
-        if (above := sum(tested[row].significant and tested[row].difference > 0 for row in own))
+        f"{names.cell_label(alike[0].decoder, {})}{alike[0].mark} ({above} of {len(alike)})"
+        for alike in names.grouped(rows, lambda row: (row.decoder, row.steered))
+        if (above := sum(tested[row].is_gain for row in alike))
     ]
     return f"Settings significantly {claim}: {names.listed(counts) if counts else 'none'}." if rows else ""
+
+
+def _gain(gain: Contrast) -> str:
+    return _points(Estimate(gain.difference, gain.interval)) + ", not significant" * (not gain.significant)
 
 
 def _points(estimate: Estimate) -> str:

@@ -1,4 +1,4 @@
-"""For the end of a report: the commands that repeat it, and a paragraph of methods to adapt."""
+"""The end of a report: the commands that repeat it, and a paragraph of methods to adapt."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,12 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import yaml
+from more_itertools import map_reduce
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import LEVEL
+from pragdiv.reporting.analysis.people import trial_scores
 from pragdiv.reporting.analysis.rows import NOT_DECODED
 from pragdiv.reporting.analysis.sections import Section
-from pragdiv.reporting.tables.people import hearings
 from pragdiv.storage.cells import Cell
 
 # Hydra's own record of a command, and where it lies in the command's folder.
@@ -64,7 +65,7 @@ def methods_paragraph(section: Section) -> str:
     )
     sentences += filter(None, [names.UNIT_NOTES.get(context["dataset"])])
     if section.by_trial:
-        simulated = any(own.simulated for own in hearings(section))
+        simulated = any(people.simulated for people in trial_scores(section))
         sentences.append(
             f"The accuracy of {'simulated ' * simulated}participants is instead a mean over trials, with "
             "standard errors clustered by participant and by item (Cameron, Gelbach & Miller 2011), Wilson "
@@ -73,13 +74,23 @@ def methods_paragraph(section: Section) -> str:
     return " ".join(sentences)
 
 
+def provenance(section: Section) -> dict[str, str]:
+    """Return the values of each setting that is neither a score, a flag nor a decoder's parameter."""
+    cells = [result.cell for result in section.results]
+    hidden = {key for cell in cells for key in (*cell.scores, *cell.parameters)} - {"guide", "guide_sha256"}
+    hidden |= {*names.FLAGS, "cell", "label", "decoder", "format_version"}
+    pairs = ((k, v) for cell in cells for k, v in cell.metrics.items() if v is not None and k not in hidden)
+    values = map_reduce(pairs, lambda pair: pair[0], lambda pair: names.setting_text(pair[1]), dict.fromkeys)
+    return {key: ", ".join(texts) for key, texts in values.items()}
+
+
 def _command(folder: Path, script: str, cells: Sequence[Cell]) -> str | None:
-    """It names the speaker, since the newest may be another by now."""
+    """Return the command that filled `folder`. It names the speaker, since the newest may have changed."""
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):  # the page does without it
         hydra = yaml.safe_load((folder / RECORDS[script]).read_bytes())["hydra"]
         arguments = list(map(str, hydra["overrides"]["task"]))
-        own = [cell for cell in cells if cell.folder and cell.folder.is_relative_to(folder)]
-        speakers = {cell.metrics.get("checkpoint") for cell in own} - {None}
+        inside = [cell for cell in cells if cell.folder and cell.folder.is_relative_to(folder)]
+        speakers = {cell.metrics.get("checkpoint") for cell in inside} - {None}
         if len(speakers) == 1 and not any(argument.startswith("checkpoint=") for argument in arguments):
             arguments.append(f"checkpoint={speakers.pop()}")
         for source in hydra["runtime"]["config_sources"]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 from PIL import Image
@@ -16,13 +16,11 @@ from PIL import Image
 from pragdiv.errors import UserError
 from pragdiv.pictures import open_image
 from pragdiv.reporting import names
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.rows import Result
 from pragdiv.storage.cells import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.storage.files import fingerprint, write_bytes, write_json
 from pragdiv.text import words
-
-if TYPE_CHECKING:
-    from pragdiv.reporting.analysis.findings import Findings
-    from pragdiv.reporting.analysis.rows import Result
 
 log = logging.getLogger(__name__)
 
@@ -42,15 +40,6 @@ class TraceRow:
     traces: Sequence[Sequence[TraceStep]] | None = None
 
 
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png: bytes
-    pdf: bytes
-    wide: bool = False
-
-
 class Thumbnails:
     """Small copies of the images. A report keeps them in its folder, so that it outlives its data."""
 
@@ -68,7 +57,9 @@ class Thumbnails:
 
     def keep(self, folder: Path) -> None:
         pictures = {fingerprint(*key): self.pictures[n] for key, n in self._numbers.items()}
-        write_json(folder / FILE, {key: own for key, own in pictures.items() if own["source"]}, indent=None)
+        write_json(
+            folder / FILE, {key: kept for key, kept in pictures.items() if kept["source"]}, indent=None
+        )
 
     def warn_of_missing(self) -> None:
         missing = {image for (image, _), n in self._numbers.items() if not self.pictures[n]["source"]}
@@ -95,7 +86,7 @@ class Thumbnails:
 
 
 def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[TraceRow]) -> Path:
-    """The gallery alone. Words are marked where the first row, the literal one, lacks them for that item."""
+    """Write a page with only a gallery. It marks the words that the first row, the literal one, lacks."""
     thumbnails = Thumbnails()
     games = []
     for number, item in enumerate(items):
@@ -123,17 +114,17 @@ def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbna
     return path
 
 
-def section_gallery(findings: "Findings", thumbnails: Thumbnails) -> Record | None:
+def section_gallery(findings: Findings, thumbnails: Thumbnails) -> Record | None:
     section, leading = findings.section, findings.leading
     first = (section.baselines or section.rows)[0].results[0]
-    partners = {row: [own for own in row.results if own.may_pair_with(first)] for row in section.rows}
-    shown = {row: own[0] for row, own in partners.items() if own}
+    partners = {row: next(filter(first.may_pair_with, row.results), None) for row in section.rows}
+    shown = {row: result for row, result in partners.items() if result}
     items = max((result.cell.gallery for result in shown.values()), key=len)
     if not items:
         return None
     greedy = [row for row in shown if row.decoder == "greedy"]
     used: dict[Any, set[str]] = {row: set(words(" ".join(shown[row].texts))) for row in greedy}
-    columns = [_descriptions(own, items, used.get(section.greedy[row])) for row, own in shown.items()]
+    columns = [_descriptions(result, items, used.get(section.greedy[row])) for row, result in shown.items()]
     place: dict[Any, int] = {row: number for number, row in enumerate(shown)}
     rows = []
     for row in shown:
@@ -164,15 +155,15 @@ def _game(item: GalleryItem, descriptions: Sequence[Record], thumbnails: Thumbna
 
 
 def description(text: str, known: set[str] | None, trace: Sequence[TraceStep] | None) -> Record:
-    """`fresh` holds the places of the words that are not `known`."""
+    """Return a text as the script takes it. `fresh` holds the places of the words that are not `known`."""
     pieces = text.split()
     fresh = [n for n, piece in enumerate(pieces) if known is not None and not known.issuperset(words(piece))]
     return {"text": " ".join(pieces), "fresh": fresh, "trace": [_step(step) for step in trace or []]}
 
 
-def _descriptions(result: "Result", items: Sequence[GalleryItem], known: set[str] | None) -> list[Record]:
+def _descriptions(result: Result, items: Sequence[GalleryItem], known: set[str] | None) -> list[Record]:
     traces = {item["id"]: item.get("trace") for item in result.cell.gallery}
-    said = {own["id"]: (text, own) for text, own in zip(result.texts, result.cell.items, strict=True)}
+    said = {item["id"]: (text, item) for text, item in zip(result.texts, result.cell.items, strict=True)}
     found = []
     for item in items:
         (text, scores), ids = said[item["id"]], [referent["id"] for referent in item["referents"]]
@@ -192,7 +183,7 @@ def _step(step: TraceStep) -> list[object]:
 
 
 def _as_shown(probability: float) -> float:
-    """With the digits that the page prints, so that it is rounded only here."""
+    """Round to the digits that the page prints, so that nothing is rounded twice."""
     return round(probability, 2) if probability >= 0.01 else float(f"{probability:.0e}")
 
 

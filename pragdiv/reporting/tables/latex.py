@@ -5,45 +5,27 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from pragdiv.reporting.tables.scores import Table, Value
+from pylatexenc.latexencode import get_builtin_uni2latex_dict, unicode_to_latex
 
-MATHEMATICS = {
-    "α": r"\alpha",
-    "λ": r"\lambda",
-    "Δ": r"\Delta",
-    "±": r"\pm",
-    "≥": r"\geq",
-    "≤": r"\leq",
-    "−": "-",
-}
-MARKS = {"†": r"^\dagger", "‡": r"^\ddagger", "§": r"^\mathsection", "¶": r"^\mathparagraph"}
-MARKS |= {"<": "<", ">": ">", "|": "|"}
-ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    # After a row's closing \\, a bare [ or * would be read as its option.
-    | {character: "{" + character + "}" for character in "[]*`"}
-    | {character: f"${code}$" for character, code in (MATHEMATICS | MARKS).items()}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {'"': r"\texttt{\char34}", "…": r"\dots{}", "–": "--"}
-)
+from pragdiv.reporting.tables.table import Table, Value
+
 PLAIN = re.compile(r"[\w =.,+†−-]+")  # harmless in a comment as it is
-# What pdflatex sets with no font package.
-ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
-LETTERS = "ßæÆœŒøØłŁı"
-LAST_LATIN = "\u017e"
+# The characters that pdflatex sets with no font package, or whose accents it can compose.
+SETTABLE = re.compile("[ -~ßæÆœŒøØłŁıαλΔ±≥≤−–…†‡§¶]|[a-zA-Z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+KNOWN = set(map(chr, [*range(128), *get_builtin_uni2latex_dict()]))
+# These would join into a ligature, or be read as an option of the \\ that ends the row before.
+FRAGILE = re.compile(r"[\[*]|(?<!\\)`|-(?=-)")
 
 
 def escape(text: str) -> str:
     printable = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
     known = "".join(c if _can_be_set(c) else f"[U+{ord(c):04X}]" for c in " ".join(printable.split()))
-    return re.sub(r"-(?=-)", "-\0", known).translate(ESCAPES).replace("\0", "{}")
+    escaped = FRAGILE.sub(r"{\g<0>}", unicode_to_latex(known))
+    return escaped.replace("|", r"\textbar{}")
 
 
 def _can_be_set(character: str) -> bool:
-    if character.isascii() or character in LETTERS or ord(character) in ESCAPES:
-        return True
-    parts = unicodedata.normalize("NFD", character)
-    return character <= LAST_LATIN and len(parts) == 2 and parts[1] in ACCENTS
+    return bool(SETTABLE.fullmatch(unicodedata.normalize("NFD", character))) and character in KNOWN
 
 
 def latex_table(table: Table, name: str, subject: str, published: bool) -> str:

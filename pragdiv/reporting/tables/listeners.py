@@ -1,28 +1,26 @@
 """The tables about a section's listeners: side by side, and each against people."""
 
-import numpy as np
+from statistics import fmean
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.findings import Contrast, Findings
+from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
-from pragdiv.reporting.tables.scores import INTERVAL_NOTE, Line, Table, Value, row_line, table_notes
+from pragdiv.reporting.tables.table import INTERVAL_NOTE, Line, Table, Value, row_line, table_notes
+
+# Each column's score, with a place for the listener's name, and the score whose format it takes.
+BESIDE_PEOPLE = {
+    "Its accuracy": ("accuracy{}", "accuracy"),
+    "People's": ("people_accuracy", "accuracy"),
+    "Where it is right": ("people_if_right{}", "accuracy"),
+    "Where it is wrong": ("people_if_wrong{}", "accuracy"),
+    "log p of people's choice": ("choice_log_prob{}", "choice_log_prob"),
+    "Chance": ("chance_log_prob", "choice_log_prob"),
+}
 
 
 def listener_tables(findings: Findings) -> list[Table]:
     return [table for table in (_side_by_side(findings), _against_people(findings.section)) if table]
-
-
-def gains(findings: Findings, row: Row) -> dict[str, Contrast]:
-    """Over its beam search, under each listener. Empty unless all of them judged both."""
-    found = {
-        name: findings.contrasts.get(f"accuracy_{name}", {}).get(row) for name in findings.section.listeners
-    }
-    return {name: own for name, own in found.items() if own} if all(found.values()) else {}
-
-
-def holds(gain: Contrast) -> bool:
-    return gain.significant and gain.difference > 0
 
 
 def _side_by_side(findings: Findings) -> Table | None:
@@ -31,20 +29,17 @@ def _side_by_side(findings: Findings) -> Table | None:
         return None
     lines = []
     for row in section.rows:
-        under = [name for name, gain in gains(findings, row).items() if holds(gain)]
+        under = [name for name, gain in findings.gains(row).items() if gain.is_gain]
         verdict = "all" if under == section.listeners else ", ".join(under) or "none"
         values = [listener_accuracy(row, name) for name in section.listeners]
-        values += [_agreement(row, section.listeners), Value(verdict) if gains(findings, row) else Value()]
+        values += [_agreement(row, section.listeners), Value(verdict) if findings.gains(row) else Value()]
         lines.append(row_line(row, values))
     note = (
         "Agreement: the percentage of games that all listeners get right or all get wrong. A gain holds "
         "where accuracy is significantly above beam's."
     )
-    columns = [
-        *(name + section.listener_marks(name) for name in section.listeners),
-        "Agreement",
-        "Gain holds under",
-    ]
+    columns = [name + section.listener_marks(name) for name in section.listeners]
+    columns += ["Agreement", "Gain holds under"]
     notes = table_notes([section], INTERVAL_NOTE, note)
     return Table(f"{section.slug}-listeners", "Accuracy under each listener", columns, lines, notes)
 
@@ -61,7 +56,7 @@ def _agreement(row: Row, listeners: list[str]) -> Value:
     for result in (result for result in row.results if set(columns) <= set(result.columns)):
         judged = result.columns[columns].dropna()
         shares += [100 * (judged.nunique(axis=1) == 1).mean()] if len(judged) else []
-    return Value(names.score_text("accuracy", float(np.mean(shares)))) if shares else Value()
+    return Value(names.score_text("accuracy", fmean(shares))) if shares else Value()
 
 
 def _against_people(section: Section) -> Table | None:
@@ -70,30 +65,12 @@ def _against_people(section: Section) -> Table | None:
         return None
     lines = []
     for name in section.listeners or [""]:
-        suffix = f"_{name}" if name else ""
-        percentages = [
-            f"accuracy{suffix}",
-            "people_accuracy",
-            f"people_if_right{suffix}",
-            f"people_if_wrong{suffix}",
-        ]
-        values = [Value(names.score_text("accuracy", human.mean(key))) for key in percentages]
-        values += [
-            Value(names.score_text("choice_log_prob", human.mean(key)))
-            for key in (f"choice_log_prob{suffix}", "chance_log_prob")
-        ]
+        keys = {key.format(f"_{name}" if name else ""): like for key, like in BESIDE_PEOPLE.values()}
+        values = [Value(names.score_text(like, human.mean(key))) for key, like in keys.items()]
         lines.append(Line((name or str(section.context["listener"])) + section.listener_marks(name), values))
-    columns = [
-        "Its accuracy",
-        "People's",
-        "Where it is right",
-        "Where it is wrong",
-        "log p of people's choice",
-        "Chance",
-    ]
     note = (
         "On people's own texts. The third and fourth columns are people's accuracy on the games that the "
         "listener gets right, and on those that it gets wrong."
     )
     name, title = f"{section.slug}-people", "Listeners beside people"
-    return Table(name, title, columns, lines, table_notes([section], note), heading="Listener")
+    return Table(name, title, [*BESIDE_PEOPLE], lines, table_notes([section], note), heading="Listener")

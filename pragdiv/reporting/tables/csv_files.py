@@ -1,0 +1,92 @@
+"""The numbers behind a report, as CSV files at full precision."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from pragdiv.reporting.analysis.findings import Findings
+from pragdiv.reporting.analysis.rows import Row, cell_keys
+from pragdiv.reporting.summary import csv_bytes
+from pragdiv.storage.cells import Cell
+
+CELL_COLUMNS = ("dataset", "split", "distractors", "listener", "seed", "training_seed", "listener_steered")
+ROW_COLUMNS = ("label", "decoder", "listener_steered")
+Lines = Iterator[tuple[Sequence[Row], tuple[Any, ...]]]  # a file's lines, each with the rows that it is about
+
+
+def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, bytes]:
+    tests = ("against", "score", "difference", "low", "high", "p", "p_holm", "draws", "against_cell")
+    matched = ("curve", "minus", "share", "cider", "accuracy", "low", "high", "bound", "against", "label")
+    files = {"items.csv": _items(analyses, cells)}
+    for name, lines, header in (
+        ("intervals.csv", _intervals, (*ROW_COLUMNS, "score", "mean", "sd", "runs", "low", "high")),
+        ("tests.csv", _tests, (*ROW_COLUMNS, *tests)),
+        ("matched-cider.csv", _matched, matched),
+        ("words.csv", _words, (*ROW_COLUMNS, "change", "word", "count")),
+    ):
+        body = [
+            (findings.section.title, *line, cell_keys(rows), findings.section.context.get("listener_model"))
+            for findings in analyses
+            for rows, line in lines(findings)
+        ]
+        files[name] = csv_bytes([("section", *header, "cell", "listener_model"), *body])
+    return files
+
+
+def _about(row: Row, *values: Any) -> tuple[list[Row], tuple[Any, ...]]:
+    return [row], (row.label, row.decoder, row.steered, *values)
+
+
+def _intervals(findings: Findings) -> Lines:
+    for row in findings.section.rows:
+        for score in filter(row.values, findings.section.scores):
+            ends = row.intervals.get(score, (None, None))
+            yield _about(row, score, row.mean(score), row.spread(score), len(row.values(score)), *ends)
+
+
+def _tests(findings: Findings) -> Lines:
+    for score, contrasts in findings.contrasts.items():
+        for row, gain in contrasts.items():
+            if beam := findings.section.beams[row]:
+                test = *(gain.interval or (None, None)), gain.p, gain.p_holm, gain.draws
+                yield _about(row, beam.label, score, gain.difference, *test, cell_keys([beam]))
+
+
+def _matched(findings: Findings) -> Lines:
+    for matched in findings.matches:
+        beam, over_papers = matched.beam.label, matched.over_papers if len(matched.papers) > 1 else {}
+        series = [
+            *((curve, None, at) for curve, at in matched.accuracy.items()),
+            *((curve, beam, at) for curve, at in matched.gain.items()),
+            *((first, second.title, at) for (first, second), at in matched.differences.items()),
+            *((curve, matched.papers_title, at) for curve, at in over_papers.items()),
+        ]
+        for curve, minus, at in series:
+            labels = "; ".join(row.label for row in curve.rows)
+            for share, read in at.items():
+                reading = matched.beam_cider * share / 100, read.value, *(read.interval or (None, None))
+                bound = {"≥": "lower", "≤": "upper"}.get(read.bound)
+                yield curve.rows, (curve.title, minus, share, *reading, bound, beam, labels)
+
+
+def _words(findings: Findings) -> Lines:
+    for row, changes in findings.words.items():
+        yield from (_about(row, name, *word) for name, change in changes.items() for word in change.words)
+
+
+def _items(analyses: Sequence[Findings], cells: Sequence[Cell]) -> bytes:
+    counted = {result.cell.folder for findings in analyses for result in findings.section.results}
+    parameters = [key for cell in cells for key in cell.parameters]
+    settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
+    frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
+    named = dict.fromkeys(["id", "text", *(key for frame in frames.values() for key in frame)])
+    columns = [key for key in named if key not in ("cell", "label", "format_version")]
+    lines = [csv_bytes([["cell", "folder", "repeat", *settings, *columns]])]
+    for cell in cells:
+        head = [cell.metrics["cell"], cell.folder, cell.folder not in counted]
+        head += map(cell.metrics.get, settings)
+        items = frames[cell.folder].assign(text=[said["text"] for said in cell.predictions])
+        table = items.reindex(columns=columns).to_numpy(object, na_value=None)
+        lines.append(csv_bytes(head + line for line in table.tolist()))
+    return b"".join(lines)

@@ -1,0 +1,96 @@
+"""A table as plain text in every field, which HTML and LaTeX both render, and the parts that all share."""
+
+from dataclasses import dataclass, field
+
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.findings import Contrast
+from pragdiv.reporting.analysis.published import published_values
+from pragdiv.reporting.analysis.rows import Row, cell_keys
+from pragdiv.reporting.analysis.sections import Section
+from pragdiv.stats.significance import WINDOW
+
+SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
+SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
+INTERVAL_NOTE = "Brackets hold 95% intervals over the evaluated images."
+TRIALS_NOTE = (
+    "Accuracy from a file of participants' answers is a mean over trials, and its intervals and tests are "
+    "over participants and items instead."
+)
+
+
+@dataclass(frozen=True)
+class Value:
+    text: str = names.MISSING
+    spread: str = ""
+    detail: str = ""  # an interval or a p-value
+    published: str = ""
+    strong: bool = False
+    words: str = ""  # examples, which only the HTML has room for
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    values: list[Value]
+    block: str = ""  # a rule is drawn where it changes
+    cells: str = ""  # their keys
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its file
+    title: str
+    columns: list[str]
+    lines: list[Line]
+    note: str = ""
+    published_note: str = ""
+    groups: list[tuple[str, int]] = field(default_factory=list)  # headings above the columns, and their spans
+    heading: str = "Decoder"  # of the labels
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for line in self.lines for value in line.values]
+
+    @property
+    def has_published(self) -> bool:
+        return bool(self.published_note) and any(value.published for value in self.values)
+
+    def caption(self, published: bool) -> str:
+        notes = [self.note, SPREAD_NOTE if any(value.spread for value in self.values) else ""]
+        return " ".join(filter(None, [*notes, self.published_note * (published and self.has_published)]))
+
+
+def table_notes(sections: list[Section], *notes: str, trials: bool = True) -> str:
+    """Add the listener and the flags to `notes`, since a paper takes one table without the report."""
+    listeners = {s.context.get("listener_model") or s.context.get("listener") for s in sections}
+    judged = [f"Listener: {name}." for name in sorted(filter(None, listeners))]
+    flags = names.flag_notes([result.cell.metrics for section in sections for result in section.results])
+    by_trial = trials and any(section.listens_by_trial for section in sections)
+    units = dict.fromkeys(filter(None, (names.UNIT_NOTES.get(s.context["dataset"]) for s in sections)))
+    return " ".join([*notes, *units, *judged, *[TRIALS_NOTE] * by_trial, *flags])
+
+
+def row_line(row: Row, values: list[Value]) -> Line:
+    block = "literal" if row.decoder in ("greedy", "beam") else row.decoder
+    return Line(row.title, values, block, cell_keys([row]))
+
+
+def score_value(section: Section, row: Row | None, score: str, interval: bool = False) -> Value:
+    if row is None or row.mean(score) is None:
+        return Value()
+    return Value(
+        text=names.score_text(score, row.mean(score)),
+        spread="" if row.spread(score) is None else names.score_text(score, row.spread(score)),
+        detail=names.interval_text(score, row.intervals.get(score)) if interval else "",
+        published=" / ".join(published_values(section, row, score)),
+    )
+
+
+def contrast_value(score: str, contrast: Contrast | None) -> Value:
+    if contrast is None:
+        return Value()
+    text = names.score_text(score, contrast.difference, "+")
+    sign = "≤" if contrast.at_floor else "="
+    p = "p < 0.001" if contrast.p_holm < 0.001 else f"p {sign} {contrast.p_holm:.3f}"
+    interval = names.interval_text(score, contrast.interval)
+    return Value(text, detail=f"{interval} {p}".strip(), strong=contrast.significant)
