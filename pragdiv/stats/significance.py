@@ -20,7 +20,6 @@ CONFIDENCE = 0.95
 DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
 FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
 NO_VARIANCE = 1e-18
-_BATCH = 250  # draws held in memory at once
 _TIE = 1e-9
 
 
@@ -99,14 +98,15 @@ def diversity_p_values(
     def gap(swapped: np.ndarray) -> np.ndarray:
         return np.sum([mixer.diversity(swapped) - mixer.diversity(~swapped) for mixer in mixers], axis=0)
 
-    observed = gap(np.zeros(len(clusters), dtype=bool))
-    gaps = np.array(
-        [gap(swap[clusters]) for swaps in _swaps(clusters.max() + 1, draws, seed) for swap in swaps]
-    )
-    # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
-    as_extreme = draws - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
-    bound = 2 * np.exp(-(observed**2) / (2 * np.mean(gaps**2, axis=0) + _TIE**2))
-    p_values = np.minimum((as_extreme + 1) / (draws + 1), np.where(as_extreme, 1, bound))
+    observed, gaps = gap(np.zeros(len(clusters), dtype=bool)), []
+    for swaps in _swaps(clusters.max() + 1, draws, seed, 100):
+        gaps += [gap(swap[clusters]) for swap in swaps]
+        # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
+        as_extreme = len(gaps) - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
+        bound = 2 * np.exp(-(observed**2) / (2 * np.mean(np.square(gaps), axis=0) + _TIE**2))
+        if np.all((as_extreme >= 50) | (bound < 1e-10)):  # more draws would not change the verdict
+            break
+    p_values = np.minimum((as_extreme + 1) / (len(gaps) + 1), np.where(as_extreme, 1, bound))
     found = zip(DIVERSITY_SCORES, p_values.tolist(), observed, strict=True)
     return {score: p for score, p, value in found if not np.isnan(value)}
 
@@ -168,8 +168,8 @@ def _cluster_sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
     return np.stack([np.bincount(clusters, np.nan_to_num(series)) for series in values], axis=1)
 
 
-def _swaps(clusters: int, draws: int, seed: int) -> Iterator[np.ndarray]:
+def _swaps(clusters: int, draws: int, seed: int, batch: int = 250) -> Iterator[np.ndarray]:
     """Yield batches [draws, clusters] that say where the two systems change places."""
     random = np.random.default_rng(seed)
-    for done in range(0, draws, _BATCH):
-        yield random.integers(2, size=(min(_BATCH, draws - done), clusters), dtype=bool)
+    for done in range(0, draws, batch):
+        yield random.integers(2, size=(min(batch, draws - done), clusters), dtype=bool)
