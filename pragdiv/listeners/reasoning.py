@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,19 @@ from pragdiv.games import Game
 from pragdiv.listeners.base import Listener, RankingListener, Verdict, ranking_verdict
 from pragdiv.progress import in_batches
 from pragdiv.runtime import Runtime
-from pragdiv.speakers.base import Speaker
-from pragdiv.speakers.likelihood import log_probabilities, text_encoder
+from pragdiv.speakers.base import BaseSpeaker
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.images import content_keys, game_keys
 
 NOT_LITERAL = "listener.literal= must rank referents. Choose l0, vse, siglip or clip."
-MAX_TOKENS = 200
 GAMES_AT_ONCE = 2000  # a part of the cache, so that a killed job loses little
 
 
 class Bayes(Listener):
     """L1: the speaker's probability of the text and its end, normalised over the referents."""
 
-    def __init__(self, name: str, speaker: Speaker, runtime: Runtime) -> None:
+    def __init__(self, name: str, speaker: BaseSpeaker, runtime: Runtime) -> None:
         self.name, self.speaker, self._cache = name, speaker, runtime.cache
-        self._encode = text_encoder(speaker)
         self.task, self.training_images = speaker.task, speaker.training_images
         self.part_digests, self.digest = (speaker.digest,), fingerprint(speaker.digest, speaker.settings)
         self._key = runtime.cache.key(self.digest, runtime.key)
@@ -45,14 +43,13 @@ class Bayes(Listener):
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
         """Return the log-probability of each game's referents, up to a constant."""
         imagined = [game.about(referent) for game in games for referent in game.referents]
-        tokens = [self._encode(text) for game, text in zip(games, texts, strict=True) for _ in game.referents]
-        said = [(text[:MAX_TOKENS], len(text) > MAX_TOKENS) for text in tokens]
+        said = [text for game, text in zip(games, texts, strict=True) for _ in game.referents]
         key = [self._key, game_keys(imagined, self._cache), said]
-        totals = self._cache.get("likelihoods", key, partial(log_probabilities, self.speaker, imagined, said))
+        totals = self._cache.get("likelihoods", key, partial(self.speaker.log_likelihoods, imagined, said))
         contents = content_keys([game.target for game in imagined], self._cache)
-        scored, found = zip(contents, totals, strict=True), []
+        scored, found = zip(count() if self.speaker.sees_context else contents, totals, strict=False), []
         for game in games:
-            first: dict[str, float] = {}  # so that equal pictures tie exactly
+            first: dict[Any, float] = {}  # so that equal pictures tie, unless their contexts count
             found.append(np.array([first.setdefault(*next(scored)) for _ in game.referents]))
         return found
 
@@ -67,7 +64,7 @@ class Pragmatic(Bayes):
     def __init__(
         self,
         name: str,
-        speaker: Speaker,
+        speaker: BaseSpeaker,
         runtime: Runtime,
         literal: RankingListener,
         alternatives: Any,
@@ -110,12 +107,13 @@ class Pragmatic(Bayes):
         """Return log Σ L0(referent | alternative)^α for each game's referents, whatever the text is."""
 
         def compute() -> list[list[float]]:
-            alone = [[Game(referent, history=game.history) for referent in game.referents] for game in games]
-            distinct = list(dict.fromkeys(flatten(alone)))
-            proposed = dict(zip(distinct, self.alternatives.propose(self.speaker, distinct), strict=True))
-            texts = [
-                [self.speaker.text(one.tokens) for about in row for one in proposed[about]] for row in alone
+            sees_context = self.speaker.sees_context
+            imagined = [
+                [game.about(r) if sees_context else Game(r) for r in game.referents] for game in games
             ]
+            distinct = list(dict.fromkeys(flatten(imagined)))
+            proposed = dict(zip(distinct, self.alternatives.propose(self.speaker, distinct), strict=True))
+            texts = [[said.text for game in row for said in proposed[game]] for row in imagined]
             beliefs = (log_softmax(logits, axis=1) for logits in self.literal.logits(games, texts))
             return [logsumexp(self.alpha * belief, axis=0).tolist() for belief in beliefs]
 

@@ -18,7 +18,6 @@ from pragdiv.storage.files import require_free_space
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
 from pragdiv.vision.images import content_keys, naming_all_unreadable
 
-BLANK = ""  # as Referent.image: a grey picture, for the context-free control
 READING_THREADS = 8
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from PIL import Image
 
-from pragdiv.content import Region
 from pragdiv.games import Game, Referent, Turn
 from pragdiv.pictures import UnreadableImage, is_colour, open_image
 from pragdiv.progress import progress
@@ -37,13 +36,6 @@ def naming_all_unreadable(referents: Iterable[Referent]) -> Iterator[None]:
             f"Cannot read {len(unreadable):,} images. Replace them with whole JPEG, PNG, WebP or HEIC files:"
         )
         raise UnreadableImage("\n  ".join([heading, *unreadable])) from first
-
-
-def pixel_box(referent: Referent, image: Image.Image) -> tuple[int, int, int, int]:
-    """Return the referent's box as left, top, right and bottom in the image's pixels."""
-    region = referent.content
-    assert isinstance(region, Region)
-    return region.corners(image)
 
 
 def referent_image(referent: Referent) -> Image.Image:

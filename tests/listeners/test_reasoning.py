@@ -14,6 +14,7 @@ from pragdiv.games import Game, Referent, Turn
 from pragdiv.listeners import reasoning
 from pragdiv.listeners.base import RankingListener
 from pragdiv.listeners.reasoning import Bayes, Pragmatic
+from pragdiv.speakers.base import TextSpeaker
 from pragdiv.vocabulary import END
 from tests.decoding.test_steering import vector
 from tests.decoding.world import World
@@ -84,6 +85,19 @@ def test_the_place_of_the_target_says_nothing_and_twins_tie(runtime):
         assert first == pytest.approx(second[::-1], abs=1e-5)
     twins = [Game(game.target, (replace(game.target, id="twin"),)) for game in GAMES]
     assert not any(verdict.correct or verdict.choice for verdict in listener.judge(twins, TEXTS))
+
+
+def test_bayes_asks_a_speaker_of_whole_texts_about_each_referent_in_its_game(runtime):
+    class Echo(TextSpeaker):
+        digest = "echo"
+
+        def log_likelihoods(self, games, texts):
+            return [0.0 if game.target.id == game.history[-1].target.id else -5.0 for game in games]
+
+    first, twin = patch(1), replace(patch(1), id="twin")
+    games = [Game(first, (twin,), id=r.id, history=(Turn(r, (), "that"),)) for r in (first, twin)]
+    verdicts = Bayes("bayes", Echo(), runtime).judge(games, ["the same again"] * 2)
+    assert [verdict.choice for verdict in verdicts] == [1, "twin"]
 
 
 def test_other_speakers_samplers_and_histories_are_not_given_the_stored_answers(runtime):
