@@ -72,11 +72,11 @@ class Lab:
             return list(session.games)
 
     def datamodule(
-        self, model: str = "adaptive", batch_size: int = 60, workers: int = 0, **options: Any
+        self, model: str | None = None, batch_size: int = 60, workers: int = 0, **options: Any
     ) -> TrainingDataModule:
         """Return a model's batches of this data set, for your Trainer. It takes backbone, limit and seed."""
         with self._session(**options) as session:
-            config = session.config
+            config, model = session.config, model or session.data.default_speaker
             kind = classes(config.catalogue.option("models", model)[model])[0].data_class
             seed = config.seed if "seed" in config.given else None
             data = kind(

@@ -1,7 +1,5 @@
 """The entry points. A mistake of the user's ends in a few lines, and only our own faults get a traceback."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -15,7 +13,6 @@ from pragdiv.config.hydra_internals import explanation, run_command
 from pragdiv.config.job import describe_keys
 
 INTERRUPTED = 130
-COLLECTED_EVERY = 100_000  # objects
 
 
 def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
@@ -27,16 +24,8 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
     OmegaConf.register_new_resolver(
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
     )
-    if name != "train":
-        collect_rarely()
     with reported():
         run_command(name, job)
-
-
-def collect_rarely() -> None:
-    """Imports and results make millions of lasting objects, which Python would search again and again."""
-    gc.set_threshold(COLLECTED_EVERY)
-    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 from more_itertools import map_reduce
 
 import pragdiv
-from pragdiv.commands import collect_rarely, reported
+from pragdiv.commands import reported
 from pragdiv.commands.explore import add_explore
 from pragdiv.commands.study import add_study
 from pragdiv.errors import UserError, check_number
@@ -87,7 +87,6 @@ def _set_up(_: argparse.Namespace) -> None:
 
 
 def _report(options: argparse.Namespace) -> None:
-    collect_rarely()
     from pragdiv.reporting.report import build_report
 
     if len(options.folders) > 1 and options.output is None:

@@ -202,7 +202,8 @@ class Planner:
 def _baselines(jobs: Sequence[Job]) -> list[Overrides]:
     """Return the baselines' overrides: greedy and beam search for each length and width, and people."""
     session, widths = jobs[0].session, dict[Overrides, list[Overrides]]()
-    for job in jobs if session.config.speaker or session.checkpoint else ():
+    can_search = (session.config.speaker or session.checkpoint) and session.speaker.scores_tokens
+    for job in jobs if can_search else ():
         search = {key: f"{key}={json.dumps(value)}" for key, value in job.description.identity.search.items()}
         width = search.pop("beam_width", None)
         if job.session.decodes or not any(other.session.decodes for other in jobs):

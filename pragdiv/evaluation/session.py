@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -248,16 +249,14 @@ class Session(DataSession):
     def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
         """Build a listener that reasons about a speaker. That is cheap, since its models are kept."""
         other = node["speaker"] and model_file(str(node["speaker"]), self.speaker_kinds, "listener.speaker")
-        models: Node = {
-            "speaker": self._trained_speaker(other, "imagined speaker", self.runtime)
-            if other
-            else self.speaker
-        }
+        speaker = self._trained_speaker(other, "imagined speaker", self.runtime) if other else self.speaker
+        models: Node = {"speaker": speaker}
         if "literal" in node:
             models["literal"] = self._listener(node["literal"], role, None)
         if not all(models.values()):
             return None
-        runtime = self.runtime_for(node, None if other else self.speaker_node)
+        is_ours = all(is_built_in(type(model)) for model in models.values())
+        runtime = self.runtime_for(node) if is_ours else replace(self.runtime, cache=self.guarded_cache)
         settings = {key: value for key, value in node.items() if key not in ("trained", *models)}
         reasoner = self._completed(settings, build(settings, runtime=runtime, **models), name)
         reasoner.is_vouched &= all(getattr(model, "is_vouched", True) for model in models.values())

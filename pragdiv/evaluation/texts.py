@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from more_itertools import chunked
@@ -16,7 +17,6 @@ from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance
 from pragdiv.progress import progress, say_once
-from pragdiv.speakers.likelihood import log_probabilities
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.vision.images import game_keys
 
@@ -61,7 +61,7 @@ class Generator:
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
         check_task({"speaker": self.speaker, "guide": self.guide}, games)
         self.session.fetch_pictures(games)
-        if not (getattr(self.decoder, "uses_distractors", True) or self._sees_context):
+        if not (getattr(self.decoder, "uses_distractors", True) or self.speaker.sees_context):
             games = [replace(game, distractors=()) for game in games]
         size, utterances = getattr(self.speaker, "games_per_part", GAMES_PER_PART), list[Utterance]()
         with progress("Decoding", len(games), disable=len(games) <= size, leave=False) as bar:
@@ -83,14 +83,9 @@ class Generator:
         said = [(each.tokens, bool(each.truncated)) for each in utterances if each.tokens is not None]
         if len(said) < len(games):
             return None
-        games = games if self._sees_context else [replace(game, distractors=()) for game in games]
-        return self._cached(
-            "log-probabilities", games, said, lambda: log_probabilities(self.speaker, games, said)
-        )
-
-    @property
-    def _sees_context(self) -> bool:
-        return getattr(self.speaker, "sees_context", False)
+        games = games if self.speaker.sees_context else [replace(game, distractors=()) for game in games]
+        compute = partial(self.speaker.token_log_likelihoods, games, said)
+        return self._cached("log-probabilities", games, said, compute)
 
     def _decode_part(self, games: Sequence[Game]) -> list[Utterance]:
         def compute() -> list[Any]:
