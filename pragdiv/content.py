@@ -1,17 +1,17 @@
 """What a referent holds. Code asks the content for its key or its picture, whatever the task is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from PIL import Image
 
 from pragdiv.errors import UserError
-from pragdiv.pictures import PATCH_SIDE, open_image
 from pragdiv.storage.files import fingerprint
 
 Box = tuple[float, float, float, float]  # x, y, width, height, in the annotated image's pixels
 Task = Literal["captioning", "reg", "text"]
+Reader = Callable[[str, tuple[int, int] | None], Image.Image]  # of a file or a colour, and its size
 
 
 class Content:
@@ -25,7 +25,7 @@ class Content:
         """Return a key that is equal for equal content, given the digest of each of its files."""
         return fingerprint(repr(self))[:32]
 
-    def picture(self) -> Image.Image:
+    def picture(self, read: Reader) -> Image.Image:
         raise UserError("A referent is a text, and this model needs pictures. Choose one that reads text.")
 
 
@@ -41,8 +41,8 @@ class Picture(Content):
     def key(self, digests: Mapping[str, str]) -> str:
         return digests[self.path][:32]
 
-    def picture(self) -> Image.Image:
-        return open_image(self.path, self.size)
+    def picture(self, read: Reader) -> Image.Image:
+        return read(self.path, self.size)
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Region(Picture):
     def key(self, digests: Mapping[str, str]) -> str:
         return fingerprint(digests[self.path], self.box, self.size)[:32]
 
-    def picture(self) -> Image.Image:
-        whole = super().picture()
+    def picture(self, read: Reader) -> Image.Image:
+        whole = read(self.path, self.size)
         return whole.crop(self.corners(whole))
 
     def corners(self, image: Image.Image) -> tuple[int, int, int, int]:
@@ -76,8 +76,8 @@ class Colour(Content):
     def key(self, digests: Mapping[str, str]) -> str:
         return self.css
 
-    def picture(self) -> Image.Image:
-        return Image.new("RGB", (PATCH_SIDE, PATCH_SIDE), self.css)
+    def picture(self, read: Reader) -> Image.Image:
+        return read(self.css, None)
 
 
 @dataclass(frozen=True)

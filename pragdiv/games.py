@@ -43,7 +43,7 @@ class Referent:
         if self.text is not None:
             return Text(self.text)
         if not self.image or is_colour(self.image):
-            return Colour(self.image or "grey")
+            return Colour(self.image or "hsl(0,0%,50.2%)")
         return Picture(self.image, self.size) if self.box is None else Region(self.image, self.size, self.box)
 
 

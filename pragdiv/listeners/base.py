@@ -60,7 +60,7 @@ class RankingListener(Listener):
     Example:
         class Brightness(RankingListener):
             def embed_referents(self, referents):
-                return np.array([[np.mean(referent.content.picture())] for referent in referents])
+                return np.array([[np.mean(referent_image(referent))] for referent in referents])
 
             def embed_texts(self, texts, keep=True):
                 return np.array([[-1.0 if "dark" in text else 1.0] for text in texts])

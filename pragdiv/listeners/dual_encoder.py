@@ -17,7 +17,7 @@ from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.storage.arrays import rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable
-from pragdiv.vision.images import content_keys
+from pragdiv.vision.images import content_keys, referent_image
 
 # These read the text's last position and were trained with every text in lower case and padded to
 # the full length. SigLIP 2's tokeniser does not lower the case itself.
@@ -61,9 +61,8 @@ class DualEncoder(RankingListener):
         network = self._model.network
         for name, layer in list(network.named_modules()):
             if type(layer) is torch.nn.Linear:
-                network.set_submodule(
-                    name, frozen := FrozenLinear(layer.weight, layer.bias, layer.weight.dtype)
-                )
+                frozen = FrozenLinear(layer.weight, layer.bias, layer.weight.dtype)
+                network.set_submodule(name, frozen)
                 frozen.weight, frozen.bias = layer.weight, layer.bias  # some models look at them
         if self._model.kind in FULLY_PADDED:
             # Only the last position is read, so the last feed-forward block can skip the others.
@@ -73,7 +72,7 @@ class DualEncoder(RankingListener):
 
     @torch.inference_mode()
     def _encode_images(self, referents: list[Referent]) -> np.ndarray:
-        inputs = self._model.processor(images=[r.content.picture() for r in referents], return_tensors="pt")
+        inputs = self._model.processor(images=[referent_image(r) for r in referents], return_tensors="pt")
         return _unit_rows(self._network.get_image_features(**self._model.placed(inputs)))
 
     @torch.inference_mode()

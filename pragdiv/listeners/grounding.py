@@ -14,7 +14,7 @@ from pragdiv.runtime import Runtime
 from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import readable, words
-from pragdiv.vision.images import content_keys, whole_image
+from pragdiv.vision.images import content_keys, referent_image, whole_image
 
 OWLS = ("owlvit", "owlv2")  # see the image without the text, so its features serve every text
 DINOS = ("grounding-dino", "mm-grounding-dino")  # fuse the two from the start
@@ -69,7 +69,7 @@ class Grounding(Listener):
     @torch.inference_mode()
     def _encode_images(self, images: list[Referent]) -> np.ndarray:
         inputs = self._model.processor(
-            images=[image.content.picture() for image in images], return_tensors="pt"
+            images=[referent_image(image) for image in images], return_tensors="pt"
         )
         return self._model.to_bytes(self._model.network.image_embedder(**self._model.placed(inputs))[0])
 
@@ -91,7 +91,7 @@ class Grounding(Listener):
     @torch.inference_mode()
     def _ask_dino(self, questions: list[Question]) -> np.ndarray:
         ((image, text),) = questions
-        pixels = self._model.processor(images=image.content.picture(), return_tensors="pt")
+        pixels = self._model.processor(images=referent_image(image), return_tensors="pt")
         # It was trained on lower-case phrases that each end in a full stop.
         tokens = self._tokens([" ".join(text.lower().replace(".", " ").split()) + "."])
         with self._runtime.autocast():
@@ -110,7 +110,7 @@ class Grounding(Listener):
         """Turn centres and sizes between 0 and 1 into boxes in the annotation's pixels."""
         if not found.isfinite().all():
             raise FloatingPointError(f"The listener gave a box that is not finite for {image.image}")
-        width, height = image.size or image.content.picture().size
+        width, height = image.size or referent_image(image).size
         if self._model.kind == "owlv2":  # It pads the image to a square, at the right or bottom.
             width = height = max(width, height)
         centres, sizes = found.cpu().double().chunk(2, dim=1)

@@ -27,7 +27,7 @@ from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.module import TrainingModule
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
-from pragdiv.vision.images import locations
+from pragdiv.vision.images import locations, referent_image
 from pragdiv.vocabulary import END, PAD, START
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class SpeakerDataModule(TrainingDataModule):
 
     def _augmented(self, referent: Referent, epoch: int) -> Image.Image:
         rng = random.Random(seed_of("augment", self.seed, epoch, referent.id))
-        image = referent.content.picture()
+        image = referent_image(referent)
         width, height = (max(round(side * rng.uniform(LEAST_CROP, 1)), 1) for side in image.size)
         left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
         image = image.crop((left, top, left + width, top + height))
@@ -178,6 +178,6 @@ class _LiveGrids:
         pass
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
-        pixels = torch.stack([self.backbone.pixels(r.content.picture()) for r in referents])
+        pixels = torch.stack([self.backbone.pixels(referent_image(r)) for r in referents])
         with self.runtime.autocast():
             return torch.cat([self.network(part.to(self.runtime.device)) for part in pixels.split(16)]).half()

@@ -16,7 +16,7 @@ from pragdiv.pictures import PICTURES_VERSION
 from pragdiv.runtime import Runtime
 from pragdiv.storage.files import require_free_space
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
-from pragdiv.vision.images import content_keys, naming_all_unreadable
+from pragdiv.vision.images import content_keys, naming_all_unreadable, referent_image
 
 READING_THREADS = 8
 
@@ -63,7 +63,7 @@ class Features:
         require_free_space(self.folder, self.row_bytes * len(missing), "the feature cache")
 
     def _pixels(self, referent: Referent) -> Tensor:
-        return self.backbone.pixels(referent.content.picture(), self.image_size)
+        return self.backbone.pixels(referent_image(referent), self.image_size)
 
     def _compute(self, referents: list[Referent]) -> np.ndarray:
         with ThreadPoolExecutor(min(READING_THREADS, torch.get_num_threads())) as readers:

@@ -40,7 +40,7 @@ def naming_all_unreadable(referents: Iterable[Referent]) -> Iterator[None]:
 
 def referent_image(referent: Referent) -> Image.Image:
     """Return the whole image, the box's crop, or the patch of colour."""
-    return referent.content.picture()
+    return referent.content.picture(open_image)
 
 
 def whole_image(referent: Referent) -> Referent:

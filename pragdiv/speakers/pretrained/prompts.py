@@ -20,7 +20,7 @@ from pragdiv.speakers.pretrained.families import Family, Layout, layout_of
 from pragdiv.speakers.pretrained.prefixes import Prompt
 from pragdiv.storage.arrays import RowStore
 from pragdiv.storage.files import fingerprint
-from pragdiv.vision.images import content_keys
+from pragdiv.vision.images import content_keys, referent_image
 
 KEPT_BYTES = 2**30  # of states in memory: about 500 pictures for SmolVLM in bf16
 FEATURES_PER_READING = 1024
@@ -106,7 +106,7 @@ def picture(referent: Referent, region: str) -> Image.Image:
     if _is_blank(referent):
         return Image.new("RGB", BLANK_SIZE, GREY)
     if not isinstance(content := referent.content, Region) or region == "crop":
-        return content.picture()
+        return referent_image(referent)
     image = open_image(referent.image, referent.size)
     left, top, right, bottom = content.corners(image)
     width = max(1, min(round(max(image.size) * OUTLINE_SHARE), (right - left) // 2, (bottom - top) // 2))
