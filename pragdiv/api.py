@@ -79,9 +79,8 @@ class Lab:
             config, model = session.config, model or session.data.default_speaker
             kind = classes(config.catalogue.option("models", model)[model])[0].data_class
             seed = config.seed if "seed" in config.given else None
-            data = kind(
-                session.data, config.backbone, batch_size, config.limit, workers, seed, session.runtime
-            )
+            runtime = session.runtime
+            data = kind(session.data, config.backbone, batch_size, config.limit, workers, seed, runtime)
             data.origin |= {"dataset": session.dataset, "data": session.data_options}
             return data
 
@@ -115,9 +114,7 @@ class Lab:
         order, outcome = self._run(games, texts, human, options)
         table, columns = pd.DataFrame(outcome.items, index=order).sort_index(), outcome.scores.per_item
         for name in (name for name in columns if name.partition("_")[0] == "choice"):
-            table[name] = pd.Series(
-                columns[name], index=order, dtype=object
-            )  # or ids become floats beside None
+            table[name] = pd.Series(columns[name], order, object)  # or ids become floats beside None
         table.insert(2, "text", [text.text if isinstance(text, Utterance) else text for text in texts], True)
         return table
 
@@ -151,9 +148,8 @@ class Lab:
         catalogue = self._memory.get("catalogue", files, lambda: Catalogue(self._sources))
         values = self._options | options
         try:
-            named = (
-                decoder_keys(catalogue.option("decoder", values["decoder"])) if "decoder" in values else []
-            )
+            decoder = catalogue.option("decoder", values["decoder"]) if "decoder" in values else {}
+            named = decoder_keys(decoder)
             keys = [key if key.endswith("_target_") else key.removesuffix("_") for key in values]
             keys = [f"++{key}" if key in named and key not in KEYS else key for key in keys]
             overrides = [f"{key}={_written(value)}" for key, value in zip(keys, values.values(), strict=True)]

@@ -31,11 +31,8 @@ def similar(key: str, known: Iterable[str]) -> str | None:
     """Return the known key that a dotted one is most like, at its first step that matches none."""
     steps, paths = key.split("."), [name.split(".") for name in known]
     for depth, step in enumerate(steps):
-        names = {
-            path[depth].lower(): path[depth]
-            for path in paths
-            if path[depth:] and path[:depth] == steps[:depth]
-        }
+        siblings = [path[depth] for path in paths if path[depth:] and path[:depth] == steps[:depth]]
+        names = {name.lower(): name for name in siblings}
         if names and step not in names.values():
             alike = difflib.get_close_matches(step.lower(), names, n=1)
             return ".".join([*steps[:depth], names[alike[0]], *steps[depth + 1 :]]) if alike else None
@@ -49,9 +46,8 @@ def nearest(key: str, known: Iterable[str]) -> str:
 def require_members(thing: object, base: type, *names: str) -> None:
     """Name all that a user's class has neither written nor set, in one message."""
     kind = type(thing)
-    inherited = [
-        name for name in names if hasattr(base, name) and getattr(kind, name, 0) is getattr(base, name)
-    ]
+    defaults = [name for name in names if hasattr(base, name)]
+    inherited = [name for name in defaults if getattr(kind, name, 0) is getattr(base, name)]
     if lacking := [name for name in names if name in inherited or not hasattr(thing, name)]:
         raise UserError(
             f"{kind.__module__}.{kind.__name__} lacks: {', '.join(lacking)}. See docs/extending.md."

@@ -16,9 +16,8 @@ def main() -> None:
 
 def evaluate(composed: DictConfig) -> None:
     config, folder = Config.of(composed), Path(HydraConfig.get().runtime.output_dir)
-    refuse_unused(
-        config.given, {} if config.predictions else {config.choices["decoder"]: config.written["decoder"]}
-    )
+    decoders = {} if config.predictions else {config.choices["decoder"]: config.written["decoder"]}
+    refuse_unused(config.given, decoders)
     listed = config.images is not None and names_files(config.images) and not config.distractor_source
     if config.images is not None and not listed:
         print(f"Describing {len(picture_files(config.images)):,} pictures", flush=True)

@@ -59,9 +59,8 @@ def _weights(catalogue: Catalogue) -> Iterator[ResourceStatus]:
 
 def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus]:
     for model in catalogue.names("models"):
-        found = [
-            *filter(None, (newest_model(output_root, model, name) for name in catalogue.names("dataset")))
-        ]
+        newest_of_each = (newest_model(output_root, model, name) for name in catalogue.names("dataset"))
+        found = list(filter(None, newest_of_each))
         yield from (ResourceStatus(f"{model} {newest.dataset}", True, str(newest.path)) for newest in found)
         if not found:
             yield ResourceStatus(model, False, f"Run `python train.py dataset=NAME model={model}`.")

@@ -77,10 +77,8 @@ class GridSweeper(Sweeper):
         from pragdiv.reporting.summary import write_results
 
         assert self.config is not None
-        folder, grid = (
-            Path(self.config.hydra.sweep.dir).absolute(),
-            Grid(arguments, Catalogue.of(self.config.hydra)),
-        )
+        folder = Path(self.config.hydra.sweep.dir).absolute()
+        grid = Grid(arguments, Catalogue.of(self.config.hydra))
         jobs = Planner(self._compose, grid, process_memory(), self.local).jobs()
         tracker, overrides = jobs[0].session.tracker, [job.overrides for job in jobs]
         self._write_plan([job.plan for job in jobs], folder)

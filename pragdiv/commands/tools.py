@@ -23,10 +23,8 @@ from pragdiv.storage.runs import announce
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
-    if "keys" in options and not any(
-        word.startswith("-") for word in rest
-    ):  # keys on both sides of an option
-        options.keys += rest
+    if "keys" in options and not any(word.startswith("-") for word in rest):
+        options.keys += rest  # keys may stand on both sides of an option
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     logging.basicConfig(format="%(message)s", stream=sys.stdout)
@@ -50,9 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     cache = commands.add_parser("cache", help="show the cache's size, and delete what is no longer used")
     cache.add_argument("--prune", action="store_true", help="delete what is unused")
     cache.add_argument("--days", type=float, default=30, help="after which an entry is unused (default: 30)")
-    cache.add_argument(
-        "--cache-root", type=Path, help="(default: $PRAGDIV_CACHE, or cache in the output root)"
-    )
+    cache.add_argument("--cache-root", type=Path, help="(default: $PRAGDIV_CACHE, or OUTPUT_ROOT/cache)")
     cache.add_argument("--output-root", type=Path, default="outputs")
     cache.set_defaults(run=_cache)
 

@@ -46,11 +46,8 @@ class Catalogue:
     @classmethod
     def of(cls, hydra_node: Any) -> "Catalogue":
         """Return the files that a job was composed from, with any --config-dir. All jobs share them."""
-        found = (
-            source
-            for source in hydra_node.runtime.config_sources
-            if source.provider not in ("hydra", "schema")
-        )
+        sources = hydra_node.runtime.config_sources
+        found = (source for source in sources if source.provider not in ("hydra", "schema"))
         return _shared_catalogue(tuple(f"{source.schema}://{source.path}" for source in found))
 
     @classmethod
@@ -151,9 +148,8 @@ def parse_axes(arguments: Sequence[str], most: int) -> dict[str, list[str]]:
         if not override.is_sweep_override():
             alternatives = [str(override.input_line)]
         elif override.is_discrete_sweep():
-            alternatives = [
-                f"{key}={value}" for value in itertools.islice(override.sweep_string_iterator(), most)
-            ]
+            values = itertools.islice(override.sweep_string_iterator(), most)
+            alternatives = [f"{key}={value}" for value in values]
         else:
             raise UserError(f"{override.input_line} has no fixed values. List them, as in alpha=0.5,1,5.")
         axes[key_of(key)] = list(dict.fromkeys(alternatives))

@@ -108,9 +108,8 @@ class Config(Settings):
     @cached_property
     def parameters(self) -> Node:
         """The decoder's parameters as it gets them: the keys that its file names, and those set in it."""
-        inner = {
-            name: _select(self.resolved, name) for name in sorted(self.given) if name.startswith("decoder.")
-        }
+        paths = sorted(name for name in self.given if name.startswith("decoder."))
+        inner = {path: _select(self.resolved, path) for path in paths}
         named = {name: _select(self.resolved, name) for name in decoder_keys(self.written["decoder"])}
         named.pop("guide_checkpoint", None)
         return flattened(named | {name: inner[path] for path, name in self._replaced.items()} | inner)
@@ -196,9 +195,8 @@ def _checked(name: str, resolved: Node) -> Any:
         schema[entry.name] = "" if "${" in str(value) and isinstance(value, str) else value
     except ValidationError as error:
         kinds = {bool: "true or false", float: "a number", int: "a whole number", str: "text"}
-        wanted = next(
-            text for kind, text in kinds.items() if kind in getattr(entry.type, "__args__", [entry.type])
-        )
+        allowed = getattr(entry.type, "__args__", [entry.type])
+        wanted = next(text for kind, text in kinds.items() if kind in allowed)
         raise UserError(f"{name}={value} is of the wrong kind. Give {wanted}.") from error
     value = value if schema[entry.name] == "" else schema[entry.name]
     if value is not None and (span := entry.metadata["span"]):

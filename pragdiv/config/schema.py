@@ -29,12 +29,8 @@ class CommonSettings:
         None, "null fetches what is missing, true also makes a data_root, false is offline"
     )
     columns: Any = key(dict.fromkeys(ROLES), "What your files' columns hold, as in columns.text=pred")
-    backbone: str | None = key(
-        None, "tiny, fourier, resnet152, a timm name or a file. null is the data set's"
-    )
-    listener: Any = key(
-        GROUP, "Who judges the texts, or a list such as '[siglip,vse]'. null is the data set's"
-    )
+    backbone: str | None = key(None, "tiny, resnet152, a timm name or a file. null is the data set's")
+    listener: Any = key(GROUP, "The judge, or a list such as '[siglip,vse]'. null is the data set's")
     logger: Any = key(GROUP, "Where runs are recorded")
     seed: int = key(0, "Seeds training, sampling, random distractors and your own code", (0, 2**63 - 1))
     limit: int | None = key(None, "Take a fixed random subset of this many items", (1, 10**9))
@@ -43,9 +39,7 @@ class CommonSettings:
     precision: str = key("fp32", "The precision of training, decoding and judging", choices=("fp32", "bf16"))
     as_authors: bool = key(False, "Follow the authors' code where it departs from the papers' formulas")
     count_restval: bool | None = key(None, "Count restval's words. null is the opposite of as_authors")
-    allow_unknown: bool = key(
-        "${as_authors}", "Let the speaker say the unknown token, and delete it afterwards"
-    )
+    allow_unknown: bool = key("${as_authors}", "Let the speaker say the unknown token, which is then deleted")
 
 
 @dataclass
@@ -79,15 +73,11 @@ def defaults(settings: type) -> dict[str, Any]:
 
 @dataclass
 class EvaluationSettings:
-    checkpoint: str | None = key(
-        None, "A run's folder or its .ckpt file. null is the newest under output_root"
-    )
+    checkpoint: str | None = key(None, "A run's folder or its .ckpt file. null is the newest run")
     predictions: str | None = key(None, "A file of anyone's output, to score in place of a speaker's")
     speaker: str | None = key(None, "A file of conf/speakers, or a pretrained model's name or folder")
     pretrained: PretrainedSettings = key(defaults(PretrainedSettings), "")
-    sentinel_reset: bool = key(
-        "${as_authors}", "Give the sentinel gate zeros while decoding, as the authors do"
-    )
+    sentinel_reset: bool = key("${as_authors}", "Give the sentinel gate zeros, as the authors' code does")
     listener_checkpoint: str | None = key(None, "A trained listener. null is the one of the speaker's run")
     self_judging: bool = key(False, "Let a listener that took part in writing the texts give the accuracy")
     images: Any = key(None, "Your own pictures, to be told from each other: a folder, a glob or a list")
@@ -125,9 +115,7 @@ class DecoderParameters:
     max_length: int = key(20, "Words at which a text is cut")
     plausibility: Number = key(0, "Keep only tokens with this share of the best one's literal probability")
     carry_belief: bool = key(False, "RSA: carry the listener's belief from word to word")
-    rsa_softmax: bool = key(
-        "${as_authors}", "RSA: take a softmax of probabilities, as the authors' code does"
-    )
+    rsa_softmax: bool = key("${as_authors}", "RSA: take a softmax of probabilities, as the authors do")
     samples: int = key(20, "Texts to rerank")
     candidates: int = key(20, "Continuations that a guide chooses among at each word")
     guide: str = key("vse", "The listener that steers: vse, l0, detector, siglip or clip")

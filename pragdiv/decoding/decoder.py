@@ -83,9 +83,8 @@ class Decoder:
             return [list(map(written, found)) for found in self.search.run(hypotheses, batch, speaker.text)]
 
         budget = speaker.rows_per_batch // (getattr(self.search, "slots", None) or 1)
-        return in_equal_batches(
-            [len(self.rule.referents(game)) for game in games], search, budget, "Decoding"
-        )
+        sizes = [len(self.rule.referents(game)) for game in games]
+        return in_equal_batches(sizes, search, budget, "Decoding")
 
     def _sample_texts(self, speaker: TextSpeaker, games: Sequence[Game]) -> list[list[ScoredText]]:
         search, name = self.search, type(speaker).__name__

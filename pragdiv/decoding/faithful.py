@@ -77,9 +77,8 @@ class _GroundedSpeaker:
         evidence = guide.embed_referents([game.target for game in games])
         bias = torch.from_numpy(settings.support * evidence - settings.veto * guide.doubt(evidence))
         costs = torch.from_numpy(COST_OF_REPEATING * settings.veto * guide.concreteness)
-        return _GroundedPrefixes(
-            self.speaker.begin_games(games), bias.to(device), costs.to(device), self._words
-        )
+        literal = self.speaker.begin_games(games)
+        return _GroundedPrefixes(literal, bias.to(device), costs.to(device), self._words)
 
     def _words_of_tokens(self, tokens: int) -> Tensor:
         """Return the detector's id of each token. A subword token has one only if it begins a word."""

@@ -34,9 +34,8 @@ class Reranker:
         utterances = []
         for start in range(0, len(games), GAMES_AT_ONCE):
             batch, offered = games[start : start + GAMES_AT_ONCE], proposals[start : start + GAMES_AT_ONCE]
-            judged = self.merits(
-                batch, [[candidate.text for candidate in candidates] for candidates in offered]
-            )
+            texts = [[candidate.text for candidate in candidates] for candidates in offered]
+            judged = self.merits(batch, texts)
             for game, candidates, merits in zip(batch, offered, judged, strict=True):
                 scores = np.array([candidate.score for candidate in candidates])
                 best = candidates[int(np.argmax((1 - self.weight) * scores + self.weight * merits))]

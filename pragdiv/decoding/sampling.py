@@ -47,9 +47,8 @@ class Sampling:
             open_draws = draws[:, step][is_open].view(len(hypotheses.lengths), -1)
             scores, tokens = self._pick(hypotheses.scores(), open_draws)
             totals = slots.totals + torch.zeros_like(slots.totals).masked_scatter(is_open, scores)
-            slots = slots.append(
-                torch.zeros_like(slots.rows).masked_scatter(is_open, tokens), totals, hypotheses
-            )
+            drawn = torch.zeros_like(slots.rows).masked_scatter(is_open, tokens)
+            slots = slots.append(drawn, totals, hypotheses)
             if step + 1 == steps or (extended := slots.advance(hypotheses)) is None:
                 break
             hypotheses = extended
@@ -64,9 +63,8 @@ class Sampling:
         tempered = scores / self.temperature
         probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
-            probabilities *= (
-                self.truncation(probabilities).view(torch.uint8).float()
-            )  # a bool converts slowly
+            kept = self.truncation(probabilities)
+            probabilities *= kept.view(torch.uint8).float()  # a bool converts slowly
         picked = _quantiles(probabilities, 1 - draws)
         return scores.gather(1, picked), picked
 

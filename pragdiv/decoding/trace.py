@@ -53,9 +53,8 @@ def trace(
             step += 1
         return list(traces.values())
 
-    return in_equal_batches(
-        [len(game.referents) for game in games], follow, speaker.rows_per_batch, "Tracing"
-    )
+    sizes = [len(game.referents) for game in games]
+    return in_equal_batches(sizes, follow, speaker.rows_per_batch, "Tracing")
 
 
 def _as_bytes(weights: Tensor) -> list[int]:

@@ -63,9 +63,8 @@ class Typical:
     def __call__(self, probabilities: Tensor) -> Tensor:
         log_probs = probabilities.clamp(min=1e-37).log2_()
         entropy = -(probabilities * log_probs).sum(dim=1, keepdim=True)
-        return _first_to_reach(
-            self.p, probabilities, preference=log_probs.add_(entropy).abs_().neg_().exp2_()
-        )
+        typicality = log_probs.add_(entropy).abs_().neg_().exp2_()
+        return _first_to_reach(self.p, probabilities, preference=typicality)
 
 
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -23,9 +23,8 @@ FEWEST_TEXTS, FIRST_TEXTS, MOST_TEXTS = 100, 200, 2000
 
 def flags(session: Session, games: Sequence[Game], utterances: Sequence[Utterance]) -> Record:
     """Return the flags. The plain keys are about the first listener, and each of several has named ones."""
-    each = {
-        name: _listener_flags(session, judge, games, utterances) for name, judge in session.listeners.items()
-    }
+    judges = session.listeners.items()
+    each = {name: _listener_flags(session, judge, games, utterances) for name, judge in judges}
     first = next(iter(each.values()), None) or _listener_flags(session, None, games, utterances)
     named = {f"{key}_{name}": value for name in each for key, value in each[name].items() if len(each) > 1}
     speaker = session.speaker if session.wrote(utterances) else None

@@ -35,9 +35,8 @@ class Grid:
         axes, self.catalogue = _axes(arguments), catalogue
         self.decoders = [_value(choice) for choice in axes.pop("decoder", [])]
         keys = set(USUAL_PARAMETERS).union(*(decoder_keys(self._decoder(name)) for name in self.decoders))
-        self.parameters = {
-            key: values for key, values in axes.items() if key in keys or key.startswith("decoder.")
-        }
+        keys |= {key for key in axes if key.startswith("decoder.")}
+        self.parameters = {key: values for key, values in axes.items() if key in keys}
         self.context = {key: values for key, values in axes.items() if key not in self.parameters}
 
     def decodings(self, lines: Sequence[str]) -> list[Overrides]:
@@ -101,9 +100,8 @@ class Planner:
         """Return the cells, and after them the baselines that the report would otherwise lack."""
         for decoding in self.grid.decodings([])[:1] if self.grid.decoders else ():
             Config.of(self.compose([*_crossed(self.grid.context)[0], *decoding]), self.grid.catalogue)
-        cells = _limited(
-            (context, decoding) for context, decodings in self._contexts() for decoding in decodings
-        )
+        contexts = self._contexts()
+        cells = _limited((context, decoding) for context, decodings in contexts for decoding in decodings)
         checked = progress("Checking cells", items=cells, leave=False)
         jobs = [self._job(number, context + decoding) for number, (context, decoding) in enumerate(checked)]
         by_context: dict[Overrides, list[Job]] = {}
@@ -133,26 +131,21 @@ class Planner:
                 common: Axes = {}
             else:
                 lines, common = self._lines(session)
-                decodings = [
-                    decoding + self._guide_pin(session, decoding) for decoding in self.grid.decodings(lines)
-                ]
+                decodings = [each + self._guide_pin(session, each) for each in self.grid.decodings(lines)]
             if config.separate_splits:
                 names = session.data.corpus.split_names(session.split)
                 common |= {"split": [f"split={quoted(name)}" for name in names]}
             pinned = context + self._pins(session)
             for extra in _crossed(common):
-                yield (
-                    (*(kept for kept in pinned if key_of(kept) not in map(key_of, extra)), *extra),
-                    decodings,
-                )
+                kept = [override for override in pinned if key_of(override) not in map(key_of, extra)]
+                yield (*kept, *extra), decodings
 
     def _lines(self, session: Session) -> tuple[list[str], Axes]:
         config = session.config
         if self.grid.decoders and not config.grid:
             return [], {}
-        usual = (
-            "pretrained" if session.is_pretrained else session.data.default_grid or session.data.corpus.task
-        )
+        of_data = session.data.default_grid or session.data.corpus.task
+        usual = "pretrained" if session.is_pretrained else of_data
         grid = self.grid.catalogue.option("grids", config.grid or usual)
         count, _ = resolve_context(session.data.corpus, session.split, None, config.distractor_source)
         fixed = config.given | ({"distractors"} if count == "all" else set())
@@ -194,9 +187,8 @@ class Planner:
 
     def _session(self, composed: DictConfig) -> Session:
         # The machine that submits jobs need not have their GPU.
-        return Session(
-            Config.of(composed, self.grid.catalogue), self.memory, device=None if self.local else "cpu"
-        )
+        device = None if self.local else "cpu"
+        return Session(Config.of(composed, self.grid.catalogue), self.memory, device)
 
 
 def _baselines(jobs: Sequence[Job]) -> list[Overrides]:

@@ -37,10 +37,8 @@ def describe(session: Session, generator: Generator | None) -> Description:
     others = {name: judge for name, judge in list(zip(session.listeners, judges, strict=True))[1:] if judge}
     runtime = session.runtime if generator or session.scores_on_device else None
     computation: Record = {"precision": config.precision, "device": runtime.device.type if runtime else "cpu"}
-    computation |= {
-        "tf32": bool(runtime and runtime.rounds_to_tf32),
-        "count_restval": session.data.count_restval,
-    }
+    computation["tf32"] = bool(runtime and runtime.rounds_to_tf32)
+    computation["count_restval"] = session.data.count_restval
     identity = Identity(
         games=games | _contents(session, bool(generator) or session.needs_pixels),
         speaker=speaker,
@@ -113,9 +111,8 @@ def _decoder(session: Session) -> Record:
         digest = digests.get(str(path)) or fingerprint(digests)
         return named | {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
     written, decoder = flattened(config.written["decoder"]), {"decoder": config.choices["decoder"]}
-    decoder |= {
-        key: value for key, value in flattened(config.decoder).items() if written.get(key) != "${seed}"
-    }
+    resolved = flattened(config.decoder)
+    decoder |= {key: value for key, value in resolved.items() if written.get(key) != "${seed}"}
     if session.guide:
         decoder |= {"guide_sha256": session.guide.digest} | _users_code(session, session.guide_node, "guide_")
     return decoder | _users_code(session, config.decoder, "decoder_")

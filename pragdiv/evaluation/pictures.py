@@ -105,10 +105,8 @@ def write_captions(
             verdicts = listener.judge(games, [plain_text(utterance.text) for utterance in said])
             for record, verdict in zip(records, verdicts, strict=True):
                 if isinstance(verdict, TrialVerdict):
-                    record |= {
-                        "trials": len(verdict.trials),
-                        "right": sum(right for _, right in verdict.trials),
-                    }
+                    record["trials"] = len(verdict.trials)
+                    record["right"] = sum(right for _, right in verdict.trials)
                 else:
                     record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": verdict.correct}
     write_records(folder / CAPTIONS, records)

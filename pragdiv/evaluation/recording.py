@@ -102,9 +102,7 @@ def _config(session: Session) -> Record:
 def _export(session: Session, cell: Cell) -> None:
     config, texts = session.config, [prediction["text"] for prediction in cell.predictions]
     session.fetch_pictures(session.games)
-    about = {
-        name: cell.metrics[name]
-        for name in ("cell", "label", "dataset", "split", "decoder", *cell.parameters)
-    }
+    names = ("cell", "label", "dataset", "split", "decoder", *cell.parameters)
+    about = {name: cell.metrics[name] for name in names}
     shown = export_items(session.games, texts, config.path("export"), config.seed, config.export_task, about)
     print(f"Items for outside listeners: {shown}")

@@ -65,11 +65,8 @@ class Session(DataSession):
     def wrote(self, utterances: Sequence[Utterance]) -> bool:
         """Return whether this session's speaker decoded all these texts."""
         speakers = {utterance.origin and utterance.origin.speaker for utterance in utterances}
-        return (
-            None not in speakers
-            and bool(self.checkpoint or self.config.speaker)
-            and speakers == {self.speaker.digest}
-        )
+        has_speaker = bool(self.checkpoint or self.config.speaker)
+        return None not in speakers and has_speaker and speakers == {self.speaker.digest}
 
     def vocabulary(self, decoded: bool) -> Sequence[str] | None:
         """Return the speaker's words, for its texts and for a sweep's human row, which stands beside them."""
@@ -101,9 +98,8 @@ class Session(DataSession):
     def speaker(self) -> Speaker:
         config, path = self.config, self.checkpoint
         if node := self.speaker_node:
-            return complete_speaker(
-                self._model("speaker", node, config.speaker, self._runtime_of_decoding(node))
-            )
+            runtime = self._runtime_of_decoding(node)
+            return complete_speaker(self._model("speaker", node, config.speaker, runtime))
         if path is None:
             raise UserError(
                 f"There is no finished speaker for {self.dataset} under {config.path('output_root')}. "
@@ -169,9 +165,8 @@ class Session(DataSession):
     @property
     def needs_pixels(self) -> bool:
         """Whether scoring looks at the pictures."""
-        return any(
-            judge and judge.needs_pixels for judge in (*self.listeners.values(), *self.metrics.values())
-        )
+        judges = *self.listeners.values(), *self.metrics.values()
+        return any(judge and judge.needs_pixels for judge in judges)
 
     @property
     def scores_on_device(self) -> bool:
@@ -217,9 +212,8 @@ class Session(DataSession):
     @cached_property
     def _usual_listener(self) -> str:
         has_judge = self.dataset == PICTURES and self._beside("vse")
-        return self.data.default_listener or (
-            "vse" if has_judge or self.data.corpus.task == "reg" else "siglip"
-        )
+        is_trained = has_judge or self.data.corpus.task == "reg"
+        return self.data.default_listener or ("vse" if is_trained else "siglip")
 
     def _with_literal(self, node: Node) -> Node:
         """A pragmatic listener needs training where its literal one does."""
@@ -275,9 +269,8 @@ class Session(DataSession):
     def _beside(self, model: str) -> Path | None:
         """Return the listener of the speaker's run, if it is for this data set or a user's pictures."""
         path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
-        fits = (
-            not self.config.speaker if self.dataset == PICTURES else self.run.get("dataset") == self.dataset
-        )
+        is_for_data = self.run.get("dataset") == self.dataset
+        fits = not self.config.speaker if self.dataset == PICTURES else is_for_data
         return path if path and fits and path.is_file() else None
 
     def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:

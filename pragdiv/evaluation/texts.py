@@ -109,15 +109,10 @@ class Generator:
         self, kind: str, games: Sequence[Game], key: Any, compute: Callable[[], Any], is_vouched: bool = True
     ) -> Any:
         session, speaker = self.session, self.speaker
-        cache = (
-            session.cache if is_vouched and getattr(speaker, "is_vouched", True) else session.guarded_cache
-        )
-        of_speaker = [
-            speaker.digest,
-            speaker.settings,
-            session.key(session.speaker_node),
-            session.runtime.key,
-        ]
+        is_vouched &= getattr(speaker, "is_vouched", True)
+        cache = session.cache if is_vouched else session.guarded_cache
+        node_key = session.key(session.speaker_node)
+        of_speaker = [speaker.digest, speaker.settings, node_key, session.runtime.key]
         with seeded(session.config.seed, kind, games[0].id):
             return cache.get(kind, [of_speaker, game_keys(games, cache), key], compute)
 
@@ -152,6 +147,5 @@ def _search_settings(decoder: Describer, parameters: Record) -> Record:
         return {name: parameters[name] for name in SHARED_WITH_BASELINE if name in parameters}
     values = [getattr(search, "width", None), getattr(search, "max_length", None)]
     values.append(getattr(inner, "allow_unknown", None))
-    return {
-        name: value for name, value in zip(SHARED_WITH_BASELINE, values, strict=True) if value is not None
-    }
+    settings = zip(SHARED_WITH_BASELINE, values, strict=True)
+    return {name: value for name, value in settings if value is not None}

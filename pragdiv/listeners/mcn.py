@@ -65,9 +65,8 @@ class McnNetwork(nn.Module):
     def encode_images(self, scales: list[Tensor]) -> Tensor:
         """Return each image's map [N, width, rows, columns], which does not depend on the expression."""
         size = scales[0].shape[-2:]
-        levels = [
-            F.interpolate(block(scale), size) for block, scale in zip(self.from_scales, scales, strict=True)
-        ]
+        pairs = zip(self.from_scales, scales, strict=True)
+        levels = [F.interpolate(block(scale), size) for block, scale in pairs]
         places = 2 * cell_centres(size[0], scales[0].device).T.reshape(1, 2, *size) - 1
         return self.merge(torch.cat(levels, dim=1)) + self.from_place(torch.cat([places, places**2], dim=1))
 
@@ -88,9 +87,8 @@ class McnNetwork(nn.Module):
         return output[..., 0], torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2)
 
     def _encode_texts(self, tokens: Tensor) -> Tensor:
-        states, _ = pad_packed_sequence(
-            run_gru(self.gru, self.embedding(tokens), tokens)[0], batch_first=True
-        )
+        packed, _ = run_gru(self.gru, self.embedding(tokens), tokens)
+        states, _ = pad_packed_sequence(packed, batch_first=True)
         weights = self.word_weight(states).masked_fill((tokens == PAD)[:, :, None], -torch.inf).softmax(dim=1)
         return (weights * states).sum(dim=1)
 
@@ -134,9 +132,8 @@ class McnListener(Listener):
     def _locate(self, images: list[Referent], texts: Sequence[str]) -> np.ndarray:
         asked = zip(self.features.prepare(images), images, texts, strict=True)
         keyed = [(fingerprint((pixels, text))[:32], (image, text)) for pixels, image, text in asked]
-        return rows_of(
-            self._found or {}, keyed, self._find, self.runtime.batch_size or BATCH_SIZE, "Texts for mcn"
-        )
+        batch_size = self.runtime.batch_size or BATCH_SIZE
+        return rows_of(self._found or {}, keyed, self._find, batch_size, "Texts for mcn")
 
     @torch.no_grad()
     def _find(self, pairs: list[tuple[Referent, str]]) -> np.ndarray:

@@ -60,9 +60,8 @@ class VseNetwork(nn.Module):
             self.scale[self.sizes.channels :] = boost / (deviation[self.sizes.channels :] + 0.02)
 
     def encode_images(self, inputs: Tensor) -> Tensor:
-        pixels, places = ((inputs - self.centre) * self.scale).split(
-            [self.sizes.channels, self.sizes.location], 1
-        )
+        scaled = (inputs - self.centre) * self.scale
+        pixels, places = scaled.split([self.sizes.channels, self.sizes.location], dim=1)
         return F.normalize(self.to_joint(torch.cat([self.dropout(pixels), places], dim=1)).float(), dim=1)
 
     def encode_texts(self, tokens: Tensor) -> Tensor:

@@ -30,18 +30,15 @@ def find_device(name: str = "auto") -> torch.device:
         if cause is None:
             return find_device(kind)
         remedy = OLDER_CLUSTERS if kind == "cuda" else ""
-        say_once(
-            log, f"The {kind} device does not work ({cause}), so the CPU is used. {remedy}", logging.WARNING
-        )
+        problem = f"The {kind} device does not work ({cause}), so the CPU is used."
+        say_once(log, f"{problem} {remedy}", logging.WARNING)
     return torch.device("cpu")
 
 
 def accelerators() -> dict[str, str | None]:
     """Return each kind that this machine seems to have, with why it does not work, or None if it does."""
-    seen = {
-        "cuda": torch.cuda.device_count() or shutil.which("nvidia-smi"),
-        "mps": torch.backends.mps.is_available(),
-    }
+    has_nvidia = torch.cuda.device_count() or shutil.which("nvidia-smi")
+    seen = {"cuda": has_nvidia, "mps": torch.backends.mps.is_available()}
     return {kind: _failure(kind) for kind in seen if seen[kind]}
 
 

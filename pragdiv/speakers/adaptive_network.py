@@ -61,9 +61,8 @@ class AdaptiveNetwork(nn.Module):
         steps, utterances = real.T.nonzero(as_tuple=True)
         # index_select, since the gradient of plain indexing with repeats is not deterministic on a CPU.
         referents = owners[utterances]
-        x = torch.cat(
-            [self.embedding(inputs[utterances, steps]), summaries.index_select(0, referents)], dim=1
-        )
+        words = self.embedding(inputs[utterances, steps])
+        x = torch.cat([words, summaries.index_select(0, referents)], dim=1)
         hidden, previous, squashed_cell = self._unroll(x, real.sum(dim=0).tolist())
         gate = self.sentinel_input(self.dropout(x)) + self.sentinel_hidden(self.dropout(previous))
         sentinel = gate.sigmoid() * squashed_cell
@@ -72,9 +71,8 @@ class AdaptiveNetwork(nn.Module):
         keys = torch.cat([value_keys, self.sentinel_key(self.dropout(sentinel))[:, None]], dim=1)
         energies = self.attention_weight((keys + self.query(self.dropout(hidden))[:, None]).tanh())
         weights = energies.squeeze(2).softmax(dim=1)
-        padded = weights.new_zeros(*real.shape, self.sizes.cells).index_put(
-            (utterances, steps), weights[:, :-1]
-        )
+        padded = weights.new_zeros(*real.shape, self.sizes.cells)
+        padded = padded.index_put((utterances, steps), weights[:, :-1])
         context = (padded @ values.index_select(0, owners))[utterances, steps]
         return self.to_logits(self.dropout(context + weights[:, -1:] * sentinel + hidden))
 

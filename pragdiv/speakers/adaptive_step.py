@@ -97,9 +97,8 @@ class AdaptivePrefixes:
 
     def _attend(self, hidden: Tensor, sentinel: Tensor) -> Tensor:
         query, weight = self.weights.query(hidden).float(), self.weights.attention_weight
-        on_cells = (
-            self.encodings.keys.index_select(0, self.referents).add_(query[:, None]).sigmoid_() @ weight
-        )
+        keys = self.encodings.keys.index_select(0, self.referents)
+        on_cells = keys.add_(query[:, None]).sigmoid_() @ weight
         on_sentinel = (query + self.weights.sentinel_key(sentinel)).sigmoid_() @ weight
         return torch.cat([on_cells, on_sentinel[:, None]], dim=1).softmax(dim=1)
 

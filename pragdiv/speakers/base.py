@@ -182,9 +182,8 @@ class Speaker(BaseSpeaker):
                     unfinished = [unfinished[row] for row in rows]
             return totals.tolist()
 
-        return [
-            total for batch in in_batches(range(len(games)), follow, self.rows_per_batch) for total in batch
-        ]
+        batches = in_batches(range(len(games)), follow, self.rows_per_batch)
+        return [total for batch in batches for total in batch]
 
     @cached_property
     def _token_ids(self) -> dict[str, int]:

@@ -56,9 +56,8 @@ def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> 
         ) from error
     training = {"dataset": dataset, "imported_sha256": file_digest(weights_file)}
     task: Task = "reg" if location else "captioning"
-    return Checkpoint(
-        "adaptive", task, vars(sizes), dict(network.state_dict()), words, backbone, [], training
-    )
+    weights = dict(network.state_dict())
+    return Checkpoint("adaptive", task, vars(sizes), weights, words, backbone, [], training)
 
 
 def read_vocabulary(path: Path) -> list[str]:

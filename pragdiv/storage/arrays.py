@@ -34,9 +34,8 @@ class RowStore:
         self, cache: Cache, kind: str, key: Any, survives_edits: bool = False, tolerance: float = 0.001
     ) -> None:
         self._cache, self._tolerance = cache, tolerance
-        self.folder = (
-            cache.root / kind / (("" if survives_edits else f"{code_digest()}-") + cache.key(key)[:32])
-        )
+        code = "" if survives_edits else f"{code_digest()}-"
+        self.folder = cache.root / kind / f"{code}{cache.key(key)[:32]}"
         self._index: dict[str, list[str]] = {}  # each shard's keys
         self._stamps: dict[str, object] = {}  # of each shard's file when its checksum was verified
         self._places: dict[str, tuple[str, int]] = {}  # each key's shard and row

@@ -29,9 +29,8 @@ class Identity:
 
     @property
     def key(self) -> str:
-        return fingerprint(
-            canonical({name: part for name, part in asdict(self).items() if part is not None})
-        )[:12]
+        parts = {name: part for name, part in asdict(self).items() if part is not None}
+        return fingerprint(canonical(parts))[:12]
 
 
 class GalleryReferent(TypedDict):

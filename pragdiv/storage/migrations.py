@@ -44,7 +44,7 @@ def upgraded_details(details: Record) -> Record:
 
 
 def identified(cell: Cell) -> Cell:
-    """Give a cell that was stored without an identity identity, and its parameters the values really used."""
+    """Give a cell that was stored without an identity one, and its parameters the values really used."""
     if cell.identity:
         return cell
     metrics, parameters, config = dict(cell.metrics), list(cell.parameters), cell.config

@@ -128,10 +128,8 @@ def _fault(cell: Cell, details: Record) -> str | None:
         return "predictions.jsonl and items.jsonl do not have the same ids, each once"
     distractors = {said["id"]: said["distractors"] for said in cell.predictions}
     for item in cell.gallery:
-        parts: list[Any] = [
-            (item, GalleryItem),
-            *((referent, GalleryReferent) for referent in item["referents"]),
-        ]
+        parts: list[Any] = [(item, GalleryItem)]
+        parts += [(referent, GalleryReferent) for referent in item["referents"]]
         parts += [(step, TraceStep) for step in item.get("trace", [])]
         if any(kind.__required_keys__ - part.keys() for part, kind in parts):
             return "the gallery in details.json lacks a key"
@@ -161,9 +159,8 @@ def _read(path: Path, kind: Format, **types: Any) -> Any:
 
     try:
         content, lines = path.read_bytes(), path.suffix == ".jsonl"
-        value = json.loads(
-            b"[" + b",".join(content.splitlines()) + b"]" if lines else content, parse_constant=refuse
-        )
+        whole = b"[" + b",".join(content.splitlines()) + b"]" if lines else content
+        value = json.loads(whole, parse_constant=refuse)
         for record in value[:1] if lines else [value]:
             check_version(record, kind, path)
         for record in value if lines else [value]:

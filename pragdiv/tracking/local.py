@@ -30,9 +30,8 @@ class CsvTracker(Tracker):
             return
         outcome = {"status": "failed", "error": run.error} if run.error else {"status": "finished"}
         record = run.config | run.scores | outcome
-        write_records(
-            folder / f"{_slug(record.get('decoder', 'run'))}-{fingerprint(record)[:8]}.csv", [record]
-        )
+        name = f"{_slug(record.get('decoder', 'run'))}-{fingerprint(record)[:8]}.csv"
+        write_records(folder / name, [record])
 
     def training_logger(self, name: str, config: Record, folder: Path, run_id: str, resumed: bool) -> Any:
         return nullcontext(CsvLogger(folder))

@@ -48,10 +48,8 @@ class Tracker(ABC):
     def log_summary(self, sweep_folder: Path, group: str) -> None:
         """Log a sweep's table of results, and the figures of its report."""
         run = FinishedRun(f"summary {group}", group, {"folder": str(sweep_folder)}, job_type="summary")
-        run.tables, run.figures = (
-            {"results": result_rows(sweep_folder)},
-            sorted(sweep_folder.glob("paper/*.png")),
-        )
+        run.tables = {"results": result_rows(sweep_folder)}
+        run.figures = sorted(sweep_folder.glob("paper/*.png"))
         self.log_run(run)
 
     def closing_notice(self) -> str | None:

@@ -68,12 +68,8 @@ class WandbTracker(Tracker):
         values = {key: value for key, value in run.scores.items() if value is not None}
         values |= {key: _table(rows) for key, rows in run.tables.items()}
         values |= {"figures": _images(run.figures)} if run.figures else {}
-        options = {
-            "name": run.name,
-            "group": group,
-            "job_type": run.job_type,
-            "config": flattened(run.config),
-        }
+        config = flattened(run.config)
+        options = {"name": run.name, "group": group, "job_type": run.job_type, "config": config}
         with self._run(options, failed=bool(run.error)) as started:
             _log(started, {"error": run.error} if run.error else values)
 
