@@ -14,7 +14,7 @@ from pragdiv.errors import UserError
 from pragdiv.games import UNSET, Game, Id, Referent, Task, Turn, id_order, seed_of
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.text import normalise
+from pragdiv.text import normalise, training_words
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,10 +122,9 @@ def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cach
 
 
 def _count_words(counted: list[str], uncounted: list[str]) -> dict[str, object]:
-    texts = list(map(normalise, counted))
-    counts = Counter(word for text in texts for word in text.split())
+    counts = Counter(word for text in counted for word in training_words(text))
     ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-    return {"counts": ranked, "utterances": list({*texts, *map(normalise, uncounted)})}
+    return {"counts": ranked, "utterances": list(set(map(normalise, counted + uncounted)))}
 
 
 @contextmanager

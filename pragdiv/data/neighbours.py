@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pragdiv.progress import progress
-from pragdiv.text import words
+from pragdiv.text import training_words
 
 # NLTK's English list, less the forms with an apostrophe, which normalised text lacks.
 STOP_WORDS = """
@@ -58,8 +58,9 @@ def _word_sets(captions: Sequence[Sequence[str]]) -> csr_array:
     numbers: dict[str, int] = {}
     columns: list[int] = []
     ends, stop_words = [0], set(STOP_WORDS.split())
-    for said in map(" ".join, captions):
-        columns += [numbers.setdefault(word, len(numbers)) for word in set(words(said)) - stop_words]
+    for texts in captions:
+        said = {word for text in texts for word in training_words(text)}
+        columns += [numbers.setdefault(word, len(numbers)) for word in said - stop_words]
         ends.append(len(columns))
     parts = tuple(np.asarray(part, dtype=np.int32) for part in (np.ones(len(columns)), columns, ends))
     return csr_array(parts, shape=(len(captions), max(len(numbers), 1)))

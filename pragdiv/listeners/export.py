@@ -25,7 +25,7 @@ from pragdiv.progress import progress
 from pragdiv.storage import files
 from pragdiv.storage.cells import Record
 from pragdiv.storage.files import fingerprint, holding, write_json, write_text
-from pragdiv.text import plain_text, words
+from pragdiv.text import blind_code_text, words
 
 KEY_VERSION = 1
 LOCK = ".export.lock"
@@ -178,7 +178,7 @@ def _sheet(items: list[Record], task: str) -> str:
 def blind_code(game: Game, text: str, boxes: bool) -> str:
     """Return the code of a game and its text. Whoever draws a box sees no distractors, so none count."""
     others = [] if boxes else sorted(map(_identity, game.distractors))
-    return "item-" + fingerprint(_identity(game.target), others, plain_text(text))[:16]
+    return "item-" + fingerprint(_identity(game.target), others, blind_code_text(text))[:16]
 
 
 def options(game: Game, code: str) -> dict[str, Referent]:
