@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 MAX_LISTED = 100  # pictures that are named one by one, since each is told from all the others
 PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".heic", ".heif", ".hif", ".avif"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".jp2", ".pgm", ".ppm"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".jp2", ".pgm", ".ppm", ".svg"),
 )
 
 
