@@ -7,7 +7,19 @@ from hydra.core.config_store import ConfigStore
 
 Number = int | float  # kept as it was typed, so that results say 1 and not 1.0
 GROUP = MISSING  # in place of a default, for a key that a config group or file fills
-ROLES = ("id", "image", "text", "choice", "participant", "split", "category", "distractors", "box", "corners")
+ROLES = (
+    "id",
+    "image",
+    "text",
+    "choice",
+    "participant",
+    "dialogue",
+    "split",
+    "category",
+    "distractors",
+    "box",
+    "corners",
+)
 
 
 def key(
@@ -29,6 +41,7 @@ class CommonSettings:
         None, "null fetches what is missing, true also makes a data_root, false is offline"
     )
     columns: Any = key(dict.fromkeys(ROLES), "What your files' columns hold, as in columns.text=pred")
+    where: Any = key(None, "The rows of your files to read: system:ours, status!=test, or a list of such")
     backbone: str | None = key(
         None, "tiny, fourier, resnet152, a timm name or a file. null is the data set's"
     )
@@ -83,6 +96,7 @@ class EvaluationSettings:
         None, "A run's folder or its .ckpt file. null is the newest under output_root"
     )
     predictions: str | None = key(None, "A file of anyone's output, to score in place of a speaker's")
+    partial: bool = key(False, "Score only the items that the file of predictions has")
     speaker: str | None = key(None, "A file of conf/speakers, or a pretrained model's name or folder")
     pretrained: PretrainedSettings = key(defaults(PretrainedSettings), "")
     sentinel_reset: bool = key(
@@ -106,6 +120,10 @@ class EvaluationSettings:
     decoder: Any = key(GROUP, "How texts are found. It takes the parameters that its file names")
     metrics: Any = key(GROUP, "A list of the metrics to compute")
     by: str | None = key(None, "A property to split the scores by, such as category or your own column")
+    cluster: str | None = key(
+        None,
+        "A column whose items count as one unit in intervals and tests. By default a pair or participant",
+    )
     tokeniser: str = key("nltk", "The tokeniser of the overlap scores: nltk, or ptb, which needs Java")
     export: str | None = key(None, "A folder for the items, shuffled and blind, for outside listeners")
     export_task: str = key("choice", "What outside listeners give", choices=("choice", "box"))

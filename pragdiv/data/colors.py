@@ -7,7 +7,8 @@ from more_itertools import map_reduce
 
 from pragdiv.data.corpus import Corpus, Item, Trial
 from pragdiv.data.published import PublishedDataModule
-from pragdiv.data.user_files.tables import Row, read_table
+from pragdiv.data.user_files.rows import Row
+from pragdiv.data.user_files.tables import read_table
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 from pragdiv.storage.cache import Cache
@@ -28,6 +29,7 @@ class ColorsDataModule(PublishedDataModule):
     """An item is a round. Its `image_id` is its game, since the rounds of one pair are not independent."""
 
     default_backbone, default_listener = "fourier", "l0"
+    default_cluster = "pair"
     default_grid, default_by, extra_metrics = "colors", "condition", ("constructions",)
 
     def __init__(
@@ -40,14 +42,15 @@ class ColorsDataModule(PublishedDataModule):
         self.fetch_annotations()
         rounds = self.cache.get("colour-rounds", self.annotations, lambda: _rounds(self.annotations))
         corpus = Corpus("captioning", {}, fingerprint("colors", rounds), fixed_contexts=True)
-        conditions = corpus.properties["condition"] = {}
+        corpus.properties = {"condition": {}, "pair": {}}
         for split, game, number, condition, colours, clicked, text in rounds:
             ids = [f"{game}/{number:02}{suffix}" for suffix in ("", "/a", "/b")]
             target, *others = (Referent(*patch, game) for patch in zip(ids, colours, strict=True))
             corpus.splits.setdefault(split, []).append(Item(target, (text,), tuple(ids[1:])))
             corpus.unreferred.setdefault(game, []).extend(others)
             corpus.trials[target.id] = [Trial(text, frozenset(ids), ids[clicked])]
-            conditions[target.id] = condition
+            corpus.properties["condition"][target.id] = condition
+            corpus.properties["pair"][target.id] = game
         return corpus
 
 

@@ -26,11 +26,27 @@ class CustomDataModule(GameDataModule):
         min_count: int = 1,
         count_restval: bool = True,
         columns: Named | None = None,
+        where: str | None = None,
+        box_unit: str | None = None,
+        keep_dialogues: bool = True,
     ) -> None:
         super().__init__(name, cache, min_count, count_restval)
         self.file = absolute(file) if file else None
         self.images = absolute(images) if images else None
-        self.columns = columns
+        self.columns = {**(columns or {}), "where": where}
+        self.box_unit, self.keep_dialogues = box_unit, keep_dialogues
+
+    @property
+    def default_backbone(self) -> str:  # type: ignore[override]
+        return "fourier" if self._has_colours else super().default_backbone
+
+    @property
+    def default_listener(self) -> str | None:  # type: ignore[override]
+        return "l0" if self._has_colours else None
+
+    @property
+    def default_cluster(self) -> str | None:  # type: ignore[override]
+        return next(iter(self.corpus.properties), None)
 
     def files(self) -> list[DataFile]:
         if self.file is None:
@@ -38,15 +54,19 @@ class CustomDataModule(GameDataModule):
         return [DataFile("file", self.file), DataFile("images", image_folder(self.file, self.images))]
 
     def read(self) -> Corpus:
-        return read_custom(self._checked_file(), self.images, self.columns)
+        return read_custom(
+            self._checked_file(), self.images, self.columns, self.box_unit, self.keep_dialogues
+        )
 
     def item_property(self, key: str) -> Mapping[Id, str]:
         """Return each item's value in any column of the file."""
+        if key in self.corpus.properties:
+            return self.corpus.properties[key]
         rows = (row for entry in self._entries for row in (entry.row, *entry.later))
         if key in (columns := dict.fromkeys(name for row in rows for name in row.cells)):
             return {entry.id: entry.label(key) for entry in self._entries}
         if key not in ("split", "category"):
-            raise UserError(f"by={key}: {self.file} has no such column. It has: {examples(columns, 20)}.")
+            raise UserError(f"{self.file} has no column {key} to group by. It has: {examples(columns, 20)}.")
         return super().item_property(key)
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
@@ -58,7 +78,11 @@ class CustomDataModule(GameDataModule):
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        return read_entries(self._checked_file(), self.columns)
+        return read_entries(self._checked_file(), self.columns)[0]
+
+    @cached_property
+    def _has_colours(self) -> bool:
+        return not any(target.content.files for target in self.corpus.targets().values())
 
     def _checked_file(self) -> Path:
         if self.file is None:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import random
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -80,20 +80,26 @@ def build_games(
     seed: int = 0,
     embed: Embed | None = None,
     pool_size: int | None = None,
+    only: Container[Id] | None = None,
 ) -> list[Game]:
-    """Return the split's games in order of id. `embed` is the image encoder of `source="visual"`."""
+    """Return the split's games in order of id.
+
+    `embed` is the image encoder of `source="visual"`. `only` holds the ids of the items that may be targets.
+    """
     count, source = resolve_context(corpus, split, distractors, source)
     if limit is not None and not (type(limit) is int and limit > 0):
         raise UserError(f"limit must be a whole number from 1 up, not {limit!r}.")
     items = corpus.items(split)
     if repeated := [first.id for first, second in pairwise(items) if first.id == second.id]:
         raise UserError(f"Two items have the id {repeated[0]}. If a target recurs, give each Item an id=.")
+    if not (wanted := [at for at, item in enumerate(items) if only is None or item.id in only]):
+        raise UserError("The file has no item of this split. Correct dataset=, split= or columns.id=.")
     if source not in COUNTED:
         if pool_size:
             raise UserError(f"distractor_pool= does not fit distractor_source={source}. Remove it.")
-        games = _games_in_context(corpus, items, source, limit, keep_single)
+        games = _games_in_context(corpus, [items[at] for at in wanted], source, limit, keep_single)
         return games if count else [replace(game, distractors=()) for game in games]
-    targets = fixed_subset([item.id for item in items], limit)
+    targets = [wanted[at] for at in fixed_subset([items[at].id for at in wanted], limit)]
     items += _filling(corpus, items, pool_size or 0)
     # Several items may show one picture. The first stands for them all, so none is its own distractor.
     if source == "visual" and count:

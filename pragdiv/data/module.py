@@ -37,6 +37,7 @@ class GameDataModule(LightningDataModule):
     default_listener: str | None = None  # None leaves it to the task
     default_grid: str | None = None  # so does this
     default_by: str | None = None
+    default_cluster: str | None = None  # a property whose items are not independent, such as their dialogue
     extra_metrics: tuple[str, ...] = ()  # beside the default ones
     batch_size = 64  # items
 
@@ -63,7 +64,7 @@ class GameDataModule(LightningDataModule):
         return None
 
     def item_property(self, key: str) -> Mapping[Id, str]:
-        """Return each item's value of the property that `by=KEY` names."""
+        """Return each item's value of the property that `by=` or `cluster=` names."""
         items = [(split, item) for split, members in self.corpus.splits.items() for item in members]
         categories = {item.id: item.referent.category for _, item in items}
         known = {
@@ -72,7 +73,9 @@ class GameDataModule(LightningDataModule):
         } | self.corpus.properties
         if not known.get(key):
             choices = ", ".join(name for name, values in known.items() if values)
-            raise UserError(f"by={key}: the items of {self.name} have no such property. Choose: {choices}.")
+            raise UserError(
+                f"The items of {self.name} have no property {key} to group by. Choose: {choices}."
+            )
         return known[key]
 
     @cached_property

@@ -20,12 +20,20 @@ from pragdiv.data.locations import absolute, data_files
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.truth import Truth
 from pragdiv.data.user_files.columns import share_out
-from pragdiv.data.user_files.predictions import default_split, read_predictions
-from pragdiv.data.user_files.tables import column_name
+from pragdiv.data.user_files.predictions import Predictions
+from pragdiv.data.user_files.rows import column_name
 from pragdiv.errors import UserError, require_members
+from pragdiv.evaluation.data_options import (
+    NOT_INHERITED,
+    file_options,
+    inherited_node,
+    is_plain,
+    is_unrelated,
+    with_share,
+)
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.seeding import seeded
-from pragdiv.games import Game, Referent, Utterance
+from pragdiv.games import Game, Id, Referent, Utterance
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.devices import device_name, find_device
@@ -38,8 +46,6 @@ from pragdiv.vision.features import Embeddings
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# A checkpoint may say where its data was, but not which code reads it or what to contact.
-NOT_INHERITED = ("_target_", "name", "download", "image_url")
 VISUAL_ENCODER = "facebook/dinov2-small"
 MAX_GROUPS, NO_GROUP = 200, "(none)"
 
@@ -133,22 +139,24 @@ class DataSession:
     @cached_property
     def data_node(self) -> Node:
         node = self._inherited_data_node
-        if "columns" not in node:
-            return node
-        same_file = self.run.get("dataset") == self.dataset and "dataset.file" not in self.config.given
-        inherited = self.run.get("data", {}).get("columns", {}) if same_file else {}
-        named = {role: name for role, name in (node["columns"] or {}).items() if name is not None}
-        return node | {"columns": inherited | self.columns.get("dataset", {}) | named}
+        return with_share(node, self.columns.get("dataset", {})) if "columns" in node else node
 
     @cached_property
     def columns(self) -> dict[str, Node]:
-        """The part of `columns` that is for each of the user's files."""
+        """The part of `columns` that is for each of the user's files, with its part of `where`."""
         data, listeners = self._inherited_data_node, self.config.listeners.values()
         files = {"dataset": "columns" in data and data.get("file"), "predictions": self.config.predictions}
         files["answers"] = next((node["answers"] for node in listeners if "answers" in node), None)
-        return share_out(
-            self.config.columns or {}, {use: absolute(path) for use, path in files.items() if path}
-        )
+        named = (self.config.columns or {}) | {"where": self.config.where}
+        return share_out(named, {use: absolute(path) for use, path in files.items() if path})
+
+    @property
+    def data_pins(self) -> Node:
+        """The overrides that give another session this data, whichever checkpoint that one has."""
+        node = self.data_node
+        plain = {key: value for key, value in node.items() if key not in NOT_INHERITED and is_plain(value)}
+        pins = plain | flattened(node.get("columns", {}), "columns.") if self.dataset != PICTURES else {}
+        return {f"dataset.{key}": value for key, value in pins.items() if value is not None}
 
     @cached_property
     def data(self) -> GameDataModule:
@@ -164,33 +172,45 @@ class DataSession:
         return {
             key: str(paths[key]) if value and paths.get(key) else value
             for key, value in self.data_node.items()
-            if key not in NOT_INHERITED and (_is_plain(value) or (key == "columns" and value))
+            if key not in NOT_INHERITED and (is_plain(value) or (key == "columns" and value))
         }
 
     @cached_property
     def split(self) -> Any:
         """The split that was asked for. Predictions for a whole file without splits are scored whole."""
-        config, named = self.config, self.columns.get("predictions")
+        config = self.config
         if not config.predictions or "split" in config.given or config.split != "test":
             return config.split
-        return default_split(config.path("predictions"), self.data.corpus, named)
+        return self._predictions.default_split(self.data.corpus, config.partial)
 
     def read_predictions(self, games: Sequence[Game]) -> list[Utterance]:
+        """Return the file's text for each game. A notebook's games need not be the data set's."""
+        targets = {game.id: game.target for game in games}
+        if targets.items() <= self._targets.items():
+            return self._predictions.utterances(games)
         path, columns = self.config.path("predictions"), self.columns["predictions"]
-        texts = read_predictions(path, games, columns, self.data.corpus)
-        return [Utterance(game.id, text) for game, text in zip(games, texts, strict=True)]
+        return Predictions(path, self._targets | targets, columns).utterances(games)
+
+    @cached_property
+    def _targets(self) -> dict[Id, Referent]:
+        return self.data.corpus.targets()
+
+    @cached_property
+    def _predictions(self) -> Predictions:
+        return Predictions(self.config.path("predictions"), self._targets, self.columns["predictions"])
 
     @property
     def predictions_settings(self) -> Record:
         """The flat settings that say how the file of predictions is read."""
-        return flattened(self.columns["predictions"], "columns.")
+        return flattened(file_options(self.columns["predictions"])) | (
+            {"partial": True} if self.config.partial else {}
+        )
 
     @property
     def answers_options(self) -> Node:
         """The arguments that say how a listener's file of answers is read."""
-        options: Node = {"columns": columns} if (columns := self.columns.get("answers")) else {}
         one_cell = self.config.predictions and self.config.command != "sweep"
-        return options | ({"one_cell": True} if one_cell else {})
+        return file_options(self.columns.get("answers", {})) | ({"one_cell": True} if one_cell else {})
 
     @property
     def distractors(self) -> int | str | None:
@@ -201,14 +221,21 @@ class DataSession:
         config, data = self.config, self.data
         context = (self.split, self.distractors, config.distractor_source)
         values = (*context, config.limit, config.keep_single, config.seed)
-        make = partial(build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool)
+        if config.partial and not (config.predictions or config.baseline):
+            raise UserError("partial=true is for a file that covers part of a split. Add predictions=.")
+        only = self._predictions.rows if config.partial and config.predictions else None
+        make = partial(
+            build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool, only=only
+        )
         if self.distractor_encoder:  # not kept, since these games follow the pictures' content
             return make(embed=self._embed)
-        return self._kept("games", [self._data[0], values, config.distractor_pool], make)
+        return self._kept("games", [self._data[0], values, config.distractor_pool, only and list(only)], make)
 
     def fetch_pictures(self, games: Sequence[Game], download: bool = True) -> None:
         """Make the games' pictures exist. The data set is asked only for those that it draws or lacks."""
-        files = {r: Path(file) for game in games for r in game.referents for file in r.content.files}
+        trials = [trial for game in games for trial in (game, *game.history)]
+        shown = [referent for trial in trials for referent in (trial.target, *trial.distractors)]
+        files = {referent: Path(file) for referent in shown for file in referent.content.files}
         is_drawn = {referent: file.is_relative_to(self.cache.root) for referent, file in files.items()}
         if asked := [r for r, file in files.items() if is_drawn[r] or (download and not file.is_file())]:
             self.data.fetch_images(asked)
@@ -219,17 +246,28 @@ class DataSession:
         given = self.config.by or "by" in self.config.given
         return (self.config.by and column_name(self.config.by)) if given else self.data.default_by
 
+    @cached_property
+    def cluster(self) -> str | None:
+        """The property whose items count as one unit in statistics. cluster=null turns the default off."""
+        if self.config.cluster or "cluster" in self.config.given:
+            return self.config.cluster and column_name(self.config.cluster)
+        return self.data.default_cluster
+
     def groups(self, games: Sequence[Game]) -> dict[str, list[str]]:
-        """Return each game's value of `by`, as a column of the items."""
+        """Return each game's values of `by` and `cluster`, as columns of the items."""
+        columns = {}
+        if self.cluster:  # a game without a value is a cluster by itself
+            known = self.data.item_property(self.cluster)
+            columns["cluster"] = [known.get(game.id) or f"({game.id})" for game in games]
         if not self.by:
-            return {}
+            return columns
         known = self.data.item_property(self.by)
         values = [known.get(game.id) or NO_GROUP for game in games]
         if (count := len(set(values))) > MAX_GROUPS:
             raise UserError(
                 f"by={self.by} makes {count:,} groups. Choose a property with up to {MAX_GROUPS}."
             )
-        return {group_column(self.by): values}
+        return columns | {group_column(self.by): values}
 
     @cached_property
     def distractor_encoder(self) -> str | None:
@@ -242,7 +280,10 @@ class DataSession:
                     "distractor_encoder= is for distractor_source=visual. Add that, or remove it."
                 )
             return None
-        at_hand = (data.default_backbone, None if config.speaker else self.run.get("backbone"))
+        at_hand = (
+            data.default_backbone,
+            None if config.speaker or is_unrelated(config) else self.run.get("backbone"),
+        )
         built_in = next((name for name in at_hand if name in BUILT_IN), None)
         return config.distractor_encoder or built_in or VISUAL_ENCODER
 
@@ -254,25 +295,7 @@ class DataSession:
 
     @cached_property
     def _inherited_data_node(self) -> Node:
-        config, given, options = self.config, self.config.given, self.run.get("data", {})
-        node = dict(config.dataset or config.option("dataset", self.dataset))
-        stated = "data_root" in given or ("root" in node and "PRAGDIV_DATA" in os.environ)
-        if stated and not config.path("data_root").is_dir() and config.download is not True:
-            raise UserError(
-                f"data_root={config.data_root} is not a folder. Correct it, or add download=true to create "
-                "it and fetch the data."
-            )
-        fixed = {*NOT_INHERITED, "root", *(key.removeprefix("dataset.") for key in given if "." in key)}
-        if config.as_authors or given & {"as_authors", "count_restval"}:
-            fixed.add("count_restval")
-        if self.run.get("dataset") == self.dataset:
-            node |= {k: v for k, v in options.items() if k in node and k not in fixed and _is_plain(v)}
-        inherits_root = "root" in node and not stated and "dataset.root" not in given
-        if inherits_root and os.path.isdir(root := str(options.get("root"))):  # noqa: PTH112
-            node["root"] = root
-        if node.get("count_restval", True) is None:
-            node["count_restval"] = not config.as_authors
-        return node
+        return inherited_node(self.config, self.dataset, self.run)
 
     @cached_property
     def _data(self) -> tuple[str, GameDataModule]:
@@ -304,13 +327,9 @@ class DataSession:
         named = [] if self.dataset == PICTURES else [f"dataset={self.dataset}"]
         node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
-        words += [f"dataset.file={node['file']}"] if node.get("file") else []
+        words += [f"dataset.{key}={node[key]}" for key in ("file", "where", "box_unit") if node.get(key)]
         words += [f"dataset.columns.{role}={name}" for role, name in node.get("columns", {}).items()]
         has_backbone = model == "detector" and self.run.get("backbone") not in BUILT_IN
         words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") and not has_backbone else []
         words += [f"output_root={self.config.output_root}"] if "output_root" in self.config.given else []
         return f"python train.py {shlex.join(words)}"
-
-
-def _is_plain(value: object) -> bool:
-    return value is None or isinstance(value, str | int | float)

@@ -1,6 +1,7 @@
 """Scoring the answers of an outside listener or a human study."""
 
 import logging
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,29 +9,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pragdiv.data.locations import absolute
-from pragdiv.data.user_files.columns import (
-    BY_PEOPLE,
-    CODE_NAMES,
-    NAMES,
-    Columns,
-    Named,
-    reaches_outside,
-    refuse_fractions,
-    texts_in,
-)
+from pragdiv.data.user_files.boxes import UNITS, check_unit, in_pixels, reaches_outside
+from pragdiv.data.user_files.columns import BY_PEOPLE, CODE_NAMES, NAMES, Columns, Named, texts_in
 from pragdiv.data.user_files.ids import as_id, match_names
-from pragdiv.data.user_files.tables import Row
+from pragdiv.data.user_files.rows import Row
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id
 from pragdiv.listeners.base import Listener, TrialVerdict, Verdict, box_verdict
 from pragdiv.listeners.export import CODE, blind_code, options
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import file_digest, fingerprint
-from pragdiv.text import words
+from pragdiv.text import blind_code_text, words
 
 log = logging.getLogger(__name__)
 
-NO_ANSWER = ("", "NA", "N/A", "NaN", "nan")  # of a participant, as R and pandas write it
+NO_ANSWER = ("", "na", "n/a", "nan", "null", "undefined")  # as R, pandas and jsPsych write it
 
 
 class Answer(NamedTuple):
@@ -53,33 +46,49 @@ class FileListener(Listener):
         answers: Path | str | None = None,
         name: str = "file",
         columns: Named | None = None,
+        where: str | None = None,
+        box_unit: str | None = None,
         one_cell: bool = False,
     ) -> None:
         if not answers:
             raise UserError("listener=file needs listener.answers=, a file of choices or boxes.")
         self.path = absolute(answers)
-        self._file = file = Columns(self.path, columns)
+        self._file = file = Columns(self.path, {**(columns or {}), "where": where})
+        file.leave_out_rejected()
+        self._unit = box_unit
+        check_unit(self.path, [], "listener.box_unit", box_unit)
         self._choice = file.find("choice") or file.first("choice", ["value"])
         self._box = None if any(row.get(self._choice) is not None for row in file.rows) else file.box()
         self._code = None if "id" in file.named else file.first("code", CODE_NAMES)
         self._participant = file.first("participant", NAMES["participant"].split())
         self._simulated = any(row.label("simulated") in ("true", "1", "yes") for row in file.rows)
         self.name = f"{name} (simulated)" if self._simulated else name
-        texts = file.texts(f"{BY_PEOPLE} {NAMES['choice']}", ())
-        self._text = next((column for column in texts if column != self._choice), None)
         self._pseudonyms: dict[Id, str] = {}
-        self._check_answers(one_cell)
+        if self._choice is None and self._box is None:
+            raise file.table.lacks("'choice' or 'box'", "choice")
+        names = f"{NAMES['id']} {NAMES['image']}".split()
+        if not (key := self._code or file.first("id", names) or file.image()):
+            raise file.table.lacks("'item' or 'id'", "id")
+        # Such as instruction screens and fixation crosses.
+        file.leave_out(key, (*NO_ANSWER, "none"), f"have no {key}, and so are no trials")
+        self._text = self._text_column(key, one_cell)
+        self._check_blanks()
         for row in file.rows if self._participant else ():  # in the file's order, so that all cells agree
             if not self._is_blank(row):
                 self._pseudonym(row)
-        digest = file_digest(self.path)
-        self.digest = fingerprint(digest, file.named) if file.named else digest
+        digest, reading = file_digest(self.path), [part for part in (file.named, where, box_unit) if part]
+        self.digest = fingerprint(digest, *reading) if reading else digest
 
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         if self._box and any(game.target.box is None for game in games):
             raise UserError(f"{self.path} holds boxes, and this data set has captions. Give choices.")
-        by_key, named = defaultdict(list), self._file.items({g.id: g.target for g in games}, self._code)
-        for row, (name, item) in zip(self._file.rows, named, strict=True):
+        file, by_key = self._file, defaultdict(list)
+        key = self._code or file.id_column(any(game.target.box for game in games))
+        answer = {"box": self._box.names} if self._box else {"choice": self._choice}
+        file.announce(id=key, text=self._text, participant=self._participant, **answer)
+        for row, (name, item) in zip(
+            file.rows, file.items({g.id: g.target for g in games}, key), strict=True
+        ):
             by_key[str(name).lower() if CODE.fullmatch(str(name)) else item].append(Answer(row, name))
         pairs = list(zip(games, texts, strict=True))
         answers = [self._answers_to(game, text, by_key) for game, text in pairs]
@@ -118,37 +127,43 @@ class FileListener(Listener):
         return self._pseudonyms.setdefault(name, f"p{len(self._pseudonyms) + 1:04}")
 
     def _is_blank(self, row: Row) -> bool:
-        return self._box.read(row) is None if self._box else row.text(self._choice) in NO_ANSWER
+        return self._box.read(row) is None if self._box else row.label(self._choice) in NO_ANSWER
 
-    def _check_answers(self, one_cell: bool) -> None:
-        table, names = self._file.table, f"{NAMES['id']} {NAMES['image']}".split()
-        if not (self._code or self._file.first("id", names) or self._file.image()):
-            raise table.lacks("'item' or 'id'", "id")
-        if self._choice is None and self._box is None:
-            raise table.lacks("'choice' or 'box'", "choice")
-        by_code = all(any(CODE.fullmatch(str(row.get(name))) for name in row.cells) for row in table.rows)
-        if not (self._text or by_code or one_cell):
+    def _text_column(self, key: str, one_cell: bool) -> str | None:
+        if all(CODE.fullmatch(row.text(key)) for row in self._file.rows):
+            return None
+        texts = self._file.texts(f"{BY_PEOPLE} {NAMES['choice']}", ())
+        names = [name for name in texts if name != self._choice]
+        if not (names or one_cell):
             raise UserError(
                 f"{self.path} does not say which text each answer is to. Add a text column, key it by the "
                 "codes that export= writes, or give evaluate.py the texts that were shown as predictions=."
             )
-        boxes = [box for row in table.rows if (box := self._box.read(row))] if self._box else []
-        refuse_fractions(self.path, boxes)
-        blank = len(table.rows) - (len(boxes) or sum(row.get(self._choice) is not None for row in table.rows))
-        if blank == len(table.rows):
+        return names[0] if names else None
+
+    def _check_blanks(self) -> None:
+        if (blank := sum(map(self._is_blank, self._file.rows))) == len(self._file.rows):
             raise UserError(f"Every answer in {self.path} is blank. Give the file that was filled in.")
         if blank and not self._participant:
             say_once(log, f"{blank:,} answers in {self.path} are blank, and count as wrong.", logging.WARNING)
 
     def _check_boxes(self, games: Sequence[Game], answers: list[list[Answer]]) -> None:
-        """Refuse boxes that fit better as corners, since a cell of four numbers could be either."""
+        """Refuse boxes that fit better as corners or in another unit, since four numbers could be any."""
         assert self._box is not None
         rows = [(game, answer.row) for game, given in zip(games, answers, strict=True) for answer in given]
         drawn = [(game, box) for game, row in rows if (box := self._box.read(row))]
-        outside, hits = _fit(drawn)
+        outside, hits = _fit(drawn, self._unit)
+        if not hits:
+            check_unit(self.path, [(b, g.target.size) for g, b in drawn], "listener.box_unit", self._unit)
+        for unit in UNITS if self._unit is None else ():
+            if _fit(drawn, unit)[1] > hits:
+                raise UserError(
+                    f"The boxes in {self.path} fit better in {unit} of the image than in pixels. "
+                    f"Set listener.box_unit={unit} if they are, or else listener.box_unit=pixels."
+                )
         undecided = len(self._box.names) == 1 and not self._box.corners and "box" not in self._file.named
         if undecided and all(w > x and h > y for _, (x, y, w, h) in drawn):
-            others, other_hits = _fit([(game, (x, y, w - x, h - y)) for game, (x, y, w, h) in drawn])
+            others, other_hits = _fit([(g, (x, y, w - x, h - y)) for g, (x, y, w, h) in drawn], self._unit)
             if len(others) < len(outside) or other_hits > hits:
                 name = self._box.names[0]
                 raise UserError(
@@ -164,9 +179,9 @@ class FileListener(Listener):
             return []
         plain = by_key.get(game.id, [])
         if plain and self._text:
-            plain = [
-                answer for answer in plain if words(" ".join(texts_in(answer.row, self._text))) == words(text)
-            ]
+            shown = [blind_code_text(" ".join(texts_in(answer.row, self._text))) for answer in plain]
+            wanted = words(blind_code_text(text))
+            plain = [answer for answer, said in zip(plain, shown, strict=True) if words(said) == wanted]
         return by_key.get(blind_code(game, text, boxes=self._box is not None), []) + plain
 
     def _require_all(self, pairs: list[tuple[Game, str]], answers: list[list[Answer]]) -> None:
@@ -183,7 +198,10 @@ class FileListener(Listener):
         if not answers:
             return Verdict(correct=False)
         if self._box:
-            verdicts = [box_verdict(game, text, self._box.read(answer.row)) for answer in answers]
+            boxes = [self._box.read(answer.row) for answer in answers]
+            verdicts = [
+                box_verdict(game, text, b and in_pixels(b, game.target.size, self._unit)) for b in boxes
+            ]
             correct = 2 * sum(verdict.correct for verdict in verdicts) > len(verdicts)
             return next(verdict for verdict in verdicts if verdict.correct == correct)
         (choice, votes), *others = Counter(self._chosen(game, *answer) for answer in answers).most_common()
@@ -192,8 +210,9 @@ class FileListener(Listener):
         return Verdict(correct=choice == game.target.id, choice=choice)
 
     def _chosen(self, game: Game, row: Row, name: Id) -> Id | None:
-        if not (answer := row.text(self._choice)):
+        if self._is_blank(row):
             return None
+        answer = row.text(self._choice)
         offered: dict[Id, Id] = {as_id(referent.id): referent.id for referent in game.referents}
         if CODE.fullmatch(code := str(name).lower()):
             offered = {label: referent.id for label, referent in options(game, code).items()}
@@ -203,7 +222,9 @@ class FileListener(Listener):
         elif isinstance(as_id(answer), str):
             offered |= match_names([as_id(answer)], game.referents)
         if as_id(answer) not in offered:
-            raise row.error(f"the choice '{answer}' is not one of this item's: {examples(offered, 10)}.")
+            remedy = shlex.quote(f"where={self._choice}!={row.text(self._choice)}")
+            problem = f"the choice '{answer}' is not one of this item's: {examples(offered, 10)}"
+            raise row.error(f"{problem}. Correct it, or leave such rows out with {remedy}")
         return offered[as_id(answer)]
 
 
@@ -218,7 +239,8 @@ def _with_empty_texts_failed(verdicts: list[TrialVerdict], texts: list[str]) -> 
     return verdicts
 
 
-def _fit(drawn: list[tuple[Game, Box]]) -> tuple[list[Id], int]:
+def _fit(drawn: list[tuple[Game, Box]], unit: str | None) -> tuple[list[Id], int]:
     """Return the items whose box reaches outside the image, and how many boxes find their target."""
+    drawn = [(game, in_pixels(box, game.target.size, unit)) for game, box in drawn]
     outside = [game.id for game, box in drawn if game.target.size and reaches_outside(box, game.target.size)]
     return outside, sum(box_verdict(game, "it", box).correct for game, box in drawn)

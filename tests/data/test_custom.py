@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from pragdiv.data.corpus import Item
-from pragdiv.data.custom import read_custom
 from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.user_files.dataset import read_custom
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
 
@@ -68,7 +68,7 @@ def test_the_division_is_by_image_announced_and_blind_to_row_order(write, caplog
     corpus, reverse = (read_custom(write("a.csv", BOX_HEADER + "\n".join(r))) for r in (rows, rows[::-1]))
     images = {name: {item.referent.image for item in items} for name, items in corpus.splits.items()}
     assert {name: len(found) for name, found in images.items()} == {"train": 40, "val": 5, "test": 5}
-    assert corpus == reverse and "40 train" in caplog.text
+    assert corpus == reverse and "80 train" in caplog.text
 
 
 def test_validation_images_come_from_training_when_there_are_none(write):
@@ -109,7 +109,7 @@ def test_the_digest_follows_sizes_that_were_read_from_the_images(write, tmp_path
         ("image,text,x,y,width\na.jpg,x,1,2,3", "'height' to complete"),
         ("image,text,box\na.jpg,x,1 2 3 4", "Cannot read the size"),
         (BOX_HEADER + "a.jpg,x,60,60,90,90,99,99", "reaches outside"),
-        (BOX_HEADER + "a.jpg,x,0.1,0.1,0.5,0.5,99,99", "fractions"),
+        (BOX_HEADER + "a.jpg,x,0.1,0.1,0.5,0.5,99,99", "box_unit=fraction"),
         (BOX_HEADER + "a.jpg,x,1,1,5,5,99,99\nb.jpg,y,,,,,99,99", "line 3: the box is empty"),
         (BOX_HEADER + 'a.jpg,x,"1,100",1,5,5,2000,99', "1.1000 or 1100"),
         (BOX_HEADER.replace(",", ";") + "a.jpg;x;1.100;1;5;5;2000;99", "1.1000 or 1100"),

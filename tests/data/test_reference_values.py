@@ -1,7 +1,7 @@
 import pytest
 
 from pragdiv.data.distractors import build_games
-from pragdiv.data.user_files.predictions import read_predictions
+from tests.data.files import read_predictions
 
 pytestmark = pytest.mark.external
 

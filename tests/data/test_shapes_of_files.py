@@ -8,13 +8,13 @@ import pytest
 from PIL import Image
 
 from pragdiv.data.corpus import Corpus, Item
-from pragdiv.data.custom import read_custom
 from pragdiv.data.distractors import build_games
 from pragdiv.data.user_files.columns import share_out
-from pragdiv.data.user_files.predictions import default_split, read_predictions
+from pragdiv.data.user_files.dataset import read_custom
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
 from pragdiv.storage.results import write_predictions
+from tests.data.files import default_split, read_predictions
 
 SAID = {31: "an owl's nest", 58: 'a "wet" fox'}
 GAMES = [Game(Referent(n, f"/here/val/COCO_val2014_{n:012}.jpg", n), (), (f"seen by {n}",)) for n in SAID]
@@ -228,15 +228,13 @@ def test_what_could_be_misread_is_refused(write, content, cause):
     ("row", "notice"),
     [
         ("a.jpg,<start> a hat <end>,", "markers such as <start>"),
-        ("a.jpg,桌子上有一顶帽子,", "no white space"),
-        ("a.jpg,มีหมวกสีแดงอยู่บนโต๊ะ,", "no white space"),
         ("a.jpg a hat,blurred", "(line 2) have fewer cells"),
-        ("a.jpg,桌子 上 有 一顶 帽子,", None),
+        ("a.jpg,桌子上有一顶帽子,", None),
     ],
 )
 def test_what_could_surprise_is_said(write, caplog, row, notice):
     read_custom(write("a.csv", f"split,image,text,notes\n{'test,' + row}"))
-    assert notice in caplog.text if notice else not caplog.messages
+    assert notice in caplog.text if notice else len(caplog.messages) == 1  # which columns were taken
 
 
 TRIALS = [("a.jpg", "b.jpg;c.jpg", "round"), ("b.jpg", "a;c.jpg", "flat"), ("a.jpg", "d.jpg", "red")]

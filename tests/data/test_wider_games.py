@@ -7,9 +7,9 @@ import pytest
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.distractors import build_games
 from pragdiv.data.module import GameDataModule
-from pragdiv.data.user_files.predictions import read_predictions
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, Turn
+from tests.data.files import read_predictions
 
 PUB, CAFE, BAR = (Referent(name, text=f"eatType[{name}]") for name in ("pub", "cafe", "bar"))
 FIRST = Turn(PUB, (CAFE,), "a cheap pub", "pub")

@@ -157,7 +157,7 @@ def test_answers_are_matched_to_the_game_and_not_to_its_target(pictures, listene
         ("id,choice\n1,\n2,", "Every answer"),
         ("id,text\n1,a", "'choice' or 'box'"),
         ("image_id,choice\n9,1", "keyed by image_id"),
-        ("id,box\n1,0.1 0.2 0.2 0.4", "fractions"),
+        ("id,box\n1,0.1 0.2 0.2 0.4\n2,", "box_unit=fraction"),
     ],
 )
 def test_bad_answers_are_named(objects, listener, answers, cause):

@@ -12,7 +12,6 @@ from pragdiv.data.corpus import read_training_text
 from pragdiv.data.distractors import build_games
 from pragdiv.data.karpathy import KarpathyDataModule
 from pragdiv.data.refcoco import RefCocoDataModule
-from pragdiv.data.user_files.predictions import read_predictions
 from pragdiv.decoding.human import Human
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.diversity import Diversity, ttr
@@ -22,6 +21,7 @@ from pragdiv.metrics.overlap import Overlap
 from pragdiv.metrics.referenced import nltk_tokenise
 from pragdiv.metrics.truthfulness import Truthfulness
 from pragdiv.text import words
+from tests.data.files import read_predictions
 
 pytestmark = pytest.mark.external
 

@@ -6,23 +6,26 @@ import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
+from more_itertools import always_iterable
+
 from pragdiv.data.locations import is_picture
+from pragdiv.data.user_files.boxes import BoxColumns
 from pragdiv.data.user_files.ids import match_aliases, match_names
-from pragdiv.data.user_files.tables import Row, Table, column_name, family, read_table
+from pragdiv.data.user_files.rows import AND, Row, Table, column_name, conditions, family, without_prompts
+from pragdiv.data.user_files.tables import read_table
 from pragdiv.errors import UserError
-from pragdiv.games import Box, Id, Referent
+from pragdiv.games import Id, Referent
 from pragdiv.progress import examples, say_once
 from pragdiv.text import MARKERS, plain_text
 
 log = logging.getLogger(__name__)
 
-Named = Mapping[str, Any]  # the user's `columns.ROLE=NAME`
+Named = Mapping[str, Any]  # the user's `columns.ROLE=NAME`, and under "where" the rows to read
 
 # By role. "key" and "value" are the two sides of a JSON map.
 NAMES = {
@@ -32,10 +35,11 @@ NAMES = {
     "text": "text caption expression sentence sent phrase description reference utterance alt_text",
     "choice": "choice answer response",
     "participant": "participant participant_id prolific_pid worker_id workerid rater rater_id subject_id "
-    "annotator annotator_id subject",
+    "annotator annotator_id participant_private_id subject",
+    "dialogue": "dialogue dialogue_id dialog_id conversation_id pair pair_id dyad dyad_id game_id gameid",
     "split": "split splits subset partition set",
     "category": "category category_id",
-    "distractors": "distractors distractor distractor_ids",
+    "distractors": "distractors distractor distractor_ids options",
     "box": "box bbox",
     "corners": "xyxy box_xyxy bbox_xyxy bbox_2d",
 }
@@ -49,38 +53,16 @@ BY_A_MODEL = (
     "prediction pred predicted generated generation output hypothesis hyp candidate result answer response"
 )
 BY_PEOPLE = "reference ref gt gold truth human"
-LAST_RESORTS = (*BY_A_MODEL.split(), "comment", "title", "raw", "value")
+LAST_RESORTS = (*BY_A_MODEL.split(), "comment", "title", "raw", "value", "conversation", "message")
 # Published files with several columns of text, known by those columns.
 PUBLISHED = {("caption_str", "reference_strs"): {"text": "caption_str"}}  # TextCaps
-REJECTED = ("is_rejected", "is_precanned")  # VizWiz's own reader drops these
+# How VizWiz, Mechanical Turk, Prolific and their like mark work that is not to be used.
+REJECTED_FLAGS = ("is_rejected", "is_precanned", "rejected", "reject", "was_cancelled", "_tainted")
+REJECTED_STATES = ("rejected", "returned", "timed-out", "timed out")
 
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
-# Scripts that leave no spaces, each with a mean length that its words stay under.
-UNSPACED = {"[\u3040-\u30ff\u3400-\u9fff]+": 3.5, "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+": 10}
 SAMPLE = 200
-BOX_OVERHANG = 0.02  # of the image's side: annotators draw a little past the edge
-
-
-@dataclass(frozen=True)
-class BoxColumns:
-    names: tuple[str, ...]
-    corners: bool = False
-
-    def read(self, row: Row) -> Box | None:
-        values = [row.get(name) for name in self.names]
-        if all(value in (None, []) for value in values):
-            return None
-        if len(values) == 1:
-            values = _four_values(row, values[0])
-        x, y, width, height = (
-            row.as_number(v, name) for v, name in zip(values, self.names * 4, strict=False)
-        )
-        if self.corners:
-            width, height = round(width - x, 9), round(height - y, 9)
-        if min(width, height) < 0:
-            raise row.error(f"the box has a negative width or height. Check {', '.join(self.names)}.")
-        return x, y, width, height
 
 
 class Columns:
@@ -88,12 +70,19 @@ class Columns:
 
     def __init__(self, path: Path, named: Named | None = None) -> None:
         self.path, self.table = path, _read(path, named or {})
+        self.where = (named or {}).get("where")
+        self.table.select(self.where, named_columns=[*(named or {}).values()])
         self.rows, present = self.table.rows, set(self.table.columns)
         usual = next((roles for keys, roles in PUBLISHED.items() if present >= set(keys)), {})
         self.named = _lists(usual) | _lists(named or {})
         for role, names in self.named.items():
-            if absent := [name for name in names if name not in present]:
+            if absent := [name for name in names if not self.table.has(name)]:
                 raise self.table.lacks(f"'{absent[0]}'", role)
+
+    def announce(self, **taken: str | Sequence[str] | None) -> None:
+        roles = [f"{role}={','.join(always_iterable(names))}" for role, names in taken.items() if names]
+        rows = f" ({len(self.rows):,} rows where {self.where})" if self.where else ""
+        say_once(log, f"Columns of {self.path}: {' '.join(roles)}{rows}")
 
     def find(self, role: str) -> str | None:
         return self._only(role, self._candidates(role))
@@ -161,10 +150,7 @@ class Columns:
                 raise self.table.lacks(f"'{lacking}' to complete the box", "box")
         return None
 
-    def items(self, targets: Mapping[Id, Referent], key: str | None = None) -> list[tuple[Id, Id | None]]:
-        """Return what each row calls its game, and that game's id if it is among the keys of `targets`."""
-        referents = [r if r.id == game else replace(r, id=game) for game, r in targets.items()]
-        boxes = any(referent.box is not None for referent in referents)
+    def id_column(self, boxes: bool) -> str:
         if not boxes and "ref_id" in self.table.columns and "id" not in self.named:
             raise UserError(
                 f"{self.path} is keyed by ref_id, so it is about referring expressions, and this data set "
@@ -173,10 +159,15 @@ class Columns:
         # A plain `id` comes after the task's own name: in COCO's files it numbers the captions.
         ranked = ["ref_id", "id", "ann_id"] if boxes else ["image_id", "cocoid", "img_id", "id"]
         names = [*ranked, *([] if boxes else self._candidates("image")), *NAMES["id"].split()]
-        if "image" in self.named and "id" not in self.named and not boxes:
-            key = key or self.image()
-        if (key := key or self.first("id", names)) is None:
+        by_picture = "image" in self.named and "id" not in self.named and not boxes
+        if (key := self.image() if by_picture else self.first("id", names)) is None:
             raise self.table.lacks("'id'", "id")
+        return key
+
+    def items(self, targets: Mapping[Id, Referent], key: str) -> list[tuple[Id, Id | None]]:
+        """Return what each row calls its game, and that game's id if it is among the keys of `targets`."""
+        referents = [r if r.id == game else replace(r, id=game) for game, r in targets.items()]
+        boxes = any(referent.box for referent in referents)
         written = [row.id(key) for row in self.rows]
         first = "picture" if key in self._candidates("image") else "id"
         if boxes and key == "image_id" and "id" not in self.named:
@@ -193,13 +184,19 @@ class Columns:
             matched = match_names(written, referents, first)
         return [(name, matched.get(name)) for name in written]
 
-    def accepted(self) -> list[Row]:
-        """Return the rows without the captions that their publisher has marked as rejected."""
-        marks = [name for name in REJECTED if name in self.table.columns]
-        rows = [row for row in self.rows if not any(str(row.get(m)).lower() in ("true", "1") for m in marks)]
-        if dropped := len(self.rows) - len(rows):
-            say_once(log, f"Left out {dropped:,} texts of {self.path} that are marked {' or '.join(marks)}.")
-        return rows
+    def leave_out(self, column: str, marks: Sequence[str], reason: str) -> None:
+        if not (kept := [row for row in self.rows if str(row.get(column)).lower() not in marks]):
+            raise UserError(f"All the rows of {self.path} {reason}. Give a file with others.")
+        if len(kept) < len(self.rows):
+            say_once(log, f"Left out {len(self.rows) - len(kept):,} rows of {self.path} that {reason}.")
+        self.rows = kept
+
+    def leave_out_rejected(self) -> None:
+        """Leave out the work that is marked as rejected, unless `where=` speaks of that mark."""
+        for name in (name for name in self.table.columns if name not in conditions(self.where).values()):
+            marks = REJECTED_STATES if name.endswith("status") else ("true", "1", "1.0", "yes", "x")
+            if name in REJECTED_FLAGS or name.endswith("status"):
+                self.leave_out(name, marks, f"are marked as rejected in {name}")
 
     @property
     def _claimed(self) -> set[str]:
@@ -225,18 +222,26 @@ class Columns:
 
 
 def share_out(named: Named, files: Mapping[str, Path]) -> dict[str, dict[str, Any]]:
-    """Give each file those of the user's `columns` that it has. Every name must be in some file.
+    """Give each file those of the user's columns and conditions that it has. Every name must be in some file.
 
     If the `dataset` file also holds the `predictions`, the text that was named is the prediction.
     """
-    wanted = _lists(named)
-    tables = {use: _read(path, named) for use, path in files.items()} if wanted else {}
+    wanted, chosen = _lists(named), conditions(named.get("where"))
+    tables = {use: _read(path, named) for use, path in files.items()} if wanted or chosen else {}
     shares: dict[str, dict[str, Any]] = {use: {} for use in files}
+
+    def files_with(setting: str, names: list[str]) -> list[str]:
+        if uses := [use for use, table in tables.items() if all(map(table.has, names))]:
+            return uses
+        found = " ".join(f"{t.path} has: {examples(t.columns, 20)}." for t in tables.values())
+        remedy = found or "It is for dataset.file=, predictions= and listener.answers=."
+        raise UserError(f"{setting} names no column of your files. {remedy}")
+
+    for condition, column in chosen.items():
+        for use in files_with(f"where={condition}", [column]):
+            shares[use]["where"] = AND.join(filter(None, [shares[use].get("where"), condition]))
     for role, names in wanted.items():
-        if not (having := [use for use, table in tables.items() if set(names) <= set(table.columns)]):
-            found = " ".join(f"{t.path} has: {examples(t.columns, 20)}." for t in tables.values())
-            remedy = found or "It is for dataset.file=, predictions= and listener.answers=."
-            raise UserError(f"columns.{role}={','.join(names)} names no column of your files. {remedy}")
+        having = files_with(f"columns.{role}={','.join(names)}", names)
         if role == "text" and "predictions" in having and "dataset" in having:
             having.remove("dataset")
         for use in having:
@@ -249,65 +254,44 @@ def texts_in(row: Row, column: str) -> list[str]:
     value = row.get(column)
     if isinstance(value, str) and re.fullmatch(r"""\[\s*(["'{].*["'}]\s*)?\]""", value, re.DOTALL):
         value = _printed_list(row, column, value)
-    texts = []
-    for entry in value if isinstance(value, list) else [value]:
-        if isinstance(entry, dict):
-            keys = (*NAMES["text"].split(), "generated_text", *LAST_RESORTS)
-            entry = next((entry[key] for key in keys if key in entry), entry)
-        if (text := plain_text(row.as_text(entry, column))) in FORMULA_ERRORS:
-            raise row.error(f"a spreadsheet has replaced the text by {text}. Format the column as text.")
-        texts.append(text)
+    texts = [plain_text(row.as_text(entry, column)) for entry in _unwrapped(row, column, value)]
+    if errors := [text for text in texts if text in FORMULA_ERRORS]:
+        raise row.error(f"a spreadsheet has replaced the text by {errors[0]}. Format the column as text.")
     return texts
 
 
+def _unwrapped(row: Row, column: str, value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        keys = (*NAMES["text"].split(), "generated_text", "content", "assistant", *LAST_RESORTS)
+        return next((_unwrapped(row, column, value[key]) for key in keys if key in value), [value])
+    if not isinstance(value, list):
+        return [value]
+    if 1 < len(replies := without_prompts(value)) < len(value):
+        place = f"{column}.{value.index(replies[0])}"
+        raise row.error(f"'{column}' has several turns of replies. Choose one, as with columns.text={place}.")
+    return [text for entry in replies for text in _unwrapped(row, column, entry)]
+
+
 def note_oddities(source: object, texts: Sequence[str]) -> None:
-    """Say what would make the scores of these texts surprising."""
+    """Say that the texts hold markers, which would otherwise vanish unnoticed."""
     if marked := [found[0] for text in texts if (found := MARKERS.search(text))]:
-        say_once(
-            log, f"{len(marked):,} texts of {source} hold markers such as {marked[0]}, which do not count."
-        )
-    foreign = " ".join(text for text in texts if not text.isascii())
-    for script, longest in UNSPACED.items():
-        if (runs := re.findall(script, foreign)) and fmean(map(len, runs)) > longest:
-            say_once(
-                log,
-                f"Texts of {source} seem to have no white space between words ({max(runs, key=len):.20}), so "
-                "whole phrases count as one word. Segment the references and the predictions with one tool.",
-                logging.WARNING,
-            )
-
-
-def reaches_outside(box: Box, size: tuple[int, int]) -> bool:
-    return any(
-        start < -BOX_OVERHANG * side
-        or start + length > (1 + BOX_OVERHANG) * side
-        or start >= side
-        or start + length <= 0
-        for start, length, side in zip(box[:2], box[2:], size, strict=True)
-    )
-
-
-def refuse_fractions(path: Path, boxes: list[Box]) -> None:
-    if boxes and all(max(box) <= 1 for box in boxes) and any(map(any, boxes)):
-        raise UserError(f"The boxes in {path} are fractions of the image. Give them in pixels.")
+        problem = f"{len(marked):,} texts of {source} hold markers such as {marked[0]}"
+        say_once(log, f"{problem}, which do not count.")
 
 
 def _read(path: Path, named: Named) -> Table:
     usual = [*NAMES.values(), *FOUR_COLUMNS["box"], *FOUR_COLUMNS["corners"]]
     chosen = [name for names in _lists(named).values() for name in names]
+    chosen += [name.partition(".")[0] for name in chosen]
     return read_table(path, {*" ".join(usual).split(), *CODE_NAMES, *LAST_RESORTS, *chosen})
 
 
 def _lists(named: Named) -> dict[str, list[str]]:
-    if unknown := [role for role in named if role not in NAMES]:
+    if unknown := [role for role in named if role not in (*NAMES, "where")]:
         raise UserError(f"There is no key columns.{unknown[0]}. Choose from: {', '.join(NAMES)}.")
-    return {
-        role: [
-            column_name(str(name)) for name in (names if isinstance(names, list) else str(names).split(","))
-        ]
-        for role, names in named.items()
-        if names is not None
-    }
+    given = {role: names for role, names in named.items() if names is not None and role != "where"}
+    parted = {role: n if isinstance(n, list) else str(n).split(",") for role, n in given.items()}
+    return {role: [column_name(str(name)) for name in names] for role, names in parted.items()}
 
 
 def _words_of(name: str) -> set[str]:
@@ -324,12 +308,3 @@ def _printed_list(row: Row, column: str, value: str) -> list[Any]:
         return list(ast.literal_eval(value))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
         raise row.error(f"'{column}' holds a list that is cut or misquoted. Give each text a row.") from error
-
-
-def _four_values(row: Row, value: object) -> list[object]:
-    if isinstance(value, str):
-        inside = value.strip("[]() ")
-        value = inside.split(",") if inside.count(",") == 3 else re.split(r"\s*;\s*|\s+", inside)
-    if not isinstance(value, list) or len(value) != 4:
-        raise row.error(f"a box is four numbers (x, y, width, height), not {value!r:.60}.")
-    return value

@@ -11,25 +11,31 @@ from PIL import ExifTags, Image
 
 from pragdiv.data.corpus import Corpus, Item, Trial
 from pragdiv.data.locations import absolute, is_picture
-from pragdiv.data.user_files.columns import Named, reaches_outside
+from pragdiv.data.user_files.boxes import check_unit, in_pixels, reaches_outside
+from pragdiv.data.user_files.columns import Named
 from pragdiv.data.user_files.entries import Entry, read_entries
 from pragdiv.data.user_files.ids import as_id, match_names
+from pragdiv.data.user_files.splits import assign_splits
 from pragdiv.errors import UserError
-from pragdiv.games import Id, Referent, Task, id_order, seed_of
+from pragdiv.games import Id, Referent, Task, id_order
+from pragdiv.pictures import is_colour
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import fingerprint
 
 log = logging.getLogger(__name__)
 
-USUAL_SPLITS = ("train", "restval", "val", "test", "testA", "testB")
-HELD_OUT = 0.1  # of the images, for validation and again for testing
-SMALLEST_SPLIT = 3  # a target and two distractors
 
-
-def read_custom(file: Path | str, images: Path | str | None = None, columns: Named | None = None) -> Corpus:
+def read_custom(
+    file: Path | str,
+    images: Path | str | None = None,
+    columns: Named | None = None,
+    box_unit: str | None = None,
+    keep_dialogues: bool = True,
+) -> Corpus:
     path = absolute(file)
     folder = image_folder(path, images)
-    entries = sorted(read_entries(path, columns), key=lambda entry: id_order(entry.id))
+    entries, roles = read_entries(path, columns)
+    entries.sort(key=lambda entry: id_order(entry.id))
     completed = _completed({entry.image for entry in entries}, folder)
     for entry in entries:
         entry.file = completed.get(entry.image, "")
@@ -38,21 +44,24 @@ def read_custom(file: Path | str, images: Path | str | None = None, columns: Nam
         raise UserError(f"No row of {path} has a text. Fill in the captions or expressions.")
     undescribed = [entry.id for entry in entries if not entry.texts]
     if entries[0].box:
-        _place_boxes(entries, folder)
+        _place_boxes(entries, folder, box_unit)
     else:
         _refuse_repeated_images(entries)
     entries += _resolve_distractors(entries, folder)
     divided = all(entry.split is None for entry in described)
-    _assign_splits(path, described)
+    assign_splits(path, described, roles.dialogue if keep_dialogues else None)
     if undescribed:
         count = f"{len(undescribed):,} items of {path} ({examples(undescribed)})"
-        say_once(log, f"{count} have no text, so they are not targets.", logging.WARNING)
+        say_once(log, f"{count} have no text, so they are not targets.")
     corpus = _corpus(entries, folder, divided)
     if trials := _trials(path, entries, corpus):
-        corpus.trials, corpus.digest = (
-            trials,
-            fingerprint(corpus.digest, [entry.choices for entry in entries]),
-        )
+        corpus.trials = trials
+        corpus.digest = fingerprint(corpus.digest, [entry.choices for entry in entries])
+    for column in filter(None, (roles.dialogue, roles.participant)):
+        labels = {entry.id: list(entry.labels(column)) for entry in described}
+        # An item that several people described belongs to none of them, and one cluster is no sample.
+        if max(map(len, labels.values())) == 1 and len({*map(tuple, labels.values())} - {()}) > 1:
+            corpus.properties[column] = {item: "".join(label) for item, label in labels.items()}
     return corpus
 
 
@@ -62,7 +71,7 @@ def image_folder(file: Path, images: Path | str | None) -> Path:
 
 def _completed(names: Iterable[str], folder: Path) -> dict[str, str]:
     """Return the one picture that each name without a suffix, or each id, stands for."""
-    bare = [name for name in names if not is_picture(name) and not (folder / name).exists()]
+    bare = [name for name in names if not (is_picture(name) or is_colour(name) or (folder / name).exists())]
     parents = {posixpath.dirname(name) for name in bare}
     files = [posixpath.join(p, file.name) for p in parents for file in (folder / p).glob("[!.]*")]
     found = match_names(map(as_id, bare), [Referent(name, name) for name in files if is_picture(name)])
@@ -77,10 +86,9 @@ def _corpus(entries: list[Entry], folder: Path, divided: bool) -> Corpus:
     uses = Counter(entry.image for entry in entries)
     for entry in entries:
         image_id = entry.image if entry.box or uses[entry.image] > 1 else entry.id
-        place = str(folder / (entry.file or entry.image))
-        referent = Referent(
-            entry.id, place, image_id, entry.box, entry.size, entry.category, tuple(entry.aliases)
-        )
+        place = entry.image if is_colour(entry.image) else str(folder / (entry.file or entry.image))
+        aliases = tuple(entry.aliases)
+        referent = Referent(entry.id, place, image_id, entry.box, entry.size, entry.category, aliases)
         if entry.texts:
             item = Item(referent, tuple(entry.texts), tuple(entry.distractors or ()) or None)
             corpus.splits.setdefault(str(entry.split), []).append(item)
@@ -117,19 +125,21 @@ def _refuse_repeated_images(entries: list[Entry]) -> None:
             )
 
 
-def _place_boxes(entries: list[Entry], folder: Path) -> None:
+def _place_boxes(entries: list[Entry], folder: Path, unit: str | None) -> None:
     sizes = {entry.image: entry.size for entry in entries if entry.size}
     sizes |= _upright_sizes({e.image: folder / (e.file or e.image) for e in entries if e.image not in sizes})
+    boxes = [(entry.box, sizes[entry.image]) for entry in entries if entry.box]
+    check_unit(entries[0].row.path, boxes, "dataset.box_unit", unit)
     for entry in entries:
         assert entry.box is not None
         if entry.size not in (None, size := sizes[entry.image]):
             raise entry.row.error(f"{entry.image} has the size {entry.size} here, and {size} in another row.")
-        entry.size = size
+        entry.size, entry.box = size, in_pixels(entry.box, size, unit)
         if reaches_outside(entry.box, size):
             raise entry.row.error(
                 f"the box {entry.box} reaches outside the {size[0]}×{size[1]} image. A box is x, y, "
-                "width and height in pixels; if it holds corners, set columns.corners= to its column. "
-                "If the images were resized, give the annotated image_width and image_height."
+                "width and height. For corners set columns.corners=, for other units than pixels set "
+                "dataset.box_unit=, and for resized images give the annotated image_width and image_height."
             )
 
 
@@ -159,8 +169,8 @@ def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
     written |= {as_id(part) for name in written for part in str(name).split()} - known.keys()
     # A number is an id here: read as a stem, a mistyped one would find a picture.
     images = match_names([name for name in written if isinstance(name, str)], pictures, "picture")
-    unlisted = [name for name in written - images.keys() if pictures and is_picture(name)]
-    images |= {name: name for name in unlisted if (folder / str(name)).is_file()}
+    unlisted = written - images.keys() if pictures else ()
+    images |= {n: n for n in unlisted if is_colour(n) or (is_picture(n) and (folder / str(n)).is_file())}
     added: dict[Id, Entry] = {}
     for name, image in images.items():
         if len(rows := by_image.get(str(image), [])) == 1:
@@ -173,44 +183,10 @@ def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
         for name in entry.distractors or []:
             names += [name] if name in known else map(as_id, str(name).split())
         if unknown := [name for name in names if name not in known]:
-            raise entry.row.error(
-                f"the distractor {unknown[0]} is not in this file. Give it a row of its own."
-            )
-        if any((known[name].image, known[name].box) == (entry.image, entry.box) for name in names):
-            raise entry.row.error(f"item {entry.id} is its own distractor. Take it out of the list.")
-        entry.distractors = list(dict.fromkeys(known[name].id for name in names))
+            raise entry.row.error(f"the distractor {unknown[0]} is not in this file. Give it a row.")
+        # A list of options may include the target.
+        others = [e for e in map(known.__getitem__, names) if (e.image, e.box) != (entry.image, entry.box)]
+        if names and not others:
+            raise entry.row.error(f"item {entry.id} has only itself as its own distractor. List others.")
+        entry.distractors = list(dict.fromkeys(other.id for other in others))
     return sorted(added.values(), key=lambda entry: id_order(entry.id))
-
-
-def _assign_splits(path: Path, entries: list[Entry]) -> None:
-    unassigned = [entry for entry in entries if entry.split is None]
-    if 0 < len(unassigned) < len(entries):
-        raise unassigned[0].row.error("the split is empty. Give every item a split, or none.")
-    names = {entry.split for entry in entries}
-    if unassigned:
-        _divide(entries, ["test", "val"], f"{path} gives no splits, so its images were")
-    elif "train" in names and "val" not in names:
-        training = [entry for entry in entries if entry.split == "train"]
-        _divide(training, ["val"], f"{path} has no val split, so its training images were")
-    if unusual := sorted(map(str, names - {None, *USUAL_SPLITS})):
-        problem = f"splits that are used only if split= names them: {examples(unusual, 10)}"
-        say_once(log, f"{path} has {problem}.", logging.WARNING)
-    trained_on = {entry.image for entry in entries if entry.split == "train"}
-    if shared := sorted(trained_on & {entry.image for entry in entries if entry.split != "train"}):
-        count = f"{len(shared):,} images of {path} ({examples(shared)})"
-        say_once(log, f"{count} are both in train and in another split.", logging.WARNING)
-
-
-def _divide(entries: list[Entry], held_out: list[str], reason: str) -> None:
-    images = sorted({entry.image for entry in entries}, key=lambda image: seed_of("split", as_id(image)))
-    size = max(round(len(images) * HELD_OUT), min(SMALLEST_SPLIT, len(images) // 3))
-    if not size and "test" in held_out:  # too few to train on
-        size = len(images)
-    labels = [name for name in held_out for _ in range(size)] + ["train"] * len(images)
-    split_of = dict(zip(images, labels, strict=False))
-    for entry in entries:
-        entry.split = split_of[entry.image]
-    counts = ", ".join(f"{count:,} {name}" for name, count in Counter(split_of.values()).most_common())
-    say_once(
-        log, f"{reason} divided by a fixed rule: {counts}. A split column chooses, and split=all takes all."
-    )

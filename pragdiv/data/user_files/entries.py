@@ -7,24 +7,20 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pragdiv.data.user_files.columns import (
-    BY_A_MODEL,
-    NAMES,
-    Columns,
-    Named,
-    note_oddities,
-    refuse_fractions,
-    texts_in,
-)
+from pragdiv.data.user_files.columns import BY_A_MODEL, NAMES, Columns, Named, note_oddities, texts_in
 from pragdiv.data.user_files.ids import as_id
-from pragdiv.data.user_files.tables import Row
+from pragdiv.data.user_files.rows import Row
 from pragdiv.games import Box, Id
+from pragdiv.pictures import is_colour
 from pragdiv.progress import examples, say_once
 
 log = logging.getLogger(__name__)
 
 SPLIT_NAMES = {"training": "train", "testing": "test", "testa": "testA", "testb": "testB"}
 SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
+USUAL_SPLITS = ("train", "restval", "val", "test", "testA", "testB")
+SIZES = (("image_width", "image_height"), ("original_width", "original_height"), ("width", "height"))
+SEPARATOR = re.compile(r"[;|\n]|,(?![^(]*\))")  # of distractors; a colour has commas in its brackets
 MUST_AGREE = ("image", "box", "size", "split", "category", "distractors")  # among the rows of one item
 
 
@@ -44,14 +40,16 @@ class Entry:
     choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
     later: list[Row] = field(default_factory=list)
 
+    def labels(self, column: str | None) -> dict[str, Row]:
+        return {str(as_id(value)): row for row in (self.row, *self.later) if (value := row.label(column))}
+
     def label(self, column: str) -> str:
         """Return the item's value in any column. Its rows must agree, though some may leave it empty."""
-        rows = {str(as_id(value)): row for row in (self.row, *self.later) if (value := row.label(column))}
-        if len(rows) > 1:
+        if len(rows := self.labels(column)) > 1:
             (first, earlier), (second, later), *_ = rows.items()
             raise later.error(
                 f"item {self.id} has the {column} {second} here, and {first} in {earlier.place}, so it fits "
-                "no one group. Choose another by=, or give these rows separate ids."
+                "no one group. Choose another by= or cluster=, or give these rows separate ids."
             )
         return next(iter(rows), "")
 
@@ -71,7 +69,9 @@ class Entry:
                 )
 
 
-class _Roles:
+class Roles:
+    """The column that holds each thing in a data set's file."""
+
     def __init__(self, columns: Columns) -> None:
         present = set(columns.table.columns)
         self.texts = columns.texts(unless=BY_A_MODEL)
@@ -83,33 +83,40 @@ class _Roles:
         self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
         others = [name for name in NAMES["id"].split() if name in present]
         of_images = [name for name in others if name.startswith(("im", "coco"))]
-        self.aliases = [name for name in others if name != "id" and (name in of_images) != bool(self.box)]
+        unused = [name for name in others if name not in ("id", self.id)]
+        self.aliases = [name for name in unused if (name in of_images) != bool(self.box)]
         # Scoring text needs no pictures, so an id may stand in for the file's name.
         stand_in = (of_images if self.box else [self.id or "", *others]) or [""]
         self.image = columns.image() or next(filter(None, stand_in), "")
         if not self.image:
             raise columns.table.lacks("'image'", "image")
         self.split, self.distractors = columns.find("split"), columns.find("distractors")
+        keys = {SPLIT_NAMES.get(key := row.label("key"), key) for row in columns.rows}
+        self.split = self.split or ("key" if keys <= {*USUAL_SPLITS} else None)  # a list for each split
+        self.dialogue = columns.first("dialogue", NAMES["dialogue"].split())
+        # In data, a subject is more likely what the picture shows.
+        self.participant = columns.first("participant", NAMES["participant"].removesuffix("subject").split())
         self.category = columns.first("category", NAMES["category"].split())
         self.choice = columns.first("choice", ["choice"]) if self.distractors else None
-        self.size = ("image_width", "image_height")
-        if self.box and "width" not in self.box.names and not set(self.size) & present:
-            self.size = ("width", "height")
+        sizes = [names for names in SIZES if self.box and names[0] not in self.box.names]
+        self.size = next((names for names in sizes if set(names) & present), SIZES[0])
+        taken = {role: name for role, name in vars(self).items() if isinstance(name, str)}
+        columns.announce(text=self.texts, box=self.box.names if self.box else None, **taken)
 
 
-def read_entries(path: Path, named: Named | None = None) -> list[Entry]:
+def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], Roles]:
     columns = Columns(path, named)
-    roles = _Roles(columns)
-    rows = [_entry(row, roles) for row in columns.accepted()]
+    columns.leave_out_rejected()
+    roles = Roles(columns)
+    rows = [_entry(row, roles) for row in columns.rows]
     if roles.id is None:
         _number_trials(rows)
     entries: dict[Id, Entry] = {}
     for entry in rows:
         if (first := entries.setdefault(entry.id, entry)) is not entry:
             first.absorb(entry)
-    refuse_fractions(path, [entry.box for entry in entries.values() if entry.box])
     note_oddities(path, [text for entry in entries.values() for text in entry.texts])
-    return _one_per_box(path, list(entries.values())) if roles.box else list(entries.values())
+    return (_one_per_box(path, list(entries.values())) if roles.box else list(entries.values())), roles
 
 
 def _number_trials(rows: list[Entry]) -> None:
@@ -138,12 +145,12 @@ def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
     return list(firsts.values())
 
 
-def _entry(row: Row, roles: _Roles) -> Entry:
+def _entry(row: Row, roles: Roles) -> Entry:
     if row.separator:
         row.require(roles.texts)
     if not (written := row.text(roles.image)):
         raise row.error(f"'{roles.image}' is empty. Give the image's file name, or delete the row.")
-    image = posixpath.normpath(written.replace("\\", "/"))
+    image = _colour(written) or posixpath.normpath(written.replace("\\", "/"))
     box = roles.box.read(row) if roles.box else None
     if roles.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
@@ -157,16 +164,21 @@ def _entry(row: Row, roles: _Roles) -> Entry:
         id=row.id(roles.id) if roles.id else as_id(name),
         image=image,
         texts=texts,
-        choices=[(texts[0], as_id(chosen))] if len(texts) == 1 and chosen is not None else [],
+        choices=[(texts[0], as_id(_colour(str(chosen)) or chosen))]
+        if len(texts) == 1 and chosen is not None
+        else [],
         box=box,
         size=_size(row, roles.size) if box else None,
         split=SPLIT_NAMES.get(split, split) or None,
         category=as_id(category) if category else None,
         distractors=_distractors(row, roles.distractors),
-        aliases=[
-            as_id(row.get(name)) for name in roles.aliases if name != roles.id and row.get(name) is not None
-        ],
+        aliases=[as_id(alias) for alias in map(row.get, roles.aliases) if alias is not None],
     )
+
+
+def _colour(name: str) -> str:
+    """Return the one spelling of a colour, or "" for any other name."""
+    return spelt if is_colour(spelt := name.lower().replace(" ", "")) else ""
 
 
 def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:
@@ -180,6 +192,6 @@ def _size(row: Row, names: tuple[str, str]) -> tuple[int, int] | None:
 
 def _distractors(row: Row, column: str | None) -> list[Id] | None:
     value = row.get(column)
-    parts = value if isinstance(value, list) else re.split(r"[,;|\n]", row.text(column).strip("[]"))
+    parts = value if isinstance(value, list) else SEPARATOR.split(row.text(column).strip("[]"))
     names = (row.as_text(part, column).strip("\"'") for part in parts)
-    return [as_id(name) for name in names if name] or None
+    return [as_id(_colour(name) or name) for name in names if name] or None

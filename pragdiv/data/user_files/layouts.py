@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,12 @@ def records_of(path: Path, document: Any, is_column: Callable[[str], bool]) -> l
         if set(keys) <= set(lists) | ({"columns", "data"} & document.keys()):
             with expecting(path, f"in {name}"):
                 return read(path, document)
+    holders = list(_holders(document, is_column))
+    if len(holders) == 1 and not set(WRAPPERS + CHILDREN) & set(lists):
+        if holders[0] is not document:
+            return records_of(path, holders[0], is_column)
+        lists = [key for key in lists if _holds_items(document[key], is_column)]
+        return [{"key": key} | entry for key in lists for entry in document[key]]
     for key in WRAPPERS:
         if key in lists or isinstance(document.get(key), dict):
             return records_of(path, document[key], is_column)
@@ -39,6 +45,9 @@ def records_of(path: Path, document: Any, is_column: Callable[[str], bool]) -> l
         return _by_column(path, document)
     if len(lists) == 1 and (len(document) == 1 or not all(isinstance(v, list) for v in document.values())):
         return document[lists[0]]
+    wrapped = [value for value in document.values() if isinstance(value, dict) and len(document) == 1]
+    if wrapped and not any(is_column(key) and isinstance(value, str) for key, value in wrapped[0].items()):
+        return records_of(path, wrapped[0], is_column)
     return [_keyed(key, value) for key, value in document.items()]
 
 
@@ -55,6 +64,18 @@ def _holds_records(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(entry, dict) for entry in value)
 
 
+def _holds_items(value: Any, is_column: Callable[[str], bool]) -> bool:
+    return bool(value) and _holds_records(value) and sum(map(is_column, value[0])) > 1
+
+
+def _holders(document: Record, is_column: Callable[[str], bool]) -> Iterator[Record]:
+    """Yield each object, at any depth, that holds a list of records with several known keys."""
+    if any(_holds_items(value, is_column) for value in document.values()):
+        yield document
+    for inner in (value for value in document.values() if isinstance(value, dict)):
+        yield from _holders(inner, is_column)
+
+
 def _keyed(key: str, value: Any) -> Record:
     """Turn an entry of a map from ids into a record."""
     return {"key": key} | (value if isinstance(value, dict) else {"value": value})
@@ -66,9 +87,7 @@ def _by_column(path: Path, document: Record) -> list[Record]:
     columns = {name: cells for name, cells in document.items() if isinstance(cells, list | dict)}
     if len(set(map(len, columns.values()))) > 1:
         lengths = examples((f"'{name}' has {len(cells):,}" for name, cells in columns.items()), 12)
-        raise UserError(
-            f"The lists in {path} differ in length: {lengths}. Give each one entry for every item."
-        )
+        raise UserError(f"The lists in {path} differ in length: {lengths}. Give each an entry for each item.")
     for name, cells in columns.items():
         for number, cell in cells.items() if isinstance(cells, dict) else enumerate(cells):
             rows[number][name] = cell

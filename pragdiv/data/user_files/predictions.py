@@ -1,69 +1,111 @@
 """Anyone's output, matched to the games."""
 
 import logging
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.columns import BY_PEOPLE, Columns, Named, note_oddities, texts_in
 from pragdiv.data.user_files.ids import as_id
-from pragdiv.data.user_files.tables import Row, Table
+from pragdiv.data.user_files.rows import AND, Row, Table
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Id
+from pragdiv.games import Game, Id, Origin, Referent, Utterance
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.migrations import check_version
-from pragdiv.text import normalise, plain_text
+from pragdiv.text import normalise, plain_text, unclear_answers
 
 log = logging.getLogger(__name__)
 
-
-def read_predictions(
-    path: Path | str, games: Sequence[Game], columns: Named | None = None, corpus: Corpus | None = None
-) -> list[str]:
-    """Return one text for each game. `corpus` tells whether a name also fits an item of another split."""
-    file = _read(path, columns)
-    column, wanted = _text_column(file), {game.id for game in games}
-    targets = (corpus.targets() if corpus else {}) | {game.id: game.target for game in games}
-    texts: dict[Id, str] = {}
-    outside: dict[Id, None] = {}
-    differing: dict[Id, None] = {}
-    for row, (written, item) in zip(file.rows, file.items(targets), strict=True):
-        row.require([column])
-        if item is None or item not in wanted:
-            outside[written] = None
-            continue
-        if texts.get(item, text := _text(row, column)) != text:
-            differing[item] = None
-        texts[item] = text
-    if len(texts) < len(games):
-        raise _missing(file.path, games, texts, outside)
-    _refuse_references(file, column, games, texts)
-    _report(file.path, texts, outside, differing)
-    _compare_distractors(file.table, games)
-    return [texts[game.id] for game in games]
+SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
-def default_split(path: Path | str, corpus: Corpus, columns: Named | None = None) -> str:
-    """Return the split to score. Data without splits is scored whole, unless only its test part is given."""
-    if not corpus.divided:
-        return "test"
-    file, held_out = _read(path, columns), {item.id for item in corpus.items("test")}
-    named = {item for _, item in file.items(corpus.targets())} - {None}
-    if named <= held_out:
-        return "test"
-    say_once(log, f"{file.path} goes beyond the held-out test part, so split=all is scored.")
-    return "all"
+class Predictions:
+    """A file of texts, matched to the games whose `targets` are given by id."""
+
+    def __init__(
+        self, path: Path | str, targets: Mapping[Id, Referent], columns: Named | None = None
+    ) -> None:
+        self.file = file = Columns(absolute(path), columns)
+        if "images" in file.table.outer and "annotations" in file.table.outer:
+            raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
+        records = (file.table.outer, *(row.cells for row in file.rows))
+        for version in {str(record["format_version"]) for record in records if record.get("format_version")}:
+            check_version({"format_version": as_id(version)}, "predictions", file.path)
+        self.column, key = _text_column(file), file.id_column(any(r.box for r in targets.values()))
+        file.announce(id=key, text=self.column)
+        self.rows: dict[Id, list[Row]] = {}  # by game
+        self.strangers: dict[Id, list[Row]] = {}  # by the name that fits no game
+        for row, (name, item) in zip(file.rows, file.items(targets, key), strict=True):
+            row.require([self.column])
+            rows = self.strangers.setdefault(name, []) if item is None else self.rows.setdefault(item, [])
+            rows.append(row)
+        self._refuse_several_systems()
+
+    def utterances(self, games: Sequence[Game]) -> list[Utterance]:
+        if missing := [game for game in games if game.id not in self.rows]:
+            raise self._lacking(missing, len(games))
+        said = [_utterance(game.id, self.rows[game.id][-1], self.column) for game in games]
+        _refuse_references(self.file, self.column, games, said)
+        path, texts = self.file.path, [utterance.text for utterance in said]
+        references = [text for game in games for text in game.references]
+        if "format_version" not in self.file.table.columns and (cause := unclear_answers(texts, references)):
+            raise UserError(f"In {path}, {cause}")
+        note_oddities(path, texts)
+        if others := len(self.rows) + len(self.strangers) - len(games):
+            say_once(log, f"Passed over {others:,} items of {path} that are not being evaluated.")
+        if empty := [utterance.id for utterance in said if not utterance.text]:
+            problem = f"{len(empty):,} items ({examples(empty)}) have no text"
+            say_once(log, f"In {path}, {problem}. They are scored as empty.", logging.WARNING)
+        _compare_distractors(self.file.table, games)
+        return said
+
+    def default_split(self, corpus: Corpus, partial: bool = False) -> str:
+        """Return test, unless the file goes beyond it and is `partial`, or the data gives no splits."""
+        splits = [name for name, items in corpus.splits.items() if any(i.id in self.rows for i in items)]
+        if not (corpus.divided or partial) or all(name in ("test", "testA", "testB") for name in splits):
+            return "test"
+        split = splits[0] if partial and not splits[1:] else "all"
+        say_once(log, f"{self.file.path} goes beyond the test split, so split={split} is scored.")
+        return split
+
+    def _refuse_several_systems(self) -> None:
+        file, groups = self.file, self.rows | self.strangers
+        differing = [item for item, rows in groups.items() if len({_text(r, self.column) for r in rows}) > 1]
+        if not differing:
+            return
+        problem = f"In {file.path}, {len(differing):,} items ({examples(differing)}) have differing texts"
+        if "predictions" in file.table.outer and set(file.table.columns) == {"ref_id", "sent"}:
+            say_once(log, f"{problem}. The last of each counts, as in the RefCOCO API.", logging.WARNING)
+            return
+        first, *others = groups[differing[0]]
+        plain = [name for name, cell in first.cells.items() if not isinstance(cell, list | dict)]
+        telling = [n for n in plain if n != self.column and any(r.get(n) != first.get(n) for r in others)]
+        telling.sort(key=lambda name: len({str(row.get(name)) for row in file.rows}))
+        condition = f"{telling[0]}:{first.label(telling[0])}" if telling else "COLUMN:VALUE"
+        example = f"where={AND.join(filter(None, [file.where, condition]))}"
+        raise UserError(f"{problem}. Keep one text for each, or choose rows, as with {shlex.quote(example)}")
+
+    def _lacking(self, missing: Sequence[Game], count: int) -> UserError:
+        problem = f"{len(missing):,} of the {count:,} items ({examples(game.id for game in missing)})"
+        message, images = f"{self.file.path} has no text for {problem}. ", self.rows | self.strangers
+        if all(game.target.box and as_id(game.target.image_id) in images for game in missing):
+            return UserError(message + "Its ids are those of the images. Key it by each object's ref_id.")
+        if self.strangers:
+            message += f"{len(self.strangers):,} of its ids fit no item ({examples(self.strangers)}). "
+        message += "To score only the items that it has, add partial=true. " if self.rows else ""
+        return UserError(
+            message + "To score all, add them, or set dataset=, split= and limit= as for the file."
+        )
 
 
-def _read(path: Path | str, columns: Named | None = None) -> Columns:
-    file = Columns(absolute(path), columns)
-    if "images" in file.table.outer and "annotations" in file.table.outer:
-        raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
-    rows = (file.table.outer, *(row.cells for row in file.rows))
-    for version in {str(row["format_version"]) for row in rows if row.get("format_version")}:
-        check_version({"format_version": as_id(version)}, "predictions", file.path)
-    return file
+def _utterance(game: Id, row: Row, column: str) -> Utterance:
+    """Return a row's text with the flags that pragdiv's own files carry."""
+    cut, saw_item = (SWITCHES.get(str(row.get(name)).lower()) for name in ("truncated", "speaker_saw_item"))
+    guides = tuple(filter(None, texts_in(row, "guides_sha256")))
+    origin = Origin(speaker, guides, saw_item) if (speaker := row.text("speaker_sha256")) else None
+    return Utterance(game, _text(row, column), truncated=cut, origin=origin)
 
 
 def _text_column(file: Columns) -> str:
@@ -84,37 +126,14 @@ def _text(row: Row, column: str) -> str:
     return "".join(texts)
 
 
-def _refuse_references(file: Columns, column: str, games: Sequence[Game], texts: dict[Id, str]) -> None:
+def _refuse_references(file: Columns, column: str, games: Sequence[Game], said: list[Utterance]) -> None:
     """Refuse a column that only repeats the references, if another column could be the output."""
     if "text" in file.named or "format_version" in file.table.columns:
         return
-    if all(normalise(texts[game.id]) in map(normalise, game.references) for game in games):
+    if all(normalise(u.text) in map(normalise, g.references) for g, u in zip(games, said, strict=True)):
         for other in file.unknown():
             if other != column and file.is_prose(other):
                 raise file.undecided("text", column, other)
-
-
-def _missing(path: Path, games: Sequence[Game], texts: dict[Id, str], outside: dict[Id, None]) -> UserError:
-    missing = [game for game in games if game.id not in texts]
-    message = f"{path} has no text for {len(missing):,} of the {len(games):,} items ("
-    message += f"{examples(game.id for game in missing)}). "
-    if all(as_id(game.target.image_id) in outside or game.target.image_id in texts for game in missing):
-        return UserError(message + "Its ids are those of the images. Key it by each object's ref_id.")
-    if outside:
-        message += f"{len(outside):,} of its ids are not among them ({examples(outside)}). "
-    return UserError(message + "Add the items, or set dataset=, split= and limit= as when it was made.")
-
-
-def _report(path: Path, texts: dict[Id, str], outside: dict[Id, None], differing: dict[Id, None]) -> None:
-    note_oddities(path, list(texts.values()))
-    if outside:
-        say_once(log, f"Passed over {len(outside):,} items of {path} that are not being evaluated.")
-    if differing:
-        problem = f"{len(differing):,} items ({examples(differing)}) have differing texts"
-        say_once(log, f"In {path}, {problem}. The last of each counts.", logging.WARNING)
-    if empty := [item for item, text in texts.items() if not text]:
-        problem = f"{len(empty):,} items ({examples(empty)}) have no text"
-        say_once(log, f"In {path}, {problem}. They are scored as empty.", logging.WARNING)
 
 
 def _compare_distractors(table: Table, games: Sequence[Game]) -> None:

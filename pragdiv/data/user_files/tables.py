@@ -1,36 +1,30 @@
-"""The one reader of users' tables: JSON, JSON Lines, CSV, TSV, and folders of .txt files."""
+"""The one reader of users' tables: JSON, JSON Lines, CSV, TSV, Excel, Parquet, and folders of .txt files."""
 
 import csv
 import gzip
 import io
 import json
 import logging
-import math
 import re
-import unicodedata
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from pragdiv.data.locations import files_under, is_picture
-from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.layouts import children, records_of
+from pragdiv.data.user_files.rows import SHEET, Row, Table, column_name, family
 from pragdiv.errors import UserError
-from pragdiv.games import Id
 from pragdiv.progress import examples, say_once
-from pragdiv.text import readable
 
 log = logging.getLogger(__name__)
 
-SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
-THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
-SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
 MAX_BYTES = 500_000_000
 MAX_TITLE_ROWS = 50
+WORKBOOKS, PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 SEPARATORS = ",;\t|"
 JSON_START = re.compile(r"""\s*(\{|\[\s*[\[\]{"0-9])""")
 NOT_SPACE = re.compile(r"\S")
@@ -42,108 +36,21 @@ HEADERLESS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    path: Path
-    place: str  # such as "line 3"
-    cells: dict[str, Any]  # by lower-case column name
-    separator: str = ""  # between the cells of a delimited file
-
-    def error(self, problem: str) -> UserError:
-        return UserError(f"{self.path}, {self.place}: {problem}")
-
-    def get(self, column: str | None) -> Any:
-        """Return a cell's value, or None if it is absent or empty."""
-        value = self.cells.get(column or "")
-        if isinstance(value, str):
-            return value.strip() or None
-        return None if isinstance(value, float) and math.isnan(value) else value
-
-    def text(self, column: str | None) -> str:
-        return self.as_text(self.get(column), column)
-
-    def as_text(self, value: object, column: str | None) -> str:
-        if isinstance(value, list | dict | bool):
-            raise self.error(f"'{column}' must be one text, not {value!r:.60}.")
-        text = "" if value is None else str(value).strip()
-        if not text.isascii() and any("\ud800" <= letter <= "\udfff" for letter in text):
-            raise self.error(f"'{column}' holds half of a Unicode character. Correct the text.")
-        return text
-
-    def require(self, columns: Sequence[str]) -> None:
-        """Refuse a row that has none of these cells, not even an empty one."""
-        if not any(column in self.cells for column in columns):
-            remedy = f"Look for a lost {self.separator!r}" if self.separator else "Add it"
-            raise self.error(f"'{columns[0]}' is missing. {remedy}, and give \"\" if it is empty.")
-
-    def label(self, column: str | None) -> str:
-        """Return the name of a split or category, however it was typed."""
-        text = str(value) if isinstance(value := self.get(column), bool) else self.text(column)
-        return " ".join(unicodedata.normalize("NFKC", text).lower().rstrip(".").split())
-
-    def id(self, column: str) -> Id:
-        value = self.get(column)
-        if value is None or isinstance(value, list | dict | bool):
-            raise self.error(f"'{column}' must be a number or a name. Fill it in, or delete the row.")
-        if isinstance(value, str) and SHORTENED_NUMBER.fullmatch(value):
-            raise self.error(f"a spreadsheet has shortened the id to {value}. Format the column as text.")
-        return as_id(self.as_text(value, column))
-
-    def as_number(self, value: object, column: str) -> float:
-        text = unicodedata.normalize("NFKC", str(value)).strip()
-        if SPACED_THOUSANDS.fullmatch(text):
-            text = text.replace(" ", "")
-        # Spreadsheets save with semicolons where a point may mark thousands.
-        if THOUSANDS_OR_DECIMAL.fullmatch(text) and ("," in text or self.separator == ";"):
-            whole, decimal = text[0] + text[2:], f"{text[0]}.{text[2:]}0"
-            raise self.error(f"{text} may have decimals or thousands. Write {decimal} or {whole}.")
-        try:
-            if math.isfinite(number := float(text.replace(",", "."))):
-                return number
-        except ValueError:
-            pass
-        raise self.error(f"'{column}' must be a number, not {'empty' if value is None else repr(value):.60}.")
-
-
-@dataclass
-class Table:
-    path: Path
-    rows: list[Row]
-    outer: dict[str, Any] = field(default_factory=dict)  # the JSON object that the rows were found in
-
-    @cached_property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows for column in row.cells))
-
-    def lacks(self, wanted: str, role: str) -> UserError:
-        return UserError(
-            f"{self.path} has no column or key {wanted}. It has: {examples(self.columns, 20)}. "
-            f"Set columns.{role}= to the one to read."
-        )
-
-
 def read_table(path: Path, names: Collection[str]) -> Table:
     """Read a file or folder. Its header is the first line with two of the `names`, or else with one."""
     if path.is_dir():
         table = Table(path, list(_sidecar_rows(path)))
+    elif path.suffix.lower() in (*WORKBOOKS, *PARQUET):
+        table = _binary_table(path, names)
     elif not (text := _read_text(path)).strip():
         raise UserError(f"{path} is empty. Check that it is the right file, and was saved whole.")
     elif JSON_START.match(text) or {".json", ".jsonl"} & set(map(str.lower, path.suffixes[-2:])):
-        table = _json_table(path, text, names)
+        table = _json_table(path, list(_json_values(path, text)), names)
     else:
         table = Table(path, _headerless_rows(path, text) or list(_delimited_rows(path, text, names)))
     if not table.rows:
         raise UserError(f"{path} holds no rows. Check that it is the right file, and was saved whole.")
     return table
-
-
-def column_name(name: str) -> str:
-    return name if name.isidentifier() and name.islower() else re.sub(r"[\s-]+", "_", readable(name).lower())
-
-
-def family(name: str) -> str:
-    """Return a column's name without plural or number: caption for captions and caption_2."""
-    return re.sub(r"s?_?[0-9]*$", "", name)
 
 
 def _sidecar_rows(folder: Path) -> Iterator[Row]:
@@ -168,6 +75,30 @@ def _sidecar_rows(folder: Path) -> Iterator[Row]:
         say_once(log, f"Left out {named} that have no picture.", logging.WARNING)
 
 
+def _binary_table(path: Path, names: Collection[str]) -> Table:
+    """Read Parquet like JSON, and each sheet of a workbook like CSV, so that the same rules hold."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it holds more than {MAX_BYTES // 10**6} MB, which is the limit")
+        if path.suffix.lower() in PARQUET:
+            frame = pd.read_parquet(path, dtype_backend="pyarrow")
+            records = frame.reset_index(drop=frame.index.name in (None, *frame.columns)).to_dict("records")
+            return _json_table(path, [("", records)], names)
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False)
+    except UserError:
+        raise
+    except Exception as error:  # the libraries raise many kinds
+        raise UserError(f"Cannot read {path}: {error}. Check the path, and that it is whole.") from error
+    # pandas reads a formula's error as NaN.
+    texts = {name: sheet.to_csv(header=False, index=False, na_rep="#N/A") for name, sheet in sheets.items()}
+    tables = {name: text for name, text in texts.items() if _header(text, names)[0]}
+    rows = []
+    for name, text in (tables or texts).items():
+        for row in _delimited_rows(path, text, names) if text else ():
+            rows.append(Row(path, f"sheet {name}, {row.place}", row.cells | {SHEET: name}, row.separator))
+    return Table(path, rows)
+
+
 def _read_text(path: Path) -> str:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -185,13 +116,13 @@ def _read_text(path: Path) -> str:
     except UnicodeError as error:
         raise UserError(
             f"{path} is not UTF-8 text. Save it with the encoding UTF-8 (in a spreadsheet, as 'CSV UTF-8'), "
-            "or end its name with .gz if it is gzipped."
+            "or as .xlsx, or end its name with .gz if it is gzipped."
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _json_table(path: Path, text: str, names: Collection[str]) -> Table:
-    placed, table = list(_json_values(path, text)), Table(path, [])
+def _json_table(path: Path, placed: list[tuple[str, Any]], names: Collection[str]) -> Table:
+    table = Table(path, [])
     if len(placed) == 1:
         document = placed[0][1]
         records = records_of(
@@ -234,20 +165,22 @@ def _headerless_rows(path: Path, text: str) -> list[Row]:
         if found := shape.fullmatch(line):
             rows.append(Row(path, f"line {number}", found.groupdict()))
         elif line.strip():
-            raise UserError(
-                f"{path}, line {number}: this is no picture's name and text. Write it like the first."
-            )
+            raise UserError(f"{path}, line {number}: expected a picture's name and a text, as in the first.")
     return rows
 
 
 def _delimited_rows(path: Path, text: str, names: Collection[str]) -> Iterator[Row]:
-    lines = io.StringIO(text)
-    skipped, separator, header = _find_header(path, islice(lines, MAX_TITLE_ROWS + 1), names)
+    known, skipped, separator, header = _header(text, names)
+    if not known:
+        raise UserError(
+            f"{path} has no header line with a known name, such as id or text. It starts with "
+            f"{','.join(header)!r:.100}. Add a header, or set columns.id= and columns.text=."
+        )
     named = [name for name in header if name]
     if repeated := [name for name in named if named.count(name) > 1]:
         raise UserError(f"{path} has two columns named '{repeated[0]}'. Rename or delete one.")
-    lines.seek(0)
-    reader = csv.reader(islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = islice(io.StringIO(text), skipped, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     first, line = header.index(named[0]), skipped + 1  # what comes before the first name is an index
     short = []
     try:
@@ -270,21 +203,16 @@ def _delimited_rows(path: Path, text: str, names: Collection[str]) -> Iterator[R
         say_once(log, f"{problem}. Check that no {separator!r} was lost.", logging.WARNING)
 
 
-def _find_header(path: Path, lines: Iterable[str], names: Collection[str]) -> tuple[int, str, list[str]]:
+def _header(text: str, names: Collection[str]) -> tuple[int, int, str, list[str]]:
+    """Return the best header's count of known names, the lines above it, its separator and its names."""
     candidates = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(text.split("\n", MAX_TITLE_ROWS + 1)[: MAX_TITLE_ROWS + 1]):
         for separator in SEPARATORS:
             cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             header = [column_name(cell) for cell in cells]
             known = sum(name in names or family(name) in names for name in set(header))
             candidates.append((min(known, 2), number, separator, header))
-    known, number, separator, header = max(candidates, key=lambda candidate: candidate[0])
-    if not known:
-        raise UserError(
-            f"{path} has no header line with a known name, such as id or text. It starts with "
-            f"{','.join(header)!r:.100}. Add a header, or set columns.id= and columns.text=."
-        )
-    return number - 1, separator, header
+    return max(candidates, key=lambda candidate: candidate[0])
 
 
 def _check_cells(row: Row, cells: list[str], header: list[str], separator: str) -> None:
