@@ -1,6 +1,6 @@
 """For notebooks: load a checkpoint, build games, decode and score. Options are the commands' keys."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pragdiv.config.building import classes
-from pragdiv.config.hydra_internals import Catalogue, explanation, quoted
+from pragdiv.config.hydra_internals import Catalogue, explanation, written
 from pragdiv.config.job import Config, decoder_keys, refuse_unused
 from pragdiv.config.schema import KEYS
 from pragdiv.data.user_files.columns import note_oddities
@@ -52,7 +52,7 @@ class Lab:
     def __init__(self, *, config_dir: Path | str | None = None, **options: Any) -> None:
         self._sources, self._options = Catalogue.with_folder(config_dir).sources, options
         self._memory = Memory(in_notebook=True)
-        self._origins: dict[frozenset[tuple[Id, str]], Origin | None] = {}  # for texts given as plain strings
+        self._origins: dict[frozenset[tuple[Id, str]], dict[Id, Origin | None]] = {}  # for plain strings
         with self._session() as session:  # pinned, so that a later training does not change this lab
             self._options = options | {"dataset": session.dataset}
             if session.checkpoint and not options.get("speaker"):
@@ -90,8 +90,7 @@ class Lab:
             given, config = [key.removesuffix("_") for key in parameters], session.config
             refuse_unused(given, {decoder: config.written["decoder"]})
             notice_truncated(utterances := generate(session, games))
-        if utterances:
-            self._origins[frozenset((said.id, said.text) for said in utterances)] = utterances[0].origin
+        self._origins[_said(utterances)] = {utterance.id: utterance.origin for utterance in utterances}
         return utterances
 
     def score(
@@ -132,9 +131,9 @@ class Lab:
             )
         if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
             raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
-        origin = self._origins.get(frozenset((utterance.id, utterance.text) for utterance in said))
+        origins = self._origins.get(_said(said), {})
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
-        said = [replace(said[at], origin=said[at].origin or origin) for at in order]
+        said = [replace(said[at], origin=said[at].origin or origins.get(said[at].id)) for at in order]
         with self._session(**options | ({"decoder": "human"} if human else {})) as session:
             note_oddities("this call", [utterance.text for utterance in said])
             return order, run_cell(session, [games[at] for at in order], said)
@@ -152,7 +151,7 @@ class Lab:
             named = decoder_keys(decoder)
             keys = [key if key.endswith("_target_") else key.removesuffix("_") for key in values]
             keys = [f"++{key}" if key in named and key not in KEYS else key for key in keys]
-            overrides = [f"{key}={_written(value)}" for key, value in zip(keys, values.values(), strict=True)]
+            overrides = [f"{key}={written(value)}" for key, value in zip(keys, values.values(), strict=True)]
             yield Session(Config.of(catalogue.compose("evaluate", overrides), catalogue), self._memory)
         except Exception as error:
             if isinstance(error, UserError) or (message := explanation(error)) is None:
@@ -160,10 +159,5 @@ class Lab:
             raise UserError(message) from error
 
 
-def _written(value: Any) -> str:
-    """Return a value as a command line would spell it."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_written(member)}" for key, member in value.items()) + "}"
-    if isinstance(value, Sequence) and not isinstance(value, str):  # a list of another program's config too
-        return f"[{','.join(map(_written, value))}]"
-    return quoted(value) if isinstance(value, str | Path) else "null" if value is None else str(value)
+def _said(utterances: Sequence[Utterance]) -> frozenset[tuple[Id, str]]:
+    return frozenset((utterance.id, utterance.text) for utterance in utterances)

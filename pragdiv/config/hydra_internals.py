@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -111,6 +111,15 @@ def job_failure(result: JobReturn) -> Exception | None:
 
 def without_hydra(config: DictConfig) -> DictConfig:
     return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+
+
+def written(value: Any) -> str:
+    """Return a value as a command line would spell it."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{written(member)}" for key, member in value.items()) + "}"
+    if isinstance(value, Sequence) and not isinstance(value, str):  # a list of another program's config too
+        return f"[{','.join(map(written, value))}]"
+    return quoted(value) if isinstance(value, str | Path) else "null" if value is None else str(value)
 
 
 def as_override(argument: str) -> str:

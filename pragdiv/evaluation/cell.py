@@ -11,6 +11,7 @@ from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task, generate, notice_truncated
+from pragdiv.evaluation.training_text import training_text, vocabulary
 from pragdiv.games import Game, Utterance
 from pragdiv.metrics.base import Scores, Submission
 from pragdiv.metrics.diversity import percent
@@ -40,6 +41,7 @@ def run_cell(
     Given `utterances` are scored in place of the session's. `keep_texts` gets the texts before they are
     scored, so that a failing metric loses none.
     """
+    session = session.for_texts(utterances) if utterances else session
     referents = (referent for game in games for referent in game.referents)
     with collected_notices() as warnings, naming_all_unreadable(referents):
         check_judges(session, games)
@@ -68,8 +70,8 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         games,
         [utterance.text if human else plain_text(utterance.text) for utterance in utterances],
         session.guarded_cache if has_users_metric else session.cache,
-        lambda: session.data.training_text,
-        session.vocabulary(decoded=all(utterance.origin for utterance in utterances)),
+        lambda: training_text(session, games, utterances),
+        vocabulary(session, utterances),
         session.listener,
         human,
         session.listeners,

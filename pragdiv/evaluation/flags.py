@@ -4,11 +4,10 @@ import logging
 from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
-from typing import Any
 
 from pragdiv.config.building import is_built_in
 from pragdiv.data.corpus import fixed_subset
-from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.session import Session, took_part, writers_of
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import Listener, RankingListener, is_near_chance
 from pragdiv.progress import say_once
@@ -27,37 +26,35 @@ def flags(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
     each = {name: _listener_flags(session, judge, games, utterances) for name, judge in judges}
     first = next(iter(each.values()), None) or _listener_flags(session, None, games, utterances)
     named = {f"{key}_{name}": value for name in each for key, value in each[name].items() if len(each) > 1}
-    speaker = session.speaker if session.wrote(utterances) else None
-    return first | {"speaker_saw_split": _saw_split(session, "speaker", speaker, games)} | named
+    seen = [utterance.origin and utterance.origin.saw_item for utterance in utterances]
+    return first | {"speaker_saw_split": _saw_split("speaker", seen, games)} | named
 
 
 def _listener_flags(
     session: Session, listener: Listener | None, games: Sequence[Game], utterances: Sequence[Utterance]
 ) -> Record:
-    models = {listener.digest, *listener.part_digests} if listener else set()
-    origins = {utterance.origin for utterance in utterances if utterance.origin}
-    if guided := any(models.intersection(origin.guides) for origin in origins):
-        warning = "The listener that steers decoding also scores it, which inflates accuracy."
-        say_once(log, f"{warning} Choose another with listener= or guide=.", logging.WARNING)
-    if spoken := any(origin.speaker in models for origin in origins):
-        warning = "The listener reasons about the speaker that wrote these texts, which inflates accuracy."
-        say_once(log, f"{warning} Give it another run's with listener.speaker=.", logging.WARNING)
+    if listener is None:
+        return dict.fromkeys(("listener_steered", "listener_saw_split", "listener_near_chance"))
+    if steered := took_part(listener, writers_of(utterances)):
+        cause = f"The listener {listener.name} takes part in writing the texts"
+        say_once(log, f"{cause}, which inflates its accuracy. That figure is marked.", logging.WARNING)
+    seen = images_seen(listener.training_images, [game.target for game in games], session.cache)
+    is_known = session.is_human or all(utterance.origin for utterance in utterances)
     return {
-        "listener_steered": guided or spoken,
-        "listener_saw_split": _saw_split(session, "listener", listener, games),
-        "listener_near_chance": _near_chance(listener, games, session.is_human) if listener else None,
+        "listener_steered": steered or (False if is_known else None),
+        "listener_saw_split": _saw_split("listener", seen, games),
+        "listener_near_chance": _near_chance(listener, games, session.is_human),
     }
 
 
-def _saw_split(session: Session, role: str, model: Any, games: Sequence[Game]) -> bool | None:
-    """Return whether the model was trained on some of the targets, or None if that is unknown."""
-    seen = images_seen(model.training_images, [game.target for game in games], session.cache) if model else []
-    if count := len({game.target.image_id for game, was in zip(games, seen, strict=False) if was}):
+def _saw_split(role: str, seen: Sequence[bool | None], games: Sequence[Game]) -> bool | None:
+    """Return whether a model was trained on some of the targets, or None if that is unknown."""
+    if count := len({game.target.image_id for game, was in zip(games, seen, strict=True) if was}):
         images = len({game.target.image_id for game in games})
         warning = f"The {role} was trained on {count:,} of the {images:,} images being evaluated"
         say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
         return True
-    return None if not seen or None in seen else False
+    return None if None in seen else False
 
 
 def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from omegaconf import DictConfig, open_dict
 
-from pragdiv.config.hydra_internals import Catalogue, key_of, parse_axes, quoted
+from pragdiv.config.hydra_internals import Catalogue, key_of, parse_axes, quoted, written
 from pragdiv.config.job import Config, decoder_keys, refuse_unused
 from pragdiv.config.schema import USUAL_PARAMETERS
 from pragdiv.data.distractors import resolve_context
@@ -104,6 +104,9 @@ class Planner:
         cells = _limited((context, decoding) for context, decodings in contexts for decoding in decodings)
         checked = progress("Checking cells", items=cells, leave=False)
         jobs = [self._job(number, context + decoding) for number, (context, decoding) in enumerate(checked)]
+        if pin := _judge_pin(jobs):
+            cells = [((*context, *pin), decoding) for context, decoding in cells]
+            jobs = [self._job(number, context + decoding) for number, (context, decoding) in enumerate(cells)]
         by_context: dict[Overrides, list[Job]] = {}
         for (context, _), job in zip(cells, jobs, strict=True):
             plain = tuple(each for each in context if key_of(each).partition(".")[0] not in OF_A_FILE)
@@ -163,9 +166,10 @@ class Planner:
         named = [] if config.choices.get("dataset") else [f"dataset={session.dataset}"]
         # What follows from the predictions must hold for their baselines too.
         named += [f"split={session.split}"] if session.split != config.split else []
-        if session.columns.get("dataset"):
-            columns = {f"dataset.columns.{role}": name for role, name in session.data_node["columns"].items()}
-            named += [f"{key}={quoted(name)}" for key, name in columns.items() if key not in config.given]
+        named += ["distractors=0"] if session.distractors != config.distractors else []
+        if config.predictions or session.columns.get("dataset"):
+            data = session.data_pins.items()
+            named += [f"{key}={written(value)}" for key, value in data if key not in config.given]
         return *named, *(f"{k}={quoted(path)}" for k, path in pins.items() if path and not getattr(config, k))
 
     def _guide_pin(self, session: Session, decoding: Overrides) -> Overrides:
@@ -189,6 +193,14 @@ class Planner:
         # The machine that submits jobs need not have their GPU.
         device = None if self.local else "cpu"
         return Session(Config.of(composed, self.grid.catalogue), self.memory, device)
+
+
+def _judge_pin(jobs: Sequence[Job]) -> Overrides:
+    """If a listener takes part in writing some cells' texts, have all pass it over, to share one judge."""
+    sessions = [job.session for job in jobs if job.session.listeners]
+    passed_over = [s for s in sessions if next(iter(s.listeners)) != next(iter(s.listener_nodes))]
+    writers = sorted({digest for session in passed_over for digest in session.writers})
+    return (f"writers=[{','.join(map(quoted, writers))}]",) if writers else ()
 
 
 def _baselines(jobs: Sequence[Job]) -> list[Overrides]:

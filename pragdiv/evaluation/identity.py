@@ -7,6 +7,7 @@ from pragdiv.data.distractors import resolve_context
 from pragdiv.data.locations import files_under
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator
+from pragdiv.evaluation.training_text import vocabulary
 from pragdiv.reporting.names import cell_label
 from pragdiv.storage.cells import Identity, Record, flattened, games_digest
 from pragdiv.storage.files import fingerprint
@@ -31,7 +32,7 @@ def describe(session: Session, generator: Generator | None) -> Description:
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
-    if not generator and (words := session.vocabulary(decoded=False)):
+    if not generator and (words := vocabulary(session)):
         decoder["vocabulary_sha256"] = fingerprint(words)
     judges = [_listener(session, name) for name in session.listeners]
     others = {name: judge for name, judge in list(zip(session.listeners, judges, strict=True))[1:] if judge}
@@ -121,7 +122,7 @@ def _decoder(session: Session) -> Record:
 def _listener(session: Session, name: str) -> Record:
     if (listener := session.listeners[name]) is None:
         return {}
-    node = session.listener_nodes[name]
+    node = session.judge_node(name)
     named = dict(zip(OF_A_LISTENER, (listener.name, node.get("model"), listener.digest), strict=True))
     return named | _settings(session, node, "listener_")
 

@@ -48,6 +48,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
             return [
                 {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
                 | {"truncated": said.truncated, "cell": record["cell"], "label": record["label"]}
+                | _origin(said)
                 for game, said in zip(games, utterances, strict=True)
             ]
 
@@ -55,7 +56,8 @@ def record_cell(session: Session, folder: Path) -> Cell:
     scores, texts = outcome.scores, [utterance.text for utterance in outcome.utterances]
     if session.has_users_code:  # which may read anything, so only its results tell one run from another
         identity = replace(identity, outcome_sha256=fingerprint(texts, scores.values))
-    record |= {"cell": identity.key} | outcome.flags | ({"by": session.by} if session.by else {})
+    record |= {"cell": identity.key} | outcome.flags
+    record |= {key: name for key, name in (("by", session.by), ("cluster", session.cluster)) if name}
     if taken := record.keys() & scores.values.keys():
         raise UserError(f"A metric gives a score named {min(taken)}, which is a setting. Rename it.")
     cell = Cell(
@@ -80,6 +82,17 @@ def record_cell(session: Session, folder: Path) -> Cell:
     return cell
 
 
+def _origin(utterance: Utterance) -> Record:
+    """Return what lets a later evaluation of the file raise the same flags."""
+    if (origin := utterance.origin) is None:
+        return {}
+    return {
+        "speaker_sha256": origin.speaker,
+        "guides_sha256": list(origin.guides),
+        "speaker_saw_item": origin.saw_item,
+    }
+
+
 def _gallery(session: Session, utterances: Sequence[Utterance]) -> list[GalleryItem]:
     """Return the same games for every decoder, so that they can be compared."""
     positions = fixed_subset([game.id for game in session.games], GALLERY_SIZE)
@@ -92,7 +105,8 @@ def _gallery(session: Session, utterances: Sequence[Utterance]) -> list[GalleryI
 
 
 def _config(session: Session) -> Record:
-    config = session.config.resolved | {"dataset": session.data_node, "listener": session.listener_node}
+    judge = next(iter(session.listeners or session.listener_nodes))
+    config = session.config.resolved | {"dataset": session.data_node, "listener": session.judge_node(judge)}
     trained = session.run.get("config", {}) if session.decodes and not session.speaker_node else {}
     return config | (
         {"speaker_recipe": trained["models"].get(session.speaker.name)} if "models" in trained else {}

@@ -18,7 +18,7 @@ from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance
 from pragdiv.progress import progress, say_once
 from pragdiv.storage.cells import Record, TraceStep
-from pragdiv.vision.images import game_keys
+from pragdiv.vision.images import game_keys, images_seen
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +52,6 @@ class Generator:
                 "ES below lambda=0.5 tends to give a pretrained speaker word salad. Add plausibility=0.1."
             )
             say_once(log, advice, logging.WARNING)
-
-    @property
-    def origin(self) -> Origin:
-        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
-        return Origin(self.speaker.digest, guides)
 
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
         check_task({"speaker": self.speaker, "guide": self.guide}, games)
@@ -95,14 +90,18 @@ class Generator:
                 raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
             return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
 
-        session, node, origin = self.session, self.session.config.decoder, self.origin
+        session, node, speaker = self.session, self.session.config.decoder, self.speaker
+        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
         digests = vouched_digests(node, self.decoder)
         is_vouched = digests is not None and getattr(self.guide, "is_vouched", True)
-        key = [session.key(node), digests, origin.guides, session.key(session.guide_node)]
+        key = [session.key(node), digests, guides, session.key(session.guide_node)]
         stored = self._cached("predictions", games, key, compute, is_vouched)
+        seen = images_seen(speaker.training_images, [game.target for game in games], session.cache)
         return [
-            Utterance(game.id, text, None if tokens is None else tuple(tokens), truncated, origin)
-            for game, (text, tokens, truncated) in zip(games, stored, strict=True)
+            Utterance(
+                game.id, text, None if ids is None else tuple(ids), cut, Origin(speaker.digest, guides, saw)
+            )
+            for game, (text, ids, cut), saw in zip(games, stored, seen, strict=True)
         ]
 
     def _cached(

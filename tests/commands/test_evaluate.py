@@ -99,9 +99,9 @@ def test_one_item_is_decoded_once(home):
 
 
 def test_training_on_the_evaluated_split_and_steering_by_the_judge_are_flagged(home):
-    result = run(home, "evaluate", "split=train", "limit=5", "decoder=rerank", *QUICK)
+    result = run(home, "evaluate", "split=train", "limit=5", "decoder=rerank", "self_judging=true", *QUICK)
     assert all(result.metrics[key] for key in ("speaker_saw_split", "listener_saw_split", "listener_steered"))
-    assert "was trained on 5 of the 5 images" in result.output and "inflates accuracy" in result.output
+    assert "was trained on 5 of the 5 images" in result.output and "inflates its accuracy" in result.output
 
 
 def test_one_option_switches_on_the_authors_departures(home, own_data):

@@ -126,5 +126,5 @@ def test_the_faithful_experiment_trains_its_guide_and_a_sweep_gives_each_decoder
     assert Checkpoint.load(home / "outputs/train/new/detector.ckpt").backbone.name == "tiny"
     beam, faithful, rerank = run(home, "sweep", "decoder=beam,faithful,rerank", "samples=16", *QUICK).rows
     assert (faithful["guide"], faithful["listener_steered"]) == ("detector", "False")
-    assert (rerank["guide"], rerank["listener_steered"]) == ("vse", "True")
+    assert (rerank["guide"], rerank["listener"], rerank["listener_steered"]) == ("vse", "l0", "False")
     assert float(faithful["true_accuracy"]) > float(beam["true_accuracy"])

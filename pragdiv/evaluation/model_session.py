@@ -1,0 +1,183 @@
+"""The part of a session that finds and loads its models: the speaker, the guide and the listeners."""
+
+import logging
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pragdiv.config.building import build, builds_a, classes, is_built_in, users_classes, vouched_digests
+from pragdiv.config.hydra_internals import Node
+from pragdiv.config.job import PICTURES
+from pragdiv.errors import UserError
+from pragdiv.evaluation.data_session import DataSession
+from pragdiv.listeners.base import Listener, RankingListener
+from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
+from pragdiv.progress import say_once
+from pragdiv.runtime import Runtime
+from pragdiv.speakers.base import Speaker, complete_speaker
+from pragdiv.storage.runs import model_file, newest_model
+from pragdiv.vision.backbone_sources import backbone_name
+
+log = logging.getLogger(__name__)
+
+PRETRAINED = "pragdiv.speakers.pretrained.PretrainedSpeaker"
+
+
+class ModelSession(DataSession):
+    @cached_property
+    def speaker_node(self) -> Node | None:
+        """The node that `speaker=` names, or None for a speaker that pragdiv trained."""
+        if not (name := self.config.speaker):
+            return None
+        options = {key: value for key, value in vars(self.config.pretrained).items() if value is not None}
+        is_preset = name in self.config.catalogue.names("speakers")
+        node = self.config.option("speakers", name) if is_preset else {"_target_": PRETRAINED, "model": name}
+        if "processor" in options:
+            options["processor"] = node.get("processor", {}) | options["processor"]
+        return node | options if node["_target_"] == PRETRAINED else node
+
+    @property
+    def is_pretrained(self) -> bool:
+        return (self.speaker_node or {}).get("_target_") == PRETRAINED
+
+    @cached_property
+    def speaker(self) -> Speaker:
+        config, path = self.config, self.checkpoint
+        if node := self.speaker_node:
+            runtime = self._runtime_of_decoding(node)
+            return complete_speaker(self._model("speaker", node, config.speaker, runtime))
+        if path is None:
+            raise UserError(
+                f"There is no finished speaker for {self.dataset} under {config.path('output_root')}. "
+                f"Train one with `{self.training_command()}`, or give checkpoint= or speaker=."
+            )
+        say_once(log, f"Speaker: {path}")
+        speaker = self._trained_speaker(path, "speaker", self._runtime_of_decoding(None))
+        trained_on, asked = speaker.settings.get("backbone"), config.backbone
+        if "backbone" in config.given and asked and backbone_name(asked) != trained_on:
+            raise UserError(
+                f"{path} was trained on {trained_on}, not {asked}. Remove backbone=, or change checkpoint=."
+            )
+        return speaker
+
+    @cached_property
+    def listener_nodes(self) -> dict[str, Node]:
+        nodes = self.config.listeners or {
+            self._usual_listener: self.config.option("listener", self._usual_listener)
+        }
+        return {name: self._with_literal(node) for name, node in nodes.items()}
+
+    @cached_property
+    def guide_node(self) -> Node | None:
+        name = None if self.config.predictions else self.config.parameters.get("guide")
+        return self._with_literal(self.config.option("listener", name)) if name else None
+
+    @cached_property
+    def guide(self) -> RankingListener | None:
+        if (node := self.guide_node) is None:
+            return None
+        guide = self._listener(node, "guide", name := self.config.parameters["guide"])
+        if guide is None:
+            command = self.training_command(node["trained"])
+            other = "" if name == "detector" else ", or use guide=siglip"
+            raise UserError(f"guide={name} is not trained yet. Run `{command}`{other}.")
+        if not isinstance(guide, RankingListener):
+            raise UserError(f"guide={name} cannot rank referents. Choose vse, siglip or clip.")
+        return guide
+
+    def trained_listener(self, node: Node, role: str) -> Path | None:
+        """Return the checkpoint of the given run, else of the speaker's, else the data set's newest."""
+        model, given = node.get("trained"), getattr(self.config, f"{role}_checkpoint")
+        nodes = self.listener_nodes.values() if role == "listener" else [node]
+        trained = [each["trained"] for each in nodes if each.get("trained")]
+        if given and not trained:
+            raise UserError(f"{role}_checkpoint= is for a trained listener. Add {role}=vse, or remove it.")
+        if not model:
+            return None
+        if given:
+            named = model_file(given, trained[0], f"{role}_checkpoint")
+            if (path := named if model == trained[0] else named.with_name(f"{model}.ckpt")).is_file():
+                return path
+        if beside := self._beside(model):
+            return beside
+        newest = newest_model(self.config.path("output_root"), model, self.dataset)
+        return newest.path if newest else None
+
+    @cached_property
+    def _usual_listener(self) -> str:
+        has_judge = self.dataset == PICTURES and self._beside("vse")
+        is_trained = has_judge or self.data.corpus.task == "reg"
+        return self.data.default_listener or ("vse" if is_trained else "siglip")
+
+    def _with_literal(self, node: Node) -> Node:
+        """A pragmatic listener needs training where its literal one does."""
+        if "literal" not in node:
+            return node
+        if not builds_a(node, Pragmatic):
+            return node
+        literal = self.config.option("listener", str(node["literal"] or self._usual_listener))
+        if builds_a(literal, Bayes):
+            raise UserError(NOT_LITERAL)
+        return node | {"literal": literal} | {key: literal[key] for key in literal.keys() & {"trained"}}
+
+    def _runtime_of_decoding(self, node: Node | None) -> Runtime:
+        """A user's decoder is handed the speaker and the guide, and may change them."""
+        decoder = self.config.decoder
+        return self.runtime_for(node, None if not decoder or is_built_in(classes(decoder)[0]) else decoder)
+
+    def _trained_speaker(self, path: Path, kind: str, runtime: Runtime) -> Speaker:
+        node = self.config.option("trained_speakers", self._about_speaker(path)[0])
+        runtime = self.runtime_for(node) if users_classes(node) else runtime
+        return complete_speaker(self._model(kind, node, None, runtime, checkpoint=path))
+
+    def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
+        """Build a listener that reasons about a speaker. That is cheap, since its models are kept."""
+        other = node["speaker"] and model_file(str(node["speaker"]), self.speaker_kinds, "listener.speaker")
+        speaker = self._trained_speaker(other, "imagined speaker", self.runtime) if other else self.speaker
+        models: Node = {"speaker": speaker}
+        if "literal" in node:
+            models["literal"] = self._listener(node["literal"], role, None)
+        if not all(models.values()):
+            return None
+        is_ours = all(is_built_in(type(model)) for model in models.values())
+        runtime = self.runtime_for(node) if is_ours else replace(self.runtime, cache=self.guarded_cache)
+        settings = {key: value for key, value in node.items() if key not in ("trained", *models)}
+        reasoner = self._completed(settings, build(settings, runtime=runtime, **models), name)
+        reasoner.is_vouched &= all(getattr(model, "is_vouched", True) for model in models.values())
+        return reasoner
+
+    def _beside(self, model: str) -> Path | None:
+        """Return the listener of the speaker's run, if it is for this data set or a user's pictures."""
+        path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
+        is_for_data = self.run.get("dataset") == self.dataset
+        fits = not self.config.speaker if self.dataset == PICTURES else is_for_data
+        return path if path and fits and path.is_file() else None
+
+    def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
+        if builds_a(node, Bayes):
+            return self._reasoner(node, role, name)
+        path = self.trained_listener(node, role)
+        if node.get("trained") and path is None:
+            return None
+        if path:
+            say_once(log, f"{role.capitalize()}: {path}")
+        settings = {key: value for key, value in node.items() if key != "trained"}
+        settings |= self.answers_options if "answers" in settings else {}
+        runtime = self._runtime_of_decoding(node) if role == "guide" else self.runtime_for(node)
+        return self._model("listener", settings, name, runtime, **({"checkpoint": path} if path else {}))
+
+    def _model(self, kind: str, node: Node, name: str | None, runtime: Runtime, **files: Path) -> Any:
+        def make() -> Any:
+            return self._completed(node | files, build(node, runtime=runtime, **files), name)
+
+        return self._kept(kind, [files, runtime.cache.guarded], make, node)
+
+    def _completed(self, node: Node, model: Any, name: str | None) -> Any:
+        """Give a user's speaker or listener the name and the digest that it may lack."""
+        object.__setattr__(model, "is_vouched", vouched_digests(node, model) is not None)
+        if not getattr(model, "digest", None):
+            object.__setattr__(model, "digest", self.cache.key(node, self.users_code(node)))
+        if not getattr(model, "name", None):
+            object.__setattr__(model, "name", name or type(model).__name__)
+        return model
