@@ -17,11 +17,13 @@ log = logging.getLogger(__name__)
 
 MAX_ARRAY = 1000  # Slurm's default limit is 1,001
 POLL_SECONDS = 10
+REQUEUE_STATUS = {"slurm": -1, "local": 144}  # by the executor's name
 
 
 def is_requeue(error: BaseException) -> bool:
     """Return whether this is how submitit ends a preempted job that it has put back in the queue."""
-    return isinstance(error, SystemExit) and error.code == -1 and "SUBMITIT_EXECUTOR" in os.environ
+    status = REQUEUE_STATUS.get(os.environ.get("SUBMITIT_EXECUTOR", ""))
+    return isinstance(error, SystemExit) and status is not None and error.code == status
 
 
 def run_array(launch: Callable[[], None], submitit_folder: str) -> None:

@@ -122,3 +122,33 @@ def test_launchers_give_the_scores_of_one_process(home, launcher):
     spread = run(home, *arguments, f"hydra/launcher={launcher}", "cache_root=spread")
     assert len(offline_runs(home / "outputs")) == 6
     assert scores(spread) == scores(run(home, *arguments, "logger=csv"))
+
+
+PREEMPTED = """
+import os, pathlib, signal
+from pragdiv.metrics.base import Metric, Scores
+
+class Preempted(Metric):
+    def score(self, submission):
+        if not (mark := pathlib.Path("signalled")).exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGUSR2)
+        return Scores({"finished": 1})
+"""
+
+
+@pytest.mark.slow
+def test_a_cell_that_slurm_local_queues_again_is_no_failure(home):
+    (home / "conf/metrics").mkdir(parents=True)
+    (home / "conf/metrics/preempted.yaml").write_text("preempted: {_target_: preempted.Preempted}")
+    (home / "preempted.py").write_text(PREEMPTED)
+    arguments = (
+        "decoder=human",
+        "metrics=[preempted]",
+        "limit=3",
+        "logger=csv",
+        "hydra/launcher=slurm_local",
+    )
+    env = {"PYTHONPATH": os.pathsep.join([str(home), os.environ.get("PYTHONPATH", "")])}
+    result = run(home, "sweep", *arguments, "--config-dir", "conf", env=env, before=without_figures)
+    assert (home / "signalled").exists() and {row["status"] for row in result.rows} == {"finished"}
