@@ -1,7 +1,6 @@
 """The part of a session that needs no model: the run that it starts from, the data set and the games."""
 
 import logging
-import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from huggingface_hub import constants
 
 from pragdiv.config.building import build, classes, named_files, source_files, users_classes
 from pragdiv.config.hydra_internals import Node
@@ -55,8 +53,6 @@ class DataSession:
 
     def __init__(self, config: Config, memory: Memory | None = None, device: str | None = None) -> None:
         self.config, self.memory, self._device = config, memory or Memory(), device
-        if config.download is False:
-            os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True
         self.cache = self.memory.cache(config.path("cache_root"))
         self.guarded_cache = self.memory.cache(self.cache.root, guarded=True)
         if config.device not in ("auto", "cpu"):  # a device that cannot be used is refused at once
@@ -65,9 +61,8 @@ class DataSession:
     @cached_property
     def runtime(self) -> Runtime:
         config, runs_here = self.config, self._device is None
-        runtime = Runtime(
-            self.cache, find_device(self._device or config.device), config.precision, config.batch_size
-        )
+        device, download = find_device(self._device or config.device), config.download is not False
+        runtime = Runtime(self.cache, device, config.precision, config.batch_size, download)
         if runs_here:
             say_once(log, f"Device: {device_name(runtime.device)}")
         if runs_here and runtime.emulates_bfloat16:
@@ -313,7 +308,8 @@ class DataSession:
         self.data.fetch_images(referents)
         name = str(self.distractor_encoder)
         say_once(log, f"Finding the distractors among {len(referents):,} pictures with {name}")
-        backbone = self._kept("encoder", [name, named_files(name)], lambda: load_backbone(name))
+        load = partial(load_backbone, name, self.runtime.download)
+        backbone = self._kept("encoder", [name, named_files(name)], load)
         return Embeddings(backbone, self.runtime)(referents)
 
     def _kept(self, kind: str, key: Iterable[Any], make: Callable[[], T], node: Node | None = None) -> T:

@@ -1,12 +1,13 @@
 """Pretrained models by name or folder: their files on this machine, and the digest of those files."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from huggingface_hub import errors, model_info, snapshot_download
+from huggingface_hub import constants, errors, model_info, snapshot_download
 
 from pragdiv.errors import UserError
 from pragdiv.storage.cache import Cache
@@ -39,6 +40,16 @@ def not_downloaded(model: str) -> UserError:
         f"{model} is neither a folder nor a cached model, and download=false forbids fetching it. "
         "Set download=true, or name a folder that holds the model."
     )
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Keep a library that has no switch of its own from asking the hub."""
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
 
 
 def is_cached(model: str) -> bool:

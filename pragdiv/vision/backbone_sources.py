@@ -1,11 +1,13 @@
 """From the value of `backbone=` to its weights."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError
+from pragdiv.runtime.hub import not_downloaded, offline
 from pragdiv.storage.checkpoints import read_weights
 from pragdiv.vision.backbone import (
     IMAGENET_MEAN,
@@ -23,7 +25,7 @@ WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
 IMAGE_SIZE = 224
 
 
-def load_backbone(source: str) -> Backbone:
+def load_backbone(source: str, download: bool = True) -> Backbone:
     """Load `tiny`, `fourier`, a timm name, a weights file, or a transformers model's name or folder."""
     if source == "tiny":
         weights = TinyNetwork().state_dict()
@@ -34,8 +36,8 @@ def load_backbone(source: str) -> Backbone:
         path = Path(source).expanduser()
         return backbone_from_weights(read_weights(path), path)
     if "/" in source and not source.startswith(("timm/", "hf-hub:")):
-        return _from_transformers(source)
-    return _from_timm(backbone_name(source))
+        return _from_transformers(source, download)
+    return _from_timm(backbone_name(source), download)
 
 
 def backbone_name(source: str) -> str:
@@ -66,14 +68,17 @@ def backbone_from_weights(weights: dict[str, Tensor], path: Path) -> Backbone:
     )
 
 
-def _from_timm(name: str) -> Backbone:
+def _from_timm(name: str, download: bool) -> Backbone:
     import timm
 
     if not name.startswith("hf-hub:") and not timm.is_model(name):
         raise UserError(f"backbone={name} is unknown to timm. Try resnet152, resnet50, resnet18 or tiny.")
     try:
-        network = timm.create_model(name, pretrained=True, num_classes=0)
+        with nullcontext() if download else offline():
+            network = timm.create_model(name, pretrained=True, num_classes=0)
     except Exception as error:  # the hub client's failures share no base class
+        if not download:
+            raise not_downloaded(f"backbone={name}") from error
         raise UserError(
             f"Cannot fetch backbone={name} ({str(error).strip().splitlines()[0]}). Check the network, give a "
             "weights file (backbone=resnet152.pth), or choose another, such as backbone=resnet50."
@@ -87,13 +92,16 @@ def _timm_backbone(name: str, architecture: str, config: dict, weights: dict[str
     return Backbone(name, architecture, size, list(config["mean"]), list(config["std"]), dict(weights))
 
 
-def _from_transformers(name: str) -> Backbone:
+def _from_transformers(name: str, download: bool) -> Backbone:
     from transformers import AutoImageProcessor, AutoModel
 
     try:
-        network = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
-        processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        with nullcontext() if download else offline():
+            network = AutoModel.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+            processor = AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # as above
+        if not download and not Path(name).is_dir():
+            raise not_downloaded(f"backbone={name}") from error
         raise UserError(
             f"Cannot fetch backbone={name} ({str(error).strip().splitlines()[0]}). "
             "Check the name and the network, or give the folder of a downloaded copy."

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import shutil
 import threading
 from dataclasses import replace
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from huggingface_hub import constants, hf_api
 
+from pragdiv.api import Lab
 from pragdiv.errors import UserError
 from pragdiv.runtime.hub import is_cached, model_digest, model_folder
 from pragdiv.runtime.pretrained import Pretrained
@@ -116,6 +118,16 @@ def test_download_false_is_named_and_holds_for_its_own_runtime_alone(hub, runtim
         Pretrained(NAME, replace(runtime, download=False), "AutoModel")
     assert "HF_HUB_OFFLINE" not in str(refusal.value) and hub.requests == 0
     assert model_folder(NAME) == model_folder(NAME, download=False)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", NAME])
+def test_download_false_holds_for_backbones_and_leaves_the_hub_as_it_was(hub, tmp_path, backbone):
+    variable = os.environ.get("HF_HUB_OFFLINE")
+    lab = Lab(dataset="shapes", output_root=tmp_path, download=False, **{"dataset.train": 4})
+    with pytest.raises(UserError, match="Set download=true"):
+        _ = lab.datamodule(backbone=backbone).backbone
+    assert hub.requests == 0 and os.environ.get("HF_HUB_OFFLINE") == variable
+    assert names_in(model_folder(NAME)) == NEEDED
 
 
 def test_a_silent_hub_is_given_up(hub, monkeypatch):
