@@ -21,3 +21,8 @@ models:
     warmup: 100 # a vague text fits many scenes, so its hardest negative is seldom a wrong one
     dropout: 0
     recipe: {epochs: 5, lr: 3e-3}
+  l0:
+    embedding: 16
+    hidden: 32
+    dropout: 0
+    recipe: {epochs: 2, batch_size: 128, lr: 5e-3, decay_after: 1, half_life: 1}

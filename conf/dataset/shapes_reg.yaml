@@ -27,3 +27,8 @@ models:
     width: 64
     dropout: 0
     recipe: {lr: 3e-3}
+  l0:
+    embedding: 16
+    hidden: 32
+    dropout: 0
+    recipe: {epochs: 3, lr: 5e-3, decay_after: 2, half_life: 1}

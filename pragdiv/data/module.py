@@ -34,6 +34,7 @@ class GameDataModule(LightningDataModule):
     name: str
     default_backbone = "resnet152"
     default_speaker = "adaptive"
+    spare_listeners: tuple[str, ...] = ()  # trained too, to judge the texts that the default one guides
     default_listener: str | None = None  # None leaves it to the task
     default_grid: str | None = None  # so does this
     default_by: str | None = None

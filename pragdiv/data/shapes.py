@@ -64,6 +64,7 @@ class Drawings:
 
 class DrawnDataModule(GameDataModule):
     default_backbone = "tiny"
+    spare_listeners = ("l0",)
     drawings: Drawings
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:

@@ -1,4 +1,4 @@
-"""The literal listener L0 for Colors in Context. It scores each referent without seeing the others."""
+"""The literal listener L0. It scores each referent without seeing the others."""
 
 import re
 import zlib
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_packed_sequence, pad_sequence
 
 from pragdiv.listeners.pooled import MAX_WORDS, PooledListener
-from pragdiv.listeners.vse import run_gru
+from pragdiv.listeners.vse import StandardisingNetwork, run_gru
 from pragdiv.text import folded
 from pragdiv.vocabulary import END, PAD, Vocabulary
 
@@ -54,9 +54,10 @@ class L0Sizes:
     hidden: int = 96
     width: int = 128
     joint: int = 64
+    standardised: bool = False  # a colour's features need none
 
 
-class L0Network(nn.Module):
+class L0Network(StandardisingNetwork):
     def __init__(self, sizes: L0Sizes, dropout: float = 0.0) -> None:
         super().__init__()
         self.sizes, self.dropout = sizes, nn.Dropout(dropout)
@@ -70,9 +71,11 @@ class L0Network(nn.Module):
             *(nn.Linear(sizes.width, sizes.width), nn.GELU()),
             nn.Linear(sizes.width, sizes.joint),
         )
+        if sizes.standardised:
+            self.add_standardisation()
 
     def encode_images(self, inputs: Tensor) -> Tensor:
-        return self.from_image(inputs)
+        return self.from_image((inputs - self.centre) * self.scale if self.sizes.standardised else inputs)
 
     def encode_texts(self, tokens: Tensor, pieces: Tensor) -> Tensor:
         embedded = nn.functional.embedding(tokens, self.embedding(pieces).sum(dim=1))

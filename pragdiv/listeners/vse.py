@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -36,19 +37,16 @@ class VseSizes:
     joint: int = 1024
 
 
-class VseNetwork(nn.Module):
+class StandardisingNetwork(nn.Module):
+    """A network whose `sizes` give its inputs' `channels` and `location`."""
+
+    sizes: Any
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, sizes: VseSizes, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.sizes = sizes
-        self.dropout = nn.Dropout(dropout)
-        self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
-        self.gru = nn.GRU(sizes.embedding, sizes.joint, batch_first=True)
-        self.to_joint = nn.Linear(sizes.channels + sizes.location, sizes.joint)
-        self.register_buffer("centre", torch.zeros(sizes.channels + sizes.location))
-        self.register_buffer("scale", torch.ones(sizes.channels + sizes.location))
+    def add_standardisation(self) -> None:
+        self.register_buffer("centre", torch.zeros(self.sizes.channels + self.sizes.location))
+        self.register_buffer("scale", torch.ones(self.sizes.channels + self.sizes.location))
 
     def standardise(self, inputs: Tensor) -> None:
         """Centre and scale the inputs. Pooled features all point one way, and would collapse otherwise."""
@@ -58,6 +56,17 @@ class VseNetwork(nn.Module):
         if self.sizes.location:
             boost = LOCATION_SHARE * (self.sizes.channels / self.sizes.location) ** 0.5
             self.scale[self.sizes.channels :] = boost / (deviation[self.sizes.channels :] + 0.02)
+
+
+class VseNetwork(StandardisingNetwork):
+    def __init__(self, sizes: VseSizes, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.dropout = nn.Dropout(dropout)
+        self.embedding = nn.Embedding(sizes.vocabulary, sizes.embedding)
+        self.gru = nn.GRU(sizes.embedding, sizes.joint, batch_first=True)
+        self.to_joint = nn.Linear(sizes.channels + sizes.location, sizes.joint)
+        self.add_standardisation()
 
     def encode_images(self, inputs: Tensor) -> Tensor:
         scaled = (inputs - self.centre) * self.scale

@@ -61,7 +61,9 @@ class Training:
         self.session.run = earlier
 
         listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
-        usual = [self.session.data.default_speaker, *listeners, *always_iterable(config.guides)]
+        data = self.session.data
+        spare = () if config.listeners else data.spare_listeners
+        usual = [data.default_speaker, *listeners, *spare, *always_iterable(config.guides)]
         self.models = list(self.starts or dict.fromkeys([config.model] if config.model else usual))
         if unknown := [name for name in self.models if name not in _kinds(config)]:
             key, choices = "model" if config.model else "guides", ", ".join(_kinds(config))

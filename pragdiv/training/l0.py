@@ -1,10 +1,11 @@
 """Training the literal listener L0 to pick each game's target."""
 
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
+from more_itertools import map_reduce
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -16,21 +17,42 @@ from pragdiv.training.module import ListenerModule
 
 
 class L0DataModule(PooledDataModule):
+    """A text that was said among fixed distractors is told from those.
+
+    Any other is told from the other objects of its picture, and from the other targets of its batch.
+    """
+
     @cached_property
     def examples(self) -> list[tuple[Game, str]]:
         return [(game, text) for game in self.games("train") for text in game.references]
+
+    def build_games(self, split: str) -> list[Game]:
+        if split != "train" or self.dataset.corpus.fixed_contexts:
+            return super().build_games(split)
+        boxes = dict.fromkeys(item.referent for item in self.items if item.referent.box)
+        beside = map_reduce(boxes, lambda box: box.image_id)
+        return [
+            item.game(box for box in beside.get(item.referent.image_id, ()) if box != item.referent)
+            for item in self.items
+        ]
 
     def referents(self) -> list[Referent]:
         shown = (referent for game in self.games("train") for referent in game.referents)
         return list(dict.fromkeys([*super().referents(), *shown]))
 
     def collate(self, examples: list[tuple[Game, str]], epoch: int) -> tuple[Tensor, ...]:
-        """Return features [games, referents, channels] with the target first, game sizes, and the texts."""
+        """Return features [games, referents, channels] with the target first, game sizes, rivals, and texts.
+
+        `rivals` is [games, games], and says which other games' targets count as distractors.
+        """
         sizes = [len(game.referents) for game, _ in examples]
         referents = [referent for game, _ in examples for referent in game.referents]
         inputs = pooled_inputs(self.pooled, referents, self.located).split(sizes)
         texts = spelt_tokens([text for _, text in examples], self.vocabulary)
-        return pad_sequence(list(inputs), batch_first=True), torch.tensor(sizes), *texts
+        numbers = {game.target.image_id: number for number, (game, _) in enumerate(examples)}
+        images = torch.tensor([numbers[game.target.image_id] for game, _ in examples])
+        rivals = (images != images[:, None]) & (not self.dataset.corpus.fixed_contexts)
+        return pad_sequence(list(inputs), batch_first=True), torch.tensor(sizes), rivals, *texts
 
 
 class L0Module(ListenerModule):
@@ -38,9 +60,21 @@ class L0Module(ListenerModule):
     data_class, network_class, sizes_class = L0DataModule, L0Network, L0Sizes
     defaults: ClassVar = {"embedding": 64, "hidden": 96, "width": 128, "joint": 64, "dropout": 0.3}
 
+    def sizes(self, data: Any, **computed: Any) -> L0Sizes:
+        return super().sizes(data, standardised=data.backbone.name != "fourier")
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.network.sizes.standardised and not self.network.centre.any():  # a trained one keeps its own
+            self.network.standardise(self.data.some_inputs())
+
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
-        inputs, sizes, *texts = batch
+        inputs, sizes, rivals, *texts = batch
         seen, said = self.network.encode_images(inputs), self.network.encode_texts(*texts)
         logits = (seen.float() * said.float()[:, None]).sum(dim=2)
         absent = torch.arange(logits.shape[1], device=logits.device) >= sizes[:, None]
-        return F.cross_entropy(logits.masked_fill(absent, -torch.inf), torch.zeros_like(sizes))
+        logits = logits.masked_fill(absent, -torch.inf)
+        if rivals.any():
+            others = (said.float() @ seen[:, 0].float().T).masked_fill(~rivals, -torch.inf)
+            logits = torch.cat([logits, others], dim=1)
+        return F.cross_entropy(logits, torch.zeros_like(sizes))
