@@ -2,7 +2,7 @@
 
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -103,7 +103,7 @@ def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:
 class TrainingText:
     ranked_words: list[str]  # every training word, most frequent first, ties in alphabetical order
     vocabulary: list[str]  # those that are frequent enough, without special tokens
-    utterances: frozenset[str]  # normalised
+    utterances: Container[str]  # normalised
 
 
 def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cache: Cache) -> TrainingText:

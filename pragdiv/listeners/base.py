@@ -9,6 +9,7 @@ import numpy as np
 
 from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.text import words
+from pragdiv.vision.images import UNKNOWN_TRAINING
 
 IOU_THRESHOLD = 0.5
 
@@ -44,7 +45,7 @@ class Listener(ABC):
     # The session gives these two to a listener that lacks them.
     name: str  # as results record it
     digest: str  # changes whenever the weights or answers do
-    training_images: frozenset[str] = frozenset()  # `image_identities`, as far as they are known
+    training_images: frozenset[str] = UNKNOWN_TRAINING  # or the `image_identities` that it was trained on
     part_digests: tuple[str, ...] = ()  # of the speakers and listeners that it is made of
     needs_pixels: bool = True
     task: Task | None = None  # None if it can judge both

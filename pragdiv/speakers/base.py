@@ -12,6 +12,7 @@ from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game, Referent, Task
 from pragdiv.progress import in_batches
 from pragdiv.text import words
+from pragdiv.vision.images import UNKNOWN_TRAINING
 from pragdiv.vocabulary import SPECIAL_TOKENS
 
 MAX_SCORED_TOKENS = 200  # a longer text is scored by its beginning
@@ -55,7 +56,7 @@ class BaseSpeaker:
     digest: str  # changes whenever the weights do
     task: Task | None = None  # None if it can do any
     device = torch.device("cpu")
-    training_images: frozenset[str] = frozenset()  # `image_identities`, as far as they are known
+    training_images: frozenset[str] = UNKNOWN_TRAINING  # or the `image_identities` that it was trained on
     scores_tokens = False
 
     @cached_property

@@ -12,6 +12,7 @@ from pragdiv.games import Task
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.storage.checkpoints import read_weights
 from pragdiv.storage.files import file_digest
+from pragdiv.storage.migrations import UNKNOWN_IMAGES
 from pragdiv.trained import Checkpoint
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import backbone_from_weights
@@ -57,7 +58,7 @@ def import_released(weights_file: Path, vocabulary_file: Path, dataset: str) -> 
     training = {"dataset": dataset, "imported_sha256": file_digest(weights_file)}
     task: Task = "reg" if location else "captioning"
     weights = dict(network.state_dict())
-    return Checkpoint("adaptive", task, vars(sizes), weights, words, backbone, [], training)
+    return Checkpoint("adaptive", task, vars(sizes), weights, words, backbone, [UNKNOWN_IMAGES], training)
 
 
 def read_vocabulary(path: Path) -> list[str]:

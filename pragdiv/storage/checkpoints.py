@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pragdiv.errors import UserError
 from pragdiv.storage.files import write_bytes
-from pragdiv.storage.migrations import check_version
+from pragdiv.storage.migrations import check_version, upgraded_checkpoint
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -51,7 +51,7 @@ def read_checkpoint(path: Path, model: str | None = None) -> dict[str, Any]:
         )
     if name := _not_finite(content):
         raise damaged(path, f"{name} is not finite")
-    return content
+    return upgraded_checkpoint(content)
 
 
 def _read(path: Path) -> Any:

@@ -11,7 +11,10 @@ from pragdiv.storage.cells import Cell, Identity, Record, flattened, games_diges
 
 Format = Literal["checkpoint", "predictions", "results", "study"]
 # Raising one needs a tested migration from the last.
-VERSIONS: dict[Format, int] = {"checkpoint": 1, "predictions": 2, "results": 2, "study": 1}
+VERSIONS: dict[Format, int] = {"checkpoint": 2, "predictions": 2, "results": 2, "study": 1}
+
+# Among a model's training images, it says that there may be others, or that their content is unknown.
+UNKNOWN_IMAGES = "?"
 
 # What the first cells recorded in place of an identity.
 _OLD_GAMES = ("dataset", "task", "split", "distractors", "distractor_source", "items", "data_sha256")
@@ -36,6 +39,15 @@ def check_version(record: Mapping[str, Any], kind: Format, path: Path) -> None:
             f"{path} has {kind} format {version}, and this pragdiv reads up to {VERSIONS[kind]}. "
             "Upgrade pragdiv to open it."
         )
+
+
+def upgraded_checkpoint(content: Record) -> Record:
+    """Return a checkpoint as version 2 has it. Version 1 knew COCO's pictures by their names alone."""
+    images = content.get("training_images")
+    if content["format_version"] > 1 or not isinstance(images, list):
+        return content
+    is_partial = not images or any(str(image).startswith("COCO_") for image in images)
+    return content | {"format_version": 2, "training_images": images + [UNKNOWN_IMAGES] * is_partial}
 
 
 def upgraded_details(details: Record) -> Record:

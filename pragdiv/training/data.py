@@ -9,6 +9,7 @@ import random
 import signal
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -113,15 +114,16 @@ class TrainingDataModule(LightningDataModule):
 
     @cached_property
     def backbone(self) -> Backbone:
-        return load_backbone(self.backbone_source or self.dataset.default_backbone)
+        return load_backbone(self.backbone_source or self.dataset.default_backbone, self.runtime.download)
 
     @cached_property
     def features(self) -> Features:
         return Features(self.backbone, self.runtime)
 
     @cached_property
-    def image_identities(self) -> list[str]:
-        return image_identities([item.referent for item in self.items], self.runtime.cache)
+    def image_identities(self) -> set[str]:
+        identities = image_identities([item.referent for item in self.items], self.runtime.cache)
+        return {mark for marks in identities for mark in marks}
 
     def adopt(self, **attributes: Any) -> None:
         """Take a trained model's vocabulary, backbone or picture size in place of the data set's."""
@@ -278,12 +280,8 @@ class ResumableLoader(DataLoader):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         (epoch, done), self._resume_at = self._resume_at, (0, 0)
         self.sampler.skipped = done if epoch == self.sampler.epoch else 0
-        # Workers inherit the mask, so that a signal to the whole job does not end them as they start.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
+        with _stop_signals_held():
             batches = super().__iter__()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         for count, batch in enumerate(batches, self.sampler.skipped + 1):
             self._given = self.sampler.epoch, count
             yield batch
@@ -293,6 +291,19 @@ class ResumableLoader(DataLoader):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._given = self._resume_at = state["epoch"], state["batches"]
+
+
+@contextmanager
+def _stop_signals_held() -> Iterator[None]:
+    """Workers inherit this mask, so that a signal to the whole job does not end them as they start."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _obey_only_the_parent(_: int) -> None:
@@ -308,6 +319,6 @@ def _obey_only_the_parent(_: int) -> None:
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=wait, daemon=True).start()
-    else:  # macOS cannot tell who sent a signal
+    elif hasattr(os, "setpgrp"):  # macOS cannot tell who sent a signal
         os.setpgrp()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -17,12 +17,14 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.checkpoint import checkpoint as recomputed
 
+from pragdiv.data.learnt_text import LearntText, joined, learnt_text
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Task, seed_of
 from pragdiv.listeners.base import Listener
 from pragdiv.runtime import Runtime
 from pragdiv.storage.cells import Record
 from pragdiv.storage.files import fingerprint
+from pragdiv.storage.migrations import upgraded_checkpoint
 from pragdiv.storage.runs import model_file
 from pragdiv.storage.source import code_version
 from pragdiv.trained import Checkpoint
@@ -96,6 +98,7 @@ class TrainingModule(LightningModule):
         self.epoch, self.score = 0, None  # of the present weights; epochs count from 1
         self._stored: Checkpoint | None = None  # what it was loaded from
         self._images: set[str] = set()
+        self._text: LearntText | None = None  # None for a listener, or where some of it is unknown
         if data is not None:
             self.attach(data)
 
@@ -164,6 +167,7 @@ class TrainingModule(LightningModule):
         if stage == "fit":
             self.data.prepare_features()
             self._images.update(self.data.image_identities)
+            self._text = self._text_after(self._stored.training if self._stored else None)
             self.train()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -274,7 +278,9 @@ class TrainingModule(LightningModule):
                 "The checkpoint has another vocabulary or backbone than this model. "
                 f"Open it with {type(self).__name__}.load_from_checkpoint instead."
             )
-        self._images.update(checkpoint["training_images"])
+        self._images.update(upgraded_checkpoint(checkpoint)["training_images"])
+        if self._trainer and self.trainer.state.fn == "fit":
+            self._text = self._text_after(checkpoint["training"])
         self.epoch, self.score = checkpoint["training"]["epoch"], checkpoint["training"][self.monitor]
 
     @classmethod
@@ -320,9 +326,23 @@ class TrainingModule(LightningModule):
             stored.backbone,
         )
         self._stored, self._images = stored, set(stored.training_images)
+        self._text = stored.training.get("text")
         self.epoch, self.score = stored.training.get("epoch", 0), stored.training.get(self.monitor)
         self.built()
         self.train()
+
+    def _text_after(self, earlier: Record | None) -> LearntText | None:
+        """Return all that a speaker will have learnt from, given how its weights were trained so far."""
+        if isinstance(self, ListenerModule):
+            return None
+        data = self.data
+        text = learnt_text(data.dataset.corpus, data.items)
+        if not earlier:
+            return text
+        if "text" in earlier:
+            return earlier["text"] and joined(earlier["text"], text)
+        same = earlier.get("data_sha256") == data.origin["data_sha256"]  # format 1 says no more
+        return text if same and earlier.get("items", math.inf) <= len(data.items) else None
 
     def _record(self) -> Record:
         data, hyperparameters = self.data, dict(self.hparams)
@@ -336,7 +356,7 @@ class TrainingModule(LightningModule):
                 self._stored and self._stored.training,
             ),
         )
-        outcome = {"epoch": self.epoch, self.monitor: self.score}
+        outcome = {"epoch": self.epoch, self.monitor: self.score, "text": self._text}
         return record | outcome | {"seed": hyperparameters["seed"], "items": len(data.items)}
 
 

@@ -12,8 +12,10 @@ from pragdiv.pictures import UnreadableImage, is_colour, open_image
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
+from pragdiv.storage.migrations import UNKNOWN_IMAGES
 
 LOCATION_FEATURES = 7
+UNKNOWN_TRAINING = frozenset([UNKNOWN_IMAGES])
 
 
 @contextmanager
@@ -80,21 +82,37 @@ def game_keys(games: Sequence[Game], cache: Cache) -> str:
     return fingerprint([(game.id, shown(game), game.references) for game in games], turns)
 
 
-def image_identities(referents: Sequence[Referent], cache: Cache) -> list[str]:
-    """Equal when the photograph is: COCO's file names, which survive downsizing, or else the content.
+def image_identities(referents: Sequence[Referent], cache: Cache) -> list[tuple[str, ...]]:
+    """Return the marks by which each referent's picture or text is known again. One equal mark is enough.
 
-    Colours recur by chance, so only the same patch of the same round counts as seen.
+    They are its content and, since that survives downsizing, COCO's file name. Colours recur by chance, so
+    only the same patch of the same round counts as seen.
     """
-    known = {r: name for r in referents if (name := Path(r.image).name).startswith("COCO_")}
-    known |= {r: f"{r.id} {r.image}" for r in referents if is_colour(r.image)}
-    digests = cache.digests(r.image for r in referents if r not in known)
-    return [known.get(r) or digests[r.image][:16] for r in referents]
+    digests = cache.digests(file for referent in referents for file in referent.content.files)
+
+    def marks(referent: Referent) -> tuple[str, ...]:
+        if is_colour(referent.image):
+            return (f"{referent.id} {referent.image}",)
+        if not (files := referent.content.files):
+            return (referent.content.key(digests),)
+        name = Path(files[0]).name
+        return digests[files[0]][:16], *[name] * name.startswith("COCO_")
+
+    return list(map(marks, referents))
 
 
 def images_seen(
     training_images: frozenset[str], referents: Sequence[Referent], cache: Cache
 ) -> list[bool | None]:
     """Return whether a model was trained on each referent's picture, with None where that cannot be known."""
-    if not training_images:
+    if training_images <= UNKNOWN_TRAINING:
         return [None] * len(referents)
-    return [identity in training_images for identity in image_identities(referents, cache)]
+    # COCO 2017 names a picture by its number alone. With other bytes, that may be a downsized copy or not.
+    numbered = {name.rpartition("_")[2] for name in training_images if name.startswith("COCO_")}
+
+    def seen(referent: Referent, marks: tuple[str, ...]) -> bool | None:
+        if training_images.intersection(marks):
+            return True
+        return None if UNKNOWN_IMAGES in training_images or Path(referent.image).name in numbered else False
+
+    return list(map(seen, referents, image_identities(referents, cache)))

@@ -235,3 +235,21 @@ def test_mistakes_are_named(data_for, trainer):
     with pytest.raises(UserError, match="SGD refuses its settings"):
         optimizer = {"_target_": "torch.optim.SGD", "moment": 0.9}
         trainer(max_epochs=1).fit(speaker(optimizer=optimizer), data_for(SpeakerModule))
+
+
+def test_training_needs_no_function_that_windows_lacks(data_for, trainer, monkeypatch):
+    monkeypatch.delattr("signal.pthread_sigmask")
+    fitting = trainer(max_steps=2, limit_val_batches=0, enable_checkpointing=False)
+    fitting.fit(speaker(), data_for(SpeakerModule))
+    assert fitting.global_step == 2
+
+
+@pytest.mark.parametrize("reg", [False, True])
+def test_l0_tells_a_target_from_its_pictures_objects_and_from_other_pictures(data_for, reg):
+    data = data_for(L0Module, reg=reg)
+    data.prepare_features()
+    examples = data.examples[::2][:8]
+    _, sizes, rivals, *_ = data.collate(examples, 0)
+    pictures = [game.target.image_id for game, _ in examples]
+    assert sizes.tolist() == [sum(i.referent.image_id == picture for i in data.items) for picture in pictures]
+    assert rivals.tolist() == [[first != second for second in pictures] for first in pictures]
