@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pragdiv.commands.explore import add_address, add_config_dir
+from pragdiv.errors import UserError
 from pragdiv.web.study.answers import IDS, open_answers
 from pragdiv.web.study.wording import CONSENT
 
@@ -24,7 +25,7 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     build = step("build", _build, "make balanced lists, and say how many participants they need")
     build.add_argument("--cells", nargs="+", default=[], help="labels or keys, as in: beam 'es lambda=0.5'")
     build.add_argument("--distractors", type=int, help="which count, if the sweep has several")
-    build.add_argument("--items", type=int, help="targets in the study (default: up to 240)")
+    build.add_argument("--items", type=int, help="the most targets in the study (default: 240)")
     build.add_argument("--trials", type=int, help="test trials for each participant (default: up to 30)")
     for name, kind, default, meaning in (
         ("--practice", int, 2, "practice trials"),
@@ -37,16 +38,17 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     ):
         build.add_argument(name, type=kind, default=default, help=f"{meaning} (default: {default})")
     build.add_argument("--ask-truth", action="store_true", help="also ask whether each text is true")
+    build.add_argument("--repeat-pictures", action="store_true", help="let a participant see one twice")
     build.add_argument("--dry-run", action="store_true", help="print the plan, and build nothing")
     build.add_argument("--data-root", type=Path, help="if the data has moved since the sweep")
     add_config_dir(build)
 
     serve = step("serve", _serve, "show the study to participants")
     add_address(serve, port=8001)
-    serve.add_argument("--completion-code", help="Prolific's. Every link must then carry an id")
+    serve.add_argument("--completion-code", help="Prolific's, kept for restarts. Links then need an id")
     serve.add_argument("--proxy", metavar="ADDRESS", help="of the proxy whose X-Forwarded-For is believed")
     serve.add_argument(
-        "--abandoned-after", type=float, default=30, metavar="MINUTES", help="of silence (default: 30)"
+        "--abandoned-after", type=float, metavar="MINUTES", help="of silence (default: as before, or 30)"
     )
     serve.add_argument("--preview", action="store_true", help="try it, and keep no answer")
 
@@ -56,35 +58,38 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     simulate.add_argument("--participants", type=int, help="(default: four for each list)")
     simulate.add_argument("--seed", type=int, default=0)
     forget = step("forget", _forget, "delete the answers of someone who withdraws")
-    forget.add_argument("id", help=f"as in {IDS}")
+    forget.add_argument("id", nargs=argparse.REMAINDER, help=f"as in {IDS}")  # it may start with a dash
 
 
 def _build(options: argparse.Namespace) -> None:
-    from pragdiv.web.study.building import Wishes, build_study, describe_plan
+    from pragdiv.web.study.building import build_study
     from pragdiv.web.study.cells import choose_cells, read_games
+    from pragdiv.web.study.lists import Plan, Wishes
 
     wishes = Wishes(**{field.name: getattr(options, field.name) for field in fields(Wishes)})
     cells = choose_cells(options.sweep, options.cells, options.distractors)
     games, data = read_games(next(iter(cells.values())), options.config_dir, options.data_root)
-    print(describe_plan(list(cells), games, wishes))
+    plan = Plan(games, len(cells), wishes)
+    print(f"Cells: {', '.join(cells)}\n{plan}")
     if not options.dry_run:
-        build_study(options.study, cells, games, data, wishes)
+        build_study(options.study, cells, plan, data)
         print(f"Edit {options.study / CONSENT}, and then run `pragdiv study serve` on the folder.")
         print(f"Study: {options.study.absolute()}")
 
 
 def _serve(options: argparse.Namespace) -> None:
-    from pragdiv.web.server import serve
-    from pragdiv.web.study.app import answers_to_serve, study_app
+    from pragdiv.web.server import proxy_address, serve
+    from pragdiv.web.study.app import study_app
 
-    answers = answers_to_serve(options.study, options.preview, options.abandoned_after)
-    app = study_app(options.study, answers, options.completion_code)
-    print(f"Answers: {answers.path}" if answers.path else "This is a preview, and no answer is kept.")
-    serve(app, "Study", options.host, options.port, options.proxy)
+    proxy = None if options.proxy is None else proxy_address(options.proxy, options.host)
+    app = study_app(options.study, options.completion_code, options.abandoned_after, options.preview)
+    if options.preview:
+        print("This is a preview, and no answer is kept.")
+    serve(app, "Study", options.host, options.port, proxy)
 
 
 def _status(options: argparse.Namespace) -> None:
-    from pragdiv.web.study.analysis import status
+    from pragdiv.web.study.participants import status
 
     print(status(options.study))
     print(f"Ids, which are personal data: {options.study.absolute() / IDS}")
@@ -104,5 +109,9 @@ def _simulate(options: argparse.Namespace) -> None:
 
 
 def _forget(options: argparse.Namespace) -> None:
-    open_answers(options.study).forget(options.id)
-    print("The id and its answers are deleted. Run `pragdiv study analyse` to take them out of results/.")
+    from pragdiv.web.study.analysis import forget
+
+    if len(options.id) != 1:
+        raise UserError("Give one id after the study's folder, in quotes if it has a space.")
+    forget(options.study, options.id[0])
+    print("The id, its answers and the old results are deleted. `pragdiv study analyse` writes new results.")

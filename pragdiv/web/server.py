@@ -75,6 +75,21 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def proxy_address(proxy: str, host: str) -> str:
+    """Return the proxy's address as the server will see it, or refuse one that it could never see."""
+    is_ipv6 = ":" in host
+    localhost = "::1" if is_ipv6 else "127.0.0.1"
+    try:
+        address = ipaddress.ip_address(localhost if proxy.lower() == "localhost" else proxy.strip("[]"))
+    except ValueError as error:
+        raise UserError(f"--proxy {proxy} is not one IP address. Give one, such as {localhost}.") from error
+    if address.is_unspecified:
+        raise UserError(f"--proxy {proxy} is no machine's address. Give the proxy's, such as {localhost}.")
+    if (address.version == 6) != is_ipv6 or (is_loopback(host) and not address.is_loopback):
+        raise UserError(f"A proxy at {proxy} cannot reach {host}. Give an address that it can with --host.")
+    return str(address)
+
+
 def serve(app: flask.Flask, name: str, host: str, port: int, proxy: str | None = None) -> None:
     """Serve until Ctrl-C or SIGTERM. Only the `proxy` is believed about a visitor's address."""
     trust = {"trusted_proxy": proxy, "trusted_proxy_headers": "x-forwarded-for"} if proxy else {}

@@ -10,7 +10,8 @@ from PIL import Image
 
 from benchmarks.synthetic_sweep import synthetic_cell
 from pragdiv.games import Game, Referent
-from pragdiv.web.study.building import Wishes, build_study
+from pragdiv.web.study.building import build_study
+from pragdiv.web.study.lists import Plan, Wishes
 from tests.running import Running
 
 SCRIPT = "=<img src=x onerror=window.attacked=true>"
@@ -23,17 +24,16 @@ def shade(number):
     return 10 + 10 * (number % GAMES)
 
 
-def make_study(folder, boxes=False, settings=SETTINGS, **wishes):
+def make_study(folder, boxes=False, settings=SETTINGS, options=3, **wishes):
     """The first cell's text names a distractor in odd games. The others' always name the target."""
     cells = [synthetic_cell(setting, GAMES, folder.parent / "noise") for setting in settings]
     for number, cell in enumerate(cells):
         for n, said in enumerate(cell.predictions):
             said["text"] = f"{SCRIPT} shade {shade(n + (n % 2 if number == 0 else 0))}"
-    games = [_game(folder.parent, n, boxes) for n in range(GAMES)]
+    games = [_game(folder.parent, n, boxes, options) for n in range(GAMES)]
     data = SimpleNamespace(fetch_images=lambda referents: None)
-    design = build_study(
-        folder, {cell.metrics["label"]: cell for cell in cells}, games, data, Wishes(**wishes)
-    )
+    plan = Plan(games, len(cells), Wishes(**wishes))
+    design = build_study(folder, {cell.metrics["label"]: cell for cell in cells}, plan, data)
     (folder / "consent.txt").write_text(f"Simulated consent {SCRIPT}")
     return design
 
@@ -69,7 +69,7 @@ def serving(folder, *arguments, port=0, **options):
         server.process.join()
 
 
-def _game(folder, number, boxes):
+def _game(folder, number, boxes, options):
     if boxes:
         scene, path = Image.new("RGB", (150, 50)), folder / f"scene{number}.png"
         for place in range(3):
@@ -81,7 +81,7 @@ def _game(folder, number, boxes):
             for n in range(3)
         ]
     else:
-        numbers = [(number + step) % GAMES for step in range(3)]
-        referents = [Referent(n, str(folder / f"{n}.png"), n) for n in numbers]
-        Image.new("RGB", (40, 30), (shade(number),) * 3).save(referents[0].image)
+        referents = [Referent(number + 100 * n, str(folder / f"{number}-{n}.png")) for n in range(options)]
+        for place, referent in enumerate(referents):
+            Image.new("RGB", (40, 30), (shade(number + place),) * 3).save(referent.image)
     return Game(referents[0], tuple(referents[1:]), (f"shade {shade(number)}",))

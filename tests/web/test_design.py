@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Referent
 from pragdiv.stats.power import Expectation, advice, participants_needed
 from pragdiv.stats.trials import Trial, trial_difference
 from pragdiv.web.study.answers import Answer, Answers
-from pragdiv.web.study.building import Wishes, candidates
 from pragdiv.web.study.design import Condition, Design, Item, Option, read_design
 from pragdiv.web.study.wording import read_paragraphs
 from tests.web.studies import SETTINGS, make_study
@@ -44,32 +42,6 @@ def test_lists_are_balanced_and_each_participant_has_a_different_order(tmp_path)
         [option.id for option in s.options].index(s.item.id) for trials in repeats for s in trials
     )
     assert all(530 < places[place] < 670 for place in range(3))
-
-
-def test_a_scene_comes_up_once():
-    objects = [Referent(n, f"{n // 3}.jpg", n // 3, (n, 0, 1, 1)) for n in range(30)]
-    games = [Game(target, (objects[0],)) for target in objects[1:]]
-    assert sorted(game.target.image_id for game in candidates(games, seed=0)) == list(range(10))
-
-
-@pytest.mark.parametrize(
-    ("wishes", "expected"),
-    [
-        ({}, (240, 30)),
-        ({"items": 48}, (48, 24)),
-        ({"trials": 21}, (231, 21)),
-        ({"trials": 20}, "multiple of 3, such as 18"),
-        ({"items": 100, "trials": 30}, "multiple of 30, such as 90"),
-        ({"items": 600}, "--items=600 is out of range"),
-        ({"catch": 1}, "lets everyone pass"),
-    ],
-)
-def test_sizes_fit_or_are_refused(wishes, expected):
-    if isinstance(expected, tuple):
-        assert Wishes(**wishes).sizes(3, 500) == expected
-    else:
-        with pytest.raises(UserError, match=expected):
-            Wishes(**wishes).sizes(3, 500)
 
 
 def test_the_advised_number_of_participants_detects_the_difference():

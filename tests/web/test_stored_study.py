@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from pragdiv.commands.tools import main
-from pragdiv.web.study.answers import open_answers
 from pragdiv.web.study.app import study_app
 
 STORED = Path(__file__).with_name("stored") / "2b00244"
@@ -32,7 +31,7 @@ def test_status_lists_everyone(stored_study, read_csv, capsys):
 
 
 def test_a_participant_who_paused_goes_on_to_the_end(stored_study):
-    client = study_app(stored_study, open_answers(stored_study), "C0DE").test_client()
+    client = study_app(stored_study, "C0DE").test_client()
     link = {"participant": "simulated-paused", "study": "study-1"}
     screen = client.post("/api/state", json=link).json
     for step in range(3, 9):

@@ -3,16 +3,20 @@
 import json
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 import requests
 
+from pragdiv.commands.tools import main
+from pragdiv.errors import UserError
 from pragdiv.reporting.analysis.sections import build_sections
 from pragdiv.reporting.summary import read_entries
 from pragdiv.reporting.tables.people import hearings
 from pragdiv.stats.trials import Trial, trial_accuracy, trial_difference
+from pragdiv.web.server import proxy_address
 from pragdiv.web.study import app
 from pragdiv.web.study.answers import Answers
 from pragdiv.web.study.design import read_design
@@ -23,9 +27,7 @@ ANSWER = {"milliseconds": 1234, "input": "mouse"}
 
 
 def client_of(folder, **options):
-    return app.study_app(
-        folder, Answers(folder / "answers.sqlite", read_design(folder)), **options
-    ).test_client()
+    return app.study_app(folder, **options).test_client()
 
 
 def take_part(client, name, careless=False, steps=None):
@@ -50,6 +52,7 @@ def test_a_browser_learns_neither_target_nor_decoder_nor_any_answer(study):
         "step",
         "steps",
         "practice",
+        "begins",
         "text",
         "options",
     }
@@ -108,6 +111,93 @@ def test_rates_are_limited_for_each_participant_and_address(study, monkeypatch):
     assert statuses("/api/state", "af") == [200, 200]
 
 
+def state_of(client, name, study="s-1"):
+    return client.post("/api/state", json={"participant": name, "study": study}).json
+
+
+def test_a_restart_keeps_the_completion_code(study):
+    take_part(client_of(study, completion_code="FIRST"), "simulated-1", steps=3)
+    assert take_part(client_of(study), "simulated-1")[-1]["code"] == "FIRST"
+    assert take_part(client_of(study, completion_code="TRIED", preview=True), "a")[-1]["code"] == "TRIED"
+    assert take_part(client_of(study), "simulated-2")[-1]["code"] == "FIRST"
+
+
+def test_a_forgotten_code_is_noticed_and_can_be_given_later(study, caplog):
+    assert take_part(client_of(study), "simulated-1")[-1]["code"] is None
+    assert "--completion-code" in caplog.text
+    assert state_of(client_of(study, completion_code="LATE"), "simulated-1")["code"] == "LATE"
+
+
+def test_a_pilots_participant_never_gets_the_next_studys_code(study):
+    pilot = client_of(study, completion_code="PILOT")
+    take_part(pilot, "finished")
+    take_part(pilot, "halfway", steps=4)
+    client = client_of(study, completion_code="MAIN")
+    for name in ("finished", "halfway"):
+        request = {"participant": name, "study": "s-2", "consent": True, "step": 4, "choice": 0} | ANSWER
+        for path in ("state", "join", "answer"):
+            assert client.post(f"/api/{path}", json=request).json == {"screen": "taken"}
+    assert [state_of(client, "finished", link)["code"] for link in ("s-1", None)] == ["PILOT"] * 2
+    assert state_of(client, "halfway")["step"] == 4
+
+
+def test_only_a_preview_can_be_begun_again(study):
+    for preview, screen in ((True, "consent"), (False, "done")):
+        take_part(client := client_of(study, preview=preview), "simulated-1")
+        client.post("/api/restart", json={"participant": "simulated-1"})
+        assert state_of(client, "simulated-1")["screen"] == screen
+
+
+def test_status_tells_those_at_work_from_those_who_left(study, read_csv, capsys):
+    Answers(study / "answers.sqlite", read_design(study), clock=lambda: time.time() - 2400).join("slow", "")
+    take_part(client_of(study), "working", steps=3)
+    main(["study", "status", str(study)])
+    said = capsys.readouterr().out
+    assert "1 for not finishing. Still at work, and not yet counted: 1." in said
+    assert "p0002 has answered 3 of 9" in said
+    assert [row["status"] for row in read_csv(study / "participant-ids.csv")] == ["unfinished", "at_work"]
+    client_of(study, abandoned_after=60)
+    main(["study", "status", str(study)])
+    assert "p0001 has answered 0 of 9 in 40." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["+49170", "-x7", "--id", "=a b", "@home", "'quoted"])
+def test_an_id_is_forgotten_as_it_is_and_as_the_table_shows_it(study, read_csv, name):
+    answers = Answers(study / "answers.sqlite", read_design(study))
+    answers.join(name, "")
+    main(["study", "status", str(study)])
+    for given in (read_csv(study / "participant-ids.csv")[0]["id"], name):
+        answers.join(name, "")
+        main(["study", "forget", str(study), given])
+        assert answers.everyone() == [] and not (study / "participant-ids.csv").exists()
+
+
+@pytest.mark.parametrize("on_the_server", [False, True])
+def test_withdrawn_answers_leave_the_results(study, on_the_server):
+    take_part(client_of(study), "simulated-1")
+    main(["study", "analyse", str(study)])
+    methods = json.loads((study / "results/0/metrics.json").read_text())["answers_methods_people"]
+    for fact in ("on 12 items", "No picture came up", "1 count", "6 test trials on 6 items"):
+        assert fact in methods
+    (study / "results/mine.R").write_text("glmer")
+    if on_the_server:  # whose answers were then copied here
+        Answers(study / "answers.sqlite", read_design(study)).forget("simulated-1")
+        with pytest.raises(SystemExit):
+            main(["study", "analyse", str(study)])
+    else:
+        main(["study", "forget", str(study), "simulated-1"])
+    left = {path.name for path in (study / "results").rglob("*") if path.is_file()}
+    assert left - {"thumbnails.json", ".generated"} == {"mine.R"}
+
+
+def test_a_proxy_is_believed_or_refused():
+    assert proxy_address("localhost", "127.0.0.1") == "127.0.0.1"
+    assert proxy_address("localhost", "::1") == proxy_address("[0:0:0:0:0:0:0:1]", "::1") == "::1"
+    for proxy in ("127.0.0.0/8", "proxy.invalid", "127.0.0.1,127.0.0.2", "0.0.0.0", "::1", "192.0.2.1", ""):
+        with pytest.raises(UserError, match="proxy"):
+            proxy_address(proxy, "127.0.0.1")
+
+
 @pytest.mark.slow
 def test_no_acknowledged_answer_is_lost_or_doubled_when_the_server_is_killed(study):
     acknowledged, over = {}, threading.Event()
@@ -163,6 +253,7 @@ def test_people_become_a_listener_in_the_report(tmp_path, read_csv):
         take_part(client, name)
     take_part(client, "simulated-secret-careless", careless=True)
     take_part(client, "simulated-secret-gone", steps=5)
+    client_of(study, abandoned_after=1e-6)
     take_part(client, "simulated-secret-withdrawn")
     run(study, "tools", "study", "forget", ".", "simulated-secret-withdrawn")
     assert b"withdrawn" not in (study / "answers.sqlite").read_bytes()
@@ -215,7 +306,7 @@ def test_from_a_sweep_to_simulated_results(home, read_csv):
     built = run(home, "tools", "study", "build", sweep, "study", "--cells", "es lambda=0.5", "RSA α=1")
     assert "10 items are too few" in built.output
     assert "blanks" in refusal(home, "tools", "study", "serve", "study")
-    assert "nothing to analyse" in refusal(home, "tools", "study", "analyse", "study")
+    assert "no answers.sqlite yet" in refusal(home, "tools", "study", "analyse", "study")
 
     said = {line["id"]: line for line in read_lines(home / "study/cells/0/predictions.jsonl")}
     for item in read_design(home / "study").items:

@@ -1,6 +1,6 @@
 """From a study's answers to tables of trials, and to cells that a report reads."""
 
-from collections import Counter
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,46 +17,30 @@ from pragdiv.storage.cells import Cell, PlannedCell, Record
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.migrations import VERSIONS
 from pragdiv.storage.results import read_cell, write_cell, write_plan
-from pragdiv.web.study.answers import (
-    FAILED_CATCH,
-    IDS,
-    INCLUDED,
-    UNFINISHED,
-    Answers,
-    Participant,
-    open_answers,
-)
+from pragdiv.web.study.answers import IDS, INCLUDED, Answers, Participant, open_answers
 from pragdiv.web.study.design import Design
+from pragdiv.web.study.participants import methods, pseudonym, summary, tally
 
-
-def tally(design: Design, participants: Sequence[Participant], simulated: bool = False) -> str:
-    counts = Counter(person.status for person in participants)
-    covered = Counter(person.list_number for person in participants if person.status == INCLUDED)
-    raters = [covered[number] for number in range(design.lists)]
-    each = f"{min(raters)}" if min(raters) == max(raters) else f"{min(raters)} to {max(raters)}"
-    rule = f"for missing more than {design.catch_misses} of {len(design.catch)} catch trials"
-    caught = f"{counts[FAILED_CATCH]:,} {rule}, and " if design.catch else ""
-    return (
-        f"{len(participants):,} {'simulated ' * simulated}participant{'s' * (len(participants) != 1)} "
-        f"started, and {counts[INCLUDED]:,} count: {each} for each of the {design.lists:,} lists. "
-        f"Excluded: {caught}{counts[UNFINISHED]:,} for not finishing."
-    )
+RESULTS, SIMULATED = "results", "simulated"
+WRITTEN = ("trials.csv", "all-answers.csv", "participants.csv", "sweep.json", "report.html")
 
 
 def analyse(folder: Path, answers: Answers) -> None:
     """Write the tables of trials and the report, none of which holds a participant's id."""
     design, participants, simulated = answers.design, answers.everyone(), answers.path is None
-    output = folder.absolute() / ("simulated" if simulated else "results")
+    output = folder.absolute() / (SIMULATED if simulated else RESULTS)
     note = tally(design, participants, simulated)
     if not any(person.status == INCLUDED for person in participants):
+        _delete_results(output, design)  # they may hold the answers of someone who has withdrawn
         raise UserError(f"There is nothing to analyse yet. {note}")
     marks = {"simulated": simulated, "format_version": VERSIONS["study"]}
     everything = [row | marks for person in participants for row in _rows(design, person, simulated)]
     counted = [row for row in everything if row["status"] == INCLUDED]
-    cells = [_with_people(cell, counted, note, simulated) for cell in _studied_cells(folder, design)]
+    notes = {"answers_note": note, "answers_methods": methods(design, participants, simulated)}
+    cells = [_with_people(cell, counted, notes, simulated) for cell in _studied_cells(folder, design)]
     write_records(output / "trials.csv", [row for row in counted if row["kind"] == "test"])
     write_records(output / "all-answers.csv", everything)
-    summaries = [_summary(design, person, simulated) | marks for person in participants]
+    summaries = [summary(design, person, simulated) | marks for person in participants]
     write_records(output / "participants.csv", summaries)
     plan = []
     for number, cell in enumerate(cells):
@@ -68,29 +52,25 @@ def analyse(folder: Path, answers: Answers) -> None:
     print(f"Trials: {output / 'trials.csv'}\nReport: {build_report([output], output)}")
 
 
-def status(folder: Path) -> str:
-    """Return the tally, and write the only table that links participants' ids to their pseudonyms."""
-    answers = open_answers(folder)
-    design, participants = answers.design, answers.everyone()
-    ids = [{key: getattr(person, key) for key in ("id", "study_id", "session_id")} for person in participants]
-    summaries = [_summary(design, person, simulated=False) for person in participants]
-    write_records(folder / IDS, [names | summary for names, summary in zip(ids, summaries, strict=True)])
-    return tally(design, participants)
+def forget(folder: Path, name: str) -> None:
+    """Delete a participant's id and answers, and every file made from them."""
+    answers, name = open_answers(folder), name.strip()
+    # The table of ids puts an apostrophe before an id that a spreadsheet would take for a formula.
+    if not (answers.forget(name) or answers.forget(name.removeprefix("'"))):
+        raise UserError(f"Nobody with the id {name} took part. `pragdiv study status` lists the ids.")
+    (folder / IDS).unlink(missing_ok=True)
+    _delete_results(folder / RESULTS, answers.design)
 
 
-def _pseudonym(participant: Participant, simulated: bool) -> str:
-    return f"{'simulated-' if simulated else 'p'}{participant.number:04}"
-
-
-def _summary(design: Design, participant: Participant, simulated: bool) -> Record:
-    return {
-        "participant": _pseudonym(participant, simulated),
-        "list": participant.list_number + 1,
-        "status": participant.status,
-        "answers": len(participant.answers),
-        "catch_missed": design.misses(participant.steps, [answer.choice for answer in participant.answers]),
-        "minutes": round(participant.minutes, 1),
-    }
+def _delete_results(output: Path, design: Design) -> None:
+    """Delete what `analyse` wrote, and leave the files that the user has put beside it."""
+    listing = output / "paper" / ".generated"
+    paper = listing.read_text(encoding="utf-8").split() if listing.is_file() else []
+    for path in [output / name for name in WRITTEN] + [listing.with_name(Path(name).name) for name in paper]:
+        path.unlink(missing_ok=True)
+    for number in range(len(design.conditions)):
+        if (cell := output / str(number)).is_dir():
+            shutil.rmtree(cell)
 
 
 def _rows(design: Design, participant: Participant, simulated: bool) -> list[Record]:
@@ -102,7 +82,7 @@ def _rows(design: Design, participant: Participant, simulated: bool) -> list[Rec
         right = int(step.is_right(answer.choice))
         places = [place for place, option in enumerate(step.options, 1) if option == step.item.options[0]]
         row = {
-            "participant": _pseudonym(participant, simulated),
+            "participant": pseudonym(participant, simulated),
             "list": participant.list_number + 1,
             "trial": answer.step + 1,
             "kind": step.kind,
@@ -133,7 +113,7 @@ def _studied_cells(folder: Path, design: Design) -> list[Cell]:
     return cells
 
 
-def _with_people(cell: Cell, rows: Sequence[Record], note: str, simulated: bool) -> Cell:
+def _with_people(cell: Cell, rows: Sequence[Record], notes: Record, simulated: bool) -> Cell:
     """Return the cell with people's scores. The answers join its identity, so it gets a new key."""
     assert cell.identity is not None
     name = "simulated" if simulated else "people"
@@ -150,6 +130,6 @@ def _with_people(cell: Cell, rows: Sequence[Record], note: str, simulated: bool)
     study = {name: {"answers_sha256": fingerprint(answers)}}
     identity = replace(cell.identity, metrics=cell.identity.metrics | study)
     about = {"cell": identity.key, "studied_cell": cell.metrics["cell"]}
-    about |= {f"answers_note_{name}": note, f"simulated_answers_{name}": simulated}
+    about |= {f"{key}_{name}": value for key, value in (notes | {"simulated_answers": simulated}).items()}
     metrics = cell.metrics | about | scores
     return replace(cell, metrics=metrics, scores=[*cell.scores, *scores], items=items, identity=identity)

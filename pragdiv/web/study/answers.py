@@ -10,13 +10,13 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pragdiv.errors import UserError, check_number
+from pragdiv.errors import UserError
 from pragdiv.stats.power import MOST_PARTICIPANTS
 from pragdiv.storage.migrations import VERSIONS, check_version
 from pragdiv.web.study.design import Design, Step, read_design
+from pragdiv.web.study.serving import ABANDONED_AFTER, read_serving
 
 FILE, IDS = "answers.sqlite", "participant-ids.csv"
-ABANDONED_AFTER = 30  # minutes without an answer
 SCHEMA = (
     "CREATE TABLE study (design_sha256 TEXT NOT NULL)",
     "CREATE TABLE consents (number INTEGER PRIMARY KEY, text TEXT NOT NULL UNIQUE)",
@@ -30,6 +30,7 @@ SCHEMA = (
         PRIMARY KEY (participant, step))""",
 )
 UNFINISHED, FAILED_CATCH, INCLUDED = "unfinished", "failed_catch", "included"
+AT_WORK = "at_work"  # never stored: it is an unfinished participant who was seen lately
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,19 @@ class Participant:
     study_id: str | None
     session_id: str | None
     list_number: int
-    minutes: float
+    started: float  # in seconds since the epoch, like the next
+    last_seen: float
     status: str
     steps: list[Step]
     answers: list[Answer]  # to the first steps, in order
+
+    @property
+    def minutes(self) -> float:
+        return (self.last_seen - self.started) / 60
+
+    @property
+    def has_finished(self) -> bool:
+        return len(self.answers) == len(self.steps)
 
 
 class Answers:
@@ -64,7 +74,6 @@ class Answers:
         abandoned_after: float = ABANDONED_AFTER,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        check_number("--abandoned-after", abandoned_after, 0, 10**6)
         self.path, self.design = path, design
         self._patience, self._clock, self._lock = 60 * abandoned_after, clock, threading.Lock()
         self._steps = lru_cache(maxsize=1000)(design.steps)
@@ -119,7 +128,7 @@ class Answers:
             steps, given = participant.steps, participant.answers
             if answer.step < len(given):
                 return participant
-            if answer.step != len(given) or len(given) == len(steps):
+            if answer.step != len(given) or participant.has_finished:
                 raise UserError("This answer is not to the current trial. Please reload the page.")
             if not 0 <= answer.choice < steps[answer.step].choices:
                 raise UserError("This answer is not one of the trial's options. Please reload the page.")
@@ -132,15 +141,13 @@ class Answers:
             database.execute("UPDATE participants SET seen = ?, status = ? WHERE id = ?", [now, status, name])
             return self._known(name)
 
-    def forget(self, name: str) -> None:
-        """Delete a participant's answers and id, and the table of ids that may list it."""
+    def forget(self, name: str) -> bool:
+        """Delete a participant's id and answers, and return whether there were any."""
         with self._transaction() as database:
-            if (participant := self._find(name)) is None:
-                raise UserError(f"Nobody with the id {name} took part. `pragdiv study status` lists the ids.")
-            database.execute("DELETE FROM answers WHERE participant = ?", [participant.number])
-            database.execute("DELETE FROM participants WHERE number = ?", [participant.number])
-        if self.path:
-            self.path.with_name(IDS).unlink(missing_ok=True)
+            if participant := self._find(name):
+                database.execute("DELETE FROM answers WHERE participant = ?", [participant.number])
+                database.execute("DELETE FROM participants WHERE number = ?", [participant.number])
+            return participant is not None
 
     def _next_list(self) -> int:
         """Return the list that has the fewest participants who count or are still at work."""
@@ -158,14 +165,13 @@ class Answers:
         return found
 
     def _find(self, name: str) -> Participant | None:
-        row = self._database.execute(
-            "SELECT number, study_id, session_id, list, seed, seen - started, status "
-            "FROM participants WHERE id = ?",
-            [name],
-        ).fetchone()
+        columns = "number, study_id, session_id, list, seed, started, seen, status"
+        row = self._database.execute(f"SELECT {columns} FROM participants WHERE id = ?", [name]).fetchone()
         if row is None:
             return None
-        number, study_id, session_id, list_number, seed, seconds, status = row
+        number, study_id, session_id, list_number, seed, started, seen, status = row
+        if status == UNFINISHED and seen > self._clock() - self._patience:
+            status = AT_WORK
         given = self._database.execute(
             "SELECT step, choice, milliseconds, input, resumed "
             "FROM answers WHERE participant = ? ORDER BY step",
@@ -174,7 +180,7 @@ class Answers:
         answers = [Answer(step, choice, ms, how, bool(resumed)) for step, choice, ms, how, resumed in given]
         steps = self._steps(list_number, seed)
         return Participant(
-            number, name, study_id, session_id, list_number, seconds / 60, status, steps, answers
+            number, name, study_id, session_id, list_number, started, seen, status, steps, answers
         )
 
     def _prepare(self) -> None:
@@ -201,4 +207,4 @@ def open_answers(folder: Path) -> Answers:
     design = read_design(folder)
     if not (folder / FILE).is_file():
         raise UserError(f"{folder} has no {FILE} yet. Run `pragdiv study serve`, or fetch your server's.")
-    return Answers(folder / FILE, design)
+    return Answers(folder / FILE, design, read_serving(folder).abandoned_after)

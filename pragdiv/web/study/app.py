@@ -17,7 +17,8 @@ from pragdiv.errors import UserError
 from pragdiv.storage.cells import Record
 from pragdiv.web.server import flask, make_app, posted
 from pragdiv.web.study.answers import FILE, Answer, Answers, Participant
-from pragdiv.web.study.design import read_design
+from pragdiv.web.study.design import Step, read_design
+from pragdiv.web.study.serving import Serving, read_serving, write_serving
 from pragdiv.web.study.wording import CONSENT, INSTRUCTIONS, read_paragraphs
 
 log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ MOST_BYTES, LONGEST_ID, LONGEST_TIME = 4096, 100, 10**10
 # A class may share one address, and a trial may have ten pictures.
 PER_ADDRESS, PER_PARTICIPANT, JOINS_PER_ADDRESS = 12_000, 300, 300
 MINUTE, HOUR = 60, 3600
+NO_CODE = "Participants from Prolific get no completion code. Restart with --completion-code, and they will."
 
 
 def rate_limit(most: int, seconds: float, clock: Callable[[], float]) -> Callable[[object], None]:
@@ -42,25 +44,26 @@ def rate_limit(most: int, seconds: float, clock: Callable[[], float]) -> Callabl
     return admit
 
 
-def answers_to_serve(folder: Path, preview: bool, abandoned_after: float) -> Answers:
-    return Answers(None if preview else folder.absolute() / FILE, read_design(folder), abandoned_after)
-
-
 def study_app(
     folder: Path,
-    answers: Answers,
     completion_code: str | None = None,
+    abandoned_after: float | None = None,
+    preview: bool = False,
     clock: Callable[[], float] = time.monotonic,
 ) -> flask.Flask:
-    """Return the participants' app. It is a preview if the answers are not kept."""
-    if completion_code is not None and not re.fullmatch(r"[\w-]{1,100}", completion_code):
-        raise UserError("--completion-code takes letters and digits. Copy the code alone, not its address.")
-    preview, design = answers.path is None, answers.design
+    """Return the participants' app. The two options that are not given stay as they were last time."""
+    design, serving = read_design(folder), read_serving(folder).changed(completion_code, abandoned_after)
     consent, instructions = (read_paragraphs(folder / name, preview) for name in (CONSENT, INSTRUCTIONS))
-    options = (option for item in (*design.items, *design.practice, *design.catch) for option in item.options)
-    images = {option.image: folder.absolute() / "images" / option.image for option in options}
+    items = (*design.items, *design.practice, *design.catch)
+    images = {name: folder.absolute() / "images" / name for item in items for name in item.images}
     if missing := [path for name, path in images.items() if Path(name).name != name or not path.is_file()]:
         raise UserError(f"The study lacks {len(missing):,} images, such as {missing[0]}. Copy all of it.")
+    answers = Answers(None if preview else folder.absolute() / FILE, design, serving.abandoned_after)
+    if not preview:
+        write_serving(folder, serving)
+        log.info(f"Answers: {answers.path}\nCompletion code: {serving.code or 'none'}")
+        if not serving.code and any(person.study_id for person in answers.everyone()):
+            log.warning(NO_CODE)
     admit_address = rate_limit(PER_ADDRESS, MINUTE, clock)
     admit_participant = rate_limit(PER_PARTICIPANT, MINUTE, clock)
     admit_join = rate_limit(JOINS_PER_ADDRESS, HOUR, clock)
@@ -72,11 +75,14 @@ def study_app(
         if (name := _id(content, "participant")) is None:
             raise UserError("Your link lacks your id. Please open the study from Prolific again.")
         admit_participant(name)
+        known, study_id = answers.find(name), _id(content, "study")
+        if known and study_id not in (None, known.study_id):  # they have seen the items, and had their code
+            flask.abort(flask.make_response({"screen": "taken"}))
         return name, content
 
     @app.get("/")
     def page() -> str:
-        about = {"preview": preview, "needs_id": bool(completion_code)}
+        about = {"preview": preview, "needs_id": bool(serving.code) and not preview}
         texts = {"consent": consent, "instructions": instructions}
         return flask.render_template("study.html", **texts, about=about)
 
@@ -86,7 +92,7 @@ def study_app(
 
     @app.post("/api/state")
     def state() -> Record:
-        return _screen(answers.find(read_request()[0]), completion_code)
+        return _screen(answers.find(read_request()[0]), serving)
 
     @app.post("/api/join")
     def join() -> Record:
@@ -95,12 +101,21 @@ def study_app(
             raise UserError("The study can only start once you agree to take part.")
         admit_join(flask.request.remote_addr)
         joined = answers.join(name, "\n\n".join(consent), _id(content, "study"), _id(content, "session"))
-        return _screen(joined, completion_code)
+        if joined.study_id and not serving.code and not preview:
+            log.warning(NO_CODE)
+        return _screen(joined, serving)
 
     @app.post("/api/answer")
     def answer() -> Record:
         name, content = read_request()
-        return _screen(answers.record(name, _answer(content)), completion_code)
+        return _screen(answers.record(name, _answer(content)), serving)
+
+    @app.post("/api/restart")
+    def restart() -> Record:
+        if not preview:
+            flask.abort(404)
+        answers.forget(read_request()[0])
+        return _screen(None, serving)
 
     @app.errorhandler(sqlite3.DatabaseError)
     def not_saved(error: sqlite3.DatabaseError) -> tuple[Record, int]:
@@ -110,11 +125,12 @@ def study_app(
     return app
 
 
-def _screen(participant: Participant | None, code: str | None) -> Record:
+def _screen(participant: Participant | None, serving: Serving) -> Record:
     if participant is None:
         return {"screen": "consent"}
     number, steps = len(participant.answers), participant.steps
-    if number == len(steps):  # the same for those who are excluded, who have done the work too
+    if participant.has_finished:  # the same for those who are excluded, who have done the work too
+        code = serving.code_at(participant.last_seen)
         return {"screen": "done", "code": code, "return": code and f"{PROLIFIC}?{urlencode({'cc': code})}"}
     step = steps[number]
     return {
@@ -122,9 +138,14 @@ def _screen(participant: Participant | None, code: str | None) -> Record:
         "step": number,
         "steps": len(steps),
         "practice": step.kind == "practice",
+        "begins": _part(step) if number and _part(step) != _part(steps[number - 1]) else None,
         "text": step.text,
         "options": [{"image": f"images/{option.image}", "box": option.box} for option in step.options],
     }
+
+
+def _part(step: Step) -> str:
+    return "practice" if step.kind == "practice" else "choices" if step.is_choice else "truth"
 
 
 def _id(content: Record, key: str) -> str | None:

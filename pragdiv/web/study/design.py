@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from more_itertools import all_unique, chunked
+
 from pragdiv.errors import UserError
 from pragdiv.games import Id, seed_of
 from pragdiv.storage.files import fingerprint, write_json
@@ -32,6 +34,10 @@ class Item:
     image_id: Id
     options: list[Option]  # the target first
     texts: list[str]  # one for each cell, or the only one of a practice or catch trial
+
+    @property
+    def images(self) -> set[str]:
+        return {option.image for option in self.options}
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,14 @@ class Design:
     @property
     def lists(self) -> int:
         return len(self.items) // self.trials * len(self.conditions)
+
+    @property
+    def repeats_pictures(self) -> bool:
+        """Whether some participant sees a picture in two of their practice and test trials."""
+        return not all(
+            all_unique(image for item in (*self.practice, *block) for image in item.images)
+            for block in chunked(self.items, self.trials)
+        )
 
     @cached_property
     def digest(self) -> str:

@@ -27,7 +27,7 @@ def default_texts(boxes: bool, ask_truth: bool) -> dict[str, str]:
     shown, option = ("a picture with numbered boxes", "box") if boxes else ("several pictures", "picture")
     paragraphs = [
         f"Each screen shows a description and {shown}. Choose the {option} that the description is about.",
-        f"Click or tap the {option}, or press its number. If you are unsure, make your best guess.",
+        f"Click or tap the {option}, or type its number. If you are unsure, make your best guess.",
     ]
     if ask_truth:
         paragraphs.append("A second part then asks whether descriptions are true of single pictures.")
