@@ -16,6 +16,7 @@ from tests.running import read_lines, refusal, run
 from tests.web.studies import serving
 
 SLIDERS = {"alpha": 4.5, "lambda": 0.25, "plausibility": 0.01}
+DRAWING = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 3"><circle r="2" fill="blue"/></svg>'
 
 
 def picture(colour, size=(64, 48), mode="RGB"):
@@ -43,8 +44,11 @@ def assert_repeated(home, said):
     result = run(home, program.removeprefix("pragdiv-"), *arguments, "logger=csv", "cache_root=fresh")
     folder = result.path_after("Results:")
     [prediction], [item] = result.predictions, read_lines(folder / "items.jsonl")
-    assert (prediction["text"], item["correct"]) == (said["text"], said["heard"][0]["correct"])
-    assert [prediction["id"], *prediction["distractors"]].index(item["choice"]) == said["heard"][0]["choice"]
+    assert prediction["text"] == said["text"] and said["heard"]
+    for verdict in said["heard"]:
+        correct, choice = (item.get(f"{k}_{verdict['listener']}", item.get(k)) for k in ("correct", "choice"))
+        place = [prediction["id"], *prediction["distractors"]].index(choice)
+        assert (correct, place) == (verdict["correct"], verdict["choice"])
     [game] = json.loads((folder / "details.json").read_text())["gallery"]
     assert [step[2] for step in said["trace"]] == pytest.approx(
         [step["belief"] for step in game["trace"]], abs=0.006
@@ -79,11 +83,12 @@ def test_it_shows_what_evaluate_gives_and_the_command_that_repeats_it(home):
             3,
         ]
 
-        uploads = [call(server, "PUT", "pictures", data=picture(colour)).json() for colour in ("red", "blue")]
+        uploads = [call(server, "PUT", "pictures", data=each).json() for each in (picture("red"), DRAWING)]
         assert_repeated(home, columns(describe(server, [*uploads, example["referents"][1]]))[2])
 
         for content, cause in [
             (b"%PDF-1.4", "not a whole picture"),
+            (DRAWING[:-9], "not a whole picture"),
             (picture("red")[:-40], "not a whole picture"),
             (picture(0, (9000, 9000), "1"), "60 megapixels"),
             (bytes(MOST_BYTES + 1), "larger than 25 MB"),
@@ -106,14 +111,33 @@ def test_it_shows_what_evaluate_gives_and_the_command_that_repeats_it(home):
 
 @pytest.mark.slow
 def test_drawn_boxes_and_a_decoder_of_the_command_line(home):
-    with serving(home, "explore", "dataset=shapes_reg", "decoder=rerank", "samples=4") as server:
+    keys = ("dataset=shapes_reg", "decoder=rerank", "samples=4", "lambda=0.3", "listener=vse")
+    with serving(home, "explore", *keys) as server:
         referents = call(server, "GET", "games/1").json()["referents"]
         drawn = {"picture": referents[0]["picture"], "box": [3, 5, 30, 20]}
         assert_repeated(home, columns(describe(server, [drawn, *referents]))[1])
         literal, _, _, reranked = columns(describe(server, referents))
         assert assert_repeated(home, reranked)["samples"] == 4
-        assert reranked["flags"]["listener_steered"] and "inflates" in " ".join(reranked["warnings"])
-        assert not literal["flags"]["listener_steered"] and "inflates" not in " ".join(literal["warnings"])
+        for said, inflated in ((literal, set()), (reranked, {"vse"})):
+            assert {each["listener"] for each in said["heard"] if each["inflated"]} == {"vse"} & inflated
+            assert ("inflates" in " ".join(said["warnings"])) == bool(inflated)
+        for text, unknown, guessed in (
+            ("zzz", ["zzz"], True),
+            ("the zzz", ["zzz"], False),
+            ("the", [], False),
+        ):
+            events = describe(server, referents, text=text)
+            verdict = next(event["heard"] for event in events if "heard" in event)[-1]
+            assert (verdict["unknown"], verdict["guessed"]) == (unknown, guessed)
+
+
+@pytest.mark.slow
+def test_a_guide_judges_its_texts_only_if_it_is_named(home):
+    with serving(home, "explore", "decoder=rerank", "samples=4") as server:
+        *others, reranked = columns(describe(server, call(server, "GET", "games/0").json()["referents"]))
+        assert "takes part in writing the texts" in requests.get(server.address).text
+    assert "vse" not in [verdict["listener"] for verdict in reranked["heard"]]
+    assert all(said["heard"] and not said["flags"]["listener_steered"] for said in others)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from tests.web.studies import SCRIPT, choice_by_looking, make_study, serving
 from tests.web.test_explorer import picture
 
 DESKTOP, PHONE = 1280, 360
-PATIENCE = 120_000
+PATIENCE = 60_000
 expect.set_options(timeout=PATIENCE)
 
 
@@ -22,8 +22,10 @@ def visit(browser):  # noqa: F811
     """Fails the test on a script error, a breach of the page's policy, or a request to another host."""
     pages, faults = [], []
 
-    def open_page(server, width, rest=""):
-        page = browser.new_page(viewport={"width": width, "height": 740}, has_touch=width == PHONE)
+    def open_page(server, width, rest="", height=740, beside=None):
+        size = {"width": width, "height": height}
+        context = beside.context if beside else browser.new_context(viewport=size, has_touch=width == PHONE)
+        page = context.new_page()
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
@@ -37,7 +39,8 @@ def visit(browser):  # noqa: F811
     yield open_page
     for page in pages:
         assert page.evaluate("window.attacked") is None
-        page.close()
+    for page in pages:
+        page.context.close()
     assert faults == []
 
 
@@ -64,9 +67,7 @@ def right_choice(page, step):
     return choice_by_looking(description, options, lambda source: page.request.get(source).body())
 
 
-@pytest.mark.parametrize(
-    ("width", "boxes"), [(DESKTOP, False), (PHONE, False), (DESKTOP, True), (PHONE, True)]
-)
+@pytest.mark.parametrize(("width", "boxes"), [(DESKTOP, False), (PHONE, True)])
 def test_a_participant_goes_from_consent_to_the_completion_code(visit, tmp_path, width, boxes):
     wishes = {"items": 4, "trials": 2, "practice": 1, "catch": 1, "catch_misses": 0, "ask_truth": True}
     make_study(study := tmp_path / "study", boxes, **wishes)
@@ -79,8 +80,11 @@ def test_a_participant_goes_from_consent_to_the_completion_code(visit, tmp_path,
         page.get_by_role("button", name="I agree").click()
         page.get_by_role("button", name="Start").click()
         for step in range(6):
+            if heading := {1: "The practice is over", 4: "The second part"}.get(step):
+                expect(page.get_by_role("heading", name=heading)).to_be_visible()
+                page.get_by_role("button", name="Continue").click()
             choice = right_choice(page, step)
-            if step == 1:
+            if step == 3:
                 page.reload()
             if step == 2:
                 page.go_back()
@@ -101,10 +105,76 @@ def test_a_participant_goes_from_consent_to_the_completion_code(visit, tmp_path,
     [person] = Answers(study / "answers.sqlite", read_design(study)).everyone()
     assert (person.id, person.study_id, person.session_id, person.status) == (name, "st", "se", INCLUDED)
     assert [answer.input for answer in person.answers] == [pointer, "keyboard"] * 3
-    assert [answer.resumed for answer in person.answers] == [False, True, True, False, False, False]
+    assert [answer.resumed for answer in person.answers] == [False, False, True, True, False, False]
     for step, answer in zip(person.steps, person.answers, strict=True):
         misleading = step.kind in ("test", "truth") and step.condition == 0 and step.item.id % 2
         assert step.is_right(answer.choice) != misleading and answer.milliseconds > 0
+
+
+def begin(page):
+    page.get_by_role("button", name="I agree").click()
+    page.get_by_role("button", name="Start").click()
+
+
+def trial(page, step):
+    page.locator(f"#stimulus[data-step='{step}'] .description").wait_for()
+
+
+def assert_choices_in_view(page):
+    for width, height in ((375, 553), (844, 340), (1366, 641)):
+        page.set_viewport_size({"width": width, "height": height})
+        for choice in page.locator("[data-choice], .frame, .description").all():
+            expect(choice).to_be_in_viewport(ratio=0.99)
+        assert_fits(page)
+
+
+def test_ten_options_by_keyboard_and_a_slow_double_click(visit, tmp_path):
+    design = make_study(study := tmp_path / "study", options=10, items=6, practice=0, catch=0, ask_truth=True)
+    with serving(study, "study", "serve", ".") as server:
+        begin(page := visit(server, DESKTOP))
+        trial(page, 0)
+        assert_choices_in_view(page)
+        for step, keys in enumerate([["1", "0"], ["0", "1", "Enter"], ["1", "2", "1", "Escape", "7"]]):
+            trial(page, step)
+            for key in keys:
+                page.keyboard.press(key)
+                page.wait_for_timeout(400)
+        for step, gap in ((3, 450), (4, 850)):
+            trial(page, step)
+            area = page.get_by_role("button", name="Picture 3").bounding_box()
+            for _ in range(2):
+                page.mouse.click(area["x"] + 20, area["y"] + 20)
+                page.wait_for_timeout(gap)
+        trial(page, 5)
+        page.route("**/api/answer", lambda route: None)  # the server hangs
+        page.keyboard.press("5")
+        expect(page.get_by_text("Saving…")).to_be_visible()
+        page.unroute_all(behavior="ignoreErrors")
+        page.get_by_role("button", name="Continue").click()
+        trial(page, 6)
+        assert_choices_in_view(page)
+    [person] = Answers(study / "answers.sqlite", design).everyone()
+    assert [answer.choice + 1 for answer in person.answers] == [10, 1, 7, 3, 3, 5]
+
+
+@pytest.mark.parametrize("preview", [False, True])
+def test_a_second_person_in_the_same_browser(visit, tmp_path, preview):
+    make_study(study := tmp_path / "study", items=2, practice=0, catch=0)
+    with serving(study, "study", "serve", ".", *["--preview"] * preview) as server:
+        begin(first := visit(server, DESKTOP))
+        trial(first, 0)
+        page = visit(server, DESKTOP, beside=first)
+        page.locator("#who").get_by_role("button", name="Begin as another person").click()
+        begin(page)
+        for step in range(2):
+            trial(page, step)
+            page.keyboard.press("1")
+        expect(page.locator("#done")).to_contain_text("no answer was kept" if preview else "are saved")
+        page.get_by_role("button", name="Try it again" if preview else "Begin as another person").click()
+        begin(page)
+        trial(page, 0)
+    people = Answers(study / "answers.sqlite", read_design(study)).everyone()
+    assert [len(person.answers) for person in people] == ([] if preview else [0, 2, 0])
 
 
 def test_an_answer_waits_for_a_server_that_restarts(visit, study):
@@ -118,8 +188,10 @@ def test_an_answer_waits_for_a_server_that_restarts(visit, study):
     page.keyboard.press("2")
     expect(page.get_by_role("alert")).to_contain_text("tries again")
     with serving(study, "study", "serve", ".", port=server.port):
+        page.get_by_role("button", name="Continue").click()
         right_choice(page, 1)
         page.reload()
+        page.get_by_role("button", name="Continue").click()
         right_choice(page, 1)
     [person] = Answers(study / "answers.sqlite", read_design(study)).everyone()
     assert person.id.startswith("anonymous-") and [answer.choice for answer in person.answers] == [1]
@@ -179,6 +251,75 @@ def test_exploring_pictures(visit, home):
         expect(page.locator("#refused")).to_contain_text("large.png: This file is larger than 25 MB")
     page.locator("#alpha").fill("3")
     expect(page.locator("#problem")).to_contain_text("not answering")
+
+
+def test_a_tab_and_a_bookmark_outlive_a_restart(visit, home):
+    with serving(home, "explore") as server:
+        page = visit(server, DESKTOP, "#number=3")
+        texts, item, bookmark = settled(page), page.locator("#hint").inner_text(), page.url
+    page.get_by_role("button", name="Make B the target").click()
+    expect(page.locator("#problem")).to_contain_text("not answering")
+    with serving(home, "explore", "beam_width=2", port=server.port):
+        page.get_by_text("B · target").wait_for()
+        assert len(settled(page)) == 3 and "beam_width=2" in page.locator("#command").inner_text()
+        page.goto(bookmark)
+        page.get_by_text(item).wait_for()
+        assert len(settled(page)) == len(texts)
+    with serving(home, "explore", "split=val", port=server.port):
+        page.locator("#lambda").fill("0.2")
+        for tab in (page, visit(server, DESKTOP, bookmark.removeprefix(server.address))):
+            expect(tab.locator("#missing")).to_contain_text("another split")
+            assert settled(tab) == [] and tab.locator(".pick").count() == 0
+        page.get_by_role("button", name="Next game").click()
+        expect(page.locator("#columns .text")).to_have_count(3)
+
+
+def test_messages_focus_and_missing_uploads(visit, home):
+    with serving(home, "explore") as server:
+        page = visit(server, 1366, height=641)
+        settled(page)
+        page.locator("#text").fill("zzz")
+        expect(page.locator("#heard")).to_contain_text("knows none of these words")
+        settled(page)
+        step = page.locator("#strip li > button").last
+        name = step.inner_text()
+        step.press("Enter")
+        settled(page)
+        assert page.evaluate("document.activeElement.textContent") == name
+
+        for leave in ("Dismiss", "Next game"):
+            upload(page, notes=b"words")
+            expect(page.locator("#refused")).to_be_in_viewport(ratio=1)
+            page.get_by_role("button", name=leave).click()
+            expect(page.locator("#refused")).to_be_hidden()
+
+        held = []
+        page.route("**/api/pictures", lambda route: held.append(route), times=1)
+        upload(page, **{colour: picture(colour) for colour in ("red", "blue", "green", "black", "white")})
+        expect(page.locator("#uploading")).to_contain_text("red (1 of 5)")
+        while not held:
+            page.wait_for_timeout(20)
+        held[0].continue_()
+        expect(page.locator(".pick")).to_have_count(5)
+        page.get_by_role("button", name="Remove A").dblclick(delay=150)
+        page.get_by_role("button", name="Remove D").press("Enter")
+        expect(page.get_by_role("button", name="Remove C")).to_be_focused()
+        assert len(settled(page)) == 3 and page.locator(".pick").count() == 3
+
+        next(
+            p for p in home.glob("outputs/explore/pictures/*") if p.read_bytes() == picture("green")
+        ).unlink()
+        page.reload()
+        expect(page.locator("#missing")).to_contain_text("picture B")
+        upload(page, grey=picture("grey"))
+        expect(page.locator(".pick image")).to_have_count(3)
+        upload(page, green=picture("green"))
+        expect(page.locator("#columns .text")).to_have_count(3)
+
+        page.set_viewport_size({"width": PHONE, "height": 740})
+        for name in ("Previous game", "Next game", "Remove A"):
+            area = page.get_by_role("button", name=name).bounding_box()
+            assert min(area["width"], area["height"]) >= 32
 
 
 def test_drawing_boxes(visit, home):

@@ -1,6 +1,9 @@
 // The game on the explorer's page: pictures to choose among, or one picture to draw boxes on.
 // `game` is { referents, target, canvas }, where `canvas` is the picture that takes boxes, if any.
 const SMALLEST_DRAG = 8; // pixels of the screen
+const DOUBLE_CLICK = 900; // milliseconds, at the slowest
+
+let removal = null; // the click that last removed a picture
 
 export const letter = (number) => (number < 26 ? String.fromCharCode(65 + number) : String(number + 1));
 
@@ -9,19 +12,29 @@ function without(game, number) {
   return { ...game, referents: game.referents.filter((_, n) => n !== number), target };
 }
 
+// The next picture moves under the pointer, where a double click would remove it too.
+function repeatsRemoval({ detail, timeStamp, clientX, clientY }) {
+  if (!detail || !removal?.detail || timeStamp - removal.timeStamp > DOUBLE_CLICK) return false;
+  return Math.hypot(clientX - removal.clientX, clientY - removal.clientY) < SMALLEST_DRAG;
+}
+
 function button(attributes, action, ...children) {
   const node = html("button", { type: "button", ...attributes }, ...children);
-  node.addEventListener("click", action);
+  node.addEventListener("click", (event) => repeatsRemoval(event) || action(event));
   return node;
 }
 
 function tile(game, number, change) {
   const [referent, name, isTarget] = [game.referents[number], letter(number), number === game.target];
   const pick = { class: "pick", "aria-pressed": isTarget, "aria-label": `Make ${name} the target` };
+  function remove(event) {
+    removal = event;
+    change(without(game, number));
+  }
   return html("figure", {},
     button(pick, () => change({ ...game, target: number }), picture(referent, referent.box ?? wholeOf(referent), name)),
     html("figcaption", {}, html("b", {}, isTarget ? `${name} · target` : name),
-      button({ "aria-label": `Remove ${name}` }, () => change(without(game, number)), "×")));
+      button({ class: "remove", "aria-label": `Remove ${name}` }, remove, "×")));
 }
 
 function canvas(game, change) {

@@ -1,15 +1,19 @@
 // The address holds all that is shown, so reload, Back and a bookmark give the same page.
 import { drawBoard, letter } from "./board.js";
+import { Gone, call, get, lines, upload, whenBack } from "./connection.js";
 
 const byId = (id) => document.getElementById(id);
 const { about } = data;
 const SLIDERS = Object.keys(about.sliders);
 const SYMBOLS = { alpha: "α", lambda: "λ" };
-const GONE = "The explorer is not answering. Check that it is still running in its terminal.";
+const DECODERS = { Literal: "Beam search, blind to the distractors", RSA: "Rational Speech Acts", ES: "Emitter–suppressor" };
+const MISSING = { source: null, size: [100, 100] };
 const page = String(Math.random());
 
-let state; // number, game (null for the example itself), text, strip, column and the sliders
-let example; // the data set's game `state.number`
+let state; // number, key (of the example), game (null for the example itself), text, strip, column and the sliders
+let example = null; // the data set's game, unless the address names one that is gone
+let playable = false; // the board shows the state's game, with all its pictures
+let focusedValue = null; // of the step of the range that has the focus
 let columns = [];
 let points = [];
 let turn = 0; // of the newest request
@@ -27,51 +31,61 @@ const game = () => state.game ?? {
 const order = () => [game().target, ...game().referents.keys()].filter((n, at) => at === 0 || n !== game().target);
 
 function warn(id, message) {
-  byId(id).textContent = message ?? "";
+  byId(id).firstElementChild.textContent = message ?? "";
   byId(id).hidden = !message;
 }
 
-async function call(path, options) {
-  const response = await fetch(`api/${path}`, options).catch(() => Promise.reject(new Error(GONE)));
-  if (!response.ok) throw new Error((await response.json()).error);
-  return response;
+function fail(error) {
+  warn("problem", error.message);
+  if (error instanceof Gone) whenBack(drawGame);
 }
 
-const get = async (path, options) => (await call(path, options)).json();
+// Redrawing removes the focused button, so its counterpart takes the focus, or else the last of its kind.
+function keepingFocus(parent, redraw, fallback = null) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  const ofItsKind = () => [...parent.querySelectorAll("button")].filter((button) => button.className === focused.className);
+  const place = focused && ofItsKind().indexOf(focused);
+  redraw();
+  if (focused) (ofItsKind()[place] ?? ofItsKind().at(-1) ?? fallback)?.focus({ preventScroll: true });
+}
 
-function verdictLine({ listener, correct, choice, box }) {
-  const missed = box ? "wrong box" : "no choice";
-  const chosen = choice === null ? (correct ? "the target" : missed) : letter(order()[choice]);
-  const line = html("div", { class: `verdict ${correct ? "right" : "wrong"}` }, `${correct ? "✓" : "✗"} ${listener}: ${chosen} `);
+function verdictLine({ listener, correct, choice, box, inflated, unknown, guessed }) {
+  const found = box ? `finds ${correct ? "the target" : "a wrong box"}` : "makes no choice";
+  const chosen = choice === null ? found : `${guessed ? "guesses" : "chooses"} ${letter(order()[choice])}`;
+  const doubts = [
+    inflated && "Inflated: this listener took part in writing the text.",
+    unknown.length > 0 && (guessed ? "It knows none of these words." : `It does not know: ${unknown.join(", ")}.`),
+  ];
+  const kind = guessed || inflated ? "doubtful" : correct ? "right" : "wrong";
+  const line = html("div", { class: `verdict ${kind}` }, `${guessed ? "?" : correct ? "✓" : "✗"} Listener ${listener} ${chosen} `);
   if (box) line.append(toggle("Box", line, () => listenerBox(game().referents[game().target], box)));
-  return line;
+  return fill(line, {}, doubts.map((doubt) => doubt && html("small", {}, doubt)));
 }
 
 function drawColumn(number) {
   const said = columns[number];
   const column = html("article", {},
-    html("h3", {}, said.label),
+    html("h3", {}, said.label, html("small", {}, DECODERS[said.label.split(" ")[0]] ?? "From the command line")),
     html("p", { class: "text", dir: "auto" }, markedText(said), said.truncated && html("small", {}, "(cut at max_length)")),
     said.heard.map(verdictLine),
     said.warnings.map((warning) => html("p", { class: "warning" }, warning)));
   const old = byId("columns").children[number];
-  if (old) old.replaceWith(column);
-  else byId("columns").append(column);
+  keepingFocus(byId("columns"), () => (old ? old.replaceWith(column) : byId("columns").append(column)));
   drawDetail();
 }
 
 function drawDetail() {
   const shown = Math.min(state.column, columns.length - 1);
-  byId("tabs").replaceChildren(...columns.map((said, number) => {
+  const tabs = columns.map((said, number) => {
     const tab = html("button", { type: "button", "aria-pressed": number === shown }, said.label);
     tab.addEventListener("click", () => {
       state.column = number;
       remember();
       drawDetail();
-      byId("tabs").children[number].focus();
     });
     return tab;
-  }));
+  });
+  keepingFocus(byId("tabs"), () => byId("tabs").replaceChildren(...tabs));
   const said = columns[shown];
   byId("detail").hidden = !said;
   if (!said) return;
@@ -88,17 +102,24 @@ function drawStrip() {
     else steps.push([point]);
   }
   const strength = state.strip;
+  const hadFocus = byId("strip").contains(document.activeElement);
   byId("strip").replaceChildren(...steps.map((step) => {
     const [{ value, said }, values] = [step[0], step.map((point) => point.value)];
     const move = html("button", { type: "button", title: "Move the slider here" }, `${SYMBOLS[strength]} = ${values.join(", ")}`);
-    move.addEventListener("click", () => set({ [strength]: value }));
+    move.addEventListener("click", () => {
+      focusedValue = value;
+      set({ [strength]: value });
+    });
+    move.addEventListener("keyup", () => (focusedValue = value));
     const text = html("p", { class: "text", dir: "auto" }, markedText(said));
     return html("li", { style: `flex-grow:${said.text.length + 4 * step.length}` }, move, text, said.heard.map(verdictLine));
   }));
+  // The steps arrive one by one, so the focus waits on the last until its step is back.
+  const place = steps.findIndex((step) => step.some((point) => point.value === focusedValue));
+  if (hadFocus) [...byId("strip").children].at(place).firstElementChild.focus({ preventScroll: true });
 }
 
 function receive(event) {
-  if (event.error) throw new Error(event.error);
   if (event.progress) byId("status").lastElementChild.textContent = event.progress;
   if (event.heard) byId("heard").replaceChildren(...event.heard.map(verdictLine));
   if ("column" in event) {
@@ -136,24 +157,17 @@ async function describe() {
   request = new AbortController();
   warn("problem", null);
   try {
-    if (game().referents.length < 2) return clearAnswers();
+    if (!playable || game().referents.length < 2) return clearAnswers();
     const settings = Object.fromEntries([...SLIDERS, "text", "strip"].map((key) => [key, state[key]]));
     const body = JSON.stringify({ page, turn, referents: order().map((n) => game().referents[n]), ...settings });
     const headers = { "Content-Type": "application/json" };
     const response = await call("describe", { method: "POST", headers, body, signal: request.signal });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    let [rest, done] = ["", false];
-    for (let part = await reader.read(); !part.done && asked === turn; part = await reader.read()) {
-      const lines = (rest + part.value).split("\n");
-      rest = lines.pop();
-      for (const event of lines.map((line) => JSON.parse(line))) {
-        receive(event);
-        done ||= event.done;
-      }
+    for await (const event of lines(response)) {
+      if (asked !== turn) return;
+      receive(event);
     }
-    if (!done) throw new Error(GONE);
   } catch (error) {
-    if (asked === turn) warn("problem", error.message);
+    if (asked === turn) fail(error);
   } finally {
     if (asked === turn) document.body.ariaBusy = false;
   }
@@ -173,30 +187,56 @@ function hint({ referents, canvas }) {
   return referents.length < 2 ? "Add another picture: a game takes two or more." : "Click a picture to make it the target, or drop in your own.";
 }
 
+// A picture that is gone is asked for again each time, since the user may have added it anew.
+async function loadPictures({ canvas, referents }) {
+  const keys = [...new Set([canvas, ...referents.map((referent) => referent.picture)])].filter(Boolean);
+  await Promise.all(keys.filter((key) => !data.pictures[key]?.source).map(async (key) => {
+    const missing = (error) => (error instanceof Gone ? Promise.reject(error) : MISSING);
+    data.pictures[key] = await get(`pictures/${encodeURIComponent(key)}`).catch(missing);
+  }));
+  const gone = [...referents.keys()].filter((n) => !data.pictures[referents[n].picture].source).map(letter);
+  if (canvas && !data.pictures[canvas].source) return "This game’s picture is no longer here. Add it again, or go to another game.";
+  return gone.length > 0 ? `No longer here: picture ${gone.join(", ")}. Add the same file again, or remove it with ×.` : null;
+}
+
+// A game of the user's pictures needs no example, and so opens whatever the explorer was started with.
+async function loadExample() {
+  const byNumber = () => get(`games/${Math.min(state.number, about.games - 1)}`);
+  if (!state.key) return byNumber();
+  return get(`games/with-key/${encodeURIComponent(state.key)}`).catch((error) => (state.game ? byNumber() : Promise.reject(error)));
+}
+
 async function drawGame() {
   const board = ++drawn;
+  playable = false;
   outdate();
   clearAnswers();
   drawControls();
-  byId("number").value = state.number + 1;
+  for (const id of ["refused", "problem", "missing"]) warn(id, null);
   try {
-    const fetched = await get(`games/${state.number}`);
+    const fetched = await loadExample();
     if (board !== drawn) return;
     example = fetched;
-    const keys = new Set([game().canvas, ...game().referents.map((referent) => referent.picture)].filter(Boolean));
-    await Promise.all([...keys].map(async (key) => (data.pictures[key] ??= await get(`pictures/${encodeURIComponent(key)}`))));
+    Object.assign(state, { number: example.number, key: example.key });
+    remember();
+    const missing = await loadPictures(game());
     if (board !== drawn) return;
-    const focused = byId("referents").contains(document.activeElement) && document.activeElement.ariaLabel;
-    byId("referents").replaceChildren(...drawBoard(game(), (changed) => go({ game: changed })));
-    [...byId("referents").querySelectorAll("button")].find((button) => button.ariaLabel === focused)?.focus();
+    const parts = drawBoard(game(), (changed) => go({ game: changed }));
+    keepingFocus(byId("referents"), () => byId("referents").replaceChildren(...parts), byId("add"));
+    byId("number").value = state.number + 1;
     byId("hint").textContent = (state.game ? "" : `Item ${example.id} of ${about.dataset}. `) + hint(game());
     byId("references").hidden = Boolean(state.game) || example.references.length === 0;
     byId("references").lastElementChild.replaceChildren(...example.references.map((text) => html("li", {}, text)));
+    warn("missing", missing);
+    playable = !missing;
     describe();
   } catch (error) {
     if (board !== drawn) return;
-    byId("referents").replaceChildren();
-    warn("problem", error.message);
+    for (const id of ["referents", "hint"]) byId(id).replaceChildren();
+    byId("references").hidden = true;
+    byId("number").value = "";
+    if (error instanceof Gone) fail(error);
+    else warn("missing", error.message);
     document.body.ariaBusy = false;
   }
 }
@@ -214,7 +254,7 @@ function go(changes) {
 function set(changes, delay = 0) {
   Object.assign(state, changes);
   drawControls();
-  if (!byId("referents").hasChildNodes()) return;
+  if (!playable) return remember();
   outdate();
   timer = setTimeout(() => {
     remember();
@@ -224,7 +264,7 @@ function set(changes, delay = 0) {
 
 function followLocation() {
   const stored = new URLSearchParams(location.hash.slice(1));
-  state = { number: 0, game: null, column: about.strip === "lambda" ? 2 : 1, ...about.sliders };
+  state = { number: 0, key: stored.get("key") ?? "", game: null, column: about.strip === "lambda" ? 2 : 1, ...about.sliders };
   for (const key of ["number", "column", ...SLIDERS]) state[key] = Number(stored.get(key) ?? state[key]) || 0;
   Object.assign(state, { text: stored.get("text") ?? "", strip: stored.get("strip") === "lambda" ? "lambda" : stored.has("strip") ? "alpha" : about.strip });
   try {
@@ -236,28 +276,41 @@ function followLocation() {
 }
 
 async function addPictures(files) {
-  const [keys, problems] = [[], []];
-  for (const file of files) {
+  const [keys, problems, bar] = [[], [], byId("uploading").lastElementChild];
+  for (const [n, file] of files.entries()) {
     try {
       if (file.size > about.most_bytes) throw new Error(about.too_large);
-      keys.push((await get("pictures", { method: "PUT", body: file })).picture);
+      warn("uploading", `Uploading ${file.name} (${n + 1} of ${files.length})`);
+      bar.value = 0;
+      keys.push(await upload(file, (share) => (bar.value = share)));
     } catch (error) {
       problems.push(`${file.name}: ${error.message}`);
     }
   }
+  warn("uploading", null);
   if (about.task === "reg" && keys.length > 1) problems.push("This speaker describes boxes in one picture, so only the first is shown.");
+  if (keys.length > 0) go({ game: withPictures(keys) });
   warn("refused", problems.join("\n"));
-  if (keys.length === 0) return;
-  if (about.task === "reg") return go({ game: { referents: [], target: 0, canvas: keys[0] } });
-  // The first pictures replace the example, and later ones join them.
-  const earlier = state.game && !state.game.canvas ? state.game.referents.map((referent) => referent.picture).filter((key) => key.includes(".")) : [];
-  const referents = [...new Set([...earlier, ...keys])].map((picture) => ({ picture, box: null }));
-  const target = referents.findIndex((referent) => referent.picture === state.game?.referents[state.game.target]?.picture);
-  go({ game: { referents, target: Math.max(target, 0), canvas: null } });
 }
 
-const goTo = (number) => go({ number: ((number % about.games) + about.games) % about.games, game: null, text: "" });
+// The first pictures replace the example, and later ones join them.
+function withPictures(keys) {
+  if (keys[0] === state.game?.canvas) return state.game;
+  if (about.task === "reg") return { referents: [], target: 0, canvas: keys[0] };
+  const earlier = state.game && !state.game.canvas ? state.game.referents.map((referent) => referent.picture) : [];
+  const referents = [...new Set([...earlier.filter((key) => key.includes(".")), ...keys])].map((picture) => ({ picture, box: null }));
+  const target = referents.findIndex((referent) => referent.picture === state.game?.referents[state.game.target]?.picture);
+  return { referents, target: Math.max(target, 0), canvas: null };
+}
 
+const goTo = (number) => go({ number: ((number % about.games) + about.games) % about.games, key: "", game: null, text: "" });
+
+for (const button of document.querySelectorAll("#notices button")) {
+  button.addEventListener("click", () => {
+    warn(button.parentElement.id, null);
+    byId("add").focus({ preventScroll: true });
+  });
+}
 for (const key of SLIDERS) {
   const strip = key in SYMBOLS ? { strip: key, column: key === "alpha" ? 1 : 2 } : {};
   byId(key).addEventListener("input", () => set({ [key]: Number(byId(key).value), ...strip }, 40));

@@ -3,6 +3,7 @@
 import json
 import logging
 import queue
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -81,14 +82,25 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
     models, choosing = threading.Lock(), threading.Lock()
     newest: dict[str, Job] = {}
 
+    run = secrets.token_hex(8)  # by which an open page notices a restart
+
+    @app.after_request
+    def name_run(response: flask.Response) -> flask.Response:
+        response.headers["X-Explorer-Run"] = run
+        return response
+
     @app.get("/")
     def page() -> str:
-        about = explorer.about | {"most_bytes": MOST_BYTES, "too_large": TOO_LARGE}
+        about = explorer.about | {"most_bytes": MOST_BYTES, "too_large": TOO_LARGE, "run": run}
         return flask.render_template("explore.html", about=about)
 
     @app.get("/api/games/<int:number>")
     def example(number: int) -> Record:
         return games.example(number)
+
+    @app.get("/api/games/with-key/<key>")
+    def find(key: str) -> Record:
+        return games.find(key)
 
     @app.get("/api/pictures/<key>")
     def about_picture(key: str) -> Record:

@@ -2,8 +2,8 @@
 
 import copy
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from pragdiv.config.hydra_internals import Catalogue, as_override, key_of
 from pragdiv.config.job import Config, decoder_keys, refuse_unused
 from pragdiv.config.schema import USUAL_PARAMETERS
 from pragdiv.errors import UserError, check_number
-from pragdiv.evaluation.cell import Outcome, run_cell
+from pragdiv.evaluation.cell import run_cell
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task
 from pragdiv.games import Game, Utterance
@@ -22,8 +22,8 @@ from pragdiv.reporting.names import cell_label, setting_text
 from pragdiv.storage.cells import Record
 from pragdiv.text import words
 from pragdiv.web.explore.games import Games
-
-Send = Callable[[Record], None]
+from pragdiv.web.explore.verdicts import verdicts
+from pragdiv.web.explore.watching import Send, WatchedSpeaker
 
 SLIDERS = ("alpha", "lambda", "plausibility")
 # Each strength's decoder, and its range from literal to most pragmatic.
@@ -58,11 +58,15 @@ class Explorer:
         self.session = session = Session(config := self._config())
         if session.is_human:
             raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
-        with collected_notices() as self._loading_warnings:
+        with collected_notices() as self._warnings:
             self.games = Games(session, config.path("output_root") / "explore")
             check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
-            self.listeners = {name: listener for name, listener in session.listeners.items() if listener}
-        self._speaker = _WatchedSpeaker(session.speaker)
+            # As in a sweep, a listener that stands in for the decoder's guide judges all the columns.
+            names = [name for name, judge in session.listeners.items() if judge]
+        self._speaker = WatchedSpeaker(session.speaker)
+        names = names or list(session.listener_nodes if session.listeners else ())
+        loaded = self._session(self._setting("beam", {"plausibility": 0}), names).listeners
+        self.listeners = {name: listener for name in names if (listener := loaded.get(name))}
         name, is_changed = config.choices["decoder"], any(key.startswith("decoder.") for key in config.given)
         self._given = [Setting(name, given=True)] if is_changed or name not in ("beam", "rsa", "es") else []
         for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
@@ -88,6 +92,7 @@ class Explorer:
             "task": session.speaker.task,
             "dataset": session.dataset,
             "listeners": list(self.listeners),
+            "warnings": self._warnings,
             "games": len(self.games),
             "sliders": {key: config.resolved[key] for key in SLIDERS},
             "strip": "lambda" if config.choices["decoder"] == "es" else "alpha",
@@ -101,9 +106,7 @@ class Explorer:
         for key in SLIDERS:
             check_number(key, request.get(key), 0, 1000 if key == "alpha" else 1)
         check_task({"speaker": self.session.speaker}, [game])
-        session = self._session(self._settings(request)[0], self._judges(game))
-        outcome = run_cell(session, [game], [Utterance(game.id, typed)]) if words(typed) else None
-        send({"heard": self._verdicts(game, outcome) if outcome else []})
+        send({"heard": self._hear(game, typed, request, send) if words(typed) else []})
         literal: set[str] | None = None
         for number, setting in enumerate(self._settings(request)):
             column = self._column(game, setting, literal, send)
@@ -115,6 +118,12 @@ class Explorer:
                 setting = self._setting(decoder, request | {strength: value})
                 point = self._column(game, setting, literal, send, brief=True)
                 send({"point": number, "value": value, "said": point})
+
+    def _hear(self, game: Game, text: str, request: Record, send: Send) -> list[Record]:
+        self._speaker.watch("Judging your text", send)
+        session = self._session(self._settings(request)[0], judges := self._judges(game))
+        session.listeners = {name: self.listeners[name] for name in judges}  # none had a part in this text
+        return verdicts(session, game, run_cell(session, [game], [Utterance(game.id, text)]))
 
     def _settings(self, sliders: Record) -> list[Setting]:
         literal = self._setting("beam", {"plausibility": 0})
@@ -131,8 +140,13 @@ class Explorer:
         if not setting.given:
             session = session.with_decoder(setting.decoder, **setting.parameters)
         session.speaker, session.by = self._speaker, None
-        session.listeners = {name: self.listeners[name] for name in judges}
         session.metrics = {"informativity": Informativity()}
+        session.listener_nodes = {name: self.session.judge_node(name) for name in judges}
+        named, path = session.listener_nodes if session.config.listeners else {}, self._checkpoint(judges)
+        session.config = replace(session.config, listeners=named, listener_checkpoint=path and str(path))
+        session.listeners = {}
+        if judges:  # the session decides anew, since a listener may have a part in this decoder's texts
+            del session.listeners
         return session
 
     def _column(
@@ -146,9 +160,10 @@ class Explorer:
         watch(f"Tracing {label}", send)
         traces = None if brief else Generator(session).trace([game], [said])
         column = description(said.text, literal, traces[0] if traces else None)
-        column |= {"label": label, "truncated": said.truncated, "heard": self._verdicts(game, outcome)}
-        column |= {"flags": outcome.flags, "warnings": sorted({*self._loading_warnings, *outcome.warnings})}
-        return column if brief else column | {"command": self._command(game, setting)}
+        column |= {"label": label, "truncated": said.truncated, "heard": verdicts(session, game, outcome)}
+        warnings = [warning for warning in outcome.warnings if warning not in self._warnings]
+        column |= {"flags": outcome.flags, "warnings": warnings}
+        return column if brief else column | {"command": self._command(session, game, setting)}
 
     def _label(self, setting: Setting) -> str:
         if setting.given:
@@ -158,73 +173,39 @@ class Explorer:
     def _judges(self, game: Game) -> list[str]:
         return [name for name, listener in self.listeners.items() if listener.task in (None, game.task)]
 
-    def _verdicts(self, game: Game, outcome: Outcome) -> list[Record]:
-        ids, (item,), judges = [referent.id for referent in game.referents], outcome.items, self._judges(game)
-        verdicts = []
-        for name in judges:
-            suffix = f"_{name}" if len(judges) > 1 else ""
-            correct, choice, box = (item[key + suffix] for key in ("correct", "choice", "box"))
-            place = ids.index(choice) if choice in ids else None
-            verdicts.append({"listener": name, "correct": correct, "choice": place, "box": box})
-        return verdicts
+    def _checkpoint(self, judges: Sequence[str]) -> Path | None:
+        """Return the file of the first trained listener. The others lie beside it."""
+        paths = (self.session.trained_listener(self.session.judge_node(name), "listener") for name in judges)
+        return next(filter(None, paths), None)
 
-    def _command(self, game: Game, setting: Setting) -> str:
-        session, config, judges = self.session, self.session.config, self._judges(game)
-        decoding = {"decoder", *USUAL_PARAMETERS, *decoder_keys(config.written["decoder"])}
+    def _command(self, session: Session, game: Game, setting: Setting) -> str:
+        config, judges = self.session.config, [name for name, judge in session.listeners.items() if judge]
+        used = decoder_keys(config.written["decoder"])
 
         def is_kept(key: str) -> bool:
             group = key.partition(".")[0]
             if group in REPLACED or key == "listener" or (group == "listener" and not judges):
                 return False
-            return setting.given or not {key, group} & decoding
+            if setting.given:  # some parameters on the command line are for the other columns
+                return key not in USUAL_PARAMETERS or key in used
+            return not {key, group} & {"decoder", *USUAL_PARAMETERS, *used}
 
         keys: Record = {} if setting.given else {"decoder": setting.decoder}
         for key, value in setting.parameters.items():
             keys[key] = setting_text(value) if key in STRIPS or value != USUAL_PARAMETERS[key] else None
         keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
+        keys["dataset.box_unit"] = "pixels" if game.task == "reg" else None
         keys["checkpoint"] = None if config.speaker else _short(session.checkpoint)
         if setting.given and session.guide_node:
             keys["guide_checkpoint"] = _short(session.trained_listener(session.guide_node, "guide"))
         if judges:
-            trained = (session.trained_listener(session.listener_nodes[name], "listener") for name in judges)
             keys["listener"] = judges[0] if len(judges) == 1 else f"[{','.join(judges)}]"
-            keys["listener_checkpoint"] = _short(next(filter(None, trained), None))
+            keys["listener_checkpoint"] = _short(self._checkpoint(judges))
         keys["metrics"] = "[informativity]" if judges else "[diversity]"
         arguments = [as_override(f"{key}={value}") for key, value in keys.items() if value is not None]
         arguments += [override for override in self._overrides if is_kept(key_of(override))]
         arguments += ["--config-dir", str(self._config_dir)] if self._config_dir else []
         return shlex.join(["pragdiv-evaluate", *arguments])
-
-
-class _WatchedSpeaker:
-    """Wraps a speaker so that it reports each token, which is where a newer request can stop it."""
-
-    def __init__(self, speaker: Any) -> None:
-        self._speaker = speaker
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._speaker, name)
-
-    def watch(self, work: str, send: Send) -> None:
-        self._report = lambda tokens: send({"progress": f"{work}: token {tokens}"})
-        send({"progress": work})
-
-    def begin_games(self, games: Sequence[Game]) -> "_WatchedPrefixes":
-        return _WatchedPrefixes(self._speaker.begin_games(games), self._report, 1)
-
-
-@dataclass
-class _WatchedPrefixes:
-    prefixes: Any
-    report: Callable[[int], None]
-    tokens: int
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.prefixes, name)
-
-    def extend(self, parents: Any, tokens: Any) -> "_WatchedPrefixes":
-        self.report(self.tokens)
-        return _WatchedPrefixes(self.prefixes.extend(parents, tokens), self.report, self.tokens + 1)
 
 
 def _short(path: Path | None) -> Path | None:

@@ -1,10 +1,12 @@
 """The games that the page can show: a data set's, and those that the user makes of pictures and boxes."""
 
+import codecs
 import hashlib
 import io
 import json
 import math
 import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,8 +23,8 @@ from pragdiv.storage.files import fingerprint, write_bytes, write_text
 MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")
 SHOWN_SIDE = 900
-# A picture's key is a game's number and a referent's place in it, or the name of an uploaded file.
-OF_A_GAME = re.compile(r"([0-9]{1,9})-([0-9]{1,4})")
+# A picture's key is a game's key and a referent's place in that game, or the name of an uploaded file.
+OF_A_GAME = re.compile(r"([0-9a-f]{12})-([0-9]{1,4})")
 UPLOADED = re.compile(r"[0-9a-f]{16}\.[a-z]{3,4}")
 NO_REFERENCE = "unknown"
 
@@ -32,33 +34,33 @@ class Games:
 
     def __init__(self, session: Session, folder: Path) -> None:
         self._data, self._examples, self._folder = session.data, session.games, folder
+        # A game's number changes with split= and its like, so addresses name a game by what it holds.
+        self._keys = [self._key(game) for game in self._examples]
+        self._numbers = {key: number for number, key in enumerate(self._keys)}
 
     def __len__(self) -> int:
         return len(self._examples)
+
+    def find(self, key: str) -> Record:
+        if key not in self._numbers:
+            raise UserError(
+                "This address is of a game that the explorer no longer has, since it was started with "
+                "other data, another split or other distractors. Start it as before, or choose a game here."
+            )
+        return self.example(self._numbers[key])
 
     def example(self, number: int) -> Record:
         """Return one of the data set's games as the page takes it, with the target first."""
         if not 0 <= number < len(self):
             raise UserError(f"There is no game {number + 1}. Choose one from 1 to {len(self):,}.")
-        game = self._examples[number]
-        keys = {each.image: f"{number}-{place}" for place, each in reversed(list(enumerate(game.referents)))}
-        referents = [{"picture": keys[referent.image], "box": referent.box} for referent in game.referents]
-        return {"referents": referents, "id": str(game.id), "references": game.references}
+        game, key = self._examples[number], self._keys[number]
+        images = [referent.image for referent in game.referents]
+        referents = [{"picture": f"{key}-{images.index(r.image)}", "box": r.box} for r in game.referents]
+        names = {"number": number, "key": key, "id": str(game.id)}
+        return names | {"referents": referents, "references": game.references}
 
     def upload(self, content: bytes) -> str:
-        try:
-            with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-                suffix = "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
-                pixels = math.prod(image.size)
-                if pixels <= MOST_PIXELS:
-                    image.load()
-        except Image.DecompressionBombError:
-            pixels = MOST_PIXELS + 1
-        except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-            raise UserError("This is not a whole picture. Give a JPEG, PNG, WebP or HEIC file.") from error
-        if pixels > MOST_PIXELS:
-            raise UserError(f"This picture has over {MOST_PIXELS // 10**6} megapixels. Make it smaller.")
-        name = f"{hashlib.sha256(content).hexdigest()[:16]}.{suffix}"
+        name = f"{hashlib.sha256(content).hexdigest()[:16]}.{_checked_suffix(content)}"
         if not (path := self._folder / "pictures" / name).is_file():
             write_bytes(path, content)
         return name
@@ -113,9 +115,13 @@ class Games:
         open_image(image).save(content := io.BytesIO(), "PNG")
         return self._folder / "pictures" / self.upload(content.getvalue())
 
+    def _key(self, game: Game) -> str:
+        referents = [(referent.id, referent.box) for referent in game.referents]
+        return fingerprint(self._data.corpus.digest, game.id, referents)[:12]
+
     def _example_of(self, key: str) -> Game | None:
         found = OF_A_GAME.fullmatch(key)
-        return self._examples[int(found[1])] if found and int(found[1]) < len(self) else None
+        return self._examples[self._numbers[found[1]]] if found and found[1] in self._numbers else None
 
     def _whole(self, key: str) -> Referent:
         """Return the whole picture that a key names, without any box."""
@@ -141,6 +147,25 @@ class Games:
         drawn = _checked_box(box, size)
         name = "-".join(["box", key.partition(".")[0], *(f"{value:g}" for value in drawn)])
         return replace(whole, id=name, box=drawn, size=size)
+
+
+def _checked_suffix(content: bytes) -> str:
+    """Return the suffix for an uploaded picture, or refuse one that could not be shown."""
+    try:
+        if content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+            with tempfile.NamedTemporaryFile(suffix=".svg") as drawing:
+                Path(drawing.name).write_bytes(content)
+                open_image(drawing.name)
+            return "svg"
+        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
+            if math.prod(image.size) > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+            return "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
+    except Image.DecompressionBombError as error:
+        raise UserError(f"This picture has over {MOST_PIXELS // 10**6} megapixels. Shrink it.") from error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, UserError) as error:
+        raise UserError("This is not a whole picture. Give a JPEG, PNG, WebP, HEIC or SVG file.") from error
 
 
 def _checked_box(box: Any, size: tuple[int, int]) -> Box:
