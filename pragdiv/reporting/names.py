@@ -48,8 +48,10 @@ FIRST_DEFAULTS |= dict.fromkeys([*VARIANTS, "rsa_softmax", "allow_unknown", "gui
 # Title and decimal places, in the order of the tables.
 SCORES = {
     "accuracy": ("Accuracy", 1),
-    "true_accuracy": ("True accuracy", 1),
+    "true_accuracy": ("Accuracy, no absent object", 1),
     "chair_s": ("CHAIRs", 1),
+    "contradicted": ("% contradicted", 1),
+    "surprisal": ("Surprisal", 2),
     "cider": ("CIDEr", 3),
     **{f"bleu{n}": (f"BLEU-{n}", 3) for n in range(1, 5)},
     "rouge_l": ("ROUGE-L", 3),
@@ -78,6 +80,8 @@ SCORES = {
     "people_accuracy": ("People's accuracy", 1),
     "choice_log_prob": ("log p of people's choice", 3),
 }
+PERCENTAGES = ("accuracy", "true_accuracy", "chair_s", "chair_i", "contradicted", "people_accuracy")
+FRACTIONS = ("rouge_l", "meteor", "spice")
 CONSTRUCTIONS = ("comparative", "negative", "superlative")
 BESIDE_PEOPLE = (
     "people_accuracy",
@@ -92,6 +96,8 @@ FLAGS = {
     "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
     "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
 }
+INFLATED = FLAGS["listener_steered"][0]
+INTERPOLATED = "~"
 SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about people."
 # For data whose `image_id` is no image's.
 UNIT_NOTES = {"colors": "All rounds of one pair of players count as one image."}
@@ -134,6 +140,16 @@ def setting_label(key: str, value: Any) -> str:
 
 def flag_marks(metrics: Record) -> str:
     return "".join(mark for key, (mark, _) in FLAGS.items() if metrics.get(key))
+
+
+def steering_flag(score: str) -> str:
+    """Return the flag that says whether the listener behind a score took part in writing the texts."""
+    return "listener_steered" + score.removeprefix("accuracy") * score.startswith("accuracy_")
+
+
+def inflation_mark(record: Record, score: str) -> str:
+    judged = score.startswith("accuracy") or score == "true_accuracy"
+    return INFLATED if judged and record.get(steering_flag(score)) else ""
 
 
 def flag_notes(records: Sequence[Record]) -> list[str]:

@@ -12,7 +12,7 @@ from pragdiv.reporting.analysis.people import trial_scores
 from pragdiv.reporting.analysis.rows import cell_keys
 from pragdiv.reporting.analysis.sections import Section, build_sections, families, slug
 from pragdiv.reporting.figures import plots
-from pragdiv.reporting.html import answer, methods
+from pragdiv.reporting.html import answer, methods, standings, terms, warnings
 from pragdiv.reporting.html.page import Thumbnails, section_gallery, write_page
 from pragdiv.reporting.summary import entry_labels, read_entries, records_csv
 from pragdiv.reporting.tables.csv_files import csv_files
@@ -38,10 +38,12 @@ class Chapter:
     def __init__(self, findings: Findings, comparison: Comparison) -> None:
         section = self.section = findings.section
         self.comparison, self.groupings, self.people = comparison, groupings(section), trial_scores(section)
-        self.answer, self.standings = answer.answer(findings), answer.standings(findings)
+        self.answer, self.standings = answer.answer(findings), standings.standings(findings)
+        self.scale, self.terms = standings.scale(self.standings), terms.terms(section)
         self.people_answers = [answer.people_answer(people) for people in self.people if people.is_accuracy]
         self.beam = section.beam_name(findings.matched.beam if findings.matched else None)
-        self.warnings = answer.warnings(section)
+        self.warnings, self.stored_warnings = warnings.warnings(section), warnings.stored_warnings(section)
+        self.unknown = warnings.unknown_flags(section)
         self.pictures, self.further = plots.main_figures(findings), plots.further_figures(findings)
         self.results = result_tables(findings) + listener_tables(findings)
         self.results += [table for grouping in self.groupings for table in group_tables(grouping)]

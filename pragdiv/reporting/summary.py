@@ -22,7 +22,7 @@ from pragdiv.storage.cells import Cell, Record
 from pragdiv.storage.files import write_bytes
 from pragdiv.storage.results import is_finished, read_cell, read_failure, read_plan
 
-HEADLINE = ("accuracy", "true_accuracy", "cider", "ttr1", "ttr2", "types")
+HEADLINE = ("accuracy", "true_accuracy", "cider", "contradicted", "ttr1", "ttr2", "types")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
 LONGEST_OF_THREE = 14  # letters of a score's name, if three are to fit side by side
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -116,7 +116,7 @@ def print_results(sweep_folder: Path) -> None:
     for label, entry in labelled:
         state = "" if entry.cell else " (FAILED)" if entry.status == "failed" else " (not run)"
         texts = [label + names.flag_marks(entry.record) + state, str(entry.record.get("distractors", ""))]
-        texts += [names.score_text(key, entry.record.get(key)) if entry.cell else "" for key in scores]
+        texts += [_marked_score(entry.record, key) if entry.cell else "" for key in scores]
         table.add_row(*map(Text, texts), style="red" if state else "dim" if entry.baseline else None)
         if entry.error:
             notes.append(f"{label} failed: {entry.error.splitlines()[-1]} (see {entry.folder / 'error.txt'})")
@@ -133,7 +133,7 @@ def print_cell(cell: Cell) -> None:
     for _ in range(across):
         table.add_column(style="bold", overflow="fold")
         table.add_column(justify="right", overflow="fold")
-    pairs = [(key, names.score_text(key, metrics.get(key))) for key in cell.scores]
+    pairs = [(key, _marked_score(metrics, key)) for key in cell.scores]
     for row in zip_longest(*divide(across, pairs), fillvalue=("", "")):
         table.add_row(*(Text(text) for pair in row for text in pair))
     Console().print(Text("  ".join(heading), style="bold"), soft_wrap=True)
@@ -150,7 +150,8 @@ def print_groups(records: Sequence[Record]) -> None:
         table.add_column(Text(key), justify="right" if number else "left", overflow="fold")
     for group in names.grouped(records, lambda record: record["group"]):
         means = {record["score"]: record["mean"] for record in group}
-        texts = [names.score_text(key, means.get(key)) for key in scores]
+        means["listener_steered"] = any(r["listener_steered"] for r in group if r["score"] == "accuracy")
+        texts = [_marked_score(means, key) for key in scores]
         table.add_row(*map(Text, [group[0]["group"], str(group[0]["items"]), *texts]))
     _print(table, [])
 
@@ -169,6 +170,11 @@ def _inert(value: Any) -> Any:
     if isinstance(value, str):
         return "'" + value if value.startswith(FORMULA_STARTS) else value
     return json.dumps(value) if isinstance(value, list) else value
+
+
+def _marked_score(metrics: Record, key: str) -> str:
+    style = "accuracy" if key.startswith("accuracy_") else key
+    return names.score_text(style, metrics.get(key)) + names.inflation_mark(metrics, key)
 
 
 def _chosen_scores(entries: Sequence[Entry]) -> list[str]:

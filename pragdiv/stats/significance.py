@@ -1,88 +1,42 @@
-"""Intervals and paired randomisation tests. The items of one cluster, such as an image, count as one draw.
+"""Paired randomisation tests, which exchange two systems' outputs in whole clusters of items.
 
-Per-item scores are float arrays with NaN where an item was not scored. Clusters are numbered from 0.
-Intervals also take two ways of clustering at once, as an array [2, items].
+Where two ways of clustering cross, as pictures and dialogues can, no part of the items is independent of the
+rest. The tests then exchange the clusters of the first way, and add the variance that the others bring.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import numpy as np
-from scipy.special import stdtrit
 
+from pragdiv.stats.clusters import cluster_sums, number_clusters, signed_ways
+from pragdiv.stats.intervals import moments
 from pragdiv.text import words
 
-Interval = tuple[float, float]
-
 WINDOW = 1000  # words, over which a type-token ratio is taken
-CONFIDENCE = 0.95
 DIVERSITY_SCORES = ("ttr1", "ttr2", "types")
-FLOOR = 0.75  # in simulated studies of a dozen participants, 0.5 covers too seldom and 1 too often
-NO_VARIANCE = 1e-18
+VARIANCE_DRAWS = 200
 _TIE = 1e-9
 
 
-def number_clusters(names: Iterable[Hashable]) -> np.ndarray:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
-
-
-def fewest_clusters(clusters: np.ndarray) -> int:
-    return min(len(np.unique(way)) for way in np.atleast_2d(clusters))
-
-
-def clustered_variance(errors: np.ndarray, clusters: np.ndarray) -> float:
-    """Return the variance of a sum of errors, clustered one way or two (Cameron, Gelbach & Miller 2011)."""
-    if clusters.ndim == 1:
-        return _one_way_variance(errors, clusters)
-    both = np.ravel_multi_index(tuple(clusters), clusters.max(axis=1) + 1)
-    first, second, shared = (_one_way_variance(errors, way) for way in (*clusters, both))
-    # With few clusters the subtraction can leave next to nothing.
-    return max(first + second - shared, FLOOR * min(first, second))
-
-
-def mean_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
-    """Return Student's interval, with a cluster-robust standard error."""
-    moments = _moments(values, clusters)
-    return None if moments is None else student_interval(*moments)
-
-
-def share_interval(values: np.ndarray, clusters: np.ndarray) -> Interval | None:
-    """Return Wilson's interval at the effective sample size. Unlike Student's, it has a width at 0 and 1."""
-    if (moments := _moments(values, clusters)) is None:
-        return None
-    share, variance, count = moments
-    size = share * (1 - share) / variance if variance > NO_VARIANCE else count
-    pull = _critical_value(count) ** 2 / size
-    centre = (share + pull / 2) / (1 + pull)
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return max(centre - margin, 0), min(centre + margin, 1)
-
-
-def student_interval(mean: float, variance: float, clusters: int) -> Interval:
-    margin = _critical_value(clusters) * math.sqrt(variance)
-    return mean - margin, mean + margin
-
-
-def resampled_means(values: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
-    """Return the means [draws, series] of `values` [series, items] in bootstrap samples of the clusters."""
-    sums, sizes = _cluster_sums(values, clusters), _cluster_sums(~np.isnan(values), clusters)
-    random, count = np.random.default_rng(seed), len(sums)
-    weights = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(draws))
-    with np.errstate(invalid="ignore"):
-        return np.array([weight @ sums / (weight @ sizes) for weight in weights])
-
-
 def mean_p_values(differences: np.ndarray, clusters: np.ndarray, draws: int, seed: int = 0) -> np.ndarray:
-    """Return a two-sided p-value for each row of per-item differences [comparisons, items]."""
-    sums = _cluster_sums(differences, clusters)
+    """Return a two-sided p-value for each row of per-item differences [comparisons, items].
+
+    With crossed clusters, none is below that of Student's test with the variance of all ways.
+    """
+    first, *crossed = np.atleast_2d(clusters)
+    sums = cluster_sums(differences, first)
     observed = np.abs(total := sums.sum(axis=0))
     as_extreme = sum(
         (np.abs(total - 2 * (swaps.astype(float) @ sums)) >= observed - _TIE * (1 + observed)).sum(axis=0)
         for swaps in _swaps(len(sums), draws, seed)
     )
-    return (np.asarray(as_extreme) + 1) / (draws + 1)
+    p_values = (np.asarray(as_extreme) + 1) / (draws + 1)
+    if crossed:
+        each = (moments(row, clusters) for row in differences)
+        return np.maximum(p_values, [1 if found is None else found.p or 0 for found in each])
+    return p_values
 
 
 def diversity_p_values(
@@ -93,14 +47,20 @@ def diversity_p_values(
     Each draw exchanges the two systems' texts in a random half of the clusters and scores both anew. That is
     too slow for many draws, so Hoeffding's bound for a sum of random signs gives p beyond the last of them.
     """
-    mixers = [Mixer(first, second) for first, second in pairs]
+    mixers, random = [Mixer(*pair) for pair in pairs], np.random.default_rng([seed, 1])
+    (_, first), *crossed = signed_ways(clusters)
 
     def gap(swapped: np.ndarray) -> np.ndarray:
         return np.sum([mixer.diversity(swapped) - mixer.diversity(~swapped) for mixer in mixers], axis=0)
 
-    observed, gaps = gap(np.zeros(len(clusters), dtype=bool)), []
-    for swaps in _swaps(clusters.max() + 1, draws, seed, 100):
-        gaps += [gap(swap[clusters]) for swap in swaps]
+    def spread(way: np.ndarray) -> np.ndarray:
+        swaps = chain.from_iterable(_swaps(way.max() + 1, VARIANCE_DRAWS, seed))
+        return np.mean([gap(swap[way]) ** 2 for swap in swaps], axis=0)
+
+    added = np.sqrt(np.maximum(sum(sign * spread(way) for sign, way in crossed), 0))
+    observed, gaps = gap(np.zeros(len(first), dtype=bool)), []
+    for swaps in _swaps(first.max() + 1, draws, seed, 100):
+        gaps += [gap(swap[first]) + added * random.normal() for swap in swaps]
         # A draw too short for a window has no TTR. Counting it as extreme errs on the safe side.
         as_extreme = len(gaps) - (np.abs(gaps) < np.abs(observed) - _TIE).sum(axis=0)
         bound = 2 * np.exp(-(observed**2) / (2 * np.mean(np.square(gaps), axis=0) + _TIE**2))
@@ -144,28 +104,6 @@ def _ttr(grams: np.ndarray) -> float:
     windows = np.sort(grams[: len(grams) // WINDOW * WINDOW].reshape(-1, WINDOW))
     repeats = np.count_nonzero(windows[:, 1:] == windows[:, :-1])
     return 1 - repeats / windows.size if windows.size else math.nan
-
-
-def _moments(values: np.ndarray, clusters: np.ndarray) -> tuple[float, float, int] | None:
-    """Return the mean, its variance and the number of clusters behind it, unless that is under two."""
-    values, clusters = values[~np.isnan(values)], clusters[..., ~np.isnan(values)]
-    if (count := fewest_clusters(clusters)) < 2:
-        return None
-    return float(values.mean()), clustered_variance((values - values.mean()) / len(values), clusters), count
-
-
-def _one_way_variance(errors: np.ndarray, clusters: np.ndarray) -> float:
-    sums = np.bincount(np.unique_inverse(clusters).inverse_indices, errors)
-    return len(sums) / (len(sums) - 1) * float(sums @ sums)
-
-
-def _critical_value(clusters: int) -> float:
-    return float(stdtrit(clusters - 1, (1 + CONFIDENCE) / 2))
-
-
-def _cluster_sums(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
-    """Return the sums [clusters, series] of `values` [series, items]."""
-    return np.stack([np.bincount(clusters, np.nan_to_num(series)) for series in values], axis=1)
 
 
 def _swaps(clusters: int, draws: int, seed: int, batch: int = 250) -> Iterator[np.ndarray]:

@@ -9,16 +9,9 @@ from scipy import stats
 
 from pragdiv.metrics.diversity import ttr
 from pragdiv.stats import significance
-from pragdiv.stats.significance import (
-    Mixer,
-    diversity_p_values,
-    holm,
-    mean_interval,
-    mean_p_values,
-    number_clusters,
-    resampled_means,
-    share_interval,
-)
+from pragdiv.stats.clusters import number_clusters
+from pragdiv.stats.intervals import mean_interval, share_interval, simulated_means
+from pragdiv.stats.significance import Mixer, diversity_p_values, holm, mean_p_values
 
 TRIPLES = np.arange(180) // 3
 
@@ -63,9 +56,9 @@ def test_intervals_cover_95_percent_of_clustered_samples():
     assert 0.935 < np.mean([low < 0.6 < high for low, high in intervals]) < 0.97
 
 
-def test_the_bootstrap_resamples_images_and_keeps_series_paired():
+def test_simulated_means_vary_as_images_do_and_keep_series_paired():
     values = np.random.default_rng(0).normal(size=60)
-    draws = resampled_means(np.stack([values.repeat(3), values.repeat(3) + 1]), TRIPLES, 2000)
+    draws = simulated_means(np.stack([values.repeat(3), values.repeat(3) + 1]), TRIPLES, 2000)
     assert draws[:, 0].std() == pytest.approx(stats.sem(values), rel=0.06)
     assert draws[:, 1] - draws[:, 0] == pytest.approx(1)
 

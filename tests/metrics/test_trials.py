@@ -46,7 +46,7 @@ def test_the_intervals_cover_the_truth(raters):
 
 def test_a_difference_has_the_sandwich_variance_of_a_regression():
     first, second = simulated_study(np.random.default_rng(0), raters=2)
-    who, item, right = map(np.array, zip(*first, *second, strict=True))
+    who, item, right, _ = map(np.array, zip(*first, *second, strict=True))
     x = np.column_stack([np.ones(len(who)), np.arange(len(who)) < len(first)])
     bread = np.linalg.inv(x.T @ x)
     coefficients = bread @ x.T @ right

@@ -28,6 +28,20 @@ def make_cell(tmp_path_factory):
 
 
 @pytest.fixture
+def point(make_cell):
+    """A cell of 100 items with exactly this CIDEr and accuracy, and no other score."""
+
+    def make(decoder, cider, accuracy, **settings):
+        cell = make_cell(decoder, 100, **settings)
+        for number, item in enumerate(cell.items):
+            item |= {"cider": cider * (0.5 + number % 2), "correct": number < accuracy}
+        cell.metrics |= {"cider": cider, "accuracy": accuracy, "ttr1": None, "ttr2": None, "types": None}
+        return cell
+
+    return make
+
+
+@pytest.fixture
 def without_figures(monkeypatch):
     for name in ("main_figures", "further_figures"):
         monkeypatch.setattr(figures, name, lambda findings: [])

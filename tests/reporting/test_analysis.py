@@ -6,22 +6,9 @@ from pragdiv.reporting.analysis.curves import build_curves, match_cider
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.published import published_note, published_values
 from pragdiv.reporting.analysis.sections import build_sections, families
-from pragdiv.reporting.html.answer import answer, warnings
+from pragdiv.reporting.html.answer import answer
+from pragdiv.reporting.html.warnings import warnings
 from pragdiv.reporting.tables.scores import family_tables, result_tables
-
-
-@pytest.fixture
-def point(make_cell):
-    """A cell of 100 items with exactly this CIDEr and accuracy, and no other score."""
-
-    def make(decoder, cider, accuracy, **settings):
-        cell = make_cell(decoder, 100, **settings)
-        for number, item in enumerate(cell.items):
-            item |= {"cider": cider * (0.5 + number % 2), "correct": number < accuracy}
-        cell.metrics |= {"cider": cider, "accuracy": accuracy, "ttr1": None, "ttr2": None, "types": None}
-        return cell
-
-    return make
 
 
 def findings_of(cells):
@@ -40,18 +27,18 @@ def test_each_method_of_the_frontier_is_a_curve_of_its_own(make_cell):
         **dict.fromkeys(["ES", "ES mask=0.1", "RSA", "RSA mask=0.1", "RSA carry_belief", "Guided"], 3),
         **dict.fromkeys(["ES control", "ES sampling", "RSA sampling", "Min-p", "Typical"], 2),
         **dict.fromkeys(["Rerank samples=10", "Rerank samples=50"], 2),
-        "Frontier λ=0.8 w=0.7 mask=0.1 guide=dinov2": 1,
+        "Frontier mask=0.1": 1,
     }
     assert len({row.label for row in section.rows}) == len(FRONTIER_GRID)
     matched = match_cider(section.baselines[0], curves)
-    assert all(matched.accuracy[curve][90].interval for curve in curves)
+    assert all(at[90].interval or at[90].rough for at in map(matched.accuracy.get, curves))
     assert [curve.title for curve in matched.papers] == ["ES", "RSA"]
 
 
 def test_a_swept_mask_is_one_curve_apart_from_the_plain_one(point):
     cells = [point("es", 0.4 + mask, 70, lambda_=0.3, plausibility=mask) for mask in (0, 0.01, 0.1, 0.3)]
     plain, masked = build_curves(build_sections(cells)[0])
-    assert (plain.title, masked.title) == ("ES λ=0.3", "ES mask=…")
+    assert (plain.title, masked.title) == ("ES", "ES mask=…")
     assert [row.parameters["plausibility"] for row in masked.rows] == [0.3, 0.1, 0.01]
 
 
@@ -79,15 +66,15 @@ def test_matched_accuracy_is_interpolated_from_beam_along_each_curve(point):
     assert readings(matched.accuracy[rsa]) == {95: (56, ""), 90: (62, ""), 80: (68, "≥"), 70: (68, "≥")}
     assert readings(matched.differences[es, rsa]) == {95: (-1, ""), 90: (-2, ""), 80: (2, "≤"), 70: (7, "≤")}
     assert readings(matched.over_papers[guided]) == {95: (9.625, ""), 90: (13, "≥")}
-    headline, lead, *_ = answer(findings)
-    assert "Guided w=0.9 reaches at least 75.0% (+25.0 over beam) and RSA α=1 reaches 62.0%" in headline
-    assert "minus the better of ES and RSA α=1 is at least +13.0 points" in lead
+    headline, *rest = answer(findings)
+    assert "at least 75.0% of games with Guided. Against beam that is at least +25.0 points [" in headline
+    assert "Guided minus the better of ES and RSA is at least +13.0 points" in " ".join(rest)
 
 
 @pytest.mark.slow
 def test_matched_intervals_cover_the_true_accuracy(point):
     random, covered = np.random.default_rng(0), []
-    truths = [("beam", 1.0, 50, {}), ("es", 0.8, 70, {"lambda_": 0.7}), ("es", 0.5, 80, {"lambda_": 0.3})]
+    truths = [("beam", 1.0, 50, {}), ("es", 0.85, 65, {"lambda_": 0.7}), ("es", 0.75, 80, {"lambda_": 0.3})]
     cells = [point(decoder, cider, accuracy, **settings) for decoder, cider, accuracy, settings in truths]
     for _ in range(150):
         ease, luck = random.gamma(4, 0.25, 100), random.random(100)
@@ -98,14 +85,14 @@ def test_matched_intervals_cover_the_true_accuracy(point):
             cell.metrics |= {"cider": scores.mean(), "accuracy": 100 * np.mean(100 * luck < accuracy)}
         [section] = build_sections(cells)
         [at] = match_cider(section.baselines[0], build_curves(section)).accuracy.values()
-        covered.append(at[90].interval[0] < 60 < at[90].interval[1])
-    assert 0.9 < np.mean(covered) < 0.99
+        covered += [] if at[90].rough else [at[90].interval[0] < 60 < at[90].interval[1]]
+    assert len(covered) > 140 and 0.9 < np.mean(covered) < 0.99
 
 
 def test_a_steered_decoder_is_flagged_and_never_leads(point):
     steered = point("guided", 0.8, 99, guide_weight=0.9, listener_steered=True)
     findings = findings_of([point("beam", 1, 50), point("es", 0.8, 70, lambda_=0.5), steered])
-    assert answer(findings)[0].startswith("At 90% of beam's CIDEr, ES λ=0.5 reaches")
+    assert "in 60.0% of games with ES." in answer(findings)[0]
     [table] = [table for table in result_tables(findings) if table.name.endswith("-main")]
     assert table.lines[-1].label == "Guided w=0.9†" and "inflated" in table.note
 

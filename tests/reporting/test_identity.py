@@ -10,8 +10,9 @@ from scipy import stats
 from benchmarks.synthetic_sweep import BEAM, PAPER_GRID, write_sweep
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.sections import build_sections
-from pragdiv.reporting.html.answer import answer, warnings
+from pragdiv.reporting.html.answer import answer
 from pragdiv.reporting.html.page import Thumbnails, section_gallery
+from pragdiv.reporting.html.warnings import warnings
 from pragdiv.reporting.names import cell_label
 from pragdiv.reporting.report import build_report
 from pragdiv.reporting.summary import print_results, write_results
@@ -122,10 +123,10 @@ def test_each_row_meets_the_beam_search_of_its_own_settings(make_cell):
     assert {
         matched.beam.label: {curve.title for curve in matched.accuracy} for matched in findings.matches
     } == {
-        wide: {"ES beam_width=10", "Top-k k=10"},
+        wide: {"ES beam_width=10", "Top-k"},
         narrow: {"ES beam_width=1"},
     }
-    assert f"of {wide}'s CIDEr" in answer(findings)[0]
+    assert f"of {wide}'s CIDEr" in " ".join(answer(findings))
     [untested] = warnings(section)
     assert all(name in untested for name in ("Not tested", "ES λ=0.3 beam_width=3", "Nucleus"))
     assert {row.label for row in section.rows if row not in findings.words} == {

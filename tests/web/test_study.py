@@ -12,9 +12,9 @@ import requests
 
 from pragdiv.commands.tools import main
 from pragdiv.errors import UserError
+from pragdiv.reporting.analysis.people import trial_scores
 from pragdiv.reporting.analysis.sections import build_sections
 from pragdiv.reporting.summary import read_entries
-from pragdiv.reporting.tables.people import hearings
 from pragdiv.stats.trials import Trial, trial_accuracy, trial_difference
 from pragdiv.web.server import proxy_address
 from pragdiv.web.study import app
@@ -327,7 +327,7 @@ def test_from_a_sweep_to_simulated_results(home, read_csv):
     [beside_the_sweep] = build_sections(
         [entry.cell for folder in (sweep, output) for entry in read_entries(folder)]
     )
-    assert [hearing.who for hearing in hearings(beside_the_sweep)] == ["Simulated participants"]
+    assert [people.who for people in trial_scores(beside_the_sweep)] == ["Simulated participants"]
 
     # The same trials, as a file of answers.
     file = ("listener=file", f"listener.answers={output / 'trials.csv'}", "decoder=beam,es", "lambda=0.5")

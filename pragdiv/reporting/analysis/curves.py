@@ -10,14 +10,16 @@ from pragdiv.reporting import names
 from pragdiv.reporting.analysis.rows import NOT_DECODED, Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.names import grouped
-from pragdiv.stats.significance import CONFIDENCE, Interval, resampled_means
+from pragdiv.stats.intervals import CONFIDENCE, Interval, simulated_means
 from pragdiv.storage.cells import Record
 
 # The parameters that say how pragmatic a decoder is, and the sign of their effect.
 STRENGTHS = {"guide_weight": 1, "lambda": -1, "alpha": 1}
 SHARES = (95, 90, 80, 70)  # percent of beam's CIDEr
 HEADLINE_SHARE = 90
-DRAWS = 2000
+DRAWS = 10_000
+# In points of beam's CIDEr. A reading inside a wider gap between two settings, and near neither, is a guess.
+WIDEST_GAP, NEAR = 20, 2
 
 
 class Curve:
@@ -25,7 +27,9 @@ class Curve:
 
     def __init__(self, label: str, rows: list[Row], start: Row | None) -> None:
         self.decoder, self.pragmatic, self.steered = rows[0].decoder, rows[0].pragmatic, rows[0].steered
+        # The title names no setting, since a reading of the curve is not that setting's score.
         self.title = label + rows[0].mark
+        self.legend = rows[0].title if len(rows) == 1 else self.title
         keys = _varying(rows)
         # The number that varies along the curve, if there is just one.
         self.parameter = keys[0] if len(keys) == 1 and all(keys[0] in r.parameters for r in rows) else None
@@ -35,12 +39,22 @@ class Curve:
         rows = [self.start, *self.rows] if self.start else self.rows
         return [row for row in rows if all(row.mean(score) is not None for score in scores)]
 
+    def is_gap(self, *ends: Row) -> bool:
+        """Return whether two rows are too far apart in CIDEr for the line between them to be trusted."""
+        whole = self.start and self.start.mean("cider")
+        return _is_wide(*(100 * (row.mean("cider") or 0) / whole for row in ends)) if whole else False
+
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
     interval: Interval | None
     bound: str = ""  # ≥ or ≤, where a curve ends before it has spent that much CIDEr
+    rough: bool = False  # mostly interpolation, and so without an interval
+
+    @property
+    def mark(self) -> str:
+        return self.bound + names.INTERPOLATED * self.rough
 
 
 Estimates = dict[int, Estimate]  # by share
@@ -52,7 +66,8 @@ class Matched:
 
     beam: Row
     beam_cider: float
-    accuracy: dict[Curve, Estimates]
+    accuracy: dict[Curve, Estimates]  # or whichever percentage was read
+    between: dict[Curve, dict[int, list[Row]]]  # the settings on both sides of a share, or else the last
     gain: dict[Curve, Estimates]  # over beam
     differences: dict[tuple[Curve, Curve], Estimates]  # the first pragmatic curve less the second
     papers: list[Curve]  # plain ES and RSA
@@ -65,14 +80,27 @@ class Matched:
 
     @property
     def ranking(self) -> list[Curve]:
-        """The curves by accuracy. One that its own guide judged comes last, however high its figure."""
-        return sorted(self.accuracy, key=lambda c: (c.steered, -self.accuracy[c][HEADLINE_SHARE].value))
+        """The curves by accuracy at the headline's cost. Rough and inflated figures come last."""
+        at = {curve: estimates[HEADLINE_SHARE] for curve, estimates in self.accuracy.items()}
+        return sorted(at, key=lambda curve: (curve.steered, at[curve].rough, -at[curve].value))
+
+    @property
+    def contenders(self) -> list[Curve]:
+        """The curves that may lead the answer, the best first. An inflated one does only if all are."""
+        curves = [curve for curve in self.ranking if curve.pragmatic] or self.ranking
+        curves = [curve for curve in curves if not curve.steered] or curves
+        return [curve for curve in curves if not self.accuracy[curve][HEADLINE_SHARE].rough]
+
+    def share(self, row: Row) -> float:
+        """Return a row's CIDEr in percent of beam's."""
+        return 100 * (row.mean("cider") or 0) / self.beam_cider
 
 
 @dataclass(frozen=True)
 class _Reading:
-    draws: np.ndarray  # [shares, 1 + DRAWS]: the sample itself, then its bootstrap
+    draws: np.ndarray  # [shares, 1 + DRAWS]: the sample itself, then its simulations
     short: np.ndarray  # [shares]: the sample's curve ends above the level
+    rough: np.ndarray  # [shares]: the sample's curve passes the level in a wide gap
 
 
 def build_curves(section: Section) -> list[Curve]:
@@ -95,26 +123,31 @@ def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
     return [max(alike, key=lambda curve: len(curve.rows)) for alike in found if alike]
 
 
-def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
-    """Read the curves that start at `beam`. Return None if none has both CIDEr and accuracy."""
+def match_cider(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> Matched | None:
+    """Read a percentage along the curves that start at `beam`. Return None if none has it and CIDEr."""
     curves = [curve for curve in curves if curve.start is beam]
     series = {
-        row: (cider, accuracy)
+        row: (cider, heights)
         for row in (beam, *(row for curve in curves for row in curve.rows))
-        if (cider := row.per_item("cider")) is not None and (accuracy := row.per_item("accuracy")) is not None
+        if (cider := row.per_item("cider")) is not None and (heights := row.per_item(score)) is not None
     }
     place = {row: number for number, row in enumerate(series)}
-    paths = {curve: [place[row] for row in curve.path() if row in place] for curve in curves}
+    paths = {curve: [row for row in curve.path() if row in place] for curve in curves}
     paths = {curve: path for curve, path in paths.items() if len(path) > 1}
     if beam not in series or not beam.mean("cider") or not paths:
         return None
     values = np.array([column for pair in series.values() for column in pair])
-    draws = np.vstack([np.nanmean(values, axis=1), resampled_means(values, beam.results[0].clusters, DRAWS)])
-    cider, accuracy = draws[:, 0::2], draws[:, 1::2]
+    draws = np.vstack([np.nanmean(values, axis=1), simulated_means(values, beam.clusters, DRAWS)])
+    cider, heights = draws[:, 0::2].clip(0), draws[:, 1::2].clip(0, 100)
     levels = np.outer(SHARES, cider[:, place[beam]]) / 100
-    read = {curve: _read(cider[:, path], accuracy[:, path], levels) for curve, path in paths.items()}
-    zero = _Reading(np.zeros_like(levels), np.zeros(len(SHARES), dtype=bool))
-    literal = _Reading(zero.draws + accuracy[:, place[beam]], zero.short)
+    read, between = {}, {}
+    for curve, path in paths.items():
+        columns = [place[row] for row in path]
+        read[curve], starts = _read(cider[:, columns], heights[:, columns], levels)
+        between[curve] = {share: path[at:][:2] for share, at in zip(SHARES, starts, strict=True)}
+    never = np.zeros(len(SHARES), dtype=bool)
+    zero = _Reading(np.zeros_like(levels), never, never)
+    literal = _Reading(zero.draws + heights[:, place[beam]], never, never)
     pragmatic = [curve for curve in read if curve.pragmatic]
     papers = papers_curves(pragmatic)
     others = [curve for curve in pragmatic if papers and curve not in papers]
@@ -122,6 +155,7 @@ def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
         beam=beam,
         beam_cider=float(cider[0, place[beam]]),
         accuracy={curve: _less(reading, zero) for curve, reading in read.items()},
+        between=between,
         gain={curve: _less(reading, literal) for curve, reading in read.items()},
         differences={(a, b): _less(read[a], read[b]) for a, b in combinations(pragmatic, 2)},
         papers=papers,
@@ -129,34 +163,51 @@ def match_cider(beam: Row, curves: Sequence[Curve]) -> Matched | None:
     )
 
 
-def first_crossing(x: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Return y where each line [draws, points] first reaches x = level [draws], or NaN if it never does."""
+def _is_wide(first: float, second: float) -> bool:
+    """Return whether two shares of beam's CIDEr, in percent, are too far apart to interpolate between."""
+    return round(abs(first - second), 6) > WIDEST_GAP
+
+
+def _first_crossing(x: np.ndarray, y: np.ndarray, level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return y where each line [draws, points] first reaches x = level [draws], and the point before that.
+
+    A line that never does is read at its last point, which buys that accuracy for less.
+    """
     before, after = x[:, :-1] - level[:, None], x[:, 1:] - level[:, None]
-    crosses = (before * after <= 0) & (before != after)
+    crosses = np.column_stack([(before * after <= 0) & (before != after), np.ones(len(x), dtype=bool)])
     with np.errstate(invalid="ignore", divide="ignore"):
-        heights = y[:, :-1] + before / (before - after) * np.diff(y)
-    return np.where(crosses.any(axis=1), heights[np.arange(len(x)), crosses.argmax(axis=1)], np.nan)
+        heights = np.column_stack([y[:, :-1] + before / (before - after) * np.diff(y), y[:, -1]])
+    starts = crosses.argmax(axis=1)
+    return heights[np.arange(len(x)), starts], starts
 
 
-def _read(cider: np.ndarray, accuracy: np.ndarray, levels: np.ndarray) -> _Reading:
-    """Read a curve at each level. One that ends above it is read at its end, which costs less."""
-    heights = np.array([first_crossing(cider, accuracy, level) for level in levels])
-    return _Reading(np.where(np.isnan(heights), accuracy[:, -1], heights), np.isnan(heights[:, 0]))
+def _read(cider: np.ndarray, heights: np.ndarray, levels: np.ndarray) -> tuple[_Reading, list[int]]:
+    """Read a curve at each level. Also return the last point that the sample's curve passes before each."""
+    found, points = zip(*(_first_crossing(cider, heights, level) for level in levels), strict=True)
+    starts, shares = [int(point[0]) for point in points], 100 * cider[0] / cider[0, 0]
+    sides = [shares[start : start + 2] for start in starts]
+    rough = [
+        _is_wide(ends[0], ends[-1]) and min(abs(ends - share)) > NEAR
+        for share, ends in zip(SHARES, sides, strict=True)
+    ]
+    return _Reading(np.array(found), np.array([len(ends) == 1 for ends in sides]), np.array(rough)), starts
 
 
 def _best(readings: Sequence[_Reading]) -> _Reading:
-    return _Reading(np.max([r.draws for r in readings], 0), np.any([r.short for r in readings], 0))
+    short, rough = np.any([(reading.short, reading.rough) for reading in readings], axis=0)
+    return _Reading(np.max([reading.draws for reading in readings], axis=0), short, rough)
 
 
 def _less(first: _Reading, second: _Reading) -> Estimates:
     """Subtract two readings. The difference of two lower bounds says nothing, so it is left out."""
-    gaps = first.draws - second.draws
-    ends = np.nanquantile(gaps[:, 1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=1).T.tolist()
+    gaps, rough = first.draws - second.draws, (first.rough | second.rough).tolist()
+    ends = np.quantile(gaps[:, 1:], [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=1).T.tolist()
     return {
         share: Estimate(
             float(gaps[n, 0]),
-            (low, high) if low < high else None,
+            (low, high) if round(high - low, 4) and not rough[n] else None,
             "≥" if first.short[n] else "≤" if second.short[n] else "",
+            rough[n],
         )
         for n, (share, (low, high)) in enumerate(zip(SHARES, ends, strict=True))
         if not (first.short[n] and second.short[n])
@@ -180,12 +231,13 @@ def _along_strength(rows: list[Row]) -> list[list[Row]]:
 
 def _fixed(rows: Sequence[Row]) -> Record:
     """Return a curve's settings, with an ellipsis for a number that varies along it."""
-    return rows[0].parameters | rows[0].settings | dict.fromkeys(_varying(rows), "…")
+    varying = _varying(rows) or [key for key in STRENGTHS if key in rows[0].parameters][:1]
+    return rows[0].parameters | rows[0].settings | dict.fromkeys(varying, "…")
 
 
 def _label(rows: Sequence[Row]) -> str:
     variants = {key: value for key, value in _fixed(rows).items() if key in names.VARIANTS}
-    return rows[0].label if len(rows) == 1 else names.cell_label(rows[0].decoder, variants)
+    return names.cell_label(rows[0].decoder, variants)
 
 
 def _mildest_first(rows: list[Row], key: str | None) -> list[Row]:

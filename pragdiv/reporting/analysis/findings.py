@@ -13,6 +13,7 @@ from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Curve, build_curve
 from pragdiv.reporting.analysis.rows import Result, Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats import significance
+from pragdiv.stats.intervals import Interval, mean_interval
 from pragdiv.stats.significance import DIVERSITY_SCORES
 from pragdiv.stats.trials import trial_difference
 
@@ -20,6 +21,7 @@ LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.
 DRAWS_A_ROW, FEWEST_DRAWS, MOST_DRAWS = 1250, 9999, 99_999
 RESCORED_DRAWS = 999
+TRUTH_SCORES = ("true_accuracy", "chair_s", "contradicted")
 MOST_UNCROWDED, MOST_FEATURED, MOST_GALLERY_LINES = 6, 5, 8
 
 
@@ -28,7 +30,7 @@ class Contrast:
     """A row's score less that of the row that it is tested against."""
 
     difference: float
-    interval: significance.Interval | None
+    interval: Interval | None
     p: float
     draws: int | None  # None for a test over trials, which takes none
     p_holm: float = 1
@@ -61,6 +63,9 @@ class Findings:
         self.contrasts = contrasts_with_beam(section, section.scores)
         self.matches = [found for beam in section.baselines if (found := match_cider(beam, self.curves))]
         self.matched = self.matches[0] if self.matches else None
+        # The same readings for the scores that say whether the texts are true.
+        readings = {s: match_cider(m.beam, self.curves, s) for m in self.matches[:1] for s in TRUTH_SCORES}
+        self.matched_truth = {score: matched for score, matched in readings.items() if matched}
         self.words = {
             row: _word_changes(pairs)
             for row, greedy in section.greedy.items()
@@ -98,7 +103,7 @@ def contrasts_with_beam(section: Section, scores: Sequence[str]) -> dict[str, di
     """Test each row against its beam search. Holm's correction is over the rows of one score."""
     beams = {row: beam for row, beam in section.beams.items() if beam and beam is not row}
     draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(beams) - 1), MOST_DRAWS)
-    clusters = section.results[0].clusters
+    clusters = section.clusters
     found: dict[str, dict[Row, Contrast]] = {score: {} for score in scores}
     gaps = {}
     for score, (row, beam) in product(scores, beams.items()):
@@ -108,14 +113,14 @@ def contrasts_with_beam(section: Section, scores: Sequence[str]) -> dict[str, di
         if ours is not None and theirs is not None:
             gaps[score, row] = ours - theirs
         elif score in DIVERSITY_SCORES:
-            texts = tuple((a.texts, b.texts) for a, b in pairs)
-            if (p := _diversity_p_values(texts, tuple(clusters)).get(score)) is not None:
+            texts = tuple((a.counted_texts, b.counted_texts) for a, b in pairs)
+            if (p := _diversity_p_values(texts, tuple(map(tuple, clusters))).get(score)) is not None:
                 difference = fmean(a.scores[score] - b.scores[score] for a, b in pairs)
                 found[score][row] = Contrast(difference, None, max(p, 1 / (MOST_DRAWS + 1)), RESCORED_DRAWS)
     gaps = {key: gap for key, gap in gaps.items() if not np.isnan(gap).all()}
     p_values = significance.mean_p_values(np.array(list(gaps.values())), clusters, draws) if gaps else ()
     for ((score, row), gap), p_value in zip(gaps.items(), p_values, strict=True):
-        interval = significance.mean_interval(gap, clusters)
+        interval = mean_interval(gap, clusters, _difference_limits(score, row, beams[row]))
         found[score][row] = Contrast(float(np.nanmean(gap)), interval, float(p_value), draws)
     found |= {score: trial_contrasts(beams, score) for score in section.by_trial}
     return {score: _corrected(family) for score, family in found.items() if family}
@@ -132,6 +137,11 @@ def trial_contrasts(against: Mapping[Row, Row], score: str) -> dict[Row, Contras
     return _corrected(found)
 
 
+def _difference_limits(score: str, *rows: Row) -> Interval:
+    lows, highs = zip(*(row.limits(score) for row in rows), strict=True)
+    return min(lows) - max(highs), max(highs) - min(lows)
+
+
 def _corrected(family: dict[Row, Contrast]) -> dict[Row, Contrast]:
     p_values = significance.holm([contrast.p for contrast in family.values()])
     return {row: replace(family[row], p_holm=p) for row, p in zip(family, p_values, strict=True)}
@@ -143,7 +153,7 @@ def _diversity_p_values(texts: tuple, clusters: tuple) -> dict[str, float]:
 
 
 def _word_changes(pairs: Sequence[tuple[Result, Result]]) -> dict[str, WordChange]:
-    sides = zip(*(words_gained_and_lost(a.texts, b.texts) for a, b in pairs), strict=True)
+    sides = zip(*(words_gained_and_lost(a.counted_texts, b.counted_texts) for a, b in pairs), strict=True)
     return {
         name: WordChange(fmean(map(len, counters)), counters[0].most_common())
         for name, counters in zip(("gained", "lost"), sides, strict=True)

@@ -40,7 +40,7 @@ class Grouping:
 
 def groupings(section: Section) -> list[Grouping]:
     """Return a grouping for each `by=` of the cells. They share their games, so one's groups hold for all."""
-    cells = (cell for result in section.results for cell in (result.cell, *result.repeats))
+    cells = (cell for result in section.results for cell in result.cells)
     found = dict.fromkeys(
         (key, tuple(item[group_column(key)] for item in cell.items))
         for cell in cells
@@ -51,7 +51,10 @@ def groupings(section: Section) -> list[Grouping]:
 
 
 def _narrowed(row: Row, places: list[int]) -> Row:
-    return replace(row, results=[_part_of(result, places, row.averaged) for result in row.results])
+    units = {name: [clusters[at] for at in places] for name, clusters in row.units.items()}
+    return replace(
+        row, results=[_part_of(result, places, row.averaged) for result in row.results], units=units
+    )
 
 
 def _part_of(result: Result, places: list[int], averaged: Averaged) -> Result:
@@ -61,11 +64,11 @@ def _part_of(result: Result, places: list[int], averaged: Averaged) -> Result:
     for score, (column, factor) in averaged.items():
         if score in result.scores and column in columns and columns[column].notna().any():
             scores[score] = factor * float(columns[column].mean())
-    for score in result.trials:
+    for score in result.by_trial:
         outcomes = [correct for item in items for _, correct in item.get(trials_column(score)) or ()]
         scores[score] = 100 * fmean(outcomes) if outcomes else None
     if "types" in result.scores:
-        tokens = [word for at in places for word in words(result.texts[at])]
+        tokens = [word for at in places for word in words(result.counted_texts[at])]
         scores |= {"ttr1": ttr(tokens, 1), "ttr2": ttr(tokens, 2), "types": len(set(tokens))}
     part = replace(cell, metrics=cell.metrics | scores, scores=[*scores], items=items)
     part.predictions = [cell.predictions[at] for at in places]

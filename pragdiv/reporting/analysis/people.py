@@ -25,20 +25,30 @@ class TrialScore:
         self.against = {row: other for row, other in against.items() if other is not row}
         self.contrasts = trial_contrasts(self.against, score)
 
-    def counts(self, row: Row) -> dict[str, int]:
-        answered = [(item["id"], who) for item, who in self._answered(row) if who is not None]
+    @property
+    def models(self) -> dict[str, str]:
+        """The model listeners to set beside people's accuracy, each with the ending of its scores' keys."""
+        section = self.section
+        endings = {name: f"_{name}" for name in section.listeners} or {
+            str(section.context.get("listener")): ""
+        }
+        by_item = set(section.scores) - set(section.by_trial) if self.is_accuracy else set()
+        return {name: ending for name, ending in endings.items() if f"accuracy{ending}" in by_item}
+
+    def counts(self, *rows: Row) -> dict[str, int]:
+        answered = [(item["id"], who) for row in rows for item, who in self._answered(row) if who is not None]
         participants, items = {who for _, who in answered}, {item for item, _ in answered}
         return {"participants": len(participants), "items": len(items), "trials": len(answered)}
 
-    def model_accuracy(self, row: Row, column: str) -> float | None:
-        """Return the accuracy of the model whose verdicts `column` holds, on the trials that people had."""
-        verdicts = [item.get(column) for item, _ in self._answered(row)]
+    def model_accuracy(self, row: Row, ending: str) -> float | None:
+        """Return the accuracy of one of the `models` on the very trials that people had."""
+        verdicts = [item.get(f"correct{ending}") for item, _ in self._answered(row)]
         return None if None in verdicts else 100 * fmean(map(bool, verdicts))
 
     def recorded(self, key: str) -> list[Any]:
         """Return each result's value of a setting. A study's cell may be a repeat of the sweep's."""
         key += self.score.removeprefix("accuracy").removeprefix("judged_true")
-        runs = ((result.cell, *result.repeats) for row in self.rows for result in row.results)
+        runs = (result.cells for row in self.rows for result in row.results)
         firsts = (next(filter(None, (cell.metrics.get(key) for cell in cells)), None) for cells in runs)
         return list(filter(None, firsts))
 

@@ -1,6 +1,7 @@
 """The rows of a report. Each holds the results of one setting, folded over their seeds."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -11,10 +12,12 @@ import pandas as pd
 
 from pragdiv.reporting import names
 from pragdiv.reporting.names import grouped
-from pragdiv.stats.significance import Interval, mean_interval, number_clusters, share_interval
+from pragdiv.stats.clusters import cluster_by
+from pragdiv.stats.intervals import Interval, mean_interval, share_interval
 from pragdiv.stats.trials import Trial, item_trials, trial_accuracy
 from pragdiv.storage.cells import Cell, Record, canonical, is_mean
 from pragdiv.storage.files import fingerprint
+from pragdiv.text import words
 
 NOT_DECODED = ("human", "predictions")
 SAMPLERS = ("topk", "nucleus", "minp", "typical")
@@ -23,6 +26,7 @@ NOT_SCORES = ("id", "image_id", "choice", "format_version")
 OF_A_ROW = ("code_sha256", "device")
 
 Averaged = dict[str, tuple[str, int]]  # the per-item column behind a score, and the factor between them
+Units = dict[str, list[Hashable]]  # each item's cluster, by the name of the column that clusters the items
 
 
 class Result:
@@ -33,15 +37,26 @@ class Result:
         self.cell, self.identity, self.repeats = cell, cell.identity, repeats
         self.checkpoint = self.identity.speaker.get("checkpoint_sha256")
         self.scores = {k: cell.metrics[k] for k in cell.scores if isinstance(cell.metrics[k], int | float)}
-        self.trials = {key: trials for key in self.scores if (trials := _trials(cell, key))}
+        self.by_trial = [k for k in self.scores if any(i.get(names.trials_column(k)) for i in cell.items)]
         self.texts: tuple[str, ...] = tuple(prediction["text"] for prediction in cell.predictions)
-        self.clusters = number_clusters(item["image_id"] for item in cell.items)
+        self.by_character = cell.metrics.get("segmentation") == "characters"
         computation = {key: self.identity.computation.get(key) for key in OF_A_ROW}
         self.settings = self.identity.search | self.identity.decoder | computation
         items = pd.DataFrame(cell.items, dtype=object).drop(columns=list(NOT_SCORES), errors="ignore")
         self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
         numbers = ("boolean", "integer", "floating", "mixed-integer-float")
         self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+
+    @property
+    def cells(self) -> tuple[Cell, ...]:
+        return self.cell, *self.repeats
+
+    @cached_property
+    def counted_texts(self) -> tuple[str, ...]:
+        """The texts with spaces between the units that their scores count, which may be characters."""
+        if not self.by_character:
+            return self.texts
+        return tuple(" ".join(words(text, by_character=True)) for text in self.texts)
 
     def averages(self, score: str, column: str, factor: int) -> bool:
         return column in self.columns and is_mean(self.scores[score], factor * self.columns[column].mean())
@@ -69,6 +84,7 @@ class Row:
 
     results: list[Result]
     averaged: Averaged
+    units: Units  # beside the image
     attempt: int = 1  # counts the rows of one identity, whose results should have been the same
     added: Record = field(default_factory=dict)  # what tells it from other rows with its cells' label
 
@@ -79,8 +95,8 @@ class Row:
         self.settings = self.results[0].settings | {"attempt": self.attempt}
         self.key = fingerprint(canonical(self.settings))
         self.pragmatic = self.decoder not in (*names.BASELINES, *NOT_DECODED, *SAMPLERS)
-        self.steered = any(result.cell.metrics.get("listener_steered") for result in self.results)
-        self.mark = names.flag_marks({"listener_steered": self.steered})
+        self.steered = bool(self.flag("listener_steered"))
+        self.mark = names.INFLATED * self.steered
 
     @property
     def parameters(self) -> Record:
@@ -95,12 +111,33 @@ class Row:
     def title(self) -> str:
         return self.label + self.mark
 
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        return cluster_by((item["image_id"] for item in self.results[0].cell.items), *self.units.values())
+
+    def flag(self, key: str) -> bool | None:
+        """Return whether any result raises a flag, or None if none does and one cannot tell."""
+        values = [result.cell.metrics.get(key) for result in self.results]
+        return any(values) or (None if None in values else False)
+
+    def inflated(self, score: str) -> bool | None:
+        """Return whether the listener behind a score took part in writing the texts, or None if unknown."""
+        return self.flag(names.steering_flag(score))
+
     def values(self, score: str) -> list[float]:
         return [result.scores[score] for result in self.results if score in result.scores]
 
     def trials(self, score: str) -> list[Trial]:
         """Return people's trials, if the score is a mean over such."""
-        return [trial for result in self.results for trial in result.trials.get(score, ())]
+        return [
+            trial
+            for result in self.results
+            if score in result.by_trial
+            for item, *clusters in zip(result.cell.items, *self.units.values(), strict=True)
+            for trial in item_trials(
+                item["id"], item["image_id"], item.get(names.trials_column(score)) or (), *clusters
+            )
+        ]
 
     def mean(self, score: str) -> float | None:
         if trials := self.trials(score):
@@ -118,28 +155,47 @@ class Row:
             return None
         return np.mean([factor * result.columns[column].to_numpy() for result in scored], axis=0)
 
+    def is_share(self, score: str) -> bool:
+        """Return whether a per-item score is a percentage, or a mean of outcomes that are true or false."""
+        column, _ = self.averaged[score]
+        if score in names.PERCENTAGES or any(r.kinds.get(column) == "boolean" for r in self.results):
+            return True
+        seen = {value for r in self.results if column in r.columns for value in r.columns[column].dropna()}
+        return score not in names.SCORES and (seen <= {0, 1} or seen <= {0, 100})
+
+    def limits(self, score: str) -> Interval:
+        """Return the range of a per-item score. That of a user's score can only be told from its values."""
+        values, (_, factor) = self.per_item(score), self.averaged[score]
+        assert values is not None
+        low, high = np.nanmin(values), np.nanmax(values)
+        if score in names.SCORES:
+            ceiling = 100 if self.is_share(score) else 1 if score in names.FRACTIONS else math.inf
+        elif low < 0:
+            ceiling = 0 if high <= 0 else math.inf
+        else:
+            ceiling = next(limit for limit in (factor, 100, math.inf) if high <= limit)
+        return 0 if low >= 0 else -math.inf, ceiling
+
     @cached_property
     def intervals(self) -> dict[str, Interval]:
-        found, clusters = {}, self.results[0].clusters
-        for score, (column, factor) in self.averaged.items():
+        found = {}
+        for score in self.averaged:
             if (values := self.per_item(score)) is None:
                 continue
-            if any(result.kinds.get(column) == "boolean" for result in self.results):
-                if shares := share_interval(values / factor, clusters):
-                    found[score] = factor * shares[0], factor * shares[1]
-            elif ends := mean_interval(values, clusters):
-                found[score] = ends if np.nanmin(values) < 0 else (max(ends[0], 0), ends[1])
-        for score in {score for result in self.results for score in result.trials}:
-            if ends := trial_accuracy(self.trials(score)).interval:
-                found[score] = ends
-        return found
+            if self.is_share(score):
+                found[score] = share_interval(values, self.clusters, whole=self.limits(score)[1])
+            else:
+                found[score] = mean_interval(values, self.clusters, self.limits(score))
+        for score in {score for result in self.results for score in result.by_trial}:
+            found[score] = trial_accuracy(self.trials(score)).interval
+        return {score: ends for score, ends in found.items() if ends}
 
     def pairs(self, other: "Row | None") -> list[tuple[Result, Result]]:
         return [(a, b) for a in self.results for b in other.results if a.may_pair_with(b)] if other else []
 
 
 def cell_keys(rows: Iterable[Row]) -> str:
-    cells = (cell for row in rows for result in row.results for cell in (result.cell, *result.repeats))
+    cells = (cell for row in rows for result in row.results for cell in result.cells)
     return " ".join(dict.fromkeys(cell.metrics["cell"] for cell in cells))
 
 
@@ -159,22 +215,25 @@ def in_table_order(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=place)
 
 
-def _trials(cell: Cell, score: str) -> list[Trial]:
-    column = names.trials_column(score)
-    answered = (item for item in cell.items if item.get(column))
-    return [trial for item in answered for trial in item_trials(item["id"], item["image_id"], item[column])]
-
-
 def folded_rows(results: Sequence[Result]) -> list[Row]:
-    averaged, rows = _averaged(results), []
+    averaged, units, rows = _averaged(results), _units(results), []
     for alike in grouped(results, lambda result: fingerprint(canonical(result.settings))):
         attempts: list[list[Result]] = [[] for _ in alike]
         for result in alike:
             fitting = next(kept for kept in attempts if not any(_contradict(result, other) for other in kept))
             fitting.append(result)
-        rows += [Row(_distinct(kept), averaged, number) for number, kept in enumerate(attempts, 1) if kept]
+        rows += [
+            Row(_distinct(kept), averaged, units, number) for number, kept in enumerate(attempts, 1) if kept
+        ]
     added = names.distinctions([row.cell_label for row in rows], [row.settings for row in rows])
     return in_table_order([replace(row, added=settings) for row, settings in zip(rows, added, strict=True)])
+
+
+def _units(results: Sequence[Result]) -> Units:
+    """Return the clusters that any of the cells records. They share their games, so these hold for all."""
+    cells = (result.cell for result in results if "cluster" in result.cell.items[0])
+    clustered = (cell for cell in cells if cell.metrics.get("cluster") and "cluster" not in cell.scores)
+    return {cell.metrics["cluster"]: [item["cluster"] for item in cell.items] for cell in clustered}
 
 
 def _contradict(first: Result, second: Result) -> bool:
@@ -202,7 +261,7 @@ def _averaged(results: Sequence[Result]) -> Averaged:
     found = {}
     for score, column in named.items():
         scored = [result for result in results if score in result.scores]
-        if any(score in result.trials for result in scored):  # items alone would understate its error
+        if any(score in result.by_trial for result in scored):  # items alone would understate its error
             continue
         if holders := [result for result in scored if column in result.columns]:
             scored, columns = holders, [column]

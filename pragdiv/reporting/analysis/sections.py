@@ -30,7 +30,7 @@ class Section:
         found = dict.fromkeys(key for result in self.results for key in result.scores)
         self.scores = [key for key in dict.fromkeys([*names.SCORES, *found]) if key in found]
         self.averaged = [score for score in self.scores if score in self.rows[0].averaged]
-        self.by_trial = [score for score in self.scores if any(row.trials(score) for row in self.rows)]
+        self.by_trial = [score for score in self.scores if any(score in r.by_trial for r in self.results)]
         self.beams = {row: self.baseline("beam", row) for row in self.rows}
         self.greedy = {row: self.baseline("greedy", row) for row in self.rows}
         # The beam searches that serve as baselines, that of the most rows first.
@@ -39,6 +39,9 @@ class Section:
         self.listeners: list[str] = max(
             (joined.split("+") for joined in several if joined), key=len, default=[]
         )
+        self.clusters = self.rows[0].clusters
+        # The columns that cluster the items beside the image.
+        self.clustered_by = [name for name, clusters in self.rows[0].units.items() if len({*clusters}) > 1]
         self.is_reg = self.context.get("task") == "reg"
         self.human = next((row for row in self.rows if row.decoder == "human"), None)
 

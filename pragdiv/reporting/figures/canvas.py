@@ -68,19 +68,20 @@ def points(rows: Sequence[Row], x: str, y: str) -> tuple[list[Any], list[Any]]:
     return across, [row.mean(y) for row in rows]
 
 
-def draw(
-    axes: Axes, rows: Sequence[Row], path: Sequence[Row], x: str, y: str, style: Style, x_bars: bool = True
-) -> Artist:
-    """Draw markers and intervals for `rows`, and a line through `path`. Return the legend's sample."""
+def draw(axes: Axes, rows: Sequence[Row], x: str, y: str, style: Style, x_bars: bool = True) -> Artist:
+    """Draw markers and intervals for `rows`. Return the legend's sample."""
     bars = {"color": style["color"], "linewidth": 0.7, "alpha": 0.4}
     directions: list[Any] = [axes.vlines, axes.hlines]
     for lines, at, key in zip(directions, points(rows, x, y), (y, x), strict=True):
         known = [(p, *row.intervals[key]) for p, row in zip(at, rows, strict=True) if key in row.intervals]
         if known and (x_bars or key == y):
             lines(*zip(*known, strict=True), **bars)
-    axes.plot(*points(path, x, y), **style)[0].set(marker="")
     axes.plot(*points(rows, x, y), **style)[0].set(linestyle="", zorder=3)
     return Line2D([], [], **style)
+
+
+def join(axes: Axes, path: Sequence[Row], x: str, y: str, style: Style, faint: bool = False) -> None:
+    axes.plot(*points(path, x, y), **style)[0].set(marker="", alpha=0.25 if faint else 1)
 
 
 def level(axes: Axes, row: Row, score: str, dash: Any) -> Artist:

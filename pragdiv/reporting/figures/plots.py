@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 
 from matplotlib import rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from more_itertools import chunked
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, STRENGTHS, Curve, papers_curves
+from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, STRENGTHS, WIDEST_GAP, Curve, papers_curves
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section, slug
@@ -23,6 +24,7 @@ MOST_LABELS = 12
 PANEL_COLUMNS, CURVES_A_PANEL = 3, 4
 PANEL_WIDTH, PANEL_HEIGHT = 2.7, 2.3  # inches
 COST_LINE = f"The upright line marks {HEADLINE_SHARE}% of beam's CIDEr."
+GAP_LINE = f"A faint line spans more than {WIDEST_GAP}% of beam's CIDEr without a setting, and is a guess."
 # Marker and dash tell curves apart, so that colour is never needed.
 # Okabe and Ito's colours. The lengths share no factor, so that combinations do not repeat.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#B07A00", "#3D9BD1", "#555555")
@@ -30,7 +32,11 @@ MARKERS = ("o", "s", "^", "v", "P", "X", "<", ">", "p", "h", "d")
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 BASELINE_MARKERS = {"greedy": ("D", "white", 5), "beam": ("D", "black", 5), "human": ("*", "black", 10)}
 BACKGROUND: Style = {"color": "#cfcfcf", "linewidth": 0.7, "zorder": 1.8}
-AXIS_TITLES = {"accuracy": "Listener accuracy (%)", "chair_s": "Texts that invent something (CHAIRs, %)"}
+AXIS_TITLES = {"accuracy": "Listener accuracy (%)", "chair_s": "Texts that name an absent object (CHAIRs, %)"}
+AXIS_TITLES |= {
+    "true_accuracy": "Right, and no absent object named (%)",
+    "surprisal": "Surprisal (nats per token)",
+}
 PAPERS = ("es", "rsa")
 
 
@@ -67,7 +73,7 @@ def lambda_by_split(family: Sequence[Findings], name: str) -> list[Picture]:
     sections = [split.section for split in family]
     axes, legend = canvas.new_axes(_strength_title("lambda"), _axis_title("accuracy", *sections)), {}
     for number, (title, rows) in enumerate(paths.items()):
-        legend[title] = canvas.draw(axes, rows, rows, "lambda", "accuracy", _numbered_style(number))
+        legend[title + rows[0].mark] = _draw_line(axes, rows, "lambda", "accuracy", _numbered_style(number))
         best = max(rows, key=lambda row: row.mean("accuracy") or 0)
         axes.plot(*canvas.points([best], "lambda", "accuracy"), "kx", markersize=10, zorder=5)
     caption = f"Accuracy of ES against λ on each split. Crosses mark the highest. {canvas.BARS}"
@@ -80,7 +86,7 @@ def _strengths(findings: Findings, y: str) -> list[Picture]:
         if not (paths := {curve: rows for curve in findings.curves if (rows := _along(curve, key, y))}):
             continue
         axes = canvas.new_axes(_strength_title(key), _axis_title(y, section))
-        legend = {c.title: canvas.draw(axes, rows, rows, key, y, styles[c]) for c, rows in paths.items()}
+        legend = {c.legend: _draw_line(axes, rows, key, y, styles[c]) for c, rows in paths.items()}
         beams = dict.fromkeys(curve.start for curve in paths if curve.start)
         for row, dash in [*zip(beams, cycle(DASHES[3:])), (section.human, ":")]:
             if row and row.mean(y) is not None:
@@ -120,6 +126,7 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
     legend |= _draw_points(axes, findings, x, y)
     caption = f"{names.score_title(y)} against {names.score_title(x)}. {canvas.BARS}"
     caption += f" {COST_LINE}" if _draw_cost(axes, findings, x) else ""
+    caption += _gap_note(featured, x, y)
     if rest:
         caption += " In colour: the papers' decoders and the leading others."
     else:
@@ -150,8 +157,18 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
         f"{names.score_title(y)} against {names.score_title(x)} for every curve, with baselines as in the "
         f"overview{' and the papers’ decoders in grey' if papers else ''}. {canvas.BARS}"
     )
-    titles = [curve.title for curve in findings.curves]
+    caption, titles = caption + _gap_note(findings.curves, x, y), [c.legend for c in findings.curves]
     return canvas.save(figure, f"{findings.section.slug}-{y}-{x}-panels", caption, titles)
+
+
+def _draw_line(axes: Axes, rows: Sequence[Row], x: str, y: str, style: Style) -> Artist:
+    canvas.join(axes, rows, x, y, style)
+    return canvas.draw(axes, rows, x, y, style)
+
+
+def _gap_note(curves: Sequence[Curve], x: str, y: str) -> str:
+    has_gap = any(curve.is_gap(*ends) for curve in curves for ends in pairwise(curve.path(x, y)))
+    return f" {GAP_LINE}" if x == "cider" and has_gap else ""
 
 
 def _draw_curves(axes: Axes, findings: Findings, curves: list[Curve], x: str, y: str, x_bars: bool) -> Legend:
@@ -159,7 +176,9 @@ def _draw_curves(axes: Axes, findings: Findings, curves: list[Curve], x: str, y:
     for curve in curves:
         path = curve.path(x, y)
         if rows := [row for row in path if row is not curve.start]:
-            legend[curve.title] = canvas.draw(axes, rows, path, x, y, styles[curve], x_bars)
+            for ends in pairwise(path):
+                canvas.join(axes, ends, x, y, styles[curve], faint=x == "cider" and curve.is_gap(*ends))
+            legend[curve.legend] = canvas.draw(axes, rows, x, y, styles[curve], x_bars)
     return legend
 
 
@@ -168,7 +187,7 @@ def _draw_points(axes: Axes, findings: Findings, x: str, y: str) -> Legend:
     on_curves = {row for curve in findings.curves for row in curve.rows}
     for number, row in enumerate(row for row in section.rows if row not in on_curves):
         if row.mean(x) is not None and row.mean(y) is not None:
-            legend[row.title] = canvas.draw(axes, [row], [], x, y, _point_style(row, section, number))
+            legend[row.title] = canvas.draw(axes, [row], x, y, _point_style(row, section, number))
         elif row.decoder == "human" and row.mean(y) is not None:
             legend[row.title] = canvas.level(axes, row, y, ":")
     return legend

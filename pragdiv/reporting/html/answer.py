@@ -1,35 +1,36 @@
-"""What a section found, in a few sentences and one ranking."""
+"""What a section found, in a few sentences."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from statistics import fmean
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Estimate, Matched
+from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Curve, Estimate, Matched
 from pragdiv.reporting.analysis.findings import Contrast, Findings
 from pragdiv.reporting.analysis.people import TrialScore
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
+from pragdiv.reporting.tables.table import listener_mark
 
-
-@dataclass(frozen=True)
-class Standing:
-    label: str
-    estimate: Estimate
-    kind: str  # pragmatic, steered, sampler or baseline
-
-    @property
-    def span(self) -> tuple[float, float]:
-        return self.estimate.interval or (self.estimate.value, self.estimate.value)
+TEST_OF_TRUTH = "the test of truth, which asks that a text name no absent object"
+NO_TEST_OF_TRUTH = f"These runs lack {TEST_OF_TRUTH}, so it is unknown whether the gain survives it."
 
 
 def answer(findings: Findings) -> list[str]:
-    costs = [part for at in findings.matches for part in (_at_equal_cost(findings.section, at), _lead(at))]
-    diversity = findings.section.diversity("ttr2")
+    """Return the headline, then the sentences that qualify it.
+
+    The headline is the best decoder at a fixed cost in CIDEr. If no setting was run near that cost, it is the
+    most accurate setting, at whatever that costs.
+    """
+    section, matched = findings.section, findings.matched
+    at_cost = [sentence for each in findings.matches for sentence in _at_equal_cost(findings, each)]
+    best = [_best(findings), *_truth_of_best(findings), _under_all_listeners(findings)]
+    diversity = section.diversity("ttr2")
     accurate = _tally(findings, "accuracy", "more accurate than beam")
     diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
-    best = [_best(findings), _truthfulness(findings), _under_all_listeners(findings)]
-    context = [_baselines(findings.section), accurate, diverse, _method(findings)]
-    return list(filter(None, costs + best + context))
+    method = "Differences are paired, game by game, and brackets hold their 95% intervals."
+    found = at_cost + best if matched and matched.contenders else best + at_cost
+    found += [_baselines(section), accurate, diverse, method * bool(findings.contrasts)]
+    return list(filter(None, found))
 
 
 def people_answer(people: TrialScore) -> list[str]:
@@ -40,63 +41,120 @@ def people_answer(people: TrialScore) -> list[str]:
     ]
 
 
-def standings(findings: Findings) -> list[Standing]:
-    """Rank every curve at the headline's cost, among beam search and human text."""
-    if (matched := findings.matched) is None:
-        return []
-    found = []
-    for curve, at in matched.accuracy.items():
-        kind = "steered" if curve.steered else "pragmatic" if curve.pragmatic else "sampler"
-        found.append(Standing(curve.title, at[HEADLINE_SHARE], kind))
-    for row in filter(None, (matched.beam, findings.section.human)):
-        if (accuracy := row.mean("accuracy")) is not None:
-            found.append(Standing(row.title, Estimate(accuracy, row.intervals.get("accuracy")), "baseline"))
-    return sorted(found, key=lambda standing: -standing.estimate.value)
-
-
-def warnings(section: Section) -> list[str]:
-    notes = names.flag_notes([result.cell.metrics for result in section.results])
-    notes += names.truncation_notes((row.label, row.mean("truncated")) for row in section.rows)
-    checkpoints = {frozenset(result.checkpoint for result in row.results) for row in section.rows}
-    if len(checkpoints - {frozenset([None])}) > 1:
-        notes.append("Not every row was run with every training seed, so means are of different speakers.")
-    if again := [row.cell_label for row in section.rows if row.attempt == 2]:
-        notes.append(f"The same settings gave different results, so each has a row: {names.listed(again)}.")
-    if len(section.rows) > 1 and (alone := [row.label for row, beam in section.beams.items() if not beam]):
-        notes.append(
-            f"Not tested, since no beam search here has the same search settings: {names.listed(alone)}."
+def _at_equal_cost(findings: Findings, matched: Matched) -> Iterator[str | None]:
+    beam = findings.section.beam_name(matched.beam)
+    if matched.contenders:
+        winner, *others = matched.contenders
+        reached, gain = matched.accuracy[winner][HEADLINE_SHARE], matched.gain[winner][HEADLINE_SHARE]
+        yield (
+            f"At {HEADLINE_SHARE}% of {beam}'s CIDEr, the listener finds the target in {_percent(reached)} "
+            f"of games with {winner.title}{_inflated(winner.rows[0])}. Against {beam} that is {_points(gain)}"
+            f"{', within chance' * _may_be_zero(gain)}."
         )
-    return notes
+        yield from _truth_at_cost(findings, matched, winner) if matched is findings.matched else ()
+        yield _source(matched, winner)
+        yield _lead(matched, winner, others[0]) if others else None
+    if rough := [c for c in matched.ranking if c.pragmatic and matched.accuracy[c][HEADLINE_SHARE].rough]:
+        gaps = [f"{curve.title} (between {_neighbours(matched, curve)})" for curve in rough]
+        yield (
+            f"No setting lies near {HEADLINE_SHARE}% of {beam}'s CIDEr for {names.listed(gaps)}. "
+            "A figure there would be mostly interpolation, so run a setting in that gap."
+        )
 
 
-def _at_equal_cost(section: Section, matched: Matched) -> str:
-    leaders = [curve for curve in matched.ranking if curve.pragmatic][:2] or matched.ranking[:2]
-    parts = []
-    for curve in leaders:
-        reached, gain = matched.accuracy[curve][HEADLINE_SHARE], matched.gain[curve][HEADLINE_SHARE]
-        at_least = "at least " if reached.bound else ""
-        parts.append(f"{curve.title} reaches {at_least}{reached.value:.1f}% ({gain.value:+z.1f} over beam)")
-    return f"At {HEADLINE_SHARE}% of {section.beam_name(matched.beam)}'s CIDEr, {names.listed(parts)}."
+def _source(matched: Matched, curve: Curve) -> str:
+    settings = _neighbours(matched, curve)
+    if matched.accuracy[curve][HEADLINE_SHARE].bound:
+        return f"No setting of {curve.title} costs that much, so these figures are of {settings}."
+    return f"The figures at that cost are interpolated between {settings}."
 
 
-def _lead(matched: Matched) -> str | None:
-    ranking = [curve for curve in matched.ranking if curve.pragmatic]
-    if challenger := next((curve for curve in ranking if curve in matched.over_papers), None):
-        first, second, at = challenger.title, matched.papers_title, matched.over_papers[challenger]
-        chosen = len(matched.over_papers)
-    elif len(ranking) > 1:
-        pair = next(pair for pair in matched.differences if set(pair) == set(ranking[:2]))
-        first, second, at = pair[0].title, pair[1].title, matched.differences[pair]
-        chosen = len(ranking) - 1
+def _neighbours(matched: Matched, curve: Curve) -> str:
+    rows = matched.between[curve][HEADLINE_SHARE]
+    return names.listed([f"{row.title} at {matched.share(row):.0f}% of the CIDEr" for row in rows])
+
+
+def _truth_at_cost(findings: Findings, matched: Matched, winner: Curve) -> Iterator[str]:
+    """Say how true the winner's texts are, by the scores that the same two settings have."""
+    between, beam = matched.between[winner][HEADLINE_SHARE], findings.section.beam_name(matched.beam)
+    readings = {
+        score: (found.accuracy[winner][HEADLINE_SHARE].value, found.gain[winner][HEADLINE_SHARE])
+        for score, found in findings.matched_truth.items()
+        if found.between.get(winner, {}).get(HEADLINE_SHARE) == between
+    }
+    ours = {score: f"{value:.1f}%" for score, (value, _) in readings.items()}
+    theirs = {score: f"{beam}'s {matched.beam.mean(score):.1f}%" for score in readings}
+    changes = {score: _points(Estimate(gain.value, gain.interval)) for score, (_, gain) in readings.items()}
+    has_gain = matched.gain[winner][HEADLINE_SHARE].value > 0
+    if "true_accuracy" in readings:
+        _, gain = readings["true_accuracy"]
+        yield (
+            f"{_verdict(has_gain, gain.value > 0 and not _may_be_zero(gain))} Under it, {winner.title} "
+            f"at that cost scores {ours['true_accuracy']} against {theirs['true_accuracy']}: "
+            f"{changes['true_accuracy']}{', within chance' * _may_be_zero(gain)}."
+        )
+    elif has_gain:
+        yield NO_TEST_OF_TRUTH
+    if "chair_s" in readings:
+        yield f"Of its texts, {ours['chair_s']} name an absent object, against {theirs['chair_s']}."
+    if "contradicted" in readings:
+        yield (
+            f"The references contradict {ours['contradicted']} of its texts, against "
+            f"{theirs['contradicted']}: {changes['contradicted']}.{_floor(findings.section)}"
+        )
+
+
+def _truth_of_best(findings: Findings) -> Iterator[str]:
+    if (best := _leader(findings, "accuracy")) is None or (beam := findings.section.beams[best]) is None:
+        return
+    tested = {score: gains[best] for score, gains in findings.contrasts.items() if best in gains}
+    has_gain, leads = (
+        tested["accuracy"].difference > 0,
+        not (findings.matched and findings.matched.contenders),
+    )
+
+    def beside_beam(score: str) -> str:
+        return f"{best.mean(score):.1f}% against {findings.section.beam_name(beam)}'s {beam.mean(score):.1f}%"
+
+    if gain := tested.get("true_accuracy"):
+        opening = f"{_verdict(has_gain, gain.is_gain)} Under it" if leads else "Under the test of truth"
+        yield f"{opening}, that setting scores {beside_beam('true_accuracy')}: {_gain(gain)}."
+    elif leads and has_gain:
+        yield NO_TEST_OF_TRUTH
+    if leads and "chair_s" in tested:
+        yield f"Its share of texts that name an absent object is {beside_beam('chair_s')}."
+    if leads and "contradicted" in tested:
+        yield f"Its share of contradicted texts is {beside_beam('contradicted')}.{_floor(findings.section)}"
+
+
+def _verdict(has_gain: bool, survives: bool) -> str:
+    if not has_gain:
+        return f"There is no gain to put to {TEST_OF_TRUTH}."
+    return f"That gain {'survives' if survives else 'does not survive'} {TEST_OF_TRUTH}."
+
+
+def _floor(section: Section) -> str:
+    floor = section.human.mean("contradicted") if section.human else None
+    return "" if floor is None else f" People's texts get {floor:.1f}%, which is the judge's floor."
+
+
+def _lead(matched: Matched, winner: Curve, second: Curve) -> str:
+    """Compare the best new decoder with the papers' two, or else the first two with each other."""
+    opening = f"At that cost {second.title} reaches {_percent(matched.accuracy[second][HEADLINE_SHARE])}."
+    challengers = [curve for curve in matched.contenders if curve in matched.over_papers]
+    if challengers and set(matched.papers) <= set(matched.contenders):
+        first, other, at = challengers[0].title, matched.papers_title, matched.over_papers[challengers[0]]
+        rivals = len(challengers)
+    elif pair := next((pair for pair in matched.differences if set(pair) == {winner, second}), None):
+        first, other, at = pair[0].title, pair[1].title, matched.differences[pair]
+        rivals = len(matched.contenders) - 1
     else:
-        return None
-    gap = at.get(HEADLINE_SHARE)
-    if gap is None or gap.interval is None:
-        return None
-    inside = gap.interval[0] <= 0 <= gap.interval[1]
-    verdict = "" if gap.bound else ", within chance" if inside else ", beyond chance"
-    caveat = " These same items picked the leader, which flatters it." if chosen > 1 else ""
-    return f"At that cost, {first} minus {second} is {_points(gap)}{verdict}.{caveat}"
+        return opening
+    if (gap := at.get(HEADLINE_SHARE)) is None or gap.interval is None:
+        return opening
+    verdict = "" if gap.bound else ", within chance" if _may_be_zero(gap) else ", beyond chance"
+    caveat = " These same items picked the leader, which flatters it." if rivals > 1 else ""
+    return f"{opening} {first} minus {other} is {_points(gap)}{verdict}.{caveat}"
 
 
 def _leader(findings: Findings, score: str) -> Row | None:
@@ -118,40 +176,28 @@ def _best(findings: Findings) -> str | None:
     beam = findings.section.beam_name(findings.section.beams[best])
     return (
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
-        f"{best.title}, at {best.mean('accuracy'):.1f}%. Against {beam} that is {_gain(rows[best])}"
+        f"{best.title}, with which the listener finds the target in "
+        f"{best.mean('accuracy'):.1f}% of games{_inflated(best)}. "
+        f"Against {beam} that is {_gain(rows[best])}"
         f"{', with ' + names.listed(changes) if changes else ''}."
     )
 
 
-def _truthfulness(findings: Findings) -> str | None:
-    accurate, true = _leader(findings, "accuracy"), _leader(findings, "true_accuracy")
-    if accurate is None or true is None or accurate not in findings.contrasts.get("chair_s", {}):
-        return None
-    beam, gain = findings.section.beams[accurate], findings.contrasts["true_accuracy"][true]
-    assert beam is not None
-    return (
-        f"That setting invents something in {accurate.mean('chair_s'):.1f}% of its texts, and "
-        f"{findings.section.beam_name(beam)} in {beam.mean('chair_s'):.1f}%. If a text must also be true, "
-        f"the best is {true.title}, at {true.mean('true_accuracy'):.1f}%, which is {_gain(gain)}."
-    )
-
-
 def _under_all_listeners(findings: Findings) -> str | None:
-    if (best := _leader(findings, "accuracy")) is None or not (each := findings.gains(best)):
+    """Say whether the best setting's gain holds. A listener that took part in its texts is no witness."""
+    if (best := _leader(findings, "accuracy")) is None or not (gains := findings.gains(best)):
         return None
+    marks = {name: listener_mark(best, f"accuracy_{name}") for name in gains}
     parts = [
-        f"{gain.difference:+z.1f} under {name}{findings.section.listener_marks(name)}"
-        + ("" if gain.significant else " (not significant)")
-        for name, gain in each.items()
+        f"{gain.difference:+z.1f} under {name}{marks[name]}{findings.section.listener_marks(name)}"
+        + (" (inflated)" if marks[name] else "" if gain.significant else " (not significant)")
+        for name, gain in gains.items()
     ]
-    verdict = "holds under" if all(gain.is_gain for gain in each.values()) else "does not hold under"
-    return f"The gain of {best.title} {verdict} all {len(each)} listeners: {names.listed(parts)}."
-
-
-def _method(findings: Findings) -> str | None:
-    interpolated = " Accuracy at a share of CIDEr is interpolated between the settings that were run."
-    paired = "Differences are paired, game by game, and brackets hold their 95% intervals."
-    return paired + interpolated * bool(findings.matches) if findings.contrasts else None
+    if len(fair := [gain for name, gain in gains.items() if not marks[name]]) < 2:
+        return f"The gain of {best.title} is {names.listed(parts)}."
+    verdict = "holds under" if all(gain.is_gain for gain in fair) else "does not hold under"
+    listeners = f"all {len(fair)} listeners{' that took no part' * any(marks.values())}"
+    return f"The gain of {best.title} {verdict} {listeners}: {names.listed(parts)}."
 
 
 def _baselines(section: Section) -> str:
@@ -159,7 +205,7 @@ def _baselines(section: Section) -> str:
     for row in filter(None, (*section.baselines, section.human)):
         name = {"Beam": "Beam search", "Human": "Human text"}.get(row.label, row.label)
         accuracy, cider = row.mean("accuracy"), row.mean("cider")
-        scores = [f"{accuracy:.1f}% accuracy"] if accuracy is not None else []
+        scores = [f"{accuracy:.1f}% accuracy{row.mark}"] if accuracy is not None else []
         scores += [f"CIDEr {cider:.3f}"] if cider is not None else []
         parts += [f"{name} has {names.listed(scores)}."] if scores else []
     cell = section.results[0].cell
@@ -179,6 +225,18 @@ def _tally(findings: Findings, score: str, claim: str) -> str:
         if (above := sum(tested[row].is_gain for row in alike))
     ]
     return f"Settings significantly {claim}: {names.listed(counts) if counts else 'none'}." if rows else ""
+
+
+def _inflated(row: Row) -> str:
+    return " (inflated, since this listener took part in writing the texts)" * row.steered
+
+
+def _may_be_zero(estimate: Estimate) -> bool:
+    return estimate.interval is None or estimate.interval[0] <= 0 <= estimate.interval[1]
+
+
+def _percent(estimate: Estimate) -> str:
+    return f"{'at least ' * bool(estimate.bound)}{estimate.value:.1f}%"
 
 
 def _gain(gain: Contrast) -> str:

@@ -1,6 +1,7 @@
 """The end of a report: the commands that repeat it, and a paragraph of methods to adapt."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,13 +11,15 @@ from more_itertools import map_reduce
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import LEVEL
-from pragdiv.reporting.analysis.people import trial_scores
+from pragdiv.reporting.analysis.people import TrialScore, trial_scores
 from pragdiv.reporting.analysis.rows import NOT_DECODED
 from pragdiv.reporting.analysis.sections import Section
+from pragdiv.reporting.tables.table import counting_notes
 from pragdiv.storage.cells import Cell
 
 # Hydra's own record of a command, and where it lies in the command's folder.
 RECORDS = {"sweep.py": "multirun.yaml", "evaluate.py": ".hydra/hydra.yaml"}
+STUDY_TEXTS = ("answers_methods", "answers_note")
 METHODS = {
     "es": "Emitter-Suppressor decoding (ES; Vedantam et al. 2017)",
     "rsa": "word-level Rational Speech Acts (RSA; Cohn-Gordon et al. 2018)",
@@ -28,7 +31,10 @@ METHODS = {
 MEASURES = {
     "cider": "CIDEr-D, as pycocoevalcap computes it",
     "ttr1": "type-token ratios over windows of 1,000 words (van Miltenburg et al. 2018)",
-    "chair_s": "the share of texts that mention something absent (CHAIR; Rohrbach et al. 2018)",
+    "chair_s": "the share of texts that name an absent object (CHAIR; Rohrbach et al. 2018)",
+    "true_accuracy": "the accuracy when such texts count as wrong, which checks no other falsehood",
+    "contradicted": "the share of texts that their references contradict according to {entailment_model}",
+    "surprisal": "a text's mean surprisal per token, in nats, under {fluency_model}",
 }
 
 
@@ -41,8 +47,11 @@ def methods_paragraph(section: Section) -> str:
     context, record = section.context, section.results[0].cell.metrics
     decoders = dict.fromkeys(row.decoder for row in section.rows if row.decoder not in NOT_DECODED)
     rivals = f"{count} distractors" if isinstance(count := context["distractors"], int) else "its distractors"
+    people = trial_scores(section)
+    studied = any(found.recorded(key) for found in people for key in STUDY_TEXTS)
     sentences = [
-        f"We evaluated {context['items']:,} items of the {context['split']} split of {context['dataset']}, "
+        f"{'For the automatic scores, we' if studied else 'We'} evaluated "
+        f"{context['items']:,} items of the {context['split']} split of {context['dataset']}, "
         f"each against {rivals} ({context.get('distractor_source')}).",
         f"We used pragdiv {record.get('code_version')}.",
     ]
@@ -53,25 +62,61 @@ def methods_paragraph(section: Section) -> str:
             f"The speaker was {model if speaker == 'adaptive' else speaker}, decoded with {used}."
         )
     if "accuracy" in section.scores:
-        judges = names.listed(section.listeners or [context.get("listener_model") or context["listener"]])
+        model = context.get("listener_model") or context["listener"]
+        first, *others = section.listeners or [model]
+        further = f" We also report it under {names.listed(others)}." if others else ""
         sentences.append(
-            f"Accuracy is the percentage of games in which the listener ({judges}) found the target."
+            f"Accuracy is the percentage of games in which the listener ({first}) found the target.{further}"
         )
-    if measures := [text for score, text in MEASURES.items() if score in section.scores]:
+    sentences += _self_judging(section)
+    settings = defaultdict(lambda: "a model", provenance(section))
+    if measures := [text.format_map(settings) for score, text in MEASURES.items() if score in section.scores]:
         sentences.append(f"We report {'; '.join(measures)}.")
-    sentences.append(
-        "Intervals are at 95%, with the image as the unit. Each decoder was compared with beam search on "
-        f"the same games by a two-sided paired randomisation test, with Holm's correction (p < {LEVEL})."
-    )
-    sentences += filter(None, [names.UNIT_NOTES.get(context["dataset"])])
-    if section.by_trial:
-        simulated = any(people.simulated for people in trial_scores(section))
-        sentences.append(
-            f"The accuracy of {'simulated ' * simulated}participants is instead a mean over trials, with "
-            "standard errors clustered by participant and by item (Cameron, Gelbach & Miller 2011), Wilson "
-            "intervals, and t-tests with Holm's correction."
-        )
+    sentences += _statistics(section)
+    for found in people:
+        sentences += _participants(found) if found.is_accuracy else []
     return " ".join(sentences)
+
+
+def _self_judging(section: Section) -> list[str]:
+    scores = {name: f"accuracy_{name}" for name in section.listeners} or {"the listener": "accuracy"}
+    inflated = {name: [row.label for row in section.rows if row.inflated(s)] for name, s in scores.items()}
+    return [
+        f"For {names.listed(labels)}, {name} took part in writing the texts, so its accuracy is inflated."
+        for name, labels in inflated.items()
+        if labels
+    ]
+
+
+def _statistics(section: Section) -> list[str]:
+    sentences = ["Intervals are at 95%.", *counting_notes(section)]
+    if section.baselines and len(section.rows) > 1:
+        sentences.append(
+            "Each decoder was compared with beam search on the same games by a two-sided paired "
+            f"randomisation test over whole clusters, with Holm's correction (p < {LEVEL})."
+        )
+    if len(section.clusters) > 1:
+        sentences.append(
+            "As the clusters cross, intervals and tests allow for the variance of each way of clustering "
+            "(Cameron, Gelbach & Miller 2011)."
+        )
+    return sentences
+
+
+def _participants(people: TrialScore) -> list[str]:
+    """Describe a study in the words that it recorded, or else by counting its answers."""
+    counts = people.counts(*people.rows)
+    counted = (
+        f"{counts['participants']:,} {'simulated ' * people.simulated}participants gave {counts['trials']:,} "
+        f"answers about {counts['items']:,} of the items."
+    )
+    described = people.recorded("answers_methods") or [counted, *people.recorded("answers_note")]
+    ways = names.listed([f"by {name}" for name in ("participant", "item", *people.section.clustered_by)])
+    return [
+        *dict.fromkeys(map(str, described)),
+        f"The participants' accuracy is a mean over trials, with standard errors clustered {ways} (Cameron, "
+        "Gelbach & Miller 2011), Wilson intervals, and t-tests with Holm's correction.",
+    ]
 
 
 def provenance(section: Section) -> dict[str, str]:
@@ -79,6 +124,7 @@ def provenance(section: Section) -> dict[str, str]:
     cells = [result.cell for result in section.results]
     hidden = {key for cell in cells for key in (*cell.scores, *cell.parameters)} - {"guide", "guide_sha256"}
     hidden |= {*names.FLAGS, "cell", "label", "decoder", "format_version"}
+    hidden |= {key for cell in cells for key in cell.metrics if key.startswith(STUDY_TEXTS)}
     pairs = ((k, v) for cell in cells for k, v in cell.metrics.items() if v is not None and k not in hidden)
     values = map_reduce(pairs, lambda pair: pair[0], lambda pair: names.setting_text(pair[1]), dict.fromkeys)
     return {key: ", ".join(texts) for key, texts in values.items()}

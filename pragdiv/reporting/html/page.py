@@ -93,7 +93,8 @@ def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[Tr
         literal = set(words(rows[0].texts[number]))
         said = [description(r.texts[number], literal, r.traces[number] if r.traces else None) for r in rows]
         games.append(_game(item, said, thumbnails))
-    gallery = {"rows": [{"label": row.label, "kind": "baseline"} for row in rows], "items": games}
+    lines = [{"label": row.label, "kind": "baseline", "literal": row.texts == rows[0].texts} for row in rows]
+    gallery = {"rows": lines, "items": games}
     return write_page(path, "page.html", {"traces": gallery}, thumbnails, literal=rows[0].label)
 
 
@@ -123,14 +124,14 @@ def section_gallery(findings: Findings, thumbnails: Thumbnails) -> Record | None
     if not items:
         return None
     greedy = [row for row in shown if row.decoder == "greedy"]
-    used: dict[Any, set[str]] = {row: set(words(" ".join(shown[row].texts))) for row in greedy}
+    used: dict[Any, set[str]] = {row: set(words(" ".join(shown[row].counted_texts))) for row in greedy}
     columns = [_descriptions(result, items, used.get(section.greedy[row])) for row, result in shown.items()]
     place: dict[Any, int] = {row: number for number, row in enumerate(shown)}
     rows = []
     for row in shown:
         kind = "pragmatic" if row.pragmatic else "baseline" if row.decoder in ("greedy", "human") else "other"
         about = {"label": row.title, "leading": row in leading, "beam": place.get(section.beams[row])}
-        about["decoder"] = names.cell_label(row.decoder, {})
+        about |= {"decoder": names.cell_label(row.decoder, {}), "literal": not row.pragmatic}
         rows.append(about | {"kind": "beam" if row in section.baselines else kind})
     games = [_game(item, said, thumbnails) for item, *said in zip(items, *columns, strict=True)]
     return {"rows": rows, "items": games}
@@ -140,24 +141,25 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _game(item: GalleryItem, descriptions: Sequence[Record], thumbnails: Thumbnails) -> Record:
-    sides = [SCENE_SIDE if referent["box"] else DISTRACTOR_SIDE for referent in item["referents"]]
-    sides[0] = max(sides[0], TARGET_SIDE)
-    return {
-        "id": str(item["id"]),
-        "referents": [
-            {"picture": thumbnails.number(referent, side), "box": referent["box"]}
-            for referent, side in zip(item["referents"], sides, strict=True)
-        ],
-        "references": item["references"],
-        "said": list(descriptions),
-    }
+def _game(item: GalleryItem, said: list[Record], thumbnails: Thumbnails) -> Record:
+    referents = [_referent(referent, n == 0, thumbnails) for n, referent in enumerate(item["referents"])]
+    return {"id": str(item["id"]), "referents": referents, "references": item["references"], "said": said}
 
 
-def description(text: str, known: set[str] | None, trace: Sequence[TraceStep] | None) -> Record:
+def _referent(referent: GalleryReferent, is_target: bool, thumbnails: Thumbnails) -> Record:
+    if referent.get("text") is not None:
+        return {"text": referent["text"]}
+    side = SCENE_SIDE if referent["box"] else TARGET_SIDE if is_target else DISTRACTOR_SIDE
+    return {"picture": thumbnails.number(referent, side), "box": referent["box"]}
+
+
+def description(
+    text: str, known: set[str] | None, trace: Sequence[TraceStep] | None, by_character: bool = False
+) -> Record:
     """Return a text as the script takes it. `fresh` holds the places of the words that are not `known`."""
     pieces = text.split()
-    fresh = [n for n, piece in enumerate(pieces) if known is not None and not known.issuperset(words(piece))]
+    counted = (words(piece, by_character) for piece in pieces)
+    fresh = [n for n, units in enumerate(counted) if known is not None and not known.issuperset(units)]
     return {"text": " ".join(pieces), "fresh": fresh, "trace": [_step(step) for step in trace or []]}
 
 
@@ -171,7 +173,8 @@ def _descriptions(result: Result, items: Sequence[GalleryItem], known: set[str] 
         verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
         false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
         invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
-        found.append(description(text, known, traces.get(item["id"])) | verdict | {"invented": invented})
+        shown = description(text, known, traces.get(item["id"]), result.by_character)
+        found.append(shown | verdict | {"invented": invented})
     return found
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from pragdiv.reporting.analysis.curves import Curve, Estimates, Matched
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row, cell_keys
 from pragdiv.reporting.summary import csv_bytes
@@ -18,11 +19,12 @@ Lines = Iterator[tuple[Sequence[Row], tuple[Any, ...]]]  # a file's lines, each 
 def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, bytes]:
     tests = ("against", "score", "difference", "low", "high", "p", "p_holm", "draws", "against_cell")
     matched = ("curve", "minus", "share", "cider", "accuracy", "low", "high", "bound", "against", "label")
+    checks = ("mostly_interpolated", "listener_steered", "true_accuracy", "true_low", "true_high")
     files = {"items.csv": _items(analyses, cells)}
     for name, lines, header in (
         ("intervals.csv", _intervals, (*ROW_COLUMNS, "score", "mean", "sd", "runs", "low", "high")),
         ("tests.csv", _tests, (*ROW_COLUMNS, *tests)),
-        ("matched-cider.csv", _matched, matched),
+        ("matched-cider.csv", _matched, (*matched, *checks)),
         ("words.csv", _words, (*ROW_COLUMNS, "change", "word", "count")),
     ):
         body = [
@@ -34,15 +36,15 @@ def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, 
     return files
 
 
-def _about(row: Row, *values: Any) -> tuple[list[Row], tuple[Any, ...]]:
-    return [row], (row.label, row.decoder, row.steered, *values)
+def _about(row: Row, score: str, *values: Any) -> tuple[list[Row], tuple[Any, ...]]:
+    return [row], (row.label, row.decoder, row.inflated(score), *values)
 
 
 def _intervals(findings: Findings) -> Lines:
     for row in findings.section.rows:
         for score in filter(row.values, findings.section.scores):
             ends = row.intervals.get(score, (None, None))
-            yield _about(row, score, row.mean(score), row.spread(score), len(row.values(score)), *ends)
+            yield _about(row, score, score, row.mean(score), row.spread(score), len(row.values(score)), *ends)
 
 
 def _tests(findings: Findings) -> Lines:
@@ -50,35 +52,43 @@ def _tests(findings: Findings) -> Lines:
         for row, gain in contrasts.items():
             if beam := findings.section.beams[row]:
                 test = *(gain.interval or (None, None)), gain.p, gain.p_holm, gain.draws
-                yield _about(row, beam.label, score, gain.difference, *test, cell_keys([beam]))
+                yield _about(row, score, beam.label, score, gain.difference, *test, cell_keys([beam]))
 
 
 def _matched(findings: Findings) -> Lines:
+    checked = findings.matched_truth.get("true_accuracy")
+    truth = _series(checked) if checked else {}
     for matched in findings.matches:
-        beam, over_papers = matched.beam.label, matched.over_papers if len(matched.papers) > 1 else {}
-        series = [
-            *((curve, None, at) for curve, at in matched.accuracy.items()),
-            *((curve, beam, at) for curve, at in matched.gain.items()),
-            *((first, second.title, at) for (first, second), at in matched.differences.items()),
-            *((curve, matched.papers_title, at) for curve, at in over_papers.items()),
-        ]
-        for curve, minus, at in series:
-            labels = "; ".join(row.label for row in curve.rows)
+        for (curve, minus), at in _series(matched).items():
+            beam, labels = matched.beam.label, "; ".join(row.label for row in curve.rows)
             for share, read in at.items():
                 reading = matched.beam_cider * share / 100, read.value, *(read.interval or (None, None))
                 bound = {"≥": "lower", "≤": "upper"}.get(read.bound)
-                yield curve.rows, (curve.title, minus, share, *reading, bound, beam, labels)
+                doubts = read.rough, curve.rows[0].inflated("accuracy")
+                true = truth.get((curve, minus), {}).get(share)
+                ends = (true.value, *(true.interval or (None, None))) if true else (None, None, None)
+                yield curve.rows, (curve.title, minus, share, *reading, bound, beam, labels, *doubts, *ends)
+
+
+def _series(matched: Matched) -> dict[tuple[Curve, str | None], Estimates]:
+    """Return each curve's readings, by the curve and the title of what is subtracted from it."""
+    over_papers = matched.over_papers if len(matched.papers) > 1 else {}
+    series: dict[tuple[Curve, str | None], Estimates] = {(c, None): at for c, at in matched.accuracy.items()}
+    series |= {(curve, matched.beam.label): at for curve, at in matched.gain.items()}
+    series |= {(first, second.title): at for (first, second), at in matched.differences.items()}
+    return series | {(curve, matched.papers_title): at for curve, at in over_papers.items()}
 
 
 def _words(findings: Findings) -> Lines:
     for row, changes in findings.words.items():
-        yield from (_about(row, name, *word) for name, change in changes.items() for word in change.words)
+        yield from (_about(row, "", name, *word) for name, change in changes.items() for word in change.words)
 
 
 def _items(analyses: Sequence[Findings], cells: Sequence[Cell]) -> bytes:
     counted = {result.cell.folder for findings in analyses for result in findings.section.results}
     parameters = [key for cell in cells for key in cell.parameters]
     settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
+    settings += sorted({key for cell in cells for key in cell.metrics if key.startswith("listener_steered_")})
     frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
     named = dict.fromkeys(["id", "text", *(key for frame in frames.values() for key in frame)])
     columns = [key for key in named if key not in ("cell", "label", "format_version")]

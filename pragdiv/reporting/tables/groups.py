@@ -17,7 +17,15 @@ from pragdiv.stats.significance import DIVERSITY_SCORES
 from pragdiv.storage.cells import Cell, Record
 
 GROUPS = "groups.csv"
-OF_TEXTS = ("chair_s", "cider", "length", *DIVERSITY_SCORES, *names.CONSTRUCTIONS)
+OF_TEXTS = (
+    "chair_s",
+    "contradicted",
+    "surprisal",
+    "cider",
+    "length",
+    *DIVERSITY_SCORES,
+    *names.CONSTRUCTIONS,
+)
 
 
 def group_tables(grouping: Grouping) -> list[Table]:
@@ -35,7 +43,7 @@ def group_records(grouping: Grouping) -> Iterator[Record]:
             record["low"], record["high"] = row.intervals.get(score, (None, None))
             contrast = grouping.contrasts[group].get(score, {}).get(row)
             record |= {key: getattr(contrast, key, None) for key in ("difference", "p_holm")}
-            yield record | {"listener_steered": row.steered, "cell": cell_keys([row])}
+            yield record | {"listener_steered": row.inflated(score), "cell": cell_keys([row])}
 
 
 def report_groups(cell: Cell, folder: Path) -> None:
@@ -57,13 +65,11 @@ def _accuracy(grouping: Grouping) -> Table:
     tested = [score for score in titles if any(score in found for found in grouping.contrasts.values())]
 
     def values(group: str, row: Row) -> list[Value]:
+        gains = {score: grouping.contrasts[group].get(score, {}).get(row) for score in tested}
         return [
             *(listener_accuracy(row, name) for name in listeners),
             *(table.score_value(grouping.parts[group], row, score, interval=True) for score in scores),
-            *(
-                table.contrast_value("accuracy", grouping.contrasts[group].get(s, {}).get(row))
-                for s in tested
-            ),
+            *(table.contrast_value("accuracy", gains[s], table.listener_mark(row, s)) for s in tested),
         ]
 
     note = (

@@ -6,7 +6,15 @@ from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
-from pragdiv.reporting.tables.table import INTERVAL_NOTE, Line, Table, Value, row_line, table_notes
+from pragdiv.reporting.tables.table import (
+    INTERVAL_NOTE,
+    Line,
+    Table,
+    Value,
+    listener_mark,
+    row_line,
+    table_notes,
+)
 
 # Each column's score, with a place for the listener's name, and the score whose format it takes.
 BESIDE_PEOPLE = {
@@ -30,6 +38,7 @@ def _side_by_side(findings: Findings) -> Table | None:
     lines = []
     for row in section.rows:
         under = [name for name, gain in findings.gains(row).items() if gain.is_gain]
+        under = [name + listener_mark(row, f"accuracy_{name}") for name in under]
         verdict = "all" if under == section.listeners else ", ".join(under) or "none"
         values = [listener_accuracy(row, name) for name in section.listeners]
         values += [_agreement(row, section.listeners), Value(verdict) if findings.gains(row) else Value()]
@@ -46,8 +55,7 @@ def _side_by_side(findings: Findings) -> Table | None:
 
 def listener_accuracy(row: Row, name: str) -> Value:
     score = f"accuracy_{name}"
-    steered = any(result.cell.metrics.get(f"listener_steered_{name}") for result in row.results)
-    text = names.score_text("accuracy", row.mean(score)) + names.flag_marks({"listener_steered": steered})
+    text = names.score_text("accuracy", row.mean(score)) + listener_mark(row, score)
     return Value(text, detail=names.interval_text("accuracy", row.intervals.get(score)))
 
 

@@ -5,23 +5,21 @@ from collections.abc import Iterator, Sequence
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import LEVEL
 from pragdiv.reporting.analysis.people import TrialScore, trial_scores
-from pragdiv.reporting.analysis.sections import Section, build_sections
-from pragdiv.reporting.tables.table import Table, Value, contrast_value, row_line, table_notes
+from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.tables.table import Table, Value, contrast_value, listener_mark, row_line, table_notes
 from pragdiv.storage.cells import Cell, Record
-
-hearings = trial_scores
 
 
 def people_table(people: TrialScore) -> Table:
     section, score, lines = people.section, people.score, []
-    models = _models(section) if people.is_accuracy else {}
+    models = [name + section.listener_marks(suffix[1:]) for name, suffix in people.models.items()]
     for row in people.rows:
         interval = names.interval_text("accuracy", row.intervals.get(score))
         values = [Value(names.score_text("accuracy", row.mean(score)), detail=interval)]
         values.append(contrast_value("accuracy", people.contrasts.get(row)))
-        values += [
-            Value(names.score_text("accuracy", people.model_accuracy(row, c))) for c in models.values()
-        ]
+        for suffix in people.models.values():
+            accuracy = names.score_text("accuracy", people.model_accuracy(row, suffix))
+            values.append(Value(accuracy + listener_mark(row, f"accuracy{suffix}")))
         lines.append(row_line(row, values + [Value(f"{count:,}") for count in people.counts(row).values()]))
     baselines = names.listed(list(dict.fromkeys(row.label for row in people.against.values())))
     columns = [people.who, f"Δ from {baselines or 'beam'}", *models, "Participants", "Items", "Trials"]
@@ -42,6 +40,9 @@ def people_records(people: TrialScore) -> Iterator[Record]:
         record |= {"simulated": people.simulated, "mean": row.mean(people.score)}
         record["low"], record["high"] = row.intervals.get(people.score) or (None, None)
         record |= people.counts(row)
+        for name, suffix in people.models.items():
+            record[f"accuracy_{name}"] = people.model_accuracy(row, suffix)
+            record[f"listener_steered_{name}"] = row.inflated(f"accuracy{suffix}")
         if gain := people.contrasts.get(row):
             record |= {"against": people.against[row].label, "difference": gain.difference}
             record["difference_low"], record["difference_high"] = gain.interval or (None, None)
@@ -66,12 +67,3 @@ def _notes(people: TrialScore) -> list[str]:
     blank, unanswered = (sum(people.recorded(key)) for key in ("blank_answers", "unanswered_items"))
     missing = f"Left out, over all rows: {blank:,} blank answers, and {unanswered:,} items without an answer."
     return [missing] * bool(blank or unanswered) + [*dict.fromkeys(map(str, people.recorded("answers_note")))]
-
-
-def _models(section: Section) -> dict[str, str]:
-    """Return each model listener's title, and its column of verdicts."""
-    if section.listeners:
-        models = [name for name in section.listeners if f"accuracy_{name}" not in section.by_trial]
-        return {name + section.listener_marks(name): f"correct_{name}" for name in models}
-    judged = "accuracy" in section.scores and "accuracy" not in section.by_trial
-    return {f"{section.context.get('listener')}{section.listener_marks()}": "correct"} if judged else {}

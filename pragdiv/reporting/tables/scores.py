@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.curves import SHARES, Curve, Estimates, Matched
+from pragdiv.reporting.analysis.curves import SHARES, WIDEST_GAP, Curve, Estimates, Matched
 from pragdiv.reporting.analysis.findings import LEVEL, Findings, WordChange
 from pragdiv.reporting.analysis.published import published_note
 from pragdiv.reporting.analysis.rows import cell_keys, in_table_order
@@ -12,7 +12,8 @@ from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.tables import table
 from pragdiv.reporting.tables.table import Line, Table, Value, row_line, score_value, table_notes
 
-MAIN = ("accuracy", "true_accuracy", "chair_s", "mentions", "cider", "ttr1", "ttr2", "types")
+TRUTH = ("true_accuracy", "chair_s", "mentions", "contradicted")
+MAIN = ("accuracy", *TRUTH, "surprisal", "cider", "ttr1", "ttr2", "types")
 LIKELIHOOD = ("bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
 DIVERSITY = ("ttr1", "ttr2", "novel", "types", "coverage", "type_rank", "token_rank")
 LINGUISTIC = ("adj", "noun", "verb", "wordnet_depth")
@@ -21,10 +22,19 @@ REG_TABLES = {
     "likelihood": ("Likelihood and accuracy by split", ("bleu1", "cider", "accuracy")),
     "diversity": ("Diversity by split", ("ttr1", "ttr2", "coverage")),
 }
+ROUGH_NOTE = (
+    f"{names.INTERPOLATED}: mostly interpolation, since the nearest settings on either side are more than "
+    f"{WIDEST_GAP}% of beam's CIDEr apart. Do not quote it: run a setting between them."
+)
 NOTES = {
-    "true_accuracy": "True accuracy: the listener is right, and the text invents nothing.",
+    "true_accuracy": "Accuracy, no absent object (true_accuracy): the listener is right, and the text names "
+    "no absent object. It may still be false in other ways.",
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
     "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
+    "contradicted": "Contradicted: the percentage of texts that a model finds the references to contradict. "
+    "It errs too, so people's row is the floor.",
+    "surprisal": "Surprisal: nats per token under a language model. Compare it with people's row, since a "
+    "low value is no goal in itself.",
 }
 
 
@@ -123,13 +133,15 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
     lines = []
     for row, beam in section.beams.items():
         if beam and any(row in tested for tested in contrasts.values()):
-            values = [table.contrast_value(score, tested.get(row)) for score, tested in contrasts.items()]
+            values = [
+                table.contrast_value(s, contrasts[s].get(row), table.listener_mark(row, s)) for s in contrasts
+            ]
             lines.append(row_line(row, [Value(beam.label)] * several + values))
     columns = ["Against"] * bool(several and lines)
     columns += [f"Δ {section.score_title(score)}" for score in contrasts]
     note = (
         "Each row less its beam search on the same games, with 95% intervals. "
-        "Two-sided paired randomisation tests that exchange whole images, "
+        "Two-sided paired randomisation tests that exchange whole clusters, "
         f"with Holm's correction within each column. Bold: p < {LEVEL}. ≤: no draw was as extreme."
     )
     return Table(f"{section.slug}-{name}", title, columns, lines, table_notes([section], note))
@@ -139,13 +151,14 @@ def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
     section, number = findings.section, findings.matches.index(matched)
 
     def by_share(name: str, title: str, lines: list[Line], note: str) -> Table:
-        intervals = "Brackets hold 95% bootstrap intervals, not corrected for the number of curves."
+        intervals = "Brackets hold 95% intervals, not corrected for the number of curves."
+        rough = any(names.INTERPOLATED in value.text for line in lines for value in line.values)
         return Table(
             f"{section.slug}-{name}" + (f"-{number + 1}" if number else ""),
             title,
             [f"{share}% ({matched.beam_cider * share / 100:.3f})" for share in SHARES],
             lines,
-            table_notes([section], note, intervals),
+            table_notes([section], note, *[ROUGH_NOTE] * rough, intervals),
             groups=[(f"Share of {section.beam_name(matched.beam)}'s CIDEr", len(SHARES))],
         )
 
@@ -165,6 +178,11 @@ def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
             "A dash: both do."
         )
         tables.append(by_share("matched-cider-gain", f"Gain over {matched.papers_title}", lines, note))
+    if not number and (truth := findings.matched_truth.get("true_accuracy")):
+        lines = [_estimates([curve], at, "+") for curve, at in truth.gain.items()]
+        note = "Points over beam search, at the same costs. ≥: a curve's last setting stands in."
+        title = "Gain at matched CIDEr if a text must name no absent object"
+        tables.append(by_share("matched-cider-true", title, lines, f"{NOTES['true_accuracy']} {note}"))
     return tables
 
 
@@ -191,7 +209,7 @@ def _words(change: WordChange | None) -> Value:
 def _estimates(curves: Sequence[Curve], at: Estimates, sign: str = "") -> Line:
     values = {}
     for share, estimate in at.items():
-        text = f"{estimate.bound} {names.score_text('accuracy', estimate.value, sign)}".strip()
+        text = f"{estimate.mark} {names.score_text('accuracy', estimate.value, sign)}".strip()
         values[share] = Value(text, detail=names.interval_text("accuracy", estimate.interval))
     label, cells = " − ".join(c.title for c in curves), cell_keys(row for c in curves for row in c.rows)
     return Line(label, [values.get(share, Value()) for share in SHARES], sign, cells)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.findings import Contrast
+from pragdiv.reporting.analysis.findings import LEVEL, Contrast
 from pragdiv.reporting.analysis.published import published_values
 from pragdiv.reporting.analysis.rows import Row, cell_keys
 from pragdiv.reporting.analysis.sections import Section
@@ -11,7 +11,8 @@ from pragdiv.stats.significance import WINDOW
 
 SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
 SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
-INTERVAL_NOTE = "Brackets hold 95% intervals over the evaluated images."
+INTERVAL_NOTE = "Brackets hold 95% intervals."
+CHARACTER_NOTE = "The texts have no spaces between words, so each character counts as a word."
 TRIALS_NOTE = (
     "Accuracy from a file of participants' answers is a mean over trials, and its intervals and tests are "
     "over participants and items instead."
@@ -66,8 +67,21 @@ def table_notes(sections: list[Section], *notes: str, trials: bool = True) -> st
     judged = [f"Listener: {name}." for name in sorted(filter(None, listeners))]
     flags = names.flag_notes([result.cell.metrics for section in sections for result in section.results])
     by_trial = trials and any(section.listens_by_trial for section in sections)
-    units = dict.fromkeys(filter(None, (names.UNIT_NOTES.get(s.context["dataset"]) for s in sections)))
-    return " ".join([*notes, *units, *judged, *[TRIALS_NOTE] * by_trial, *flags])
+    counting = dict.fromkeys(note for section in sections for note in counting_notes(section))
+    return " ".join([*notes, *counting, *judged, *[TRIALS_NOTE] * by_trial, *flags])
+
+
+def counting_notes(section: Section) -> list[str]:
+    """Say what counts as one observation, and what as one word."""
+    unit = "input" if section.context.get("task") == "text" else "image"
+    ways = names.listed([f"by {name}" for name in (*section.clustered_by, unit)])
+    notes = [f"Intervals and tests are clustered {ways}.", names.UNIT_NOTES.get(section.context["dataset"])]
+    return [*filter(None, notes), *[CHARACTER_NOTE] * any(result.by_character for result in section.results)]
+
+
+def listener_mark(row: Row, score: str) -> str:
+    """Return the mark of a named listener's inflated accuracy. The first listener's is in the row's title."""
+    return names.INFLATED if score.startswith("accuracy_") and row.inflated(score) else ""
 
 
 def row_line(row: Row, values: list[Value]) -> Line:
@@ -79,18 +93,20 @@ def score_value(section: Section, row: Row | None, score: str, interval: bool = 
     if row is None or row.mean(score) is None:
         return Value()
     return Value(
-        text=names.score_text(score, row.mean(score)),
+        text=names.score_text(score, row.mean(score)) + listener_mark(row, score),
         spread="" if row.spread(score) is None else names.score_text(score, row.spread(score)),
         detail=names.interval_text(score, row.intervals.get(score)) if interval else "",
         published=" / ".join(published_values(section, row, score)),
     )
 
 
-def contrast_value(score: str, contrast: Contrast | None) -> Value:
+def contrast_value(score: str, contrast: Contrast | None, mark: str = "") -> Value:
     if contrast is None:
         return Value()
-    text = names.score_text(score, contrast.difference, "+")
+    text = names.score_text(score, contrast.difference, "+") + mark
     sign = "≤" if contrast.at_floor else "="
     p = "p < 0.001" if contrast.p_holm < 0.001 else f"p {sign} {contrast.p_holm:.3f}"
+    if contrast.significant and round(contrast.p_holm, 3) >= LEVEL:  # rounding must not cross the level
+        p = f"p {sign} {min(contrast.p_holm, LEVEL - 0.0001):.4f}"
     interval = names.interval_text(score, contrast.interval)
     return Value(text, detail=f"{interval} {p}".strip(), strong=contrast.significant)

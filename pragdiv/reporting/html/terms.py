@@ -1,0 +1,45 @@
+"""What the decoders and scores of a section mean, for a reader who was only sent the page."""
+
+from pragdiv.reporting import names
+from pragdiv.reporting.analysis.sections import Section
+
+# The page's opening explains beam search, ES, RSA, CIDEr and TTR.
+DECODERS = {
+    "greedy": "Takes the likeliest word at each step, without regard to the distractors.",
+    "topk": "Draws each word at random from the k likeliest. A higher temperature t evens their chances.",
+    "nucleus": "Draws each word from the likeliest that together hold the probability p, at temperature t.",
+    "minp": "Draws each word from those that are at least p times as likely as the best, at temperature t.",
+    "typical": "Draws each word from those of the most typical surprisal that hold the probability p.",
+    "es_control": "ES against a neutral referent, which shows what ES does without seeing the distractors.",
+    "es_sample": "Draws each word at random by the scores of ES.",
+    "rsa_sample": "Draws each word at random by the scores of RSA.",
+    "rerank": "Draws several texts, and a guiding listener with the weight w helps to choose one.",
+    "guided": "Beam search in which a guiding listener with the weight w reorders the words at each step.",
+    "frontier": "Draws several texts with ES, and a guiding listener helps to choose one.",
+    "faithful": "Draws and chooses texts with the help of a detector of the words that fit the target.",
+    "human": "One of people's texts for each target.",
+}
+SCORES = {
+    "accuracy": "The percentage of games in which the listener finds the target.",
+    "true_accuracy": "The same, counting only texts that name no absent object. Other falsehoods pass.",
+    "chair_s": "The percentage of texts that name an absent object. CHAIRi is that percentage of mentions.",
+    "mentions": "How many checkable things a text names, on average. Fewer give fewer chances to err.",
+    "contradicted": "The percentage of texts that people's references contradict, as a model judges it.",
+    "surprisal": "How unexpected a text is to a language model, in nats per token. Garbled text scores high.",
+    "bleu4": "Overlap with people's texts in runs of up to four words. ROUGE-L and METEOR are akin to it.",
+    "spice": "Overlap with people's texts in the objects, attributes and relations that they name.",
+    "types": "The number of distinct words in all of a decoder's texts.",
+    "novel": "The percentage of texts that the speaker's training text does not contain.",
+    "coverage": "The percentage of the speaker's vocabulary that the texts use.",
+    "type_rank": "The mean frequency rank of the distinct words. Token rank counts each use. High is rare.",
+    "wordnet_depth": "How specific the nouns are, by their mean depth in WordNet.",
+    "truncated": "The percentage of texts that were cut at max_length.",
+}
+
+
+def terms(section: Section) -> dict[str, str]:
+    used = {row.decoder for row in section.rows}
+    found = {names.DECODERS[decoder]: text for decoder, text in DECODERS.items() if decoder in used}
+    if any(row.parameters.get("plausibility") for row in section.rows):
+        found["mask"] = "Allows only words that are at least this share as likely as the likeliest."
+    return found | {names.score_title(key): text for key, text in SCORES.items() if key in section.scores}
