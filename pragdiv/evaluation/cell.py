@@ -77,6 +77,7 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         session.listeners,
         truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
         trials=session.data.corpus.trials if human and session.listeners else {},
+        clusters=session.groups(games).get("cluster", ()),
     )
     total = Scores({})
     for name, metric in session.metrics.items():

@@ -29,6 +29,7 @@ class Submission:
     listeners: Mapping[str, Listener | None] = field(default_factory=dict)  # by name, `listener` first
     truth: Truth | None = None
     trials: Mapping[Id, Sequence[Trial]] = field(default_factory=dict)  # people's choices for the references
+    clusters: Sequence[str] = ()  # each game's value of `cluster=`, if there is one
 
     @cached_property
     def verdicts(self) -> dict[str, list[Verdict | None]]:

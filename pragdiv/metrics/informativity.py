@@ -50,7 +50,11 @@ def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suff
     """Add the accuracy of people's trials. It has no `correct` column, which would weigh items alike."""
     judged = zip(submission.games, submission.texts, verdicts, strict=True)
     heard = [(game, text, verdict) for game, text, verdict in judged if isinstance(verdict, TrialVerdict)]
-    by_item = (item_trials(game.id, game.target.image_id, verdict.trials) for game, _, verdict in heard)
+    cluster = dict(zip((game.id for game in submission.games), submission.clusters, strict=False))
+    by_item = (
+        item_trials(game.id, game.target.image_id, verdict.trials, cluster.get(game.id))
+        for game, _, verdict in heard
+    )
     trials = list(flatten(by_item))
     accuracy, interval, _ = trial_accuracy(trials) if trials else (None, None, None)
     people = [who for _, _, verdict in heard for who, _ in verdict.trials if who]
