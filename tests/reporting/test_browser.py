@@ -105,7 +105,7 @@ def test_the_place_is_kept_and_focus_never_hides_under_the_bar(visit, sweep):
     page = visit(sweep / "report.html", width=360)
     game = page.locator(".game").nth(7)
     game.evaluate("game => game.scrollIntoView()")
-    page.wait_for_url(f"**item={game.get_attribute('data-id')}")
+    page.wait_for_url(f"**item={game.get_attribute('data-id')}&*")
     page.reload()
     bar = page.locator(".controls:visible").bounding_box()
     assert game.bounding_box()["y"] == pytest.approx(bar["y"] + bar["height"], abs=2)
@@ -113,6 +113,66 @@ def test_the_place_is_kept_and_focus_never_hides_under_the_bar(visit, sweep):
     for _ in range(16):
         page.keyboard.press("Shift+Tab")
         assert page.locator(":focus").bounding_box()["y"] >= bar["height"] - 1
+
+
+@pytest.mark.parametrize("by_keyboard", [False, True])
+def test_a_link_at_a_phones_width_opens_its_game_line_and_trace(visit, sweep, by_keyboard):
+    page = visit(sweep / "report.html", width=390)
+    game = page.locator(".game").nth(7)
+    button = game.locator(".said li", has_text="ES λ=0.7").get_by_role("button", name="Trace")
+    button.press("Enter") if by_keyboard else button.click()
+    page.wait_for_timeout(500)  # the scrolling that led here must not rewrite the address
+    link = page.url
+    page.goto("about:blank")
+    page.goto(link)
+    assert 0 <= game.bounding_box()["y"] < 200
+    assert game.locator(".framed .decoder").all_inner_texts() == ["ES λ=0.7"]
+    assert page.locator("li:has(.trace) .decoder").all_inner_texts() == ["ES λ=0.7"]
+    page.keyboard.press("Tab")
+    assert game.locator(":focus").count() == 1
+
+
+@pytest.mark.parametrize("place", ["methods", "results"])
+def test_the_gallery_gives_the_address_back_when_it_is_left(visit, sweep, place):
+    page = visit(sweep / "report.html")
+    page.locator(".game").nth(7).evaluate("game => game.scrollIntoView()")
+    page.wait_for_url("**item=*")
+    heading = page.locator(f"h2[id$='.{place}']:visible")
+    heading.evaluate("heading => heading.scrollIntoView()")
+    page.wait_for_url(f"**.{place}?*")
+    page.reload()
+    page.wait_for_function(
+        "top => top.getBoundingClientRect().top < innerHeight", arg=heading.element_handle()
+    )
+    assert heading.bounding_box()["y"] > -5
+
+
+def test_the_frame_shows_the_setting_that_fixed_or_broke_a_game(visit, sweep):
+    page = visit(sweep / "report.html")
+    page.select_option("select[name=decoder]", "Pragmatic decoders")
+    for outcome, sign in (("fixed", "✓"), ("broken", "✗")):
+        page.select_option("select[name=outcome]", outcome)
+        assert {verdict[0] for verdict in page.locator(".framed .verdict").all_inner_texts()} == {sign}
+
+
+def test_only_a_pragmatic_trace_has_a_literal_choice(visit, sweep):
+    game = visit(sweep / "report.html").locator(".game").first
+    for label, count in (("Beam", 0), ("ES λ=0.7", 1)):
+        line = game.locator(f"li[data-label='{label}']")
+        line.get_by_role("button", name="Trace").click()
+        assert line.locator("tr", has_text="Literal choice").count() == count
+
+
+def test_every_table_fits_the_width_of_a4(visit, sweep):
+    page = visit(sweep / "report.html", width=700)
+    page.emulate_media(media="print")
+    assert (
+        max(
+            table.bounding_box()["width"]
+            for table in page.locator(".chapter").first.locator(".numbers").all()
+        )
+        <= 700
+    )
 
 
 def test_the_frame_follows_the_listeners_choice_and_a_map_can_be_enlarged(visit, sweep):

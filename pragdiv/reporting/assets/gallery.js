@@ -46,14 +46,17 @@ function scene(referents) {
 }
 
 function referentPictures(referents) {
+  const inWords = referents.some((referent) => "text" in referent);
   if (referents.every((referent) => referent.box && referent.picture === referents[0].picture)) {
     return html("div", { class: "referents scene" }, scene(referents));
   }
   const figures = referents.map((referent, number) =>
     html("figure", { class: number ? "distractor" : "target", "data-referent": number },
-      picture(referent, referent.box ?? wholeOf(referent), referentName(number)),
+      "text" in referent
+        ? html("blockquote", { dir: "auto" }, referent.text)
+        : picture(referent, referent.box ?? wholeOf(referent), referentName(number)),
       html("figcaption", {}, referentName(number))));
-  return html("div", { class: referents.length > 5 ? "referents many" : "referents" }, figures);
+  return html("div", { class: `referents ${inWords ? "texts" : referents.length > 5 ? "many" : ""}` }, figures);
 }
 
 // The more weight the sentinel takes, the less the speaker looks at the picture, and the more it fades.
@@ -83,7 +86,8 @@ function meter(value) {
   return html("span", { class: "meter", style: `--value:${100 * value}%` }, text);
 }
 
-function traceTable(steps, target) {
+// A literal decoder never saw the distractors, so it has no other choice to be compared with.
+function traceTable(steps, target, literal = false) {
   const column = (number) => steps.map((step) => step[number]);
   const [tokens, probabilities, beliefs, sentinels, preferred, maps] = [0, 1, 2, 3, 4, 5].map(column);
   const line = (name, cells) =>
@@ -92,13 +96,13 @@ function traceTable(steps, target) {
     html("tr", {}, html("td"), tokens.map((token) => html("th", { scope: "col" }, token))),
     line("Literal probability", probabilities.map(meter)),
     line("Speaker’s belief", beliefs.map(meter)),
-    line("Literal choice", preferred.map((word) => (word === null ? html("small", {}, "same") : html("b", {}, word)))),
+    !literal && line("Literal choice", preferred.map((word) => (word === null ? html("small", {}, "same") : html("b", {}, word)))),
     sentinels.some((value) => value !== null) && line("Sentinel", sentinels.map(meter)),
     maps.some(Boolean) && line("Attention", maps.map((map, n) => (map ? attentionMap(target, map, tokens[n], sentinels[n]) : "–"))));
   const key = [
     "Literal probability: of this word, without the distractors.",
     "Speaker’s belief: how sure the speaker’s own model is of the target by now. It is not the listener’s, who may choose otherwise.",
-    "Literal choice: the word that the speaker would have taken without the distractors.",
+    !literal && "Literal choice: the likeliest word at this point of the text, without the distractors.",
     sentinels.some((value) => value !== null) && "Sentinel: the share of attention that goes to the words so far, and not to the picture.",
     maps.some(Boolean) && "Attention: bright where the speaker looks, and dimmer as the sentinel grows. Select a map to enlarge it.",
   ];
@@ -111,7 +115,7 @@ function markedText(said) {
   if (!said.text) return [html("i", {}, "(empty)")];
   return said.text.split(" ").flatMap((word, n) => {
     const shown = said.fresh.includes(n) ? html("mark", {}, word) : word;
-    return [said.invented?.includes(n) ? html("span", { class: "invented", title: "Not in the picture" }, shown) : shown, " "];
+    return [said.invented?.includes(n) ? html("span", { class: "invented", title: "Names something absent" }, shown) : shown, " "];
   });
 }
 
@@ -139,13 +143,13 @@ function listenerBox(target, box) {
 }
 
 function descriptionLine(row, said, target) {
-  const line = html("li", { class: row.kind });
+  const line = html("li", { class: row.kind, "data-label": row.label });
   const buttons = html("span", { class: "buttons" },
     Boolean(said.box) && toggle("Box", line, () => listenerBox(target, said.box)),
-    said.trace.length > 0 && toggle("Trace", line, () => traceTable(said.trace, target)));
+    said.trace.length > 0 && fill(toggle("Trace", line, () => traceTable(said.trace, target, row.literal)), { class: "opens-trace" }, []));
   return fill(line, {}, [
     html("span", { class: "decoder" }, row.label),
-    html("span", { class: "text" }, markedText(said), Boolean(said.truncated) && html("small", {}, "(cut at max_length)")),
+    html("span", { class: "text", dir: "auto" }, markedText(said), Boolean(said.truncated) && html("small", {}, "(cut at max_length)")),
     verdict(said),
     buttons,
   ]);
@@ -162,23 +166,43 @@ function card(item, rows, shown, framed = shown.at(-1)) {
     for (const referent of pictures.querySelectorAll("[data-referent]")) {
       referent.classList.toggle("chosen", referent.dataset.referent === String(choice));
     }
+    lines.forEach((line, place) => line.classList.toggle("framed", shown[place] === n));
     note.textContent = `Item ${item.id}` + (choice < 0 ? "" : ` · framed: the listener’s choice for ${rows[n].label}`);
   }
   const lines = shown.map((n) => {
     const line = descriptionLine(rows[n], item.said[n], item.referents[0]);
-    for (const event of ["pointerenter", "focusin"]) line.addEventListener(event, () => frame(n));
+    for (const event of ["pointermove", "pointerdown", "focusin", "frame"]) line.addEventListener(event, () => frame(n));
     return line;
   });
   frame(framed);
-  return html("article", { class: "game", "data-id": item.id },
+  return html("article", { class: "game", "data-id": item.id, tabindex: -1 },
     html("div", {}, pictures, note),
     html("div", {}, html("ul", { class: "said" }, lines), references));
 }
 
-// The address is #PLACE?decoder=…&outcome=…&item=…, and the menus and the list both follow it.
+// A game's part of the address: which it is, its framed line, and the lines whose traces are open.
+function gameState(game) {
+  const open = [...game.querySelectorAll(".said li:has(.trace)")].map((line) => ["trace", line.dataset.label]);
+  return [["item", game.dataset.id], ["line", game.querySelector(".framed").dataset.label], ...open];
+}
+
+function restoreGame(game, state) {
+  for (const line of game.querySelectorAll(".said li")) {
+    const isOpen = line.querySelector(".trace") !== null;
+    if (isOpen !== state.getAll("trace").includes(line.dataset.label)) line.querySelector(".opens-trace")?.click();
+    if (line.dataset.label === state.get("line")) line.dispatchEvent(new Event("frame"));
+  }
+}
+
+// The address is #PLACE?decoder=…&outcome=…&item=…&line=…&trace=…, and the menus and the list both follow it.
 function readAddress() {
   const [, place, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   return { place, state: new URLSearchParams(query) };
+}
+
+function holdsVisibleFocus(game) {
+  const { top, bottom } = document.activeElement.getBoundingClientRect();
+  return game !== document.activeElement && game.contains(document.activeElement) && bottom > 0 && top < innerHeight;
 }
 
 // Gives the function that shows a state of the address.
@@ -201,41 +225,73 @@ function drawGallery(holder, { rows, items }) {
   const [decoders, outcomes] = [menu("decoder", [...choices.keys()]), menu("outcome", Object.keys(titles))];
   const games = html("div");
   let drawn = null;
+  let current = null; // the game that a link named, or that the reader last touched
 
   function draw() {
     const wanted = `${decoders.value} ${outcomes.value}`;
     if (wanted === drawn) return;
-    drawn = wanted;
+    [drawn, current] = [wanted, null];
     const chosen = choices.get(decoders.value) ?? [];
-    const turned = (to) => items.filter((item) =>
-      chosen.some((n) => item.said[rows[n].beam]?.correct === !to && item.said[n].correct === to));
+    const turners = (item, to) => chosen.filter((n) => item.said[rows[n].beam]?.correct === !to && item.said[n].correct === to);
+    const turned = (to) => items.filter((item) => turners(item, to).length > 0);
+    const framed = (item) => (outcomes.value === "all" ? chosen.at(-1) : turners(item, outcomes.value === "fixed")[0]);
     const kept = { all: items, fixed: turned(true), broken: turned(false) };
     for (const option of outcomes.options) option.text = `${titles[option.value]} (${kept[option.value].length})`;
     const shown = [...ofKind("beam", "baseline"), ...chosen].sort((a, b) => a - b);
-    const cards = kept[outcomes.value].map((item) => card(item, rows, shown, chosen.at(-1)));
+    const cards = kept[outcomes.value].map((item) => card(item, rows, shown, framed(item)));
     games.replaceChildren(...(cards.length ? cards : [html("p", { class: "note" }, "No such game in this subset.")]));
   }
 
   const judged = items.some((item) => ofKind("beam").some((n) => typeof item.said[n].correct === "boolean"));
   const controls = html("div", { class: "controls" },
     html("label", {}, "Decoder ", decoders), judged && html("label", {}, "Show ", outcomes));
-  const address = (more) => `#${holder.closest(".chapter").id}.gallery?` +
-    new URLSearchParams({ decoder: decoders.value, outcome: outcomes.value, ...more });
+  const chapter = holder.closest(".chapter");
+  const address = (place, more = []) =>
+    `#${place}?` + new URLSearchParams([["decoder", decoders.value], ["outcome", outcomes.value], ...more]);
   controls.addEventListener("change", () => {
-    history.pushState(null, "", address());
+    history.pushState(null, "", address(`${chapter.id}.gallery`));
     history.scrollRestoration = "manual";
     draw();
     if (holder.getBoundingClientRect().top < 0) holder.scrollIntoView();
   });
+
+  function replaceAddress(place, more) {
+    history.replaceState(null, "", address(place, more));
+    history.scrollRestoration = more ? "manual" : "auto";
+  }
+
+  // A game is in view if half of it shows, or if it fills half of the window.
+  function inView(game) {
+    const [{ top, bottom, height }, bar] = [game.getBoundingClientRect(), controls.offsetHeight];
+    return Math.min(bottom, innerHeight) - Math.max(top, bar) >= Math.min(height, innerHeight - bar) / 2;
+  }
+
   addEventListener("scrollend", () => {
     if (holder.offsetParent === null) return;
-    const first = [...games.children].find((game) => game.getBoundingClientRect().bottom > controls.offsetHeight + 1);
-    const inside = holder.getBoundingClientRect().top < 0 && first?.dataset.id;
-    if (inside || readAddress().state.has("item")) history.replaceState(null, "", address(inside && { item: inside }));
+    const { top, bottom } = holder.getBoundingClientRect();
+    const inGallery = readAddress().place === `${chapter.id}.gallery`;
+    if (!inGallery || !current || !(inView(current) || holdsVisibleFocus(current))) {
+      current = top < 0 && bottom > innerHeight ? [...games.querySelectorAll(".game")].find(inView) : null;
+    }
+    if (current) {
+      replaceAddress(`${chapter.id}.gallery`, gameState(current));
+    } else if (inGallery) {
+      const passed = [...chapter.querySelectorAll("h2[id]")].filter((heading) => heading.getBoundingClientRect().top < innerHeight);
+      const atEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 1;
+      const heading = atEnd ? passed.at(-1) : passed.findLast((heading) => heading.getBoundingClientRect().top < innerHeight / 2);
+      replaceAddress((heading ?? chapter).id);
+    }
   });
+  for (const event of ["focusin", "click"]) {
+    games.addEventListener(event, ({ target, isTrusted }) => {
+      if (!isTrusted || !target.closest(".game")) return;
+      current = target.closest(".game");
+      replaceAddress(`${chapter.id}.gallery`, gameState(current));
+    });
+  }
   // The browser takes what lies under the bar for visible, and leaves it there.
   games.addEventListener("focusin", ({ target }) => {
-    if (target.getBoundingClientRect().top < controls.getBoundingClientRect().bottom) target.scrollIntoView();
+    if (!target.matches(".game") && target.getBoundingClientRect().top < controls.getBoundingClientRect().bottom) target.scrollIntoView();
   });
   new ResizeObserver(() => holder.style.setProperty("--bar", `${controls.offsetHeight}px`)).observe(controls);
   fill(holder, {}, [choices.size > 0 && controls, games]);
@@ -246,14 +302,16 @@ function drawGallery(holder, { rows, items }) {
     }
     draw();
     holder.style.setProperty("--bar", `${controls.offsetHeight}px`);
-    return [...games.children].find((game) => game.dataset.id === state.get("item"));
+    current = [...games.querySelectorAll(".game")].find((game) => game.dataset.id === state.get("item"));
+    if (current) restoreGame(current, state);
+    return current;
   };
 }
 
 const galleries = new Map();
 
 // One section shows at a time, and its gallery is drawn when it first does.
-function followAddress() {
+function followAddress(isNewVisit) {
   const { place, state } = readAddress();
   const chapters = [...document.querySelectorAll(".chapter")];
   const named = document.getElementById(place) ?? document.getElementById(place.split(".")[0]);
@@ -266,10 +324,12 @@ function followAddress() {
   if (!holder) return;
   if (!galleries.has(holder)) galleries.set(holder, drawGallery(holder, data.galleries[shown.id]));
   const game = galleries.get(holder)(state);
-  // The browser would go back to a distance from the top, which another filter has made wrong.
-  history.scrollRestoration = state.size ? "manual" : "auto";
-  if (state.size) (game ?? named)?.scrollIntoView();
+  // In the gallery, the browser would go back to a distance from the top that another filter has made wrong.
+  const inGallery = state.size > 0 && place.endsWith(".gallery");
+  history.scrollRestoration = inGallery ? "manual" : "auto";
+  if (inGallery || (state.size > 0 && isNewVisit)) (game ?? named)?.scrollIntoView();
+  game?.focus({ preventScroll: true });
 }
 
-addEventListener("popstate", followAddress);
-followAddress();
+addEventListener("popstate", () => followAddress(true));
+followAddress(performance.getEntriesByType("navigation")[0]?.type === "navigate");
