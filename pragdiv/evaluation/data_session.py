@@ -31,7 +31,7 @@ from pragdiv.evaluation.data_options import (
 )
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.seeding import seeded
-from pragdiv.games import Game, Id, Referent, Utterance
+from pragdiv.games import Game, Id, Referent, Turn, Utterance
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.devices import device_name, find_device
@@ -228,7 +228,7 @@ class DataSession:
 
     def fetch_pictures(self, games: Sequence[Game], download: bool = True) -> None:
         """Make the games' pictures exist. The data set is asked only for those that it draws or lacks."""
-        trials = [trial for game in games for trial in (game, *game.history)]
+        trials: list[Game | Turn] = [*games, *(turn for game in games for turn in game.history)]
         shown = [referent for trial in trials for referent in (trial.target, *trial.distractors)]
         files = {referent: Path(file) for referent in shown for file in referent.content.files}
         is_drawn = {referent: file.is_relative_to(self.cache.root) for referent, file in files.items()}

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.boxes import UNITS, check_unit, in_pixels, reaches_outside
-from pragdiv.data.user_files.columns import BY_PEOPLE, CODE_NAMES, NAMES, Columns, Named, texts_in
+from pragdiv.data.user_files.columns import BLANKS, BY_PEOPLE, CODE_NAMES, NAMES, Columns, Named, texts_in
 from pragdiv.data.user_files.ids import as_id, match_names
-from pragdiv.data.user_files.rows import Row
+from pragdiv.data.user_files.rows import Row, conditions
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id
 from pragdiv.listeners.base import Listener, TrialVerdict, Verdict, box_verdict
@@ -23,7 +23,9 @@ from pragdiv.text import blind_code_text, words
 
 log = logging.getLogger(__name__)
 
-NO_ANSWER = ("", "na", "n/a", "nan", "null", "undefined")  # as R, pandas and jsPsych write it
+# "none" is no blank here, since a person may have chosen none of the options.
+NO_ANSWER = {*BLANKS, "timeout", "timed_out", "timed out"} - {"none"}
+SYSTEM_NAMES = ("system", "model", "decoder", "method")
 
 
 class Answer(NamedTuple):
@@ -70,7 +72,7 @@ class FileListener(Listener):
         if not (key := self._code or file.first("id", names) or file.image()):
             raise file.table.lacks("'item' or 'id'", "id")
         # Such as instruction screens and fixation crosses.
-        file.leave_out(key, (*NO_ANSWER, "none"), f"have no {key}, and so are no trials")
+        file.leave_out(key, lambda name: name in BLANKS, f"have no {key}, and so are no trials")
         self._text = self._text_column(key, one_cell)
         self._check_blanks()
         for row in file.rows if self._participant else ():  # in the file's order, so that all cells agree
@@ -139,6 +141,13 @@ class FileListener(Listener):
                 f"{self.path} does not say which text each answer is to. Add a text column, key it by the "
                 "codes that export= writes, or give evaluate.py the texts that were shown as predictions=."
             )
+        chosen = conditions(self._file.where).values()
+        for name in (name for name in SYSTEM_NAMES if not names and name not in chosen):
+            if len(systems := sorted({row.label(name) for row in self._file.rows} - {""})) > 1:
+                raise UserError(
+                    f"{self.path} names no texts, and has the {name}s {examples(systems)}. Choose the rows "
+                    f"that answer these texts, as with {shlex.quote(f'where={name}:{systems[0]}')}"
+                )
         return names[0] if names else None
 
     def _check_blanks(self) -> None:

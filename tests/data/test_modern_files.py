@@ -317,6 +317,20 @@ def test_a_crowd_platform_s_export(write, caplog):
     assert "'where=choice!=too slow'" in str(raised.value)
 
 
+def test_a_reason_to_reject_and_a_timeout(write):
+    rows = "rater,id,text,choice,Reject\na,3,an owl,3,\nb,3,an owl,8,Too fast\nc,3,an owl,timed_out,"
+    (owl,) = FileListener(write("a.csv", rows)).judge(GAMES[:1], TEXTS[:1])
+    assert (owl.trials, owl.blank) == ((("p0001", True),), 1)
+
+
+def test_answers_to_two_systems_are_not_pooled(write):
+    path = write("a.csv", "id,system,choice\n3,a,3\n3,b,8\n3,b,8")
+    with pytest.raises(UserError, match="systems a, b") as raised:
+        FileListener(path, one_cell=True)
+    listener = FileListener(path, where=offered_where(raised.value), one_cell=True)
+    assert listener.judge(GAMES[:1], TEXTS[:1])[0].correct
+
+
 def test_a_user_s_colour_games(write, cache):
     rows = ['"HSL(0, 100%, 50%)",红,"#00FF00, rgb(0, 0, 255), hsl(0,100%,50%)",#00ff00']
     data = CustomDataModule("custom", cache, write("a.csv", "\n".join(["image,text,options,choice", *rows])))

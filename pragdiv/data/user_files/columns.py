@@ -4,7 +4,7 @@ import ast
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -57,8 +57,9 @@ LAST_RESORTS = (*BY_A_MODEL.split(), "comment", "title", "raw", "value", "conver
 # Published files with several columns of text, known by those columns.
 PUBLISHED = {("caption_str", "reference_strs"): {"text": "caption_str"}}  # TextCaps
 # How VizWiz, Mechanical Turk, Prolific and their like mark work that is not to be used.
-REJECTED_FLAGS = ("is_rejected", "is_precanned", "rejected", "reject", "was_cancelled", "_tainted")
+REJECTED_FLAGS = ("is_rejected", "is_precanned", "rejected", "was_cancelled", "_tainted")
 REJECTED_STATES = ("rejected", "returned", "timed-out", "timed out")
+BLANKS = ("", "na", "n/a", "nan", "null", "undefined", "none")  # as R, pandas, jsPsych and PsychoPy write it
 
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
@@ -184,8 +185,8 @@ class Columns:
             matched = match_names(written, referents, first)
         return [(name, matched.get(name)) for name in written]
 
-    def leave_out(self, column: str, marks: Sequence[str], reason: str) -> None:
-        if not (kept := [row for row in self.rows if str(row.get(column)).lower() not in marks]):
+    def leave_out(self, column: str, is_mark: Callable[[str], bool], reason: str) -> None:
+        if not (kept := [row for row in self.rows if not is_mark(str(row.get(column)).lower())]):
             raise UserError(f"All the rows of {self.path} {reason}. Give a file with others.")
         if len(kept) < len(self.rows):
             say_once(log, f"Left out {len(self.rows) - len(kept):,} rows of {self.path} that {reason}.")
@@ -194,9 +195,13 @@ class Columns:
     def leave_out_rejected(self) -> None:
         """Leave out the work that is marked as rejected, unless `where=` speaks of that mark."""
         for name in (name for name in self.table.columns if name not in conditions(self.where).values()):
-            marks = REJECTED_STATES if name.endswith("status") else ("true", "1", "1.0", "yes", "x")
-            if name in REJECTED_FLAGS or name.endswith("status"):
-                self.leave_out(name, marks, f"are marked as rejected in {name}")
+            reason = f"are marked as rejected in {name}"
+            if name.endswith("status"):
+                self.leave_out(name, lambda state: state in REJECTED_STATES, reason)
+            elif name == "reject":  # Mechanical Turk's column holds the reason
+                self.leave_out(name, lambda mark: mark not in (*BLANKS, "false", "0", "0.0", "no"), reason)
+            elif name in REJECTED_FLAGS:
+                self.leave_out(name, lambda mark: mark in ("true", "1", "1.0", "yes", "x"), reason)
 
     @property
     def _claimed(self) -> set[str]:
