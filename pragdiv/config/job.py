@@ -5,7 +5,7 @@ import logging
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ class Config(Settings):
     given: frozenset[str]  # the keys that the user typed
     catalogue: Catalogue
     listeners: dict[str, Node]  # by name; empty for the data set's own
+    usual: Node = field(default_factory=USUAL_PARAMETERS.copy)  # the decoders' defaults on this data set
 
     @classmethod
     def of(cls, config: DictConfig, catalogue: Catalogue | None = None) -> "Config":
@@ -101,6 +102,21 @@ class Config(Settings):
             given=frozenset(key for key in self.given if not key.startswith("decoder.")),
         )
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
+        """Return these settings with a data set's defaults for the decoder's keys that nobody has set."""
+        stated = self.given | self.catalogue.file("decoder", self.choices["decoder"]).keys()
+        unset = [key for key in defaults if key not in stated and self.written[key] == self.usual[key]]
+        values = {key: defaults[key] for key in unset}
+        decoder = OmegaConf.to_container(OmegaConf.create(self.written | values)["decoder"], resolve=True)
+        return replace(
+            self,
+            **{KEYS[key].name: value for key, value in values.items()},
+            decoder=decoder,
+            resolved=self.resolved | values | {"decoder": decoder},
+            written=self.written | values,
+            usual=self.usual | dict(defaults),
+        )
+
     def option(self, group: str, name: str) -> Node:
         """Return a group's file, resolved as if it had been chosen."""
         return _option(group, name, self.written, self.catalogue)
@@ -118,7 +134,7 @@ class Config(Settings):
     def changed(self) -> list[str]:
         """The parameters that are not at their defaults."""
         preset = self.catalogue.file("decoder", self.choices["decoder"])
-        usual = USUAL_PARAMETERS | {name: value for name, value in preset.items() if name in USUAL_PARAMETERS}
+        usual = self.usual | {name: value for name, value in preset.items() if name in USUAL_PARAMETERS}
         stated = {name: value for name, value in self.parameters.items() if name not in self._replaced}
         return [name for name, value in stated.items() if name not in usual or usual[name] != value]
 

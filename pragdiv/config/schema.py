@@ -10,6 +10,7 @@ GROUP = MISSING  # in place of a default, for a key that a config group or file 
 ROLES = (
     "id",
     "image",
+    "input",
     "text",
     "choice",
     "participant",
@@ -98,7 +99,7 @@ class EvaluationSettings:
     split: Any = key("test", "A split, a list of splits to pool, or all")
     distractors: int | str | None = key(None, "A count, or all. null is 2 for captions and all for objects")
     distractor_source: str | None = key(
-        None, "jaccard, random, referred, annotated, category, visual or given"
+        None, "jaccard, random, referred, annotated, category, visual, changed, omitted or given"
     )
     distractor_encoder: str | None = key(None, "The backbone of visual distractors. null is DINOv2, or tiny")
     distractor_pool: int | None = key(

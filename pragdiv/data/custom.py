@@ -1,4 +1,4 @@
-"""A user's own images with captions, or boxes with expressions."""
+"""A user's own images with captions, boxes with expressions, or inputs with their texts."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,6 +12,7 @@ from pragdiv.data.user_files.dataset import image_folder, read_custom
 from pragdiv.data.user_files.entries import Entry, read_entries
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent
+from pragdiv.pictures import is_colour
 from pragdiv.progress import examples
 from pragdiv.storage.cache import Cache
 
@@ -35,12 +36,14 @@ class CustomDataModule(GameDataModule):
         self.images = absolute(images) if images else None
         self.columns = {**(columns or {}), "where": where}
         self.box_unit, self.keep_dialogues = box_unit, keep_dialogues
+        if self.columns.get("input"):
+            self.use_text_defaults()
 
-    @property
+    @cached_property
     def default_backbone(self) -> str:  # type: ignore[override]
         return "fourier" if self._has_colours else super().default_backbone
 
-    @property
+    @cached_property
     def default_listener(self) -> str | None:  # type: ignore[override]
         return "l0" if self._has_colours else None
 
@@ -73,7 +76,8 @@ class CustomDataModule(GameDataModule):
         if missing := missing_images(referents):
             raise UserError(
                 f"{len(missing):,} images that {self.file} names are missing ({examples(missing, 20)}). "
-                "Set dataset.images= to the folder that their names start from."
+                "Set dataset.images= to the folder that their names start from, or columns.input= if the "
+                "referents are texts."
             )
 
     @cached_property
@@ -82,7 +86,7 @@ class CustomDataModule(GameDataModule):
 
     @cached_property
     def _has_colours(self) -> bool:
-        return not any(target.content.files for target in self.corpus.targets().values())
+        return all(is_colour(target.image) for target in self.corpus.targets().values())
 
     def _checked_file(self) -> Path:
         if self.file is None:

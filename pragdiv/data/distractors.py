@@ -10,7 +10,9 @@ from itertools import pairwise
 import numpy as np
 from more_itertools import map_reduce
 
+from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus, Item, fixed_subset
+from pragdiv.data.edited_inputs import EDITS, edited_games
 from pragdiv.data.neighbours import most_alike, nearest_vectors
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Referent, id_order, seed_of
@@ -25,7 +27,7 @@ Embed = Callable[[Sequence[Referent]], np.ndarray]
 SOURCES = {
     "captioning": ("jaccard", "random", "visual", "given"),
     "reg": ("referred", "annotated", "category", "visual", "given"),
-    "text": ("jaccard", "random", "given"),
+    "text": ("jaccard", "random", *EDITS, "given"),
 }
 COUNTED = ("jaccard", "random", "visual")  # these give every target the same number
 DEFAULT_COUNT = 2
@@ -43,6 +45,8 @@ def resolve_context(
         raise UserError(f"distractors must be a whole number from 0 up, or all, not {distractors!r}.")
     count = distractors if isinstance(distractors, int) else 0
     source = _checked_source(corpus, items, source, counted=count > 0 and not corpus.fixed_contexts)
+    if source in EDITS:
+        return "all" if distractors is None else distractors, source
     if source not in COUNTED:
         if count and source == "given" and all(len(item.distractors or ()) == count for item in items):
             return "all", source
@@ -54,16 +58,16 @@ def resolve_context(
         return "all" if distractors is None else distractors, source
     if distractors == "all":
         raise UserError(f"distractors=all does not fit distractor_source={source}: give a count, such as 2.")
-    images = len({_shown(item) for item in items})
+    images, kind = len({_shown(item) for item in items}), "inputs" if corpus.task == "text" else "images"
     count = min(DEFAULT_COUNT, images - 1) if distractors is None else count
     if count > min(images - 1, MAX_COUNT):
         raise UserError(
-            f"distractors={count} is too many: the split has {images:,} images. "
+            f"distractors={count} is too many: the split has {images:,} {kind}. "
             f"Use at most {min(images - 1, MAX_COUNT):,}."
         )
     if count and source != "random" and images > MAX_SEARCHED:
         raise UserError(
-            f"The split has {images:,} images, and the {source} search takes {MAX_SEARCHED:,}. "
+            f"The split has {images:,} {kind}, and the {source} search takes {MAX_SEARCHED:,}. "
             "Use a smaller split, or distractor_source=random."
         )
     return count, source
@@ -97,9 +101,12 @@ def build_games(
     if source not in COUNTED:
         if pool_size:
             raise UserError(f"distractor_pool= does not fit distractor_source={source}. Remove it.")
-        games = _games_in_context(corpus, [items[at] for at in wanted], source, limit, keep_single)
-        return games if count else [replace(game, distractors=()) for game in games]
+        if source not in EDITS:
+            games = _games_in_context(corpus, [items[at] for at in wanted], source, limit, keep_single)
+            return games if count else [replace(game, distractors=()) for game in games]
     targets = [wanted[at] for at in fixed_subset([items[at].id for at in wanted], limit)]
+    if source in EDITS and count:
+        return edited_games(corpus, [items[target] for target in targets], source, count, seed)
     items += _filling(corpus, items, pool_size or 0)
     # Several items may show one picture. The first stands for them all, so none is its own distractor.
     if source == "visual" and count:
@@ -130,7 +137,8 @@ def _filling(corpus: Corpus, items: list[Item], size: int) -> list[Item]:
 
 
 def _shown(item: Item) -> Hashable:
-    return item.referent.text or (item.referent.image_id, item.referent.content)
+    referent = item.referent
+    return input_key(referent.text) if referent.text else (referent.image_id, referent.content)
 
 
 def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
@@ -143,11 +151,10 @@ def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
 def _checked_source(corpus: Corpus, items: list[Item], source: str | None, counted: bool) -> str:
     has_sets = any(item.distractors for item in items)
     choices = SOURCES[corpus.task]
+    has_words = corpus.task == "text" or any(item.references for item in items)
     if source is None:
-        undescribed = "visual" if "visual" in choices else "random"
-        usual = choices[0] if any(item.references for item in items) else undescribed
-        return "given" if has_sets and not counted else usual
-    if source == "jaccard" and not any(item.references for item in items):
+        return "given" if has_sets and not counted else choices[0] if has_words else "visual"
+    if source == "jaccard" and not has_words:
         raise UserError(
             "distractor_source=jaccard compares captions, and these pictures have none. Use visual."
         )
@@ -165,10 +172,11 @@ def _jaccard(
 ) -> list[list[int]]:
     captions: list[list[str]] = [[] for _ in range(max(places) + 1)]
     for item, place in zip(items, places, strict=True):
-        captions[place] += item.references
+        captions[place] += [item.referent.text] if item.referent.text else item.references
     wanted, depth = [places[target] for target in targets], min(max(count, SHARED_COUNT), len(captions) - 1)
-    key = ["jaccard", fingerprint(captions, wanted), depth]
-    nearest = cache.get("distractors", key, lambda: most_alike(captions, wanted, depth))
+    are_inputs = items[0].referent.text is not None
+    key = ["jaccard", fingerprint(captions, wanted, are_inputs), depth]
+    nearest = cache.get("distractors", key, lambda: most_alike(captions, wanted, depth, are_inputs))
     return [positions[:count] for positions in nearest]
 
 

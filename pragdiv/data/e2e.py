@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from pragdiv.attributes import MalformedInput, parse_slots
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.published import PublishedDataModule
 from pragdiv.data.user_files.tables import read_table
@@ -22,6 +21,7 @@ class E2EDataModule(PublishedDataModule):
     def __init__(self, name: str, cache: Cache, **settings: Any) -> None:
         given = {split: settings.pop(split, None) for split in FILES}
         super().__init__(name, cache, **settings)
+        self.use_text_defaults()
         self.paths = {split: self.annotation_file(split, given[split], FILES[split]) for split in FILES}
 
     def read(self) -> Corpus:
@@ -48,10 +48,7 @@ def _inputs(path: Path) -> list[list[Any]]:
         raise UserError(f"{path} has no column {lacking[0]}. Replace it with the publisher's file.")
     references: dict[str, list[str]] = {}
     for row in table.rows:
-        if (text := row.text("mr")) not in references:
-            try:
-                parse_slots(text)
-            except MalformedInput as error:
-                raise row.error(str(error)) from error
-        references.setdefault(text, []).append(row.text("ref"))
+        if not row.text("ref"):
+            raise row.error("the text is empty. Fill it in, or delete the row.")
+        references.setdefault(row.input("mr"), []).append(row.text("ref"))
     return [[text, texts] for text, texts in references.items()]

@@ -40,6 +40,7 @@ class GameDataModule(LightningDataModule):
     default_by: str | None = None
     default_cluster: str | None = None  # a property whose items are not independent, such as their dialogue
     extra_metrics: tuple[str, ...] = ()  # beside the default ones
+    decoder_defaults: Mapping[str, Any] = {}  # for keys such as max_length, where the user gives none
     batch_size = 64  # items
 
     def __init__(self, name: str, cache: Cache, min_count: int = 5, count_restval: bool = True) -> None:
@@ -48,6 +49,10 @@ class GameDataModule(LightningDataModule):
         self.cache = cache
         self.min_count = min_count
         self.count_restval = count_restval
+
+    def use_text_defaults(self) -> None:
+        """Choose the defaults that suit texts as referents. A constructor calls this."""
+        self.decoder_defaults = {"max_length": 80}
 
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""

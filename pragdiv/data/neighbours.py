@@ -1,12 +1,13 @@
-"""The items that are most alike, by their captions or by their looks."""
+"""The items that are most alike, by their captions, their inputs or their looks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from pragdiv.attributes import parse_slots
 from pragdiv.progress import progress
-from pragdiv.text import training_words
+from pragdiv.text import training_words, words
 
 # NLTK's English list, less the forms with an apostrophe, which normalised text lacks.
 STOP_WORDS = """
@@ -21,9 +22,11 @@ ain aren couldn didn doesn hadn hasn haven isn ma mightn mustn needn shan should
 PAIRS_PER_BLOCK, VECTORS_PER_BLOCK = 2_000_000, 256
 
 
-def most_alike(captions: Sequence[Sequence[str]], targets: Sequence[int], count: int) -> list[list[int]]:
-    """Return the positions of the `count` images whose captions are most like each target's, best first."""
-    has_word = _word_sets(captions)
+def most_alike(
+    captions: Sequence[Sequence[str]], targets: Sequence[int], count: int, are_inputs: bool = False
+) -> list[list[int]]:
+    """Return the positions of the `count` items whose texts are most like each target's, best first."""
+    has_word = _word_sets(captions, _slots_or_words if are_inputs else training_words)
     by_word = has_word.T.tocsr()
     sizes = np.diff(has_word.indptr)
 
@@ -54,12 +57,17 @@ def _nearest(
     return nearest
 
 
-def _word_sets(captions: Sequence[Sequence[str]]) -> csr_array:
-    numbers: dict[str, int] = {}
+def _slots_or_words(text: str) -> Sequence[Hashable]:
+    slots = parse_slots(text)
+    return [slot.folded for slot in slots] if slots else words(text, by_character=True)
+
+
+def _word_sets(captions: Sequence[Sequence[str]], split: Callable[[str], Sequence[Hashable]]) -> csr_array:
+    numbers: dict[Hashable, int] = {}
     columns: list[int] = []
     ends, stop_words = [0], set(STOP_WORDS.split())
     for texts in captions:
-        said = {word for text in texts for word in training_words(text)}
+        said = {word for text in texts for word in split(text)}
         columns += [numbers.setdefault(word, len(numbers)) for word in said - stop_words]
         ends.append(len(columns))
     parts = tuple(np.asarray(part, dtype=np.int32) for part in (np.ones(len(columns)), columns, ends))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -31,7 +31,16 @@ class Archive:
     sha256: str | None = None
     size: int | None = None
     images: int | None = None  # how many it holds
-    zipped: bool = True  # or else it is the one file that is needed
+    zipped: bool = True  # or else it is the one file that is needed, or a folder of `files`
+    files: Mapping[str, Mapping[str, Any]] | None = None  # the sha256 and size of each, by name
+
+    def source_of(self, name: str) -> "Archive":
+        """Return what has to be downloaded for the file of this name."""
+        if self.files is None:
+            return self
+        if self.file_name.endswith(".zip"):
+            return replace(self, zipped=True)
+        return Archive(f"{self.url.rstrip('/')}/{name}", **self.files[name], zipped=False)
 
     @property
     def file_name(self) -> str:
@@ -77,7 +86,7 @@ class PublishedDataModule(GameDataModule):
     def annotation_file(self, key: str, override: Path | str | None, file_name: str) -> Path:
         """Register a file. A path that the user chose is never downloaded to: it is more likely a typo."""
         path = absolute(override) if override else self.root / self.name / file_name
-        url = self.archive.url if self.archive and not override else None
+        url = self.archive.source_of(file_name).url if self.archive and not override else None
         self.annotation_files.append(DataFile(key, path, url))
         return path
 
@@ -92,13 +101,15 @@ class PublishedDataModule(GameDataModule):
             if file.url is None:
                 raise UserError(f"There is no file {file.path}. Correct dataset.{file.key}= or data_root=.")
         assert self.archive is not None
-        needs = [f"{file.path}, from {self.archive}" for file in missing] + [
+        sources = {file.path: self.archive.source_of(file.path.name) for file in missing}
+        needs = [f"{path}, from {source}" for path, source in sources.items()] + [
             f"once a step needs pixels, its images in {path}: at most {self.image_archives[name]}"
             for name, path in self.image_folders().items()
             if name in self.image_archives and not path.exists()
         ]
         with self._listing(needs):
-            self._take_from(self.archive, missing[0].path.parent, [file.path for file in missing])
+            for paths in map_reduce(sources, lambda path: sources[path].url).values():
+                self._take_from(sources[paths[0]], paths[0].parent, paths)
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         by_folder = map_reduce(missing_images(referents), lambda path: path.parent)

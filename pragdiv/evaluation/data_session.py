@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -57,6 +58,15 @@ class DataSession:
         self.guarded_cache = self.memory.cache(self.cache.root, guarded=True)
         if config.device not in ("auto", "cpu"):  # a device that cannot be used is refused at once
             _ = self.runtime
+
+    def adopt_decoder_defaults(self) -> None:
+        """Give the decoder the data set's defaults, without reading the data."""
+        # Faults in the data's options are reported by whatever needs the data, if anything does.
+        with suppress(UserError):
+            node = self.data_node
+            unread = build(node, cache=self.guarded_cache, runtime=self.runtime_for(node))
+            if defaults := getattr(unread, "decoder_defaults", None):
+                self.config = self.config.with_defaults(defaults)
 
     @cached_property
     def runtime(self) -> Runtime:

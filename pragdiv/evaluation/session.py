@@ -8,10 +8,11 @@ from typing import Any, Self
 
 from pragdiv.config.building import build, builds_a, takes, users_classes
 from pragdiv.config.hydra_internals import Node
-from pragdiv.config.job import PICTURES
+from pragdiv.config.job import PICTURES, Config
 from pragdiv.data.distractors import resolve_context
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
+from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.model_session import ModelSession
 from pragdiv.games import Utterance
 from pragdiv.listeners.base import Listener
@@ -27,6 +28,11 @@ STAND_INS = ("vse", "l0")
 
 class Session(ModelSession):
     """Everything that one cell needs. Loaded models are shared with other sessions of the same `memory`."""
+
+    def __init__(self, config: Config, memory: Memory | None = None, device: str | None = None) -> None:
+        super().__init__(config, memory, device)
+        if config.decoder and not config.predictions:
+            self.adopt_decoder_defaults()
 
     def with_decoder(self, name: str, **parameters: Any) -> Self:
         """Return a session with another decoder, and the same games and speaker."""

@@ -39,8 +39,6 @@ def check_export(games: Sequence[Game], folder: Path | str, task: str = "choice"
         raise UserError(f"export_task must be choice or box, not {task!r}.")
     if task == "box" and any(game.target.box is None for game in games):
         raise UserError("export_task=box needs objects in images, and this data has captions. Use choice.")
-    if any(game.task == "text" for game in games):
-        raise UserError("export= shows pictures, and these referents are texts. Remove it.")
     if not any(game.distractors for game in games):
         raise UserError("No item has a distractor, so a listener has nothing to judge. Set distractors=.")
     folder = absolute(folder)
@@ -136,6 +134,8 @@ def _key_entry(game: Game, text: str, task: str, pictures: _Pictures) -> Record:
 
 
 def _option(referent: Referent, pictures: _Pictures) -> Record:
+    if referent.text is not None:
+        return {"input": referent.text}
     scene = {} if referent.box is None else {"scene": pictures.name(referent), "box": referent.box}
     return {"image": pictures.name(referent, outlined=True)} | scene
 
@@ -162,16 +162,17 @@ def _earlier_items(folder: Path, task: str) -> list[Record]:
 
 def _sheet(items: list[Record], task: str) -> str:
     most = max((len(item.get("options", ())) for item in items), default=0)
-    choices = [*(f"image_{letter(position)}" for position in range(most)), "choice"]
+    kind = "input" if most and "input" in items[0]["options"]["A"] else "image"
+    choices = [*(f"{kind}_{letter(position)}" for position in range(most)), "choice"]
     columns = ["item", "text", *(["image", "x", "y", "width", "height"] if task == "box" else choices)]
     sheet = io.StringIO()
     writer = csv.DictWriter(sheet, columns, extrasaction="ignore")
     writer.writeheader()
     for item in items:
-        # An apostrophe keeps a spreadsheet from running the text as a formula.
-        text = "'" + item["text"] if item["text"].startswith(tuple("=+-@")) else item["text"]
-        images = {f"image_{label}": option["image"] for label, option in item.get("options", {}).items()}
-        writer.writerow(item | images | {"text": text})
+        shown = {f"{kind}_{label}": option[kind] for label, option in item.get("options", {}).items()}
+        # An apostrophe keeps a spreadsheet from running a text as a formula.
+        texts = (shown | {"text": item["text"]}).items()
+        writer.writerow(item | {name: "'" * text.startswith(tuple("=+-@")) + text for name, text in texts})
     return "\ufeff" + sheet.getvalue()  # without the mark, Excel misreads letters beyond ASCII
 
 
@@ -194,4 +195,4 @@ def letter(position: int) -> str:
 
 def _identity(referent: Referent) -> str:
     box = referent.box and [float(value) for value in referent.box]
-    return fingerprint(referent.id, Path(referent.image).name, box)
+    return fingerprint(referent.id, referent.text or Path(referent.image).name, box)

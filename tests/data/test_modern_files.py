@@ -336,7 +336,7 @@ def test_a_user_s_colour_games(write, cache):
     data = CustomDataModule("custom", cache, write("a.csv", "\n".join(["image,text,options,choice", *rows])))
     (game,) = build_games(data.corpus, cache)
     data.fetch_images(game.referents)
-    assert [r.content.picture().getpixel((0, 0)) for r in game.referents] == [
+    assert [open_image(r.image).getpixel((0, 0)) for r in game.referents] == [
         (255, 0, 0),
         (0, 255, 0),
         (0, 0, 255),

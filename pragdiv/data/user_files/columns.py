@@ -13,6 +13,7 @@ from typing import Any
 
 from more_itertools import always_iterable
 
+from pragdiv.attributes import MalformedInput, input_key
 from pragdiv.data.locations import is_picture
 from pragdiv.data.user_files.boxes import BoxColumns
 from pragdiv.data.user_files.ids import match_aliases, match_names
@@ -32,6 +33,7 @@ NAMES = {
     "id": "id image_id img_id ref_id region_id ann_id annotation_id cocoid imgid question_id key",
     "image": "image file file_name filename image_name image_file image_filename image_path img img_name "
     "img_path path filepath file_path",
+    "input": "mr meaning_representation input",
     "text": "text caption expression sentence sent phrase description reference utterance alt_text",
     "choice": "choice answer response",
     "participant": "participant participant_id prolific_pid worker_id workerid rater rater_id subject_id "
@@ -53,7 +55,7 @@ BY_A_MODEL = (
     "prediction pred predicted generated generation output hypothesis hyp candidate result answer response"
 )
 BY_PEOPLE = "reference ref gt gold truth human"
-LAST_RESORTS = (*BY_A_MODEL.split(), "comment", "title", "raw", "value", "conversation", "message")
+LAST_RESORTS = (*BY_A_MODEL.split(), "comment", "title", "raw", "value", "ref", "conversation", "message")
 # Published files with several columns of text, known by those columns.
 PUBLISHED = {("caption_str", "reference_strs"): {"text": "caption_str"}}  # TextCaps
 # How VizWiz, Mechanical Turk, Prolific and their like mark work that is not to be used.
@@ -164,6 +166,22 @@ class Columns:
         if (key := self.image() if by_picture else self.first("id", names)) is None:
             raise self.table.lacks("'id'", "id")
         return key
+
+    def input_column(self, targets: Mapping[Id, Referent]) -> str | None:
+        """Return the column that repeats the targets' inputs. It comes before an id, which may count rows."""
+        inputs = {input_key(target.text) for target in targets.values() if target.text}
+        if not inputs or ("id" in self.named and "input" not in self.named):
+            return None
+        column = self.first("input", NAMES["input"].split())
+        if "input" in self.named or not self.first("id", NAMES["id"].split()):
+            if column is None:
+                raise self.table.lacks("'input' or 'id'", "input")
+            return column
+        with suppress(MalformedInput):  # such as a prompt that holds the input
+            return (
+                column if inputs & {input_key(str(value)) for value in self._sample(column or "")} else None
+            )
+        return None
 
     def items(self, targets: Mapping[Id, Referent], key: str) -> list[tuple[Id, Id | None]]:
         """Return what each row calls its game, and that game's id if it is among the keys of `targets`."""

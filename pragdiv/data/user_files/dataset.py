@@ -36,7 +36,7 @@ def read_custom(
     folder = image_folder(path, images)
     entries, roles = read_entries(path, columns)
     entries.sort(key=lambda entry: id_order(entry.id))
-    completed = _completed({entry.image for entry in entries}, folder)
+    completed = _completed({entry.image for entry in entries if not entry.input}, folder)
     for entry in entries:
         entry.file = completed.get(entry.image, "")
     described = [entry for entry in entries if entry.texts]
@@ -45,7 +45,7 @@ def read_custom(
     undescribed = [entry.id for entry in entries if not entry.texts]
     if entries[0].box:
         _place_boxes(entries, folder, box_unit)
-    else:
+    elif not roles.input:
         _refuse_repeated_images(entries)
     entries += _resolve_distractors(entries, folder)
     divided = all(entry.split is None for entry in described)
@@ -81,14 +81,15 @@ def _completed(names: Iterable[str], folder: Path) -> dict[str, str]:
 def _corpus(entries: list[Entry], folder: Path, divided: bool) -> Corpus:
     # Of the entries and not of the file, because sizes may have come from the images.
     content = [[e.id, e.image, e.texts, e.box, e.size, e.split, e.category, e.distractors] for e in entries]
-    task: Task = "reg" if entries[0].box else "captioning"
+    content += [[entry.input] for entry in entries if entry.input]
+    task: Task = "text" if entries[0].input else "reg" if entries[0].box else "captioning"
     corpus = Corpus(task, {}, fingerprint("custom", content), divided=divided)
     uses = Counter(entry.image for entry in entries)
     for entry in entries:
         image_id = entry.image if entry.box or uses[entry.image] > 1 else entry.id
         place = entry.image if is_colour(entry.image) else str(folder / (entry.file or entry.image))
-        aliases = tuple(entry.aliases)
-        referent = Referent(entry.id, place, image_id, entry.box, entry.size, entry.category, aliases)
+        details = entry.box, entry.size, entry.category, tuple(entry.aliases), entry.input
+        referent = Referent(entry.id, "" if entry.input else place, image_id, *details)
         if entry.texts:
             item = Item(referent, tuple(entry.texts), tuple(entry.distractors or ()) or None)
             corpus.splits.setdefault(str(entry.split), []).append(item)
@@ -163,8 +164,9 @@ def _upright_sizes(paths: dict[str, Path]) -> dict[str, tuple[int, int]]:
 def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
     """Turn names into ids. Return new entries for the pictures that have no row, or several."""
     by_id, by_image = {entry.id: entry for entry in entries}, map_reduce(entries, lambda entry: entry.image)
-    pictures = [] if entries[0].box else [Referent(image, image) for image in by_image]
+    pictures = [] if entries[0].box or entries[0].input else [Referent(image, image) for image in by_image]
     known: dict[Id, Entry] = {alias: entry for entry in entries for alias in entry.aliases} | by_id
+    known = {as_id(entry.input): entry for entry in entries if entry.input} | known
     written = {name for entry in entries for name in entry.distractors or () if name not in known}
     written |= {as_id(part) for name in written for part in str(name).split()} - known.keys()
     # A number is an id here: read as a stem, a mistyped one would find a picture.

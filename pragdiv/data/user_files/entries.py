@@ -1,4 +1,4 @@
-"""From the rows of a custom data set to one entry for each image or object."""
+"""From the rows of a custom data set to one entry for each image, object or input."""
 
 import logging
 import posixpath
@@ -7,12 +7,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pragdiv.attributes import input_key, parse_slots
 from pragdiv.data.user_files.columns import BY_A_MODEL, NAMES, Columns, Named, note_oddities, texts_in
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.rows import Row
 from pragdiv.games import Box, Id
 from pragdiv.pictures import is_colour
 from pragdiv.progress import examples, say_once
+from pragdiv.storage.files import fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ MUST_AGREE = ("image", "box", "size", "split", "category", "distractors")  # amo
 class Entry:
     row: Row  # its first
     id: Id
-    image: str
+    image: str  # or the `input_key` of an input
     texts: list[str] = field(default_factory=list)
     box: Box | None = None
     size: tuple[int, int] | None = None
@@ -39,6 +41,7 @@ class Entry:
     file: str = ""  # the picture, if `image` is only its stem or its id
     choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
     later: list[Row] = field(default_factory=list)
+    input: str | None = None  # the referent, if that is a text
 
     def labels(self, column: str | None) -> dict[str, Row]:
         return {str(as_id(value)): row for row in (self.row, *self.later) if (value := row.label(column))}
@@ -74,10 +77,11 @@ class Roles:
 
     def __init__(self, columns: Columns) -> None:
         present = set(columns.table.columns)
+        self.input = columns.named["input"][0] if "input" in columns.named else None
         self.texts = columns.texts(unless=BY_A_MODEL)
         if not self.texts:
-            raise columns.table.lacks("'text'", "text")
-        self.box = columns.box()
+            raise columns.table.lacks("'text'", "text", taken=[self.input])
+        self.box = None if self.input else columns.box()
         if self.box and not any(self.box.read(row) for row in columns.rows):
             self.box = None
         self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
@@ -87,8 +91,8 @@ class Roles:
         self.aliases = [name for name in unused if (name in of_images) != bool(self.box)]
         # Scoring text needs no pictures, so an id may stand in for the file's name.
         stand_in = (of_images if self.box else [self.id or "", *others]) or [""]
-        self.image = columns.image() or next(filter(None, stand_in), "")
-        if not self.image:
+        self.image = None if self.input else columns.image() or next(filter(None, stand_in), None)
+        if not (self.image or self.input):
             raise columns.table.lacks("'image'", "image")
         self.split, self.distractors = columns.find("split"), columns.find("distractors")
         keys = {SPLIT_NAMES.get(key := row.label("key"), key) for row in columns.rows}
@@ -109,14 +113,31 @@ def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], R
     columns.leave_out_rejected()
     roles = Roles(columns)
     rows = [_entry(row, roles) for row in columns.rows]
+    if roles.input:
+        _check_inputs(rows)
     if roles.id is None:
-        _number_trials(rows)
+        (_number_inputs if roles.input else _number_trials)(rows)
     entries: dict[Id, Entry] = {}
     for entry in rows:
         if (first := entries.setdefault(entry.id, entry)) is not entry:
             first.absorb(entry)
     note_oddities(path, [text for entry in entries.values() for text in entry.texts])
-    return (_one_per_box(path, list(entries.values())) if roles.box else list(entries.values())), roles
+    found = list(entries.values())
+    return (_one_per_referent(path, found, roles) if roles.box or roles.input else found), roles
+
+
+def _check_inputs(rows: list[Entry]) -> None:
+    """Among attribute lists, a sentence with a bracket is a list that is broken."""
+    sentences = [entry for entry in rows if parse_slots(str(entry.input)) is None]
+    for entry in sentences if 2 * len(sentences) < len(rows) else ():
+        if {"[", "]"} & set(str(entry.input)):
+            raise entry.row.error("the attribute list is broken. Write it as name[Blue Spice], eatType[pub].")
+
+
+def _number_inputs(rows: list[Entry]) -> None:
+    """Name each input by its row. Its hash keeps stored texts from fitting another input after an edit."""
+    for number, entry in enumerate(rows, 1):
+        entry.id = f"row{number:0{len(str(len(rows)))}}-{fingerprint(entry.image)[:6]}"
 
 
 def _number_trials(rows: list[Entry]) -> None:
@@ -130,8 +151,8 @@ def _number_trials(rows: list[Entry]) -> None:
             row.id = f"{row.id}#{numbers[context]}"
 
 
-def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
-    """Merge entries with the same box, since some files give each sentence an id. Trials stay apart."""
+def _one_per_referent(path: Path, entries: list[Entry], roles: Roles) -> list[Entry]:
+    """Merge entries with the same box or input, since some files give each text an id. Trials stay apart."""
     firsts: dict[object, Entry] = {}
     merged = []
     for entry in entries:
@@ -139,18 +160,22 @@ def _one_per_box(path: Path, entries: list[Entry]) -> list[Entry]:
         if (first := firsts.setdefault(key, entry)) is not entry:
             first.absorb(entry)
             merged.append(entry.id)
-    if merged:
-        problem = f"{len(merged):,} ids of {path} ({examples(merged)}) have the same box as an earlier one"
-        say_once(log, f"{problem}. Each box is one item, with all its texts.", logging.WARNING)
+    if merged and roles.id:
+        kind = "box" if roles.box else "input"
+        problem = f"{len(merged):,} ids of {path} ({examples(merged)}) have the same {kind} as an earlier one"
+        say_once(log, f"{problem}. Each {kind} is one item, with all its texts.", logging.WARNING)
+    for entry in firsts.values() if roles.input else ():  # so that one way of matching finds every id
+        entry.aliases = [entry.id, *entry.aliases] if roles.id else []
     return list(firsts.values())
 
 
 def _entry(row: Row, roles: Roles) -> Entry:
     if row.separator:
         row.require(roles.texts)
-    if not (written := row.text(roles.image)):
+    if not (written := row.input(roles.input) if roles.input else row.text(roles.image)):
         raise row.error(f"'{roles.image}' is empty. Give the image's file name, or delete the row.")
     image = _colour(written) or posixpath.normpath(written.replace("\\", "/"))
+    image = input_key(written) if roles.input else image
     box = roles.box.read(row) if roles.box else None
     if roles.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
@@ -163,6 +188,7 @@ def _entry(row: Row, roles: Roles) -> Entry:
         row=row,
         id=row.id(roles.id) if roles.id else as_id(name),
         image=image,
+        input=written if roles.input else None,
         texts=texts,
         choices=[(texts[0], as_id(_colour(str(chosen)) or chosen))]
         if len(texts) == 1 and chosen is not None

@@ -5,9 +5,12 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from more_itertools import map_reduce
+
+from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.locations import absolute
-from pragdiv.data.user_files.columns import BY_PEOPLE, Columns, Named, note_oddities, texts_in
+from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Named, note_oddities, texts_in
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.rows import AND, Row, Table
 from pragdiv.errors import UserError
@@ -19,6 +22,7 @@ from pragdiv.text import normalise, plain_text, unclear_answers
 log = logging.getLogger(__name__)
 
 SWITCHES = {"true": True, "1": True, "false": False, "0": False}
+Matches = list[tuple[Row, Id, Id | None]]  # a row, what it calls its game, and that game's id
 
 
 class Predictions:
@@ -33,11 +37,13 @@ class Predictions:
         records = (file.table.outer, *(row.cells for row in file.rows))
         for version in {str(record["format_version"]) for record in records if record.get("format_version")}:
             check_version({"format_version": as_id(version)}, "predictions", file.path)
-        self.column, key = _text_column(file), file.id_column(any(r.box for r in targets.values()))
-        file.announce(id=key, text=self.column)
+        self.column, by_input = _text_column(file), file.input_column(targets)
+        key = by_input or file.id_column(any(r.box for r in targets.values()))
+        file.announce(**{"input" if by_input else "id": key}, text=self.column)
         self.rows: dict[Id, list[Row]] = {}  # by game
         self.strangers: dict[Id, list[Row]] = {}  # by the name that fits no game
-        for row, (name, item) in zip(file.rows, file.items(targets, key), strict=True):
+        matched = _by_input(file.rows, key, targets) if by_input else _by_id(file, key, targets)
+        for row, name, item in matched:
             row.require([self.column])
             rows = self.strangers.setdefault(name, []) if item is None else self.rows.setdefault(item, [])
             rows.append(row)
@@ -100,6 +106,17 @@ class Predictions:
         )
 
 
+def _by_id(file: Columns, key: str, targets: Mapping[Id, Referent]) -> Matches:
+    return [(row, *match) for row, match in zip(file.rows, file.items(targets, key), strict=True)]
+
+
+def _by_input(rows: Sequence[Row], key: str, targets: Mapping[Id, Referent]) -> Matches:
+    """Give each row to every game that has its input, as one that recurs in another split does."""
+    games = map_reduce(targets, lambda game: input_key(str(targets[game].text)))
+    named = [(row, row.input(key)) for row in rows]
+    return [(row, text, game) for row, text in named for game in games.get(input_key(text), [None])]
+
+
 def _utterance(game: Id, row: Row, column: str) -> Utterance:
     """Return a row's text with the flags that pragdiv's own files carry."""
     cut, saw_item = (SWITCHES.get(str(row.get(name)).lower()) for name in ("truncated", "speaker_saw_item"))
@@ -112,7 +129,9 @@ def _text_column(file: Columns) -> str:
     if "format_version" in file.table.columns and "text" in file.table.columns and "text" not in file.named:
         return "text"
     if not (found := file.texts(unless=BY_PEOPLE)):
-        raise file.table.lacks("'text'", "text")
+        raise file.table.lacks(
+            "'text'", "text", taken=[*NAMES["input"].split(), *file.named.get("input", ())]
+        )
     if len(found) > 1:
         raise file.undecided("text", *found[:2])
     return found[0]

@@ -5,13 +5,14 @@ import math
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pragdiv.attributes import MalformedInput, parse_slots
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.errors import UserError
 from pragdiv.games import Id
@@ -54,6 +55,15 @@ class Row:
         text = "" if value is None else str(value).strip()
         if not text.isascii() and any("\ud800" <= letter <= "\udfff" for letter in text):
             raise self.error(f"'{column}' holds half of a Unicode character. Correct the text.")
+        return text
+
+    def input(self, column: str) -> str:
+        """Return a referent that is a text, which is a whole attribute list or a plain sentence."""
+        text = " ".join(unicodedata.normalize("NFC", self.text(column)).split())
+        try:
+            parse_slots(text)
+        except MalformedInput as error:
+            raise self.error(str(error)) from error
         return text
 
     def require(self, columns: Sequence[str]) -> None:
@@ -127,8 +137,11 @@ class Table:
             choice = shlex.quote(f"where={SHEET}:{sheets[0]}")
             raise UserError(f"{self.path} has the sheets {examples(sheets, 10)}. Choose, as with {choice}")
 
-    def lacks(self, wanted: str, role: str) -> UserError:
-        hint = _likely_text(self.rows[0].cells) if role == "text" else ""
+    def lacks(self, wanted: str, role: str, taken: Container[str | None] = ()) -> UserError:
+        cells = {name: cell for name, cell in self.rows[0].cells.items() if name not in taken}
+        hint = _likely_text(cells) if role == "text" else ""
+        if role == "image":
+            hint = ", or columns.input= if the referents are texts"
         return UserError(
             f"{self.path} has no column or key {wanted}. It has: {examples(self.columns, 20)}. "
             f"Set columns.{role}= to the one to read{hint}."

@@ -33,7 +33,7 @@ def assign_splits(path: Path, entries: list[Entry], dialogue: str | None) -> Non
         say_once(log, f"{path} has {problem}.", logging.WARNING)
     trained_on = {entry.image for entry in entries if entry.split == "train" and not is_colour(entry.image)}
     if shared := sorted(trained_on & {entry.image for entry in entries if entry.split != "train"}):
-        count = f"{len(shared):,} images of {path} ({examples(shared)})"
+        count = f"{len(shared):,} {'inputs' if entries[0].input else 'images'} of {path} ({examples(shared)})"
         say_once(log, f"{count} are both in train and in another split.", logging.WARNING)
 
 
@@ -48,7 +48,8 @@ def _divide(entries: list[Entry], dialogue: str | None, held_out: list[str], rea
     for entry, unit in zip(entries, unit_of, strict=True):
         entry.split = split_of[unit]
     counts = ", ".join(f"{count:,} {name}" for name, count in Counter(e.split for e in entries).most_common())
-    say_once(log, f"{reason} divided by {dialogue or 'image'}: {counts}. A split column chooses.")
+    kept_whole = dialogue or ("input" if entries[0].input else "image")
+    say_once(log, f"{reason} divided by {kept_whole}: {counts}. A split column chooses.")
 
 
 def _units(entries: list[Entry], dialogue: str | None) -> list[str]:
