@@ -53,6 +53,11 @@ def workbook(path, **sheets):
         },
         lambda ours, base: {"ours": ours, "base": base},
         lambda ours, base: [
+            r | {"errors": int(system == "b" or r["id"] == 8), "system": system}
+            for system, rows in zip("abc", (ours, base, base), strict=True)
+            for r in rows
+        ],
+        lambda ours, base: [
             r | {"system": system, "seed": seed, "text": r["text"] + "s" * seed}
             for system, rows in (("ours", ours), ("base", base))
             for seed in range(3)

@@ -88,7 +88,13 @@ class Predictions:
         first, *others = groups[differing[0]]
         plain = [name for name, cell in first.cells.items() if not isinstance(cell, list | dict)]
         telling = [n for n in plain if n != self.column and any(r.get(n) != first.get(n) for r in others)]
-        telling.sort(key=lambda name: len({str(row.get(name)) for row in file.rows}))
+
+        def misfit(name: str) -> tuple[int, int]:
+            """A system's name, unlike a score, leaves every item some rows, and few."""
+            kept = [sum(row.get(name) == first.get(name) for row in rows) for rows in groups.values()]
+            return kept.count(0), sum(kept)
+
+        telling.sort(key=misfit)
         condition = f"{telling[0]}:{first.label(telling[0])}" if telling else "COLUMN:VALUE"
         example = f"where={AND.join(filter(None, [file.where, condition]))}"
         raise UserError(f"{problem}. Keep one text for each, or choose rows, as with {shlex.quote(example)}")
