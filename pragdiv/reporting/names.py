@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import starmap
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from more_itertools import map_reduce
 
@@ -28,6 +28,7 @@ DECODERS = {
     "guided": "Guided",
     "frontier": "Frontier",
     "faithful": "Faithful",
+    "reconstruct": "Reconstruct",
     "human": "Human",
 }
 # The parameters that every label shows, and how.
@@ -48,10 +49,13 @@ FIRST_DEFAULTS |= dict.fromkeys([*VARIANTS, "rsa_softmax", "allow_unknown", "gui
 # Title and decimal places, in the order of the tables.
 SCORES = {
     "accuracy": ("Accuracy", 1),
-    "true_accuracy": ("Accuracy, no absent object", 1),
+    "true_accuracy": ("Accuracy with true texts", 1),
+    "slot_error": ("Slot error", 2),
+    "slots_right": ("% without slot error", 1),
     "chair_s": ("CHAIRs", 1),
     "contradicted": ("% contradicted", 1),
     "surprisal": ("Surprisal", 2),
+    "sacrebleu": ("SacreBLEU", 2),
     "cider": ("CIDEr", 3),
     **{f"bleu{n}": (f"BLEU-{n}", 3) for n in range(1, 5)},
     "rouge_l": ("ROUGE-L", 3),
@@ -92,8 +96,8 @@ BESIDE_PEOPLE = (
 )
 FLAGS = {
     "listener_steered": ("†", "A model that wrote or steered the text also judged it: accuracy is inflated."),
-    "speaker_saw_split": ("‡", "The speaker was trained on images of the evaluated split."),
-    "listener_saw_split": ("§", "The listener was trained on images of the evaluated split."),
+    "speaker_saw_split": ("‡", "The speaker was trained on images or inputs of the evaluated split."),
+    "listener_saw_split": ("§", "The listener was trained on images or inputs of the evaluated split."),
     "listener_near_chance": ("¶", "The listener is near chance on people's texts: its verdicts say little."),
 }
 INFLATED = FLAGS["listener_steered"][0]
@@ -102,6 +106,17 @@ SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about
 # For data whose `image_id` is no image's.
 UNIT_NOTES = {"colors": "All rounds of one pair of players count as one image."}
 MISSING = "–"
+
+
+class TruthTest(NamedTuple):
+    """What `true_accuracy` asks of a text."""
+
+    lacks: str  # as in "Accuracy, no absent object"
+    demand: str  # as in "a text must name no absent object"
+
+
+OBJECTS = TruthTest("no absent object", "name no absent object")
+SLOTS = TruthTest("no slot error", "have no wrong, missing, added or repeated slot")
 
 
 def trials_column(score: str) -> str:

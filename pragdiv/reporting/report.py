@@ -43,6 +43,7 @@ class Chapter:
         self.people_answers = [answer.people_answer(people) for people in self.people if people.is_accuracy]
         self.beam = section.beam_name(findings.matched.beam if findings.matched else None)
         self.warnings, self.stored_warnings = warnings.warnings(section), warnings.stored_warnings(section)
+        self.likelihood = names.score_title(section.likelihood)
         self.unknown = warnings.unknown_flags(section)
         self.pictures, self.further = plots.main_figures(findings), plots.further_figures(findings)
         self.results = result_tables(findings) + listener_tables(findings)

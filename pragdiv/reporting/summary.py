@@ -22,7 +22,8 @@ from pragdiv.storage.cells import Cell, Record
 from pragdiv.storage.files import write_bytes
 from pragdiv.storage.results import is_finished, read_cell, read_failure, read_plan
 
-HEADLINE = ("accuracy", "true_accuracy", "cider", "contradicted", "ttr1", "ttr2", "types")
+HEADLINE = ("accuracy", "true_accuracy", "slot_error", "sacrebleu", "cider")
+FURTHER = ("contradicted", "ttr1", "ttr2", "types", "bleu4")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
 LONGEST_OF_THREE = 14  # letters of a score's name, if three are to fit side by side
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -143,7 +144,7 @@ def print_cell(cell: Cell) -> None:
 def print_groups(records: Sequence[Record]) -> None:
     """Print the records of one cell's groups.csv, with a row for each group."""
     present = {record["score"] for record in records}
-    scores = [key for key in (*HEADLINE[:3], "length", *names.SCORES) if key in present]
+    scores = [key for key in (*HEADLINE, "length", *names.SCORES) if key in present]
     scores = list(dict.fromkeys(scores))[: SCORE_COLUMNS - 1]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for number, key in enumerate((records[0]["by"], "items", *scores)):
@@ -181,7 +182,7 @@ def _chosen_scores(entries: Sequence[Entry]) -> list[str]:
     cells = [entry.cell for entry in entries if entry.cell]
     present = dict.fromkeys(key for cell in cells for key in cell.scores if cell.metrics.get(key) is not None)
     users = [key for key in present if key not in names.SCORES and key not in names.BESIDE_PEOPLE]
-    usual = [key for key in dict.fromkeys([*HEADLINE, "bleu4", *names.SCORES]) if key in present]
+    usual = [key for key in dict.fromkeys([*HEADLINE, *FURTHER, *names.SCORES]) if key in present]
     return usual[: max(SCORE_COLUMNS - len(users), 3)] + users[:3]
 
 

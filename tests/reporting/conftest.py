@@ -1,6 +1,8 @@
 import csv
 
+import numpy as np
 import pytest
+from sacrebleu.metrics import BLEU
 
 from benchmarks.synthetic_sweep import synthetic_cell, write_sweep
 from pragdiv.reporting.figures import plots as figures
@@ -36,6 +38,48 @@ def point(make_cell):
         for number, item in enumerate(cell.items):
             item |= {"cider": cider * (0.5 + number % 2), "correct": number < accuracy}
         cell.metrics |= {"cider": cider, "accuracy": accuracy, "ttr1": None, "ttr2": None, "types": None}
+        return cell
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def text_cell(make_cell):
+    """A cell about attribute lists. Its first `wrong` texts name another food, and leave the area out."""
+
+    def make(decoder, wrong, luck=0, listens=True, **settings):
+        cell = make_cell(decoder, 100, task="text", dataset="e2e", **settings)
+        random, bleu = np.random.default_rng(luck), BLEU(lowercase=True)
+        references = [f"Inn{n} serves Thai food by the river{' and so on' * (n % 4)}." for n in range(100)]
+        for n, (item, said) in enumerate(zip(cell.items, cell.predictions, strict=True)):
+            ending = "Greek food" if n < wrong else "Thai food by the river"
+            said["text"] = text = f"Inn{n}  serves {ending}{' and so on' * random.integers(4)}."
+            alone, start = bleu.corpus_score([text], [[references[n]]]), text.find("Greek")
+            faults = [
+                {
+                    "kind": "wrong",
+                    "slot": "food",
+                    "value": "Thai",
+                    "said": "Greek",
+                    "span": [start, start + 5],
+                },
+                {"kind": "missing", "slot": "area", "value": "riverside", "said": None, "span": None},
+            ] * (n < wrong)
+            item |= {"sacrebleu_counts": [alone.sys_len, alone.ref_len, *alone.counts, *alone.totals]}
+            item |= {"slots": 3 + n % 3, "slot_errors": len(faults), "slot_faults": faults}
+            item |= {"true_accuracy": item["correct"] and not faults, "by_size": str(3 + n % 3)}
+        for referent in (referent for item in cell.gallery for referent in item["referents"]):
+            referent |= {"image": "", "text": f"name[Inn{referent['id']} <b>], food[Thai], area[riverside]"}
+        cell.gallery[0]["referents"][1]["text"] = SCRIPT
+        scores = {
+            "sacrebleu": bleu.corpus_score([said["text"] for said in cell.predictions], [references]).score,
+            "slot_error": 200 * wrong / sum(item["slots"] for item in cell.items),
+            "true_accuracy": sum(item["true_accuracy"] for item in cell.items),
+        }
+        cell.metrics |= (
+            scores | {"by": "size"} | ({} if listens else {"accuracy": None, "true_accuracy": None})
+        )
+        cell.scores += scores
         return cell
 
     return make

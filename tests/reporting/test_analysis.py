@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks.synthetic_sweep import FRONTIER_GRID
-from pragdiv.reporting.analysis.curves import build_curves, match_cider
+from pragdiv.reporting.analysis.curves import build_curves, match_likelihood
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.published import published_note, published_values
 from pragdiv.reporting.analysis.sections import build_sections, families
@@ -30,7 +30,7 @@ def test_each_method_of_the_frontier_is_a_curve_of_its_own(make_cell):
         "Frontier mask=0.1": 1,
     }
     assert len({row.label for row in section.rows}) == len(FRONTIER_GRID)
-    matched = match_cider(section.baselines[0], curves)
+    matched = match_likelihood(section.baselines[0], curves)
     assert all(at[90].interval or at[90].rough for at in map(matched.accuracy.get, curves))
     assert [curve.title for curve in matched.papers] == ["ES", "RSA"]
 
@@ -84,7 +84,7 @@ def test_matched_intervals_cover_the_true_accuracy(point):
                 item |= {"cider": score, "correct": 100 * chance < accuracy}
             cell.metrics |= {"cider": scores.mean(), "accuracy": 100 * np.mean(100 * luck < accuracy)}
         [section] = build_sections(cells)
-        [at] = match_cider(section.baselines[0], build_curves(section)).accuracy.values()
+        [at] = match_likelihood(section.baselines[0], build_curves(section)).accuracy.values()
         covered += [] if at[90].rough else [at[90].interval[0] < 60 < at[90].interval[1]]
     assert len(covered) > 140 and 0.9 < np.mean(covered) < 0.99
 

@@ -2,7 +2,9 @@ import shutil
 
 import pytest
 
+from benchmarks.synthetic_sweep import write_sweep
 from pragdiv.reporting.html.page import TraceRow, write_trace_page
+from pragdiv.reporting.report import build_report
 from pragdiv.storage.results import read_cell
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -198,6 +200,26 @@ def test_boxes_are_drawn_and_hostile_text_is_shown_as_typed(visit, sweep, hostil
     assert (game.locator(".scene .box").count(), game.locator(".found .box").count()) == (3, 2)
     assert game.locator(".text").last.inner_text().strip() == hostile["script"]
     assert game.locator(".trace th[scope=col]").first.inner_text() == hostile["script"]
+
+
+def test_text_referents_are_cards_with_their_faulty_slots_marked(
+    visit, text_cell, tmp_path, without_figures, hostile
+):
+    folder = write_sweep(tmp_path, [text_cell("beam", 20), text_cell("rsa", 0, alpha=1)])
+    page = visit(build_report([folder], folder), width=390)
+    game = page.locator(".game").first
+    beam, rsa = game.locator(".said li").all()
+    assert game.locator(".target .slot span").all_inner_texts() == ["Inn0 <b>", "Thai", "riverside"]
+    assert game.locator(".distractor .text-card").first.inner_text() == hostile["script"]
+    assert beam.locator(".invented").all_inner_texts() == ["Greek"]
+    assert beam.locator(".faults span").all_inner_texts() == [
+        "wrong: food[Thai], as “Greek”",
+        "missing: area[riverside]",
+    ]
+    for line, faults in ((beam, ["", "wrong", "missing"]), (rsa, ["", "", ""])):
+        line.get_by_role("button", name="Trace").click()
+        assert [slot.get_attribute("data-fault") for slot in game.locator(".target .slot").all()] == faults
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_phone_needs_no_sideways_scrolling(visit, sweep):

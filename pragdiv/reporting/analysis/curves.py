@@ -1,4 +1,7 @@
-"""Each decoder's trade-off curve, and the accuracy that it reaches at a given cost in CIDEr."""
+"""Each decoder's trade-off curve, and the accuracy that it reaches at a given cost in likelihood.
+
+Likelihood is the section's measure of likeness to people's texts: CIDEr, or SacreBLEU.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,17 +18,17 @@ from pragdiv.storage.cells import Record
 
 # The parameters that say how pragmatic a decoder is, and the sign of their effect.
 STRENGTHS = {"guide_weight": 1, "lambda": -1, "alpha": 1}
-SHARES = (95, 90, 80, 70)  # percent of beam's CIDEr
+SHARES = (95, 90, 80, 70)  # percent of beam's likelihood
 HEADLINE_SHARE = 90
 DRAWS = 10_000
-# In points of beam's CIDEr. A reading inside a wider gap between two settings, and near neither, is a guess.
+# In percent of beam's. A reading inside a wider gap between two settings, and near neither, is a guess.
 WIDEST_GAP, NEAR = 20, 2
 
 
 class Curve:
     """A line from the beam search that shares its settings through a decoder's rows, the mildest first."""
 
-    def __init__(self, label: str, rows: list[Row], start: Row | None) -> None:
+    def __init__(self, label: str, rows: list[Row], start: Row | None, likelihood: str) -> None:
         self.decoder, self.pragmatic, self.steered = rows[0].decoder, rows[0].pragmatic, rows[0].steered
         # The title names no setting, since a reading of the curve is not that setting's score.
         self.title = label + rows[0].mark
@@ -33,23 +36,24 @@ class Curve:
         keys = _varying(rows)
         # The number that varies along the curve, if there is just one.
         self.parameter = keys[0] if len(keys) == 1 and all(keys[0] in r.parameters for r in rows) else None
-        self.start, self.rows = start, _mildest_first(rows, self.parameter)
+        self.start, self.likelihood = start, likelihood
+        self.rows = _mildest_first(rows, self.parameter, likelihood)
 
     def path(self, *scores: str) -> list[Row]:
         rows = [self.start, *self.rows] if self.start else self.rows
         return [row for row in rows if all(row.mean(score) is not None for score in scores)]
 
     def is_gap(self, *ends: Row) -> bool:
-        """Return whether two rows are too far apart in CIDEr for the line between them to be trusted."""
-        whole = self.start and self.start.mean("cider")
-        return _is_wide(*(100 * (row.mean("cider") or 0) / whole for row in ends)) if whole else False
+        """Return whether two rows are too far apart in likelihood for the line between them to be trusted."""
+        whole = self.start and self.start.mean(self.likelihood)
+        return _is_wide(*(100 * (row.mean(self.likelihood) or 0) / whole for row in ends)) if whole else False
 
 
 @dataclass(frozen=True)
 class Estimate:
     value: float
     interval: Interval | None
-    bound: str = ""  # ≥ or ≤, where a curve ends before it has spent that much CIDEr
+    bound: str = ""  # ≥ or ≤, where a curve ends before it has spent that much likelihood
     rough: bool = False  # mostly interpolation, and so without an interval
 
     @property
@@ -62,10 +66,11 @@ Estimates = dict[int, Estimate]  # by share
 
 @dataclass(frozen=True)
 class Matched:
-    """The accuracy of each curve from one beam search, read at the same shares of that search's CIDEr."""
+    """The accuracy of each curve from one beam search, read at the same shares of its likelihood."""
 
     beam: Row
-    beam_cider: float
+    likelihood: str
+    beam_likelihood: float
     accuracy: dict[Curve, Estimates]  # or whichever percentage was read
     between: dict[Curve, dict[int, list[Row]]]  # the settings on both sides of a share, or else the last
     gain: dict[Curve, Estimates]  # over beam
@@ -92,8 +97,8 @@ class Matched:
         return [curve for curve in curves if not self.accuracy[curve][HEADLINE_SHARE].rough]
 
     def share(self, row: Row) -> float:
-        """Return a row's CIDEr in percent of beam's."""
-        return 100 * (row.mean("cider") or 0) / self.beam_cider
+        """Return a row's likelihood in percent of beam's."""
+        return 100 * (row.mean(self.likelihood) or 0) / self.beam_likelihood
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,8 @@ def build_curves(section: Section) -> list[Curve]:
     rows = [row for row in section.rows if row.decoder not in (*names.BASELINES, *NOT_DECODED)]
     groups = [group for alike in grouped(rows, method) for group in _along_strength(alike)]
     labels = names.told_apart(list(map(_label, groups)), list(map(_fixed, groups)))
-    return [Curve(label, group, section.beams[group[0]]) for label, group in zip(labels, groups, strict=True)]
+    labelled = zip(labels, groups, strict=True)
+    return [Curve(label, group, section.beams[group[0]], section.likelihood) for label, group in labelled]
 
 
 def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
@@ -123,27 +129,29 @@ def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
     return [max(alike, key=lambda curve: len(curve.rows)) for alike in found if alike]
 
 
-def match_cider(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> Matched | None:
-    """Read a percentage along the curves that start at `beam`. Return None if none has it and CIDEr."""
-    curves = [curve for curve in curves if curve.start is beam]
+def match_likelihood(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> Matched | None:
+    """Read a percentage along the curves that start at `beam`. Return None if none has it."""
+    if not (curves := [curve for curve in curves if curve.start is beam]):
+        return None
+    measure = curves[0].likelihood
     series = {
-        row: (cider, heights)
+        row: (likeness, heights)
         for row in (beam, *(row for curve in curves for row in curve.rows))
-        if (cider := row.per_item("cider")) is not None and (heights := row.per_item(score)) is not None
+        if (likeness := row.per_item(measure)) is not None and (heights := row.per_item(score)) is not None
     }
     place = {row: number for number, row in enumerate(series)}
     paths = {curve: [row for row in curve.path() if row in place] for curve in curves}
     paths = {curve: path for curve, path in paths.items() if len(path) > 1}
-    if beam not in series or not beam.mean("cider") or not paths:
+    if beam not in series or not beam.mean(measure) or not paths:
         return None
     values = np.array([column for pair in series.values() for column in pair])
     draws = np.vstack([np.nanmean(values, axis=1), simulated_means(values, beam.clusters, DRAWS)])
-    cider, heights = draws[:, 0::2].clip(0), draws[:, 1::2].clip(0, 100)
-    levels = np.outer(SHARES, cider[:, place[beam]]) / 100
+    likeness, heights = draws[:, 0::2].clip(0), draws[:, 1::2].clip(0, 100)
+    levels = np.outer(SHARES, likeness[:, place[beam]]) / 100
     read, between = {}, {}
     for curve, path in paths.items():
         columns = [place[row] for row in path]
-        read[curve], starts = _read(cider[:, columns], heights[:, columns], levels)
+        read[curve], starts = _read(likeness[:, columns], heights[:, columns], levels)
         between[curve] = {share: path[at:][:2] for share, at in zip(SHARES, starts, strict=True)}
     never = np.zeros(len(SHARES), dtype=bool)
     zero = _Reading(np.zeros_like(levels), never, never)
@@ -153,7 +161,8 @@ def match_cider(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> 
     others = [curve for curve in pragmatic if papers and curve not in papers]
     return Matched(
         beam=beam,
-        beam_cider=float(cider[0, place[beam]]),
+        likelihood=measure,
+        beam_likelihood=float(likeness[0, place[beam]]),
         accuracy={curve: _less(reading, zero) for curve, reading in read.items()},
         between=between,
         gain={curve: _less(reading, literal) for curve, reading in read.items()},
@@ -164,7 +173,7 @@ def match_cider(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> 
 
 
 def _is_wide(first: float, second: float) -> bool:
-    """Return whether two shares of beam's CIDEr, in percent, are too far apart to interpolate between."""
+    """Return whether two percentages of beam's likelihood are too far apart to interpolate between."""
     return round(abs(first - second), 6) > WIDEST_GAP
 
 
@@ -181,10 +190,10 @@ def _first_crossing(x: np.ndarray, y: np.ndarray, level: np.ndarray) -> tuple[np
     return heights[np.arange(len(x)), starts], starts
 
 
-def _read(cider: np.ndarray, heights: np.ndarray, levels: np.ndarray) -> tuple[_Reading, list[int]]:
+def _read(likeness: np.ndarray, heights: np.ndarray, levels: np.ndarray) -> tuple[_Reading, list[int]]:
     """Read a curve at each level. Also return the last point that the sample's curve passes before each."""
-    found, points = zip(*(_first_crossing(cider, heights, level) for level in levels), strict=True)
-    starts, shares = [int(point[0]) for point in points], 100 * cider[0] / cider[0, 0]
+    found, points = zip(*(_first_crossing(likeness, heights, level) for level in levels), strict=True)
+    starts, shares = [int(point[0]) for point in points], 100 * likeness[0] / likeness[0, 0]
     sides = [shares[start : start + 2] for start in starts]
     rough = [
         _is_wide(ends[0], ends[-1]) and min(abs(ends - share)) > NEAR
@@ -240,9 +249,9 @@ def _label(rows: Sequence[Row]) -> str:
     return names.cell_label(rows[0].decoder, variants)
 
 
-def _mildest_first(rows: list[Row], key: str | None) -> list[Row]:
+def _mildest_first(rows: list[Row], key: str | None, likelihood: str) -> list[Row]:
     """Order rows by strength or cost. Accuracy has no say, or noise would lift the curve."""
-    cost = {row: -(row.mean("cider") or 0) for row in rows}
+    cost = {row: -(row.mean(likelihood) or 0) for row in rows}
     if key is None:
         return sorted(rows, key=cost.__getitem__)
     ordered = sorted(rows, key=lambda row: STRENGTHS.get(key, 1) * row.parameters[key])

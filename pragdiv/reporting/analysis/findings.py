@@ -9,7 +9,13 @@ from statistics import fmean
 import numpy as np
 
 from pragdiv.metrics.diversity import words_gained_and_lost
-from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, Curve, build_curves, match_cider, papers_curves
+from pragdiv.reporting.analysis.curves import (
+    HEADLINE_SHARE,
+    Curve,
+    build_curves,
+    match_likelihood,
+    papers_curves,
+)
 from pragdiv.reporting.analysis.rows import Result, Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats import significance
@@ -21,7 +27,7 @@ LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.
 DRAWS_A_ROW, FEWEST_DRAWS, MOST_DRAWS = 1250, 9999, 99_999
 RESCORED_DRAWS = 999
-TRUTH_SCORES = ("true_accuracy", "chair_s", "contradicted")
+TRUTH_SCORES = ("true_accuracy", "slot_error", "chair_s", "contradicted")
 MOST_UNCROWDED, MOST_FEATURED, MOST_GALLERY_LINES = 6, 5, 8
 
 
@@ -61,10 +67,12 @@ class Findings:
     def __init__(self, section: Section) -> None:
         self.section, self.curves = section, build_curves(section)
         self.contrasts = contrasts_with_beam(section, section.scores)
-        self.matches = [found for beam in section.baselines if (found := match_cider(beam, self.curves))]
+        self.matches = [found for beam in section.baselines if (found := match_likelihood(beam, self.curves))]
         self.matched = self.matches[0] if self.matches else None
         # The same readings for the scores that say whether the texts are true.
-        readings = {s: match_cider(m.beam, self.curves, s) for m in self.matches[:1] for s in TRUTH_SCORES}
+        readings = {
+            s: match_likelihood(m.beam, self.curves, s) for m in self.matches[:1] for s in TRUTH_SCORES
+        }
         self.matched_truth = {score: matched for score, matched in readings.items() if matched}
         self.words = {
             row: _word_changes(pairs)
@@ -94,9 +102,8 @@ class Findings:
         """Each featured curve's row nearest the headline's cost, if the rows are too many to show."""
         if sum(row.pragmatic for row in self.section.rows) <= MOST_GALLERY_LINES or not self.matched:
             return []
-        level = self.matched.beam_cider * HEADLINE_SHARE / 100
-        curves = [curve for curve in self.featured if curve.pragmatic]
-        return [min(curve.rows, key=lambda row: abs((row.mean("cider") or 0) - level)) for curve in curves]
+        curves, share = [curve for curve in self.featured if curve.pragmatic], self.matched.share
+        return [min(curve.rows, key=lambda row: abs(share(row) - HEADLINE_SHARE)) for curve in curves]
 
 
 def contrasts_with_beam(section: Section, scores: Sequence[str]) -> dict[str, dict[Row, Contrast]]:

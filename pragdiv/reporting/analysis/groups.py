@@ -9,6 +9,7 @@ from more_itertools import map_reduce
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.games import id_order
 from pragdiv.metrics.diversity import ttr
+from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
 from pragdiv.reporting.analysis.findings import contrasts_with_beam
 from pragdiv.reporting.analysis.rows import Averaged, Result, Row
 from pragdiv.reporting.analysis.sections import Section, slug
@@ -61,6 +62,7 @@ def _part_of(result: Result, places: list[int], averaged: Averaged) -> Result:
     """Return the result on some items, with the scores that those and their texts are enough for."""
     cell, columns, scores = result.cell, result.columns.iloc[places], dict[str, float | None]()
     items = [cell.items[at] for at in places]
+    columns = columns.assign(**{s: pseudo_values(s, items) for s in CORPUS_SCORES if s in averaged})
     for score, (column, factor) in averaged.items():
         if score in result.scores and column in columns and columns[column].notna().any():
             scores[score] = factor * float(columns[column].mean())

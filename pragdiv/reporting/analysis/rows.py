@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pragdiv.reporting import names
+from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
 from pragdiv.reporting.names import grouped
 from pragdiv.stats.clusters import cluster_by
 from pragdiv.stats.intervals import Interval, mean_interval, share_interval
@@ -46,6 +47,8 @@ class Result:
         self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
         numbers = ("boolean", "integer", "floating", "mixed-integer-float")
         self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+        for score in (CORPUS_SCORES.keys() & self.scores.keys()).difference(self.columns):
+            self.columns[score] = pseudo_values(score, cell.items)
 
     @property
     def cells(self) -> tuple[Cell, ...]:
@@ -158,6 +161,10 @@ class Row:
     def is_share(self, score: str) -> bool:
         """Return whether a per-item score is a percentage, or a mean of outcomes that are true or false."""
         column, _ = self.averaged[score]
+        if (
+            score == "slot_error"
+        ):  # Wilson's interval suits a rare error, but added slots can take it past 100
+            return max(self.values(score)) < 50
         if score in names.PERCENTAGES or any(r.kinds.get(column) == "boolean" for r in self.results):
             return True
         seen = {value for r in self.results if column in r.columns for value in r.columns[column].dropna()}
@@ -165,6 +172,8 @@ class Row:
 
     def limits(self, score: str) -> Interval:
         """Return the range of a per-item score. That of a user's score can only be told from its values."""
+        if score in CORPUS_SCORES:  # whose pseudo-values know no range
+            return 0, 100 if score == "sacrebleu" or self.is_share(score) else math.inf
         values, (_, factor) = self.per_item(score), self.averaged[score]
         assert values is not None
         low, high = np.nanmin(values), np.nanmax(values)

@@ -43,6 +43,11 @@ class Section:
         # The columns that cluster the items beside the image.
         self.clustered_by = [name for name, clusters in self.rows[0].units.items() if len({*clusters}) > 1]
         self.is_reg = self.context.get("task") == "reg"
+        self.is_text = self.context.get("task") == "text"
+        # The measure of likeness to people's texts, in which a decoder's cost is counted.
+        by_bleu = "sacrebleu" in self.scores and (self.is_text or "cider" not in self.scores)
+        self.likelihood = "sacrebleu" if by_bleu else "cider"
+        self.truth = names.SLOTS if self.is_text else names.OBJECTS
         self.human = next((row for row in self.rows if row.decoder == "human"), None)
 
     @property
@@ -68,8 +73,11 @@ class Section:
         flags = ("listener_saw_split", "listener_near_chance")
         return names.flag_marks({flag: any(r.get(flag + suffix) for r in records) for flag in flags})
 
+    def score_name(self, score: str) -> str:
+        return f"Accuracy, {self.truth.lacks}" if score == "true_accuracy" else names.score_title(score)
+
     def score_title(self, score: str) -> str:
-        return names.score_title(score) + (self.listener_marks() if score in BY_LISTENER else "")
+        return self.score_name(score) + (self.listener_marks() if score in BY_LISTENER else "")
 
     def diversity(self, ratio: str) -> str:
         """Return `ratio`, or "types" if some row's texts are too short to have one."""

@@ -45,6 +45,29 @@ function scene(referents) {
   return picture(referents[0], whole, "The target and its distractors", boxes.reverse());
 }
 
+// Spans only, so that a card may stand inside a button.
+function textCard({ text, slots }) {
+  if (!slots) return html("span", { class: "text-card", dir: "auto" }, text);
+  return html("span", { class: "text-card slots" }, slots.map(([name, value]) =>
+    html("span", { class: "slot", "data-name": name, "data-value": value },
+      html("small", {}, name), " ", html("span", { dir: "auto" }, value), " ")));
+}
+
+function faultText({ kind, slot, value, said }) {
+  const input = value === null ? slot : `${slot}[${value}]`;
+  return `${kind}: ${input}` + (said ? `, as “${said}”` : "");
+}
+
+const slotFaults = (faults) =>
+  Boolean(faults?.length) && html("span", { class: "faults" }, faults.map((fault) => html("span", {}, faultText(fault))));
+
+function markSlots(referent, faults) {
+  for (const slot of referent.querySelectorAll(".slot")) {
+    const fault = faults?.find(({ slot: name, value }) => name === slot.dataset.name && value === slot.dataset.value);
+    slot.dataset.fault = fault?.kind ?? "";
+  }
+}
+
 function referentPictures(referents) {
   const inWords = referents.some((referent) => "text" in referent);
   if (referents.every((referent) => referent.box && referent.picture === referents[0].picture)) {
@@ -53,7 +76,7 @@ function referentPictures(referents) {
   const figures = referents.map((referent, number) =>
     html("figure", { class: number ? "distractor" : "target", "data-referent": number },
       "text" in referent
-        ? html("blockquote", { dir: "auto" }, referent.text)
+        ? textCard(referent)
         : picture(referent, referent.box ?? wholeOf(referent), referentName(number)),
       html("figcaption", {}, referentName(number))));
   return html("div", { class: `referents ${inWords ? "texts" : referents.length > 5 ? "many" : ""}` }, figures);
@@ -90,6 +113,7 @@ function meter(value) {
 function traceTable(steps, target, literal = false) {
   const column = (number) => steps.map((step) => step[number]);
   const [tokens, probabilities, beliefs, sentinels, preferred, maps] = [0, 1, 2, 3, 4, 5].map(column);
+  const hasMaps = "picture" in target && maps.some(Boolean);
   const line = (name, cells) =>
     html("tr", {}, html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell)));
   const table = html("table", {},
@@ -98,13 +122,13 @@ function traceTable(steps, target, literal = false) {
     line("Speaker’s belief", beliefs.map(meter)),
     !literal && line("Literal choice", preferred.map((word) => (word === null ? html("small", {}, "same") : html("b", {}, word)))),
     sentinels.some((value) => value !== null) && line("Sentinel", sentinels.map(meter)),
-    maps.some(Boolean) && line("Attention", maps.map((map, n) => (map ? attentionMap(target, map, tokens[n], sentinels[n]) : "–"))));
+    hasMaps && line("Attention", maps.map((map, n) => (map ? attentionMap(target, map, tokens[n], sentinels[n]) : "–"))));
   const key = [
     "Literal probability: of this word, without the distractors.",
     "Speaker’s belief: how sure the speaker’s own model is of the target by now. It is not the listener’s, who may choose otherwise.",
     !literal && "Literal choice: the likeliest word at this point of the text, without the distractors.",
-    sentinels.some((value) => value !== null) && "Sentinel: the share of attention that goes to the words so far, and not to the picture.",
-    maps.some(Boolean) && "Attention: bright where the speaker looks, and dimmer as the sentinel grows. Select a map to enlarge it.",
+    sentinels.some((value) => value !== null) && "Sentinel: the share of attention that goes to the words so far, and not to the target.",
+    hasMaps && "Attention: bright where the speaker looks, and dimmer as the sentinel grows. Select a map to enlarge it.",
   ];
   return html("div", { class: "trace" },
     html("div", { class: "scroll", tabindex: 0 }, table),
@@ -115,7 +139,9 @@ function markedText(said) {
   if (!said.text) return [html("i", {}, "(empty)")];
   return said.text.split(" ").flatMap((word, n) => {
     const shown = said.fresh.includes(n) ? html("mark", {}, word) : word;
-    return [said.invented?.includes(n) ? html("span", { class: "invented", title: "Names something absent" }, shown) : shown, " "];
+    const fault = said.slots?.find((fault) => fault.words.includes(n));
+    const title = fault ? faultText(fault) : said.invented?.includes(n) && "Names something absent";
+    return [title ? html("span", { class: "invented", title }, shown) : shown, " "];
   });
 }
 
@@ -149,7 +175,7 @@ function descriptionLine(row, said, target) {
     said.trace.length > 0 && fill(toggle("Trace", line, () => traceTable(said.trace, target, row.literal)), { class: "opens-trace" }, []));
   return fill(line, {}, [
     html("span", { class: "decoder" }, row.label),
-    html("span", { class: "text", dir: "auto" }, markedText(said), Boolean(said.truncated) && html("small", {}, "(cut at max_length)")),
+    html("span", { class: "text", dir: "auto" }, markedText(said), Boolean(said.truncated) && html("small", {}, "(cut at max_length)"), slotFaults(said.slots)),
     verdict(said),
     buttons,
   ]);
@@ -166,6 +192,7 @@ function card(item, rows, shown, framed = shown.at(-1)) {
     for (const referent of pictures.querySelectorAll("[data-referent]")) {
       referent.classList.toggle("chosen", referent.dataset.referent === String(choice));
     }
+    markSlots(pictures.firstChild, item.said[n].slots);
     lines.forEach((line, place) => line.classList.toggle("framed", shown[place] === n));
     note.textContent = `Item ${item.id}` + (choice < 0 ? "" : ` · framed: the listener’s choice for ${rows[n].label}`);
   }

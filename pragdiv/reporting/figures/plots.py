@@ -1,4 +1,4 @@
-"""The report's figures: scores against CIDEr, diversity and each decoder's strength."""
+"""The report's figures: scores against likelihood, diversity and each decoder's strength."""
 
 import re
 from collections.abc import Sequence
@@ -23,8 +23,8 @@ from pragdiv.storage.files import fingerprint
 MOST_LABELS = 12
 PANEL_COLUMNS, CURVES_A_PANEL = 3, 4
 PANEL_WIDTH, PANEL_HEIGHT = 2.7, 2.3  # inches
-COST_LINE = f"The upright line marks {HEADLINE_SHARE}% of beam's CIDEr."
-GAP_LINE = f"A faint line spans more than {WIDEST_GAP}% of beam's CIDEr without a setting, and is a guess."
+COST_LINE = f"The upright line marks {HEADLINE_SHARE}% of beam's score."
+GAP_LINE = f"A faint line spans more than {WIDEST_GAP}% of beam's score without a setting, and is a guess."
 # Marker and dash tell curves apart, so that colour is never needed.
 # Okabe and Ito's colours. The lengths share no factor, so that combinations do not repeat.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#B07A00", "#3D9BD1", "#555555")
@@ -33,18 +33,16 @@ DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 2)))
 BASELINE_MARKERS = {"greedy": ("D", "white", 5), "beam": ("D", "black", 5), "human": ("*", "black", 10)}
 BACKGROUND: Style = {"color": "#cfcfcf", "linewidth": 0.7, "zorder": 1.8}
 AXIS_TITLES = {"accuracy": "Listener accuracy (%)", "chair_s": "Texts that name an absent object (CHAIRs, %)"}
-AXIS_TITLES |= {
-    "true_accuracy": "Right, and no absent object named (%)",
-    "surprisal": "Surprisal (nats per token)",
-}
+AXIS_TITLES |= {"slot_error": "Slot error (%)", "surprisal": "Surprisal (nats per token)"}
 PAPERS = ("es", "rsa")
 
 
 @rc_context(canvas.SETTINGS)
 def main_figures(findings: Findings) -> list[Picture]:
-    scores, diversity = findings.section.scores, findings.section.diversity("ttr1")
-    judged = "accuracy" in scores
-    pairs = [(x, "accuracy") for x in ("cider", "chair_s", diversity)] if judged else [(diversity, "cider")]
+    section = findings.section
+    scores, likelihood, diversity = section.scores, section.likelihood, section.diversity("ttr1")
+    pairs = [(likelihood, "accuracy"), (likelihood, "slot_error"), ("chair_s", "accuracy")]
+    pairs.append((diversity, "accuracy" if "accuracy" in scores else likelihood))
     pairs = [(x, y) for x, y in pairs if x in scores and y in scores]
     pictures = [_overview(findings, x, y) for x, y in pairs]
     if pairs and len(findings.featured) < len(findings.curves):
@@ -54,12 +52,13 @@ def main_figures(findings: Findings) -> list[Picture]:
 
 @rc_context(canvas.SETTINGS)
 def further_figures(findings: Findings) -> list[Picture]:
-    """Plot every other per-item score against CIDEr, or else accuracy, or else the strengths."""
-    section, usual = findings.section, ("cider", "accuracy")
+    """Plot every other per-item score against likelihood, or else accuracy, or else the strengths."""
+    section, usual = findings.section, (findings.section.likelihood, "accuracy")
     scores = [y for y in section.averaged if y not in usual and (section.varies(y) or y not in names.SCORES)]
     scores = [y for y in scores if y in section.general_scores]
+    plotted = ["slot_error"] * (section.likelihood in section.scores)  # among the main figures
     if x := next((x for x in usual if x in section.scores), None):
-        return [_overview(findings, x, y) for y in scores]
+        return [_overview(findings, x, y) for y in scores if y not in plotted]
     return [picture for y in scores for picture in _strengths(findings, y)]
 
 
@@ -103,7 +102,8 @@ def _along(curve: Curve, key: str, y: str) -> list[Row]:
 
 def _axis_title(score: str, *sections: Section) -> str:
     """Return a title that puts any doubt in words, since a paper takes the figure without its notes."""
-    title, mark = AXIS_TITLES.get(score, names.score_title(score)), names.FLAGS["listener_near_chance"][0]
+    title = AXIS_TITLES.get(score) or (sections[0].score_name if sections else names.score_title)(score)
+    mark = names.FLAGS["listener_near_chance"][0]
     doubted = any(mark in section.score_title(score) for section in sections)
     return f"{title}; listener near chance" if doubted else title
 
@@ -124,7 +124,7 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
         axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)
     legend |= {"Other curves": Line2D([], [], **BACKGROUND)} if rest else {}
     legend |= _draw_points(axes, findings, x, y)
-    caption = f"{names.score_title(y)} against {names.score_title(x)}. {canvas.BARS}"
+    caption = f"{findings.section.score_name(y)} against {names.score_title(x)}. {canvas.BARS}"
     caption += f" {COST_LINE}" if _draw_cost(axes, findings, x) else ""
     caption += _gap_note(featured, x, y)
     if rest:
@@ -167,8 +167,8 @@ def _draw_line(axes: Axes, rows: Sequence[Row], x: str, y: str, style: Style) ->
 
 
 def _gap_note(curves: Sequence[Curve], x: str, y: str) -> str:
-    has_gap = any(curve.is_gap(*ends) for curve in curves for ends in pairwise(curve.path(x, y)))
-    return f" {GAP_LINE}" if x == "cider" and has_gap else ""
+    has_gap = any(x == c.likelihood and c.is_gap(*ends) for c in curves for ends in pairwise(c.path(x, y)))
+    return f" {GAP_LINE}" if has_gap else ""
 
 
 def _draw_curves(axes: Axes, findings: Findings, curves: list[Curve], x: str, y: str, x_bars: bool) -> Legend:
@@ -177,7 +177,8 @@ def _draw_curves(axes: Axes, findings: Findings, curves: list[Curve], x: str, y:
         path = curve.path(x, y)
         if rows := [row for row in path if row is not curve.start]:
             for ends in pairwise(path):
-                canvas.join(axes, ends, x, y, styles[curve], faint=x == "cider" and curve.is_gap(*ends))
+                faint = x == curve.likelihood and curve.is_gap(*ends)
+                canvas.join(axes, ends, x, y, styles[curve], faint)
             legend[curve.legend] = canvas.draw(axes, rows, x, y, styles[curve], x_bars)
     return legend
 
@@ -194,9 +195,10 @@ def _draw_points(axes: Axes, findings: Findings, x: str, y: str) -> Legend:
 
 
 def _draw_cost(axes: Axes, findings: Findings, x: str) -> bool:
-    for matched in findings.matches if x == "cider" else ():
-        axes.axvline(matched.beam_cider * HEADLINE_SHARE / 100, color="#888888", linewidth=0.6, zorder=1)
-    return x == "cider" and bool(findings.matches)
+    matches = [matched for matched in findings.matches if x == matched.likelihood]
+    for matched in matches:
+        axes.axvline(matched.beam_likelihood * HEADLINE_SHARE / 100, color="#888888", linewidth=0.6, zorder=1)
+    return bool(matches)
 
 
 def _label_settings(axes: Axes, findings: Findings, x: str, y: str) -> None:

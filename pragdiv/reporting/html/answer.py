@@ -11,15 +11,15 @@ from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.tables.table import listener_mark
 
-TEST_OF_TRUTH = "the test of truth, which asks that a text name no absent object"
+TEST_OF_TRUTH = "the test of truth, which asks that a text {}"
 NO_TEST_OF_TRUTH = f"These runs lack {TEST_OF_TRUTH}, so it is unknown whether the gain survives it."
 
 
 def answer(findings: Findings) -> list[str]:
     """Return the headline, then the sentences that qualify it.
 
-    The headline is the best decoder at a fixed cost in CIDEr. If no setting was run near that cost, it is the
-    most accurate setting, at whatever that costs.
+    The headline is the best decoder at a fixed cost in likelihood. If no setting was run near that cost, it
+    is the most accurate setting, at whatever that costs. Without a listener, it is the lowest slot error.
     """
     section, matched = findings.section, findings.matched
     at_cost = [sentence for each in findings.matches for sentence in _at_equal_cost(findings, each)]
@@ -29,7 +29,13 @@ def answer(findings: Findings) -> list[str]:
     diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
     method = "Differences are paired, game by game, and brackets hold their 95% intervals."
     found = at_cost + best if matched and matched.contenders else best + at_cost
-    found += [_baselines(section), accurate, diverse, method * bool(findings.contrasts)]
+    found += [
+        _fewest_slot_errors(findings),
+        _baselines(section),
+        accurate,
+        diverse,
+        method * bool(findings.contrasts),
+    ]
     return list(filter(None, found))
 
 
@@ -43,11 +49,12 @@ def people_answer(people: TrialScore) -> list[str]:
 
 def _at_equal_cost(findings: Findings, matched: Matched) -> Iterator[str | None]:
     beam = findings.section.beam_name(matched.beam)
+    cost = f"{HEADLINE_SHARE}% of {beam}'s {names.score_title(matched.likelihood)}"
     if matched.contenders:
         winner, *others = matched.contenders
         reached, gain = matched.accuracy[winner][HEADLINE_SHARE], matched.gain[winner][HEADLINE_SHARE]
         yield (
-            f"At {HEADLINE_SHARE}% of {beam}'s CIDEr, the listener finds the target in {_percent(reached)} "
+            f"At {cost}, the listener finds the target in {_percent(reached)} "
             f"of games with {winner.title}{_inflated(winner.rows[0])}. Against {beam} that is {_points(gain)}"
             f"{', within chance' * _may_be_zero(gain)}."
         )
@@ -57,7 +64,7 @@ def _at_equal_cost(findings: Findings, matched: Matched) -> Iterator[str | None]
     if rough := [c for c in matched.ranking if c.pragmatic and matched.accuracy[c][HEADLINE_SHARE].rough]:
         gaps = [f"{curve.title} (between {_neighbours(matched, curve)})" for curve in rough]
         yield (
-            f"No setting lies near {HEADLINE_SHARE}% of {beam}'s CIDEr for {names.listed(gaps)}. "
+            f"No setting lies near {cost} for {names.listed(gaps)}. "
             "A figure there would be mostly interpolation, so run a setting in that gap."
         )
 
@@ -71,7 +78,8 @@ def _source(matched: Matched, curve: Curve) -> str:
 
 def _neighbours(matched: Matched, curve: Curve) -> str:
     rows = matched.between[curve][HEADLINE_SHARE]
-    return names.listed([f"{row.title} at {matched.share(row):.0f}% of the CIDEr" for row in rows])
+    measure = names.score_title(matched.likelihood)
+    return names.listed([f"{row.title} at {matched.share(row):.0f}% of the {measure}" for row in rows])
 
 
 def _truth_at_cost(findings: Findings, matched: Matched, winner: Curve) -> Iterator[str]:
@@ -82,19 +90,24 @@ def _truth_at_cost(findings: Findings, matched: Matched, winner: Curve) -> Itera
         for score, found in findings.matched_truth.items()
         if found.between.get(winner, {}).get(HEADLINE_SHARE) == between
     }
-    ours = {score: f"{value:.1f}%" for score, (value, _) in readings.items()}
-    theirs = {score: f"{beam}'s {matched.beam.mean(score):.1f}%" for score in readings}
-    changes = {score: _points(Estimate(gain.value, gain.interval)) for score, (_, gain) in readings.items()}
-    has_gain = matched.gain[winner][HEADLINE_SHARE].value > 0
+    ours = {score: f"{names.score_text(score, value)}%" for score, (value, _) in readings.items()}
+    theirs = {score: f"{beam}'s {_share(matched.beam, score)}" for score in readings}
+    changes = {s: _points(Estimate(gain.value, gain.interval), s) for s, (_, gain) in readings.items()}
+    has_gain, demand = matched.gain[winner][HEADLINE_SHARE].value > 0, findings.section.truth.demand
     if "true_accuracy" in readings:
         _, gain = readings["true_accuracy"]
+        survives = gain.value > 0 and not _may_be_zero(gain)
         yield (
-            f"{_verdict(has_gain, gain.value > 0 and not _may_be_zero(gain))} Under it, {winner.title} "
+            f"{_verdict(demand, has_gain, survives)} Under it, {winner.title} "
             f"at that cost scores {ours['true_accuracy']} against {theirs['true_accuracy']}: "
             f"{changes['true_accuracy']}{', within chance' * _may_be_zero(gain)}."
         )
     elif has_gain:
-        yield NO_TEST_OF_TRUTH
+        yield NO_TEST_OF_TRUTH.format(demand)
+    if "slot_error" in readings:
+        yield "Its slot error is {}, against {}: {}.".format(
+            *(d["slot_error"] for d in (ours, theirs, changes))
+        )
     if "chair_s" in readings:
         yield f"Of its texts, {ours['chair_s']} name an absent object, against {theirs['chair_s']}."
     if "contradicted" in readings:
@@ -108,29 +121,52 @@ def _truth_of_best(findings: Findings) -> Iterator[str]:
     if (best := _leader(findings, "accuracy")) is None or (beam := findings.section.beams[best]) is None:
         return
     tested = {score: gains[best] for score, gains in findings.contrasts.items() if best in gains}
-    has_gain, leads = (
-        tested["accuracy"].difference > 0,
-        not (findings.matched and findings.matched.contenders),
-    )
+    has_gain, demand = tested["accuracy"].difference > 0, findings.section.truth.demand
+    leads = not (findings.matched and findings.matched.contenders)
 
     def beside_beam(score: str) -> str:
-        return f"{best.mean(score):.1f}% against {findings.section.beam_name(beam)}'s {beam.mean(score):.1f}%"
+        return f"{_share(best, score)} against {findings.section.beam_name(beam)}'s {_share(beam, score)}"
 
     if gain := tested.get("true_accuracy"):
-        opening = f"{_verdict(has_gain, gain.is_gain)} Under it" if leads else "Under the test of truth"
+        opening = (
+            f"{_verdict(demand, has_gain, gain.is_gain)} Under it" if leads else "Under the test of truth"
+        )
         yield f"{opening}, that setting scores {beside_beam('true_accuracy')}: {_gain(gain)}."
     elif leads and has_gain:
-        yield NO_TEST_OF_TRUTH
+        yield NO_TEST_OF_TRUTH.format(demand)
+    if leads and "slot_error" in tested:
+        yield f"Its slot error is {beside_beam('slot_error')}."
     if leads and "chair_s" in tested:
         yield f"Its share of texts that name an absent object is {beside_beam('chair_s')}."
     if leads and "contradicted" in tested:
         yield f"Its share of contradicted texts is {beside_beam('contradicted')}.{_floor(findings.section)}"
 
 
-def _verdict(has_gain: bool, survives: bool) -> str:
+def _verdict(demand: str, has_gain: bool, survives: bool) -> str:
     if not has_gain:
-        return f"There is no gain to put to {TEST_OF_TRUTH}."
-    return f"That gain {'survives' if survives else 'does not survive'} {TEST_OF_TRUTH}."
+        return f"There is no gain to put to {TEST_OF_TRUTH.format(demand)}."
+    return f"That gain {'survives' if survives else 'does not survive'} {TEST_OF_TRUTH.format(demand)}."
+
+
+def _fewest_slot_errors(findings: Findings) -> str | None:
+    tested = findings.contrasts.get("slot_error", {})
+    if not (rows := [row for row in tested if row.decoder not in names.BASELINES]):
+        return None
+    best = min(rows, key=lambda row: fmean(row.values("slot_error")))
+    beam = findings.section.beam_name(findings.section.beams[best])
+    return (
+        f"The setting with the lowest slot error is {best.label}, at {_share(best, 'slot_error')}. "
+        f"Against {beam} that is {_gain(tested[best], 'slot_error')}{_costs(findings, best)}."
+    )
+
+
+def _costs(findings: Findings, row: Row) -> str:
+    changes = [
+        f"{names.score_title(score)} {names.score_text(score, tested[row].difference, '+')}"
+        for score in (findings.section.likelihood, "ttr2", "types")
+        if row in (tested := findings.contrasts.get(score, {}))
+    ]
+    return f", with {names.listed(changes)}" if changes else ""
 
 
 def _floor(section: Section) -> str:
@@ -168,18 +204,12 @@ def _best(findings: Findings) -> str | None:
         return None
     rows = findings.contrasts["accuracy"]
     passed_over = any(row.steered for row in rows) and not best.steered
-    changes = [
-        f"{names.score_title(score)} {names.score_text(score, tested[best].difference, '+')}"
-        for score in ("cider", "ttr2", "types")
-        if best in (tested := findings.contrasts.get(score, {}))
-    ]
     beam = findings.section.beam_name(findings.section.beams[best])
     return (
         f"The most accurate setting{' that the listener did not steer' if passed_over else ''} is "
         f"{best.title}, with which the listener finds the target in "
         f"{best.mean('accuracy'):.1f}% of games{_inflated(best)}. "
-        f"Against {beam} that is {_gain(rows[best])}"
-        f"{', with ' + names.listed(changes) if changes else ''}."
+        f"Against {beam} that is {_gain(rows[best])}{_costs(findings, best)}."
     )
 
 
@@ -204,9 +234,13 @@ def _baselines(section: Section) -> str:
     parts = []
     for row in filter(None, (*section.baselines, section.human)):
         name = {"Beam": "Beam search", "Human": "Human text"}.get(row.label, row.label)
-        accuracy, cider = row.mean("accuracy"), row.mean("cider")
-        scores = [f"{accuracy:.1f}% accuracy{row.mark}"] if accuracy is not None else []
-        scores += [f"CIDEr {cider:.3f}"] if cider is not None else []
+        likelihood = names.score_text(section.likelihood, row.mean(section.likelihood))
+        phrases = {
+            "accuracy": f"{_share(row, 'accuracy')} accuracy{row.mark}",
+            "slot_error": f"{_share(row, 'slot_error')} slot error",
+            section.likelihood: f"{names.score_title(section.likelihood)} {likelihood}",
+        }
+        scores = [phrase for score, phrase in phrases.items() if row.values(score)]
         parts += [f"{name} has {names.listed(scores)}."] if scores else []
     cell = section.results[0].cell
     sizes = [len(said["distractors"]) + 1 for said in cell.predictions if said["distractors"]]
@@ -239,11 +273,16 @@ def _percent(estimate: Estimate) -> str:
     return f"{'at least ' * bool(estimate.bound)}{estimate.value:.1f}%"
 
 
-def _gain(gain: Contrast) -> str:
-    return _points(Estimate(gain.difference, gain.interval)) + ", not significant" * (not gain.significant)
+def _share(row: Row, score: str) -> str:
+    return f"{names.score_text(score, row.mean(score))}%"
 
 
-def _points(estimate: Estimate) -> str:
+def _gain(gain: Contrast, score: str = "accuracy") -> str:
+    verdict = "" if gain.significant else ", not significant"
+    return _points(Estimate(gain.difference, gain.interval), score) + verdict
+
+
+def _points(estimate: Estimate, score: str = "accuracy") -> str:
     bound = {"≥": "at least ", "≤": "at most ", "": ""}[estimate.bound]
-    interval = names.interval_text("accuracy", estimate.interval)
-    return f"{bound}{estimate.value:+z.1f} points {interval}".strip()
+    interval = names.interval_text(score, estimate.interval)
+    return f"{bound}{names.score_text(score, estimate.value, '+')} points {interval}".strip()

@@ -10,6 +10,7 @@ import yaml
 from more_itertools import map_reduce
 
 from pragdiv.reporting import names
+from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES
 from pragdiv.reporting.analysis.findings import LEVEL
 from pragdiv.reporting.analysis.people import TrialScore, trial_scores
 from pragdiv.reporting.analysis.rows import NOT_DECODED
@@ -29,10 +30,12 @@ METHODS = {
     "nucleus": "nucleus sampling (Holtzman et al. 2020)",
 }
 MEASURES = {
+    "sacrebleu": "BLEU, as sacrebleu computes it (Post 2018; {sacrebleu_signature})",
     "cider": "CIDEr-D, as pycocoevalcap computes it",
     "ttr1": "type-token ratios over windows of 1,000 words (van Miltenburg et al. 2018)",
     "chair_s": "the share of texts that name an absent object (CHAIR; Rohrbach et al. 2018)",
-    "true_accuracy": "the accuracy when such texts count as wrong, which checks no other falsehood",
+    "slot_error": "the rate of wrong, missing, added and repeated slots (after Dušek et al. 2019)",
+    "true_accuracy": "the accuracy when a text must also {truth}, which checks no other falsehood",
     "contradicted": "the share of texts that their references contradict according to {entailment_model}",
     "surprisal": "a text's mean surprisal per token, in nats, under {fluency_model}",
 }
@@ -69,7 +72,7 @@ def methods_paragraph(section: Section) -> str:
             f"Accuracy is the percentage of games in which the listener ({first}) found the target.{further}"
         )
     sentences += _self_judging(section)
-    settings = defaultdict(lambda: "a model", provenance(section))
+    settings = defaultdict(lambda: "a model", provenance(section), truth=section.truth.demand)
     if measures := [text.format_map(settings) for score, text in MEASURES.items() if score in section.scores]:
         sentences.append(f"We report {'; '.join(measures)}.")
     sentences += _statistics(section)
@@ -90,6 +93,8 @@ def _self_judging(section: Section) -> list[str]:
 
 def _statistics(section: Section) -> list[str]:
     sentences = ["Intervals are at 95%.", *counting_notes(section)]
+    if pooled := [names.score_title(score) for score in CORPUS_SCORES if score in section.averaged]:
+        sentences.append(f"For {names.listed(pooled)}, they rest on the items' jackknife pseudo-values.")
     if section.baselines and len(section.rows) > 1:
         sentences.append(
             "Each decoder was compared with beam search on the same games by a two-sided paired "

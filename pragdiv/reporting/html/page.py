@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from pragdiv.attributes import MalformedInput, parse_slots
 from pragdiv.errors import UserError
 from pragdiv.pictures import open_image
 from pragdiv.reporting import names
@@ -148,19 +150,46 @@ def _game(item: GalleryItem, said: list[Record], thumbnails: Thumbnails) -> Reco
 
 def _referent(referent: GalleryReferent, is_target: bool, thumbnails: Thumbnails) -> Record:
     if referent.get("text") is not None:
-        return {"text": referent["text"]}
+        return text_referent(referent["text"])
     side = SCENE_SIDE if referent["box"] else TARGET_SIDE if is_target else DISTRACTOR_SIDE
     return {"picture": thumbnails.number(referent, side), "box": referent["box"]}
 
 
+def text_referent(text: str) -> Record:
+    """Return an input as the script takes it. A plain sentence has no slots."""
+    try:
+        return {"text": text, "slots": parse_slots(text)}
+    except MalformedInput:
+        return {"text": text, "slots": None}
+
+
 def description(
-    text: str, known: set[str] | None, trace: Sequence[TraceStep] | None, by_character: bool = False
+    text: str,
+    known: set[str] | None,
+    trace: Sequence[TraceStep] | None,
+    by_character: bool = False,
+    faults: Sequence[Record] | None = None,
 ) -> Record:
-    """Return a text as the script takes it. `fresh` holds the places of the words that are not `known`."""
+    """Return a text as the script takes it.
+
+    `fresh` holds the places of the words that are not `known`. Each of the slot `faults` gains its words'.
+    """
     pieces = text.split()
     counted = (words(piece, by_character) for piece in pieces)
     fresh = [n for n, units in enumerate(counted) if known is not None and not known.issuperset(units)]
-    return {"text": " ".join(pieces), "fresh": fresh, "trace": [_step(step) for step in trace or []]}
+    shown = {"text": " ".join(pieces), "fresh": fresh, "trace": [_step(step) for step in trace or []]}
+    return shown | (
+        {"slots": [fault | {"words": _places(fault, text)} for fault in faults]} if faults else {}
+    )
+
+
+def _places(fault: Record, text: str) -> list[int]:
+    """Return the places of the words that say a faulty slot."""
+    said, (start, _) = fault.get("said") or "", fault.get("span") or (0, 0)
+    if not text.startswith(said, start):  # the text was cleaned before it was scored
+        start = text.rfind(said)
+    pieces = enumerate(re.finditer(r"\S+", text)) if said and start >= 0 else ()
+    return [n for n, piece in pieces if piece.end() > start and piece.start() < start + len(said)]
 
 
 def _descriptions(result: Result, items: Sequence[GalleryItem], known: set[str] | None) -> list[Record]:
@@ -173,7 +202,9 @@ def _descriptions(result: Result, items: Sequence[GalleryItem], known: set[str] 
         verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
         false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
         invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
-        shown = description(text, known, traces.get(item["id"]), result.by_character)
+        shown = description(
+            text, known, traces.get(item["id"]), result.by_character, scores.get("slot_faults")
+        )
         found.append(shown | verdict | {"invented": invented})
     return found
 

@@ -3,7 +3,7 @@
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.sections import Section
 
-# The page's opening explains beam search, ES, RSA, CIDEr and TTR.
+# The page's opening explains beam search, ES, RSA, the measure of likelihood and TTR.
 DECODERS = {
     "greedy": "Takes the likeliest word at each step, without regard to the distractors.",
     "topk": "Draws each word at random from the k likeliest. A higher temperature t evens their chances.",
@@ -17,11 +17,13 @@ DECODERS = {
     "guided": "Beam search in which a guiding listener with the weight w reorders the words at each step.",
     "frontier": "Draws several texts with ES, and a guiding listener helps to choose one.",
     "faithful": "Draws and chooses texts with the help of a detector of the words that fit the target.",
+    "reconstruct": "Prefers, among likely texts, those from which a guiding listener can recover the input.",
     "human": "One of people's texts for each target.",
 }
 SCORES = {
     "accuracy": "The percentage of games in which the listener finds the target.",
-    "true_accuracy": "The same, counting only texts that name no absent object. Other falsehoods pass.",
+    "true_accuracy": "The same, counting only texts that {truth}. Other falsehoods pass.",
+    "slot_error": "Wrong, missing, added and repeated slots, in percent of all the inputs' slots.",
     "chair_s": "The percentage of texts that name an absent object. CHAIRi is that percentage of mentions.",
     "mentions": "How many checkable things a text names, on average. Fewer give fewer chances to err.",
     "contradicted": "The percentage of texts that people's references contradict, as a model judges it.",
@@ -42,4 +44,5 @@ def terms(section: Section) -> dict[str, str]:
     found = {names.DECODERS[decoder]: text for decoder, text in DECODERS.items() if decoder in used}
     if any(row.parameters.get("plausibility") for row in section.rows):
         found["mask"] = "Allows only words that are at least this share as likely as the likeliest."
-    return found | {names.score_title(key): text for key, text in SCORES.items() if key in section.scores}
+    scores = filter(section.scores.__contains__, SCORES)
+    return found | {section.score_name(key): SCORES[key].format(truth=section.truth.demand) for key in scores}

@@ -10,8 +10,8 @@ from pragdiv.reporting.analysis.sections import Section
 
 QUESTIONS = {
     "listener_steered": "the listener took part in writing the texts",
-    "speaker_saw_split": "the speaker was trained on these images",
-    "listener_saw_split": "the listener was trained on these images",
+    "speaker_saw_split": "the speaker was trained on these items",
+    "listener_saw_split": "the listener was trained on these items",
 }
 
 

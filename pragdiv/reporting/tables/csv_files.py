@@ -1,6 +1,7 @@
 """The numbers behind a report, as CSV files at full precision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -18,15 +19,20 @@ Lines = Iterator[tuple[Sequence[Row], tuple[Any, ...]]]  # a file's lines, each 
 
 def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, bytes]:
     tests = ("against", "score", "difference", "low", "high", "p", "p_holm", "draws", "against_cell")
-    matched = ("curve", "minus", "share", "cider", "accuracy", "low", "high", "bound", "against", "label")
+    reading = ("accuracy", "low", "high", "bound", "against", "label")
     checks = ("mostly_interpolated", "listener_steered", "true_accuracy", "true_low", "true_high")
+    tables: dict[str, tuple[Callable[[Findings], Lines], Sequence[str]]] = {
+        "intervals.csv": (_intervals, (*ROW_COLUMNS, "score", "mean", "sd", "runs", "low", "high")),
+        "tests.csv": (_tests, (*ROW_COLUMNS, *tests)),
+        "words.csv": (_words, (*ROW_COLUMNS, "change", "word", "count")),
+    }
+    for key in (findings.section.likelihood for findings in analyses):
+        tables[f"matched-{key}.csv"] = (
+            partial(_matched, key),
+            ("curve", "minus", "share", key, *reading, *checks),
+        )
     files = {"items.csv": _items(analyses, cells)}
-    for name, lines, header in (
-        ("intervals.csv", _intervals, (*ROW_COLUMNS, "score", "mean", "sd", "runs", "low", "high")),
-        ("tests.csv", _tests, (*ROW_COLUMNS, *tests)),
-        ("matched-cider.csv", _matched, (*matched, *checks)),
-        ("words.csv", _words, (*ROW_COLUMNS, "change", "word", "count")),
-    ):
+    for name, (lines, header) in tables.items():
         body = [
             (findings.section.title, *line, cell_keys(rows), findings.section.context.get("listener_model"))
             for findings in analyses
@@ -55,14 +61,14 @@ def _tests(findings: Findings) -> Lines:
                 yield _about(row, score, beam.label, score, gain.difference, *test, cell_keys([beam]))
 
 
-def _matched(findings: Findings) -> Lines:
+def _matched(likelihood: str, findings: Findings) -> Lines:
     checked = findings.matched_truth.get("true_accuracy")
     truth = _series(checked) if checked else {}
-    for matched in findings.matches:
+    for matched in findings.matches if findings.section.likelihood == likelihood else ():
         for (curve, minus), at in _series(matched).items():
             beam, labels = matched.beam.label, "; ".join(row.label for row in curve.rows)
             for share, read in at.items():
-                reading = matched.beam_cider * share / 100, read.value, *(read.interval or (None, None))
+                reading = matched.beam_likelihood * share / 100, read.value, *(read.interval or (None, None))
                 bound = {"≥": "lower", "≤": "upper"}.get(read.bound)
                 doubts = read.rough, curve.rows[0].inflated("accuracy")
                 true = truth.get((curve, minus), {}).get(share)

@@ -18,9 +18,11 @@ from pragdiv.storage.cells import Cell, Record
 
 GROUPS = "groups.csv"
 OF_TEXTS = (
+    "slot_error",
     "chair_s",
     "contradicted",
     "surprisal",
+    "sacrebleu",
     "cider",
     "length",
     *DIVERSITY_SCORES,
@@ -85,7 +87,8 @@ def _texts(grouping: Grouping) -> Table:
     def values(group: str, row: Row) -> list[Value]:
         return [table.score_value(grouping.parts[group], row, score) for score in scores]
 
-    note = f"CIDEr weighs words over all items. Types grow with a group's size. {table.SHORT_NOTE}"
+    note = "CIDEr weighs words over all items. " * ("cider" in scores)
+    note += f"Types grow with a group's size. {table.SHORT_NOTE}"
     return _table(grouping, "Texts", list(map(grouping.section.score_title, scores)), values, note)
 
 

@@ -1,4 +1,4 @@
-"""The tables of scores, of their differences from beam search, and of accuracy at matched CIDEr."""
+"""The tables of scores, of their differences from beam search, and of accuracy at matched likelihood."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +12,9 @@ from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.tables import table
 from pragdiv.reporting.tables.table import Line, Table, Value, row_line, score_value, table_notes
 
-TRUTH = ("true_accuracy", "chair_s", "mentions", "contradicted")
-MAIN = ("accuracy", *TRUTH, "surprisal", "cider", "ttr1", "ttr2", "types")
-LIKELIHOOD = ("bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
+TRUTH = ("true_accuracy", "slot_error", "chair_s", "mentions", "contradicted")
+MAIN = ("accuracy", *TRUTH, "surprisal", "sacrebleu", "cider", "ttr1", "ttr2", "types")
+LIKELIHOOD = ("sacrebleu", "bleu1", "bleu4", "rouge_l", "meteor", "cider", "spice")
 DIVERSITY = ("ttr1", "ttr2", "novel", "types", "coverage", "type_rank", "token_rank")
 LINGUISTIC = ("adj", "noun", "verb", "wordnet_depth")
 EXAMPLE_WORDS = 5
@@ -24,11 +24,10 @@ REG_TABLES = {
 }
 ROUGH_NOTE = (
     f"{names.INTERPOLATED}: mostly interpolation, since the nearest settings on either side are more than "
-    f"{WIDEST_GAP}% of beam's CIDEr apart. Do not quote it: run a setting between them."
+    f"{WIDEST_GAP}% of beam's score apart. Do not quote it: run a setting between them."
 )
 NOTES = {
-    "true_accuracy": "Accuracy, no absent object (true_accuracy): the listener is right, and the text names "
-    "no absent object. It may still be false in other ways.",
+    "slot_error": "Slot error: wrong, missing, added and repeated slots, in percent of the inputs' slots.",
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
     "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
     "contradicted": "Contradicted: the percentage of texts that a model finds the references to contradict. "
@@ -118,12 +117,20 @@ def _scores(section: Section, name: str, title: str, wanted: Sequence[str], inte
             line.values.append(Value(str(len(row.results))))
     short = "ttr1" in wanted and section.diversity("ttr1") != "ttr1"
     notes = [table.INTERVAL_NOTE] * interval + [table.SHORT_NOTE] * short
+    notes += [_truth_note(section)] * ("true_accuracy" in scores)
     notes += [note for score, note in NOTES.items() if score in scores]
     if "fit" in scores:
         notes.append(f"Fit: CLIPScore under {section.context.get('fit.model')}.")
     note = table_notes([section], *notes)
     published = "" if interval else published_note(section)
     return Table(f"{section.slug}-{name}", title, columns, lines, note, published)
+
+
+def _truth_note(section: Section) -> str:
+    return (
+        f"{section.score_name('true_accuracy')} (true_accuracy): the listener must be right, and the text "
+        f"must {section.truth.demand}. It may still be false in other ways."
+    )
 
 
 def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> Table:
@@ -149,40 +156,44 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
 
 def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
     section, number = findings.section, findings.matches.index(matched)
+    key, measure = section.likelihood, names.score_title(section.likelihood)
 
     def by_share(name: str, title: str, lines: list[Line], note: str) -> Table:
         intervals = "Brackets hold 95% intervals, not corrected for the number of curves."
         rough = any(names.INTERPOLATED in value.text for line in lines for value in line.values)
         return Table(
-            f"{section.slug}-{name}" + (f"-{number + 1}" if number else ""),
+            f"{section.slug}-matched-{key}{name}" + (f"-{number + 1}" if number else ""),
             title,
-            [f"{share}% ({matched.beam_cider * share / 100:.3f})" for share in SHARES],
+            [
+                f"{share}% ({names.score_text(key, matched.beam_likelihood * share / 100)})"
+                for share in SHARES
+            ],
             lines,
             table_notes([section], note, *[ROUGH_NOTE] * rough, intervals),
-            groups=[(f"Share of {section.beam_name(matched.beam)}'s CIDEr", len(SHARES))],
+            groups=[(f"Share of {section.beam_name(matched.beam)}'s {measure}", len(SHARES))],
         )
 
     lines = [_estimates([curve], at) for curve, at in matched.accuracy.items()]
-    # Every pair is in matched-cider.csv.
+    # Every pair is in the CSV file.
     pairs = [two for two in matched.differences if len(matched.differences) == 1 or [*two] == matched.papers]
     lines += [_estimates(pair, matched.differences[pair], "+") for pair in pairs]
     note = (
-        "Accuracy where each curve, starting at beam search, first falls to a share of beam's CIDEr, by "
-        "linear interpolation. ≥ and ≤: a curve ends above that CIDEr, and its last setting stands in."
+        f"Accuracy where each curve, starting at beam search, first falls to a share of beam's {measure}, by "
+        "linear interpolation. ≥ and ≤: a curve ends above that share, and its last setting stands in."
     )
-    tables = [by_share("matched-cider", "Accuracy at matched CIDEr", lines, note)]
+    tables = [by_share("", f"Accuracy at matched {measure}", lines, note)]
     if matched.over_papers and len(matched.differences) > 1:
         lines = [_estimates([curve], at, "+") for curve, at in matched.over_papers.items()]
         note = (
-            "Points of accuracy at matched CIDEr. ≥: this curve ends above that CIDEr. ≤: its rival does. "
-            "A dash: both do."
+            f"Points of accuracy at matched {measure}. ≥: this curve ends above that share. "
+            "≤: its rival does. A dash: both do."
         )
-        tables.append(by_share("matched-cider-gain", f"Gain over {matched.papers_title}", lines, note))
+        tables.append(by_share("-gain", f"Gain over {matched.papers_title}", lines, note))
     if not number and (truth := findings.matched_truth.get("true_accuracy")):
         lines = [_estimates([curve], at, "+") for curve, at in truth.gain.items()]
         note = "Points over beam search, at the same costs. ≥: a curve's last setting stands in."
-        title = "Gain at matched CIDEr if a text must name no absent object"
-        tables.append(by_share("matched-cider-true", title, lines, f"{NOTES['true_accuracy']} {note}"))
+        title = f"Gain at matched {measure} if a text must {section.truth.demand}"
+        tables.append(by_share("-true", title, lines, f"{_truth_note(section)} {note}"))
     return tables
 
 

@@ -73,7 +73,7 @@ def table_notes(sections: list[Section], *notes: str, trials: bool = True) -> st
 
 def counting_notes(section: Section) -> list[str]:
     """Say what counts as one observation, and what as one word."""
-    unit = "input" if section.context.get("task") == "text" else "image"
+    unit = "input" if section.is_text else "image"
     ways = names.listed([f"by {name}" for name in (*section.clustered_by, unit)])
     notes = [f"Intervals and tests are clustered {ways}.", names.UNIT_NOTES.get(section.context["dataset"])]
     return [*filter(None, notes), *[CHARACTER_NOTE] * any(result.by_character for result in section.results)]
