@@ -50,7 +50,9 @@ LINK = re.compile(r"!?\[([^\[\]]*)\]\([^\s()]*[./][^\s()]*\)")
 MARKDOWN = re.compile(
     r"""```(?:text|plaintext|markdown)\b | \*+ | ~~ | (?<!\w)[`_]+ | [`_]+(?!\w)  # fences and emphasis
       | (?<!\S)(?:\#+|>|\||-{3,})(?=\ ) | (?<=\ )\|$                              # headings, quotes, tables
-      | (?:^|(?<=[.:!?]\ ))(?:[-+]|\d\d?[.)])(?=\ \S)                             # the items of a list""",
+      | (?:^|(?<=[.!?]\ ))(?:[-+]|\d\d?[.)])(?=\ \S)                              # the items of a list
+      | (?<=:\ )(?:[-+](?=\ \S)|1[.)](?=\ .*\ 2[.)]\ ))                           # but not "Rating: 1."
+    """,
     re.VERBOSE,
 )
 LABEL = re.compile(r"^ *(?:final )?(?:caption|description|answer|response|output) ?:", re.IGNORECASE)

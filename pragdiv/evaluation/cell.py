@@ -109,7 +109,8 @@ def item_records(
         **scores.per_item,
         **session.groups(games),
     }
-    columns.setdefault("length", [len(words(utterance.text)) for utterance in utterances])
+    by_character = "segmentation" in scores.settings
+    columns.setdefault("length", [len(words(utterance.text, by_character)) for utterance in utterances])
     columns.setdefault("distractor_count", [len(game.distractors) for game in games])
     if session.wrote(utterances) and (log_probs := Generator(session).log_probabilities(games, utterances)):
         columns.setdefault("log_prob", [value if math.isfinite(value) else None for value in log_probs])

@@ -1,5 +1,6 @@
 """The interface of a metric: what it is given, and what it returns."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,11 @@ from pragdiv.data.corpus import TrainingText, Trial
 from pragdiv.data.truth import Truth
 from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict
+from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
+from pragdiv.text import unsegmented
+
+log = logging.getLogger(__name__)
 
 Value = float | int | str | bool | None
 
@@ -30,6 +35,19 @@ class Submission:
     truth: Truth | None = None
     trials: Mapping[Id, Sequence[Trial]] = field(default_factory=dict)  # people's choices for the references
     clusters: Sequence[str] = ()  # each game's value of `cluster=`, if there is one
+
+    @cached_property
+    def by_character(self) -> bool:
+        """Whether characters count as words, since texts or references lack spaces between words."""
+        found = unsegmented(self.texts, (text for game in self.games for text in game.references))
+        if found:
+            say_once(log, "The texts or references are unsegmented, so each character counts as a word.")
+        return found
+
+    @property
+    def segmentation(self) -> dict[str, Value]:
+        """The setting that a metric records if it counts words."""
+        return {"segmentation": "characters"} if self.by_character else {}
 
     @cached_property
     def verdicts(self) -> dict[str, list[Verdict | None]]:

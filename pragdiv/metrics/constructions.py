@@ -5,7 +5,7 @@ They are found by rule, since taggers trained on sentences misread fragments suc
 
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import percent
-from pragdiv.text import folded, words
+from pragdiv.text import folded, in_other_script, words
 
 GRADABLE = """
 big black bland blue bold bright broad brown calm clean clear close cold cool dark deep dim drab dull faint
@@ -15,8 +15,8 @@ teal thick thin true vivid warm weak white wide yellow young
 """
 GRADED_FROM_Y = {"ier": "comparative", "iest": "superlative"}  # muddier, prettiest
 NOT_GRADED = ("barrier", "carrier", "cashier", "copier", "glacier", "pier", "priest", "soldier", "terrier")
-# Punctuation without a space must not join "darker/duller" into one word.
-APART = str.maketrans(dict.fromkeys("/-,.()", " "))
+# "non-pink" and "darker.duller" hold two words each.
+APART = str.maketrans(dict.fromkeys("-.()", " "))
 IRREGULAR = {
     "comparative": "more less lesser better worse farther further",
     "negative": "not no non neither nor never isnt arent wasnt doesnt dont cant aint",
@@ -39,6 +39,8 @@ KINDS = {word: kind for kind, listed in IRREGULAR.items() for word in listed.spl
 
 class Constructions(Metric):
     def score(self, submission: Submission) -> Scores:
+        if in_other_script(submission.texts):
+            return Scores(dict.fromkeys(IRREGULAR))
         found = [{_kind(word) for word in words(folded(text).translate(APART))} for text in submission.texts]
         each = {kind: [kind in kinds for kinds in found] for kind in IRREGULAR}
         values = {kind: percent(column) for kind, column in each.items()}

@@ -2,23 +2,25 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain
 from statistics import fmean
 
 from pragdiv.data.corpus import TrainingText
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.stats.significance import WINDOW
-from pragdiv.text import words
+from pragdiv.text import characters_apart, words
 
 
 class Diversity(Metric):
     def score(self, submission: Submission) -> Scores:
-        utterances = [words(text) for text in submission.texts]
+        utterances = [words(text, submission.by_character) for text in submission.texts]
         tokens = [token for utterance in utterances for token in utterance]
         types = set(tokens)
         training, vocabulary = submission.training_text(), submission.vocabulary
         if training is None:  # the speaker's is unknown, so nothing can be compared with it
             training, vocabulary = TrainingText([], [], frozenset()), None
+        elif submission.by_character:  # a vocabulary holds words, which cannot be compared with characters
+            spaced = frozenset(map(characters_apart, training.utterances))
+            training, vocabulary = TrainingText([], [], spaced), None
         known = set(training.vocabulary if vocabulary is None else vocabulary)
         rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in known}
         each: dict[str, Sequence[int]] = {"length": [len(utterance) for utterance in utterances]}
@@ -38,6 +40,7 @@ class Diversity(Metric):
                 "empty": percent(each["empty"]),
             },
             each,
+            submission.segmentation,
         )
 
 
@@ -49,10 +52,13 @@ def ttr(tokens: Sequence[Hashable], n: int = 1) -> float | None:
 
 
 def words_gained_and_lost(
-    texts: Iterable[str], baseline_texts: Iterable[str]
+    texts: Iterable[str], baseline_texts: Iterable[str], by_character: bool = False
 ) -> tuple[Counter[str], Counter[str]]:
     """Count the words that only `texts` use, and those that only the baseline uses."""
-    ours, theirs = (Counter(chain.from_iterable(map(words, side))) for side in (texts, baseline_texts))
+    ours, theirs = (
+        Counter(word for text in side for word in words(text, by_character))
+        for side in (texts, baseline_texts)
+    )
     gained = Counter({word: count for word, count in ours.items() if word not in theirs})
     lost = Counter({word: count for word, count in theirs.items() if word not in ours})
     return gained, lost

@@ -14,7 +14,7 @@ from pragdiv.metrics.tagger import DEFAULT_TAGGER, Tagger
 from pragdiv.metrics.wordnet import WordNet
 from pragdiv.progress import say_once
 from pragdiv.storage.arrays import RowStore, rows_of
-from pragdiv.text import normalise
+from pragdiv.text import in_other_script, normalise
 
 PARTS_OF_SPEECH = ("adj", "noun", "verb")
 COUNTS = ("tokens", *PARTS_OF_SPEECH, "known_nouns", "summed_depth")  # stored for each sentence
@@ -65,9 +65,12 @@ class Linguistic(Metric):
             message = "No spaCy tagger, so adj, noun, verb and wordnet_depth are null: run `pragdiv setup`."
             say_once(logger, message, logging.WARNING)
             return np.zeros((0, len(COUNTS)))
+        if tagger.language == "en" and in_other_script(submission.texts):
+            remedy = "metrics.linguistic.tagger= takes one for their language."
+            say_once(logger, f"The texts are not English, so the tagger's scores are null. {remedy}")
+            return np.zeros((0, len(COUNTS)))
         # People use capitals and punctuation and speakers do not, so both are tagged without them.
-        # Encoding drops half an emoji, which JSON can hold and spaCy cannot.
-        sentences = [normalise(text.encode(errors="ignore").decode()) for text in submission.texts]
+        sentences = list(map(normalise, submission.texts))
         key = [tagger.folder, self._wordnet and self._wordnet.digest]
         store = RowStore(submission.cache, "tagged", key)
 

@@ -11,13 +11,14 @@ from nltk.tokenize import TreebankWordTokenizer
 from pycocoevalcap.tokenizer.ptbtokenizer import PUNCTUATIONS
 
 from pragdiv.errors import UserError
-from pragdiv.metrics.base import Metric, Scores, Submission, Value
+from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.java import require_java, run_java, shipped
 from pragdiv.progress import say_once
-from pragdiv.text import folded, readable
+from pragdiv.text import answer, characters_apart, folded
 
 References = Sequence[Sequence[str]]
 Measured = tuple[dict[str, float | None], dict[str, list[float]]]  # the split's scores, and each item's
+NOT_WORDS = {*PUNCTUATIONS, "/", "|", "\\"}
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class ReferenceMetric(Metric):
         TOKENISERS[self.tokeniser](["a trial"])
 
     def score(self, submission: Submission) -> Scores:
-        games, settings = submission.games, dict[str, Value](tokeniser=self.tokeniser)
+        games, settings = submission.games, {"tokeniser": self.tokeniser, **submission.segmentation}
         scored = [position for position, game in enumerate(games) if game.references]
         if submission.human or not scored:
             return Scores(dict.fromkeys(self.names), settings=settings)
@@ -50,10 +51,11 @@ class ReferenceMetric(Metric):
             lacking = f"{len(games) - len(scored)} of {len(games)} items have no reference"
             say_once(logger, f"{lacking}, so the overlap scores leave them out.", logging.WARNING)
         groups = [games[position].references for position in scored]
-        tokenise = TOKENISERS[self.tokeniser]
-        flat = tokenise([text for group in groups for text in group])
-        references = list(split_into(flat, map(len, groups)))
-        texts = tokenise([submission.texts[position] for position in scored])
+        given = [submission.texts[position] for position in scored], *groups
+        flat = TOKENISERS[self.tokeniser]([text for group in given for text in group])
+        if submission.by_character:
+            flat = list(map(characters_apart, flat))
+        texts, *references = split_into(flat, map(len, given))
         if (dependencies := self.dependencies()) is None:
             values, columns = self.measure(texts, references)
         else:
@@ -73,9 +75,9 @@ def nltk_tokenise(texts: Sequence[str]) -> list[str]:
 
 def ptb_tokenise(texts: Sequence[str]) -> list[str]:
     require_java("tokeniser=ptb", "use tokeniser=nltk")
-    # Java ends a line at \r, \v, \f, U+2028 and their like, which `readable` turns into spaces. It tells
+    # Java ends a line at \r, \v, \f, U+2028 and their like, which `answer` turns into spaces. It tells
     # English abbreviations by their capitals, so ASCII keeps its case until Java lowers it.
-    stdin = "".join(f"{text if text.isascii() else folded(text)}\n" for text in map(readable, texts))
+    stdin = "".join(f"{text if text.isascii() else folded(text)}\n" for text in map(answer, texts))
     jar = shipped("tokenizer/stanford-corenlp-3.4.1.jar")
     options = ["edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     lines = run_java("The PTB tokeniser", ["-cp", jar, *options], stdin).splitlines()
@@ -94,4 +96,4 @@ def _split(word: str) -> tuple[str, ...]:
     plain = re.sub(r"\.{2,}", " ", word)
     tokens = TreebankWordTokenizer().tokenize(plain, convert_parentheses=True)
     # pycocoevalcap lower-cases before it looks for "-LRB-", so round and curly brackets stay as words.
-    return tuple(token for token in map(str.lower, tokens) if token not in PUNCTUATIONS)
+    return tuple(token for token in map(str.lower, tokens) if token not in NOT_WORDS)

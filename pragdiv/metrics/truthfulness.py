@@ -1,4 +1,4 @@
-"""Whether a text is true of its target: what it invents, and how well an encoder finds it to fit."""
+"""Whether a text names an absent object, and how well an encoder finds it to fit."""
 
 import logging
 from statistics import fmean
@@ -9,7 +9,7 @@ from pragdiv.metrics.base import Metric, Scores, Submission, Value
 from pragdiv.metrics.diversity import percent
 from pragdiv.progress import examples, say_once
 from pragdiv.runtime import Runtime
-from pragdiv.text import words
+from pragdiv.text import in_other_script, readable, words
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,9 @@ class Truthfulness(Metric):
     def score(self, submission: Submission) -> Scores:
         games, truth = submission.games, submission.truth
         if submission.human or truth is None:  # people's texts define the truth
+            return Scores(dict.fromkeys(UNDEFINED))
+        if in_other_script(submission.texts):
+            say_once(log, "Truthfulness is null, since it knows only English words.")
             return Scores(dict.fromkeys(UNDEFINED))
         found = [truth.mentions(game, text) for game, text in zip(games, submission.texts, strict=True)]
         if unknown := [game.id for game, said in zip(games, found, strict=True) if said is None]:
@@ -66,7 +69,7 @@ class Fit(Metric):
 
     def score(self, submission: Submission) -> Scores:
         pictures = self.encoder.embed_referents([game.target for game in submission.games])
-        texts = self.encoder.embed_texts([FIT_PROMPT + text for text in submission.texts])
+        texts = self.encoder.embed_texts([FIT_PROMPT + readable(text) for text in submission.texts])
         cosines = (pictures * texts).sum(axis=1).tolist()
         pairs = zip(submission.texts, cosines, strict=True)
         fits = [FIT_WEIGHT * max(cosine, 0) if words(text) else 0.0 for text, cosine in pairs]

@@ -121,6 +121,7 @@ def test_only_the_answer_is_read(wrapping):
         "user interface of a voice assistant app",
         "A shop assistant: smiling at a user.",
         "assistant referee with a flag",
+        "Rating: 1. Seats: 40. It is cheap.",
         "A model T Ford, and a man who seems to think.",
         "A <unk> by gate #4, 2 - 3 yards from a snake_case sign at -5 degrees.",
     ],

@@ -93,3 +93,7 @@ def test_depth_in_the_real_wordnet(language_resources):
     depth = find_wordnet().depth
     assert [depth(noun) for noun in ("entity", "dog", "collie", "collies")] == [1, 9, 12, 12]
     assert (depth("women"), depth("geese")) == (depth("woman"), depth("goose"))
+
+
+def test_an_english_tagger_gives_no_scores_for_another_script(with_both, submit):
+    assert set(Linguistic().score(submit(["两只 山羊", "红色 的 dog 在 跑"])).values.values()) == {None}

@@ -114,3 +114,7 @@ def test_fit_is_clipscore_by_the_models_own_embeddings(tmp_path, runtime):
     scores = Fit(folder, runtime).score(Submission(list(map(Game, targets)), texts, None, None))
     np.testing.assert_allclose(scores.per_item["fit"], 2.5 * cosines.clamp(min=0), atol=1e-4)
     assert scores.settings == {"fit_encoder": str(folder)}
+
+
+def test_texts_in_another_script_do_not_pass_for_true(coco):
+    assert set(score([photograph(1)], ["一只猫"], coco.truth()).values.values()) == {None}
