@@ -2,3 +2,4 @@
 # train.py trains the word detector too, and sweep.py sets decoder=faithful beside ES and RSA.
 guides: [detector]
 grid: faithful
+photo_metrics: [entailment, fluency]

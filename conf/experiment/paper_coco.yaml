@@ -6,6 +6,7 @@ defaults:
 
 backbone: resnet152
 grid: captioning
+photo_metrics: [entailment, fluency]
 models:
   adaptive:
     recipe:

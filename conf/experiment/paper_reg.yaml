@@ -6,6 +6,7 @@ defaults:
 
 backbone: resnet152
 grid: reg_curve
+photo_metrics: [entailment, fluency]
 separate_splits: true
 models:
   adaptive:

@@ -110,6 +110,7 @@ class EvaluationSettings:
     keep_single: bool = key(False, "Keep objects that have no distractor, for the text metrics")
     decoder: Any = key(GROUP, "How texts are found. It takes the parameters that its file names")
     metrics: Any = key(GROUP, "A list of the metrics to compute")
+    photo_metrics: Any = key(None, "Metrics that join the default ones, except on drawn data and texts")
     by: str | None = key(None, "A property to split the scores by, such as category or your own column")
     cluster: str | None = key(
         None,

@@ -30,6 +30,7 @@ class ColorsDataModule(PublishedDataModule):
 
     default_backbone, default_listener = "fourier", "l0"
     default_cluster = "pair"
+    has_photographs = False
     default_grid, default_by, extra_metrics = "colors", "condition", ("constructions",)
 
     def __init__(

@@ -40,6 +40,7 @@ class GameDataModule(LightningDataModule):
     default_by: str | None = None
     default_cluster: str | None = None  # a property whose items are not independent, such as their dialogue
     extra_metrics: tuple[str, ...] = ()  # beside the default ones
+    has_photographs = True  # if so, an experiment's `photo_metrics` join them
     decoder_defaults: Mapping[str, Any] = {}  # for keys such as max_length, where the user gives none
     batch_size = 64  # items
 

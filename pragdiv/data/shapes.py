@@ -65,6 +65,7 @@ class Drawings:
 class DrawnDataModule(GameDataModule):
     default_backbone = "tiny"
     spare_listeners = ("l0",)
+    has_photographs = False
     drawings: Drawings
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:

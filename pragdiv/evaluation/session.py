@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
+from more_itertools import always_iterable
+
 from pragdiv.config.building import build, builds_a, takes, users_classes
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, Config
@@ -75,7 +77,9 @@ class Session(ModelSession):
 
     @cached_property
     def metric_nodes(self) -> dict[str, Node]:
-        extra = () if "metrics" in self.config.given else self.data.extra_metrics
+        extra = [] if "metrics" in self.config.given else list(self.data.extra_metrics)
+        if "metrics" not in self.config.given and self.data.has_photographs:
+            extra += always_iterable(self.config.photo_metrics)
         nodes = {name: self.config.option("metrics", name)[name] for name in extra}
         return (self.config.metrics or {}) | nodes
 
