@@ -78,6 +78,7 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
         trials=session.data.corpus.trials if human and session.listeners else {},
         clusters=session.groups(games).get("cluster", ()),
+        inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
     )
     total = Scores({})
     for name, metric in session.metrics.items():

@@ -91,7 +91,8 @@ class Session(ModelSession):
             if "metrics" in self.config.given:
                 raise UserError(
                     f"{lacking[0]} needs to know what the pictures hold, as coco and the built-in data do, "
-                    f"and {self.dataset} does not. Take it out of metrics=, or use fit."
+                    f"and {self.dataset} does not. Take it out of metrics=, or use fit. "
+                    "Texts about attribute lists have slot_error."
                 )
             return {name: metric for name, metric in metrics.items() if name not in lacking}
         return metrics

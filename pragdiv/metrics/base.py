@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ class Submission:
     truth: Truth | None = None
     trials: Mapping[Id, Sequence[Trial]] = field(default_factory=dict)  # people's choices for the references
     clusters: Sequence[str] = ()  # each game's value of `cluster=`, if there is one
+    inputs: Callable[[], Iterable[str | None]] = tuple  # the data set's text referents, of every split
 
     @cached_property
     def by_character(self) -> bool:

@@ -1,6 +1,7 @@
 """Whether a text names an absent object, and how well an encoder finds it to fit."""
 
 import logging
+from collections.abc import Sequence
 from statistics import fmean
 
 from pragdiv.listeners.base import TrialVerdict
@@ -17,11 +18,24 @@ UNDEFINED = ("true_accuracy", "chair_s", "chair_i", "mentions")
 FIT_PROMPT, FIT_WEIGHT = "A photo depicts ", 2.5
 
 
+def true_outcomes(submission: Submission, true: Sequence[bool | None]) -> list[bool | None]:
+    """Return for each game whether the first listener is right and the text is true, where both are known."""
+    verdicts = next(iter(submission.verdicts.values()), None) or [None] * len(true)
+    return [  # several people's trials make no single verdict
+        None
+        if not verdict or is_true is None or isinstance(verdict, TrialVerdict)
+        else verdict.correct and is_true
+        for verdict, is_true in zip(verdicts, true, strict=True)
+    ]
+
+
 class Truthfulness(Metric):
     needs_truth = True
 
     def score(self, submission: Submission) -> Scores:
         games, truth = submission.games, submission.truth
+        if games[0].task == "text":  # slot_error gives their true_accuracy
+            return Scores({})
         if submission.human or truth is None:  # people's texts define the truth
             return Scores(dict.fromkeys(UNDEFINED))
         if in_other_script(submission.texts):
@@ -34,11 +48,7 @@ class Truthfulness(Metric):
             return Scores(dict.fromkeys(UNDEFINED))
         mentions = [said or [] for said in found]
         invented = [[mention.words for mention in said if not mention.true] for said in mentions]
-        verdicts = next(iter(submission.verdicts.values()), None) or [None] * len(games)
-        right = [  # several people's trials make no single verdict
-            verdict.correct and not absent if verdict and not isinstance(verdict, TrialVerdict) else None
-            for verdict, absent in zip(verdicts, invented, strict=True)
-        ]
+        right = true_outcomes(submission, [not absent for absent in invented])
         return Scores(
             values={
                 "true_accuracy": percent(outcome for outcome in right if outcome is not None),

@@ -1,0 +1,2 @@
+sacrebleu:
+  _target_: pragdiv.metrics.sacre_bleu.SacreBleu

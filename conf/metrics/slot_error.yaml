@@ -1,0 +1,2 @@
+slot_error:
+  _target_: pragdiv.metrics.slots.SlotError
