@@ -14,7 +14,7 @@ from pragdiv.errors import UserError
 from pragdiv.games import UNSET, Game, Id, Referent, Task, Turn, id_order, seed_of
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
-from pragdiv.text import normalise, training_words
+from pragdiv.text import training_words, words
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:
 class TrainingText:
     ranked_words: list[str]  # every training word, most frequent first, ties in alphabetical order
     vocabulary: list[str]  # those that are frequent enough, without special tokens
-    utterances: Container[str]  # normalised
+    utterances: Container[str]  # normalised, with `characters_apart`, so that segmentation plays no part
 
 
 def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cache: Cache) -> TrainingText:
@@ -124,7 +124,8 @@ def read_training_text(corpus: Corpus, min_count: int, count_restval: bool, cach
 def _count_words(counted: list[str], uncounted: list[str]) -> dict[str, object]:
     counts = Counter(word for text in counted for word in training_words(text))
     ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-    return {"counts": ranked, "utterances": list(set(map(normalise, counted + uncounted)))}
+    utterances = {" ".join(words(text, by_character=True)) for text in counted + uncounted}
+    return {"counts": ranked, "utterances": list(utterances)}
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from pragdiv.data.corpus import Corpus, Item, TrainingText
-from pragdiv.text import normalise
+from pragdiv.text import characters_apart, normalise
 
 
 class LearntText(TypedDict):
@@ -22,7 +22,7 @@ def learnt_text(corpus: Corpus, items: Sequence[Item]) -> LearntText:
     for item in items:
         for text in map(normalise, item.references):
             counts[item.id in restval].update(text.split())
-            hashes.add(_hash(text))
+            hashes.add(_hash(characters_apart(text)))
     return {"counts": dict(counts[0]), "restval_counts": dict(counts[1]), "hashes": " ".join(sorted(hashes))}
 
 

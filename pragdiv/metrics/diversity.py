@@ -19,14 +19,15 @@ class Diversity(Metric):
         if training is None:  # the speaker's is unknown, so nothing can be compared with it
             training, vocabulary = TrainingText([], [], frozenset()), None
         elif submission.by_character:  # a vocabulary holds words, which cannot be compared with characters
-            spaced = frozenset(map(characters_apart, training.utterances))
-            training, vocabulary = TrainingText([], [], spaced), None
+            training, vocabulary = TrainingText([], [], training.utterances), None
         known = set(training.vocabulary if vocabulary is None else vocabulary)
         rank = {word: rank for rank, word in enumerate(training.ranked_words) if word in known}
         each: dict[str, Sequence[int]] = {"length": [len(utterance) for utterance in utterances]}
         each["empty"] = [not utterance for utterance in utterances]
         if training.utterances:
-            each["novel"] = [" ".join(utterance) not in training.utterances for utterance in utterances]
+            each["novel"] = [
+                characters_apart(" ".join(said)) not in training.utterances for said in utterances
+            ]
         return Scores(
             {
                 "ttr1": ttr(tokens, 1),

@@ -3,8 +3,9 @@
 import pytest
 import sacrebleu
 
-from pragdiv.data.corpus import TrainingText
+from pragdiv.data.corpus import Corpus, Item, read_training_text
 from pragdiv.data.truth import mentioned_classes
+from pragdiv.games import Referent
 from pragdiv.metrics.constructions import Constructions
 from pragdiv.metrics.diversity import Diversity
 from pragdiv.metrics.overlap import Overlap
@@ -42,8 +43,9 @@ def test_unsegmented_bleu_equals_sacrebleus(submit, tokenize, texts, references)
     assert Diversity().score(submission).values["length"] == expected.sys_len / 2
 
 
-def test_unsegmented_diversity_counts_characters(submit):
-    training = TrainingText(["黑狗在跑", "白猫"], ["黑狗在跑"], frozenset(["黑狗在跑", "白猫 睡觉"]))
+def test_unsegmented_diversity_counts_characters(submit, cache):
+    items = [Item(Referent(1, "1.jpg"), ("黑狗在跑", "白猫 睡觉"))]
+    training = read_training_text(Corpus("captioning", {"train": items}, "pets"), 1, True, cache)
     scores = Diversity().score(submit(["黑狗在跑。", "白猫睡觉", "黑猫在跑", "狗在睡觉"], training=training))
     expected = {"types": 8, "length": 4, "novel": 50, "coverage": None, "type_rank": None, "token_rank": None}
     assert {name: scores.values[name] for name in expected} == expected
