@@ -88,9 +88,7 @@ class FileListener(Listener):
         key = self._code or file.id_column(any(game.target.box for game in games))
         answer = {"box": self._box.names} if self._box else {"choice": self._choice}
         file.announce(id=key, text=self._text, participant=self._participant, **answer)
-        for row, (name, item) in zip(
-            file.rows, file.items({g.id: g.target for g in games}, key), strict=True
-        ):
+        for row, name, item in file.items({game.id: game.target for game in games}, key):
             by_key[str(name).lower() if CODE.fullmatch(str(name)) else item].append(Answer(row, name))
         pairs = list(zip(games, texts, strict=True))
         answers = [self._answers_to(game, text, by_key) for game, text in pairs]
@@ -114,9 +112,7 @@ class FileListener(Listener):
             )
         if again := sum(len(verdict.trials) - len(dict(verdict.trials)) for verdict in verdicts):
             problem = f"{again:,} answers in {self.path} are by someone who had already answered that text"
-            say_once(
-                log, f"{problem}. Each counts as a trial, so check that no rows are doubled.", logging.WARNING
-            )
+            say_once(log, f"{problem}. Each is a trial, so check for doubled rows.", logging.WARNING)
         if len({row.text("cell") for row in self._file.rows} - {""}) > 1:
             problem = f"An answer in {self.path} counts for every cell with its text, not only its own"
             say_once(log, f"{problem}, so a study's own report has other figures.", logging.WARNING)

@@ -27,6 +27,7 @@ from pragdiv.text import MARKERS, plain_text
 log = logging.getLogger(__name__)
 
 Named = Mapping[str, Any]  # the user's `columns.ROLE=NAME`, and under "where" the rows to read
+Matches = list[tuple[Row, Id, Id | None]]  # each row, what it calls its game, and that game's id if known
 
 # By role. "key" and "value" are the two sides of a JSON map.
 NAMES = {
@@ -183,8 +184,7 @@ class Columns:
             )
         return None
 
-    def items(self, targets: Mapping[Id, Referent], key: str) -> list[tuple[Id, Id | None]]:
-        """Return what each row calls its game, and that game's id if it is among the keys of `targets`."""
+    def items(self, targets: Mapping[Id, Referent], key: str) -> Matches:
         referents = [r if r.id == game else replace(r, id=game) for game, r in targets.items()]
         boxes = any(referent.box for referent in referents)
         written = [row.id(key) for row in self.rows]
@@ -201,7 +201,7 @@ class Columns:
             matched = match_aliases(written, referents) or match_names(written, referents)
         else:
             matched = match_names(written, referents, first)
-        return [(name, matched.get(name)) for name in written]
+        return [(row, name, matched.get(name)) for row, name in zip(self.rows, written, strict=True)]
 
     def leave_out(self, column: str, is_mark: Callable[[str], bool], reason: str) -> None:
         if not (kept := [row for row in self.rows if not is_mark(str(row.get(column)).lower())]):

@@ -10,7 +10,7 @@ from more_itertools import map_reduce
 from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.locations import absolute
-from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Named, note_oddities, texts_in
+from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Matches, Named, note_oddities, texts_in
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.rows import AND, Row, Table
 from pragdiv.errors import UserError
@@ -22,7 +22,6 @@ from pragdiv.text import normalise, plain_text, unclear_answers
 log = logging.getLogger(__name__)
 
 SWITCHES = {"true": True, "1": True, "false": False, "0": False}
-Matches = list[tuple[Row, Id, Id | None]]  # a row, what it calls its game, and that game's id
 
 
 class Predictions:
@@ -42,7 +41,7 @@ class Predictions:
         file.announce(**{"input" if by_input else "id": key}, text=self.column)
         self.rows: dict[Id, list[Row]] = {}  # by game
         self.strangers: dict[Id, list[Row]] = {}  # by the name that fits no game
-        matched = _by_input(file.rows, key, targets) if by_input else _by_id(file, key, targets)
+        matched = _by_input(file.rows, key, targets) if by_input else file.items(targets, key)
         for row, name, item in matched:
             row.require([self.column])
             rows = self.strangers.setdefault(name, []) if item is None else self.rows.setdefault(item, [])
@@ -110,10 +109,6 @@ class Predictions:
         return UserError(
             message + "To score all, add them, or set dataset=, split= and limit= as for the file."
         )
-
-
-def _by_id(file: Columns, key: str, targets: Mapping[Id, Referent]) -> Matches:
-    return [(row, *match) for row, match in zip(file.rows, file.items(targets, key), strict=True)]
 
 
 def _by_input(rows: Sequence[Row], key: str, targets: Mapping[Id, Referent]) -> Matches:
