@@ -1,6 +1,7 @@
 defaults:
   - common
   - pragdiv/EvaluationSettings
+  - pragdiv/SpeakerSettings
   - pragdiv/DecoderParameters
   - _self_
   - dataset: null # the checkpoint's

@@ -1,6 +1,7 @@
 defaults:
   - common
   - pragdiv/EvaluationSettings
+  - pragdiv/SpeakerSettings
   - pragdiv/DecoderParameters
   - pragdiv/SweepSettings
   - _self_

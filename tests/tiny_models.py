@@ -18,6 +18,7 @@ SENTENCES = [
 TOWER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 VISION = TOWER | {"image_size": 32, "patch_size": 8, "initializer_range": 0.2}
 TEXT = TOWER | {"initializer_range": 0.2}
+CONTEXT = 160
 SQUARE = {"height": 32, "width": 32}
 TEMPLATE = (
     "{% for part in messages[0]['content'] %}{{ part['text'] if part['type'] == 'text' else 'IMAGE' }}"
@@ -187,6 +188,43 @@ def grounding_dino():
     )
     images = hf.GroundingDinoImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
     return hf.GroundingDinoForObjectDetection(config), hf.GroundingDinoProcessor(images, tokenizer)
+
+
+def t5():
+    """As Flan-T5's, its output layer is not its embedding, and its tokeniser cannot spell everything."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>"))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    special, alphabet = ["<pad>", "</s>", "<unk>"], list(string.printable[:95])
+    trainer = trainers.BpeTrainer(special_tokens=special, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(SENTENCES[:2], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 1)])
+    named = dict(zip(("pad_token", "eos_token", "unk_token"), special, strict=True))
+    tokenizer = hf.TokenizersBackend(tokenizer_object=tokenizer, model_max_length=CONTEXT, **named)
+    sizes = {
+        "d_model": 32,
+        "d_ff": 48,
+        "d_kv": 8,
+        "num_layers": 2,
+        "num_heads": 4,
+        "vocab_size": len(tokenizer),
+    }
+    config = hf.T5Config(**sizes, tie_word_embeddings=False, decoder_start_token_id=0)
+    network = hf.T5ForConditionalGeneration(config)
+    network.lm_head.weight = torch.nn.Parameter(torch.randn_like(network.lm_head.weight) / 4)
+    return network, tokenizer
+
+
+def llama():
+    template = "<start>{{ messages[0]['content'] | trim }}<end_of_utterance>{{ '\\n' }}<start>Bot{{ '\\n' }}"
+    tokenizer = byte_tokenizer(chat_template=template)
+    config = chat_config(tokenizer, max_position_embeddings=CONTEXT, tie_word_embeddings=True)
+    return hf.LlamaForCausalLM(hf.LlamaConfig(**config)), tokenizer
+
+
+def gpt2():
+    """It has learnt positions, and no chat template."""
+    tokenizer = byte_tokenizer()
+    return hf.GPT2LMHeadModel(hf.GPT2Config(**text_config(tokenizer, n_positions=CONTEXT))), tokenizer
 
 
 def saved(folder, build, *arguments, **options):

@@ -73,7 +73,9 @@ class TrainingSettings:
 
 @dataclass
 class PretrainedSettings:
-    prompt: str | None = key(None, "What the speaker is asked about an image. null leaves it to the preset")
+    prompt: str | None = key(
+        None, "What the speaker is asked about an image or an {input}. null is its usual one"
+    )
     reg_prompt: str | None = key(None, "What it is asked about an object")
     region: str | None = key(None, "How it is shown an object", choices=("crop", "box"))
     processor: Any = key(None, "Options of its processor, as in '{do_image_splitting:false}'")
@@ -86,12 +88,18 @@ def defaults(settings: type) -> dict[str, Any]:
 
 
 @dataclass
+class SpeakerSettings:
+    """Training takes these to fine-tune a language model."""
+
+    speaker: str | None = key(None, "A file of conf/speakers, or a pretrained model's name or folder")
+    pretrained: PretrainedSettings = key(defaults(PretrainedSettings), "")
+
+
+@dataclass
 class EvaluationSettings:
     checkpoint: str | None = key(None, "A run's folder or its .ckpt file. null is the newest run")
     predictions: str | None = key(None, "A file of anyone's output, to score in place of a speaker's")
     partial: bool = key(False, "Score only the items that the file of predictions has")
-    speaker: str | None = key(None, "A file of conf/speakers, or a pretrained model's name or folder")
-    pretrained: PretrainedSettings = key(defaults(PretrainedSettings), "")
     sentinel_reset: bool = key("${as_authors}", "Give the sentinel gate zeros, as the authors' code does")
     listener_checkpoint: str | None = key(None, "A trained listener. null is the one of the speaker's run")
     self_judging: bool = key(False, "Let a listener that took part in writing the texts give the accuracy")
@@ -155,7 +163,9 @@ class SweepSettings:
 
 
 @dataclass
-class Settings(SweepSettings, DecoderParameters, EvaluationSettings, TrainingSettings, CommonSettings):
+class Settings(
+    SweepSettings, DecoderParameters, EvaluationSettings, SpeakerSettings, TrainingSettings, CommonSettings
+):
     """The keys of all three commands. A key that a command lacks is None there."""
 
 

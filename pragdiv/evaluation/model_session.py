@@ -11,17 +11,22 @@ from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
+from pragdiv.games import Task
 from pragdiv.listeners.base import Listener, RankingListener
 from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
+from pragdiv.runtime.hub import model_config
+from pragdiv.runtime.pretrained import language_class
 from pragdiv.speakers.base import Speaker, complete_speaker
 from pragdiv.storage.runs import model_file, newest_model
 from pragdiv.vision.backbone_sources import backbone_name
 
 log = logging.getLogger(__name__)
 
-PRETRAINED = "pragdiv.speakers.pretrained.PretrainedSpeaker"
+SEES_PICTURES = "pragdiv.speakers.pretrained.PretrainedSpeaker"
+READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
+PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
 
 
 class ModelSession(DataSession):
@@ -31,20 +36,41 @@ class ModelSession(DataSession):
         if not (name := self.config.speaker):
             return None
         options = {key: value for key, value in vars(self.config.pretrained).items() if value is not None}
-        is_preset = name in self.config.catalogue.names("speakers")
-        node = self.config.option("speakers", name) if is_preset else {"_target_": PRETRAINED, "model": name}
+        if name in self.config.catalogue.names("speakers"):
+            node = self.config.option("speakers", name)
+        else:
+            reads_text = language_class(model_config(name, self.config.download is not False))
+            node = {"_target_": READS_TEXT if reads_text else SEES_PICTURES, "model": name}
+        if node["_target_"] == READS_TEXT and (unused := options.keys() & PICTURE_OPTIONS):
+            raise UserError(f"pretrained.{min(unused)} is for pictures, and {name} reads text. Remove it.")
         if "processor" in options:
             options["processor"] = node.get("processor", {}) | options["processor"]
-        return node | options if node["_target_"] == PRETRAINED else node
+        return node | options if node["_target_"] in (SEES_PICTURES, READS_TEXT) else node
 
     @property
     def is_pretrained(self) -> bool:
-        return (self.speaker_node or {}).get("_target_") == PRETRAINED
+        return (self.speaker_node or {}).get("_target_") in (SEES_PICTURES, READS_TEXT)
+
+    def check_pretrained(self, task: Task) -> None:
+        """Refuse a pretrained speaker that cannot be shown these referents, before its weights come."""
+        name, target = self.config.speaker, (self.speaker_node or {}).get("_target_")
+        if target == READS_TEXT and task != "text":
+            raise UserError(
+                f"speaker={name} is a language model, and these referents are pictures. Choose a model that "
+                "sees them, such as speaker=smolvlm, or a data set of text, such as dataset=e2e."
+            )
+        if target == SEES_PICTURES and task == "text":
+            raise UserError(
+                f"speaker={name} is no language model, and these referents are text. "
+                "Choose one such as speaker=flan_t5 or speaker=smollm."
+            )
 
     @cached_property
     def speaker(self) -> Speaker:
         config, path = self.config, self.checkpoint
         if node := self.speaker_node:
+            if self.is_pretrained and not self.memory.in_notebook:  # a notebook may bring its own games
+                self.check_pretrained(self.data.corpus.task)
             runtime = self._runtime_of_decoding(node)
             return complete_speaker(self._model("speaker", node, config.speaker, runtime))
         if path is None:

@@ -33,6 +33,8 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
         return session.read_predictions(games)
     if session.is_human:
         return build(session.config.decoder).decode(None, games)
+    for task in {game.task for game in games}:
+        session.check_pretrained(task)
     return Generator(session).decode(games)
 
 

@@ -1,13 +1,15 @@
 """Pretrained models by name or folder: their files on this machine, and the digest of those files."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from huggingface_hub import constants, errors, model_info, snapshot_download
+from huggingface_hub import constants, errors, hf_hub_download, model_info, snapshot_download
 
 from pragdiv.errors import UserError
 from pragdiv.storage.cache import Cache
@@ -16,6 +18,7 @@ from pragdiv.storage.files import fingerprint
 log = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 5
+CONFIG = "config.json"
 # Configs, tokenisers, processors and chat templates. A model's code is run only if the user trusts it.
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.py"]
 # In order of preference. The second kind is read with `weights_only`, which refuses all but tensors.
@@ -33,6 +36,24 @@ def model_folder(model: str, download: bool = True) -> Path:
             "Name a model in transformers' format, or a folder that save_pretrained wrote."
         )
     return folder
+
+
+def model_config(model: str, download: bool = True) -> dict[str, Any]:
+    """Return the content of the model's config.json, without fetching its weights."""
+    if not (folder := Path(model).expanduser()).is_dir():
+        try:
+            folder = Path(hf_hub_download(model, CONFIG, local_files_only=True)).parent
+        except (OSError, ValueError):
+            if not download:
+                raise not_downloaded(model) from None
+            folder = _download(model, [CONFIG])
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{model} holds no model: {folder} needs a whole {CONFIG}. "
+            "Name a model in transformers' format, or a folder that save_pretrained wrote."
+        ) from error
 
 
 def not_downloaded(model: str) -> UserError:
@@ -72,7 +93,7 @@ def _needed(names: list[str]) -> list[str]:
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(any(folder.glob(weights)) for weights in WEIGHTS)
+    return (folder / CONFIG).is_file() and any(any(folder.glob(weights)) for weights in WEIGHTS)
 
 
 def _local_folder(model: str) -> Path | None:
@@ -87,13 +108,15 @@ def _local_folder(model: str) -> Path | None:
     return None
 
 
-def _download(model: str) -> Path:
+def _download(model: str, only: list[str] | None = None) -> Path:
     elsewhere = f"Or run `hf download {model} --local-dir FOLDER` on another machine, and name that folder."
     try:
         # Asked first because it fails at once, where a download would wait and retry.
         listed = model_info(model, timeout=ANSWER_SECONDS).siblings or []
-        log.info("Downloading %s to the Hugging Face cache", model)
-        return Path(snapshot_download(model, allow_patterns=_needed([file.rfilename for file in listed])))
+        if not only:
+            log.info("Downloading %s to the Hugging Face cache", model)
+        names = only or _needed([file.rfilename for file in listed])
+        return Path(snapshot_download(model, allow_patterns=names))
     except errors.HFValidationError as error:
         raise UserError(
             f"{model} is neither a folder nor a model's name such as owner/model. Check the path."

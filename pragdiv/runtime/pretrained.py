@@ -1,6 +1,5 @@
 """A model from transformers with its processor. Nothing heavy is imported or loaded until it is used."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -11,7 +10,7 @@ import torch
 
 from pragdiv.errors import UserError
 from pragdiv.runtime import Runtime
-from pragdiv.runtime.hub import model_digest, model_folder
+from pragdiv.runtime.hub import model_config, model_digest, model_folder
 
 FEWEST_TOKENS = 16
 
@@ -30,9 +29,8 @@ class Pretrained:
         self.digest = model_digest(self.folder, runtime.cache)
         self._auto_class, self._trusted = auto_class, trust_remote_code
         self._processor_options = dict(processor_options or {})
-        with self._loading():
-            self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
-            self.kind: str = self.config.get("model_type", "unknown")
+        self.config = model_config(str(self.folder))
+        self.kind: str = self.config.get("model_type", "unknown")
 
     @property
     def key(self) -> list[Any]:
@@ -41,7 +39,7 @@ class Pretrained:
 
     @cached_property
     def processor(self) -> Any:
-        with _quiet_transformers() as transformers, self._loading():
+        with quiet_transformers() as transformers, self._loading():
             processor = transformers.AutoProcessor.from_pretrained(
                 self.folder, trust_remote_code=self._trusted, **self._processor_options
             )
@@ -61,9 +59,19 @@ class Pretrained:
         return processor
 
     @cached_property
+    def tokenizer(self) -> Any:
+        with quiet_transformers() as transformers, self._loading():
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                self.folder, trust_remote_code=self._trusted
+            )
+        if len(tokenizer) - len(tokenizer.added_tokens_decoder) < FEWEST_TOKENS:
+            raise UserError(f"{self.name} has no tokeniser. Save that into the same folder.")
+        return tokenizer
+
+    @cached_property
     def network(self) -> Any:
         """The model on the runtime's device, with its weights cast once to the runtime's precision."""
-        with _quiet_transformers() as transformers, self._loading():
+        with quiet_transformers() as transformers, self._loading():
             network, report = getattr(transformers, self._auto_class).from_pretrained(
                 self.folder,
                 dtype=self.runtime.dtype,
@@ -112,8 +120,23 @@ class Pretrained:
             ) from error
 
 
+def language_class(config: Mapping[str, Any]) -> str | None:
+    """Return the auto class that loads a model which writes text from text alone, or None for any other."""
+    if "vision_config" in config:
+        return None
+    from transformers.models.auto import modeling_auto
+
+    if config.get("is_encoder_decoder"):
+        name, known = "AutoModelForSeq2SeqLM", modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    else:
+        name, known = "AutoModelForCausalLM", modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    # BERT's kind has such a class too, which its usual weights were not trained for.
+    is_known = set(known.values()).intersection(config.get("architectures") or ())
+    return name if is_known or name in config.get("auto_map", ()) else None
+
+
 @contextmanager
-def _quiet_transformers() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """Silence the bar and the warnings of loading. `Pretrained` checks for missing weights itself."""
     import transformers
 

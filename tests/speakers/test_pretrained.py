@@ -25,8 +25,9 @@ from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.listeners.reasoning import Bayes
 from pragdiv.pictures import open_image
 from pragdiv.runtime import Runtime
-from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts, subword_lexicon
+from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
 from pragdiv.speakers.pretrained.prompts import picture
+from pragdiv.speakers.pretrained.subwords import subword_lexicon
 from pragdiv.text import words
 from pragdiv.vocabulary import Vocabulary
 from tests import tiny_models

@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from pragdiv.errors import UserError, check_switch
 from pragdiv.games import Referent
 from pragdiv.runtime import Runtime
+from pragdiv.runtime.hub import model_config
 from pragdiv.runtime.pretrained import Pretrained
-from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
+from pragdiv.speakers.base import Lexicon, Prefixes
 from pragdiv.speakers.pretrained.admission import admitted_family
 from pragdiv.speakers.pretrained.prompts import Prompts
-from pragdiv.text import plain_text, readable, words
+from pragdiv.speakers.pretrained.subwords import SubwordSpeaker, chosen_prompt, space_after, subword_lexicon
 
 CAPTION_PROMPT = "Give a short caption describing what is in this photo."
 REG_PROMPTS = {
@@ -25,7 +24,7 @@ BATCH_BYTES = 2**30  # of prompts' keys and values, if no two rows shared any
 MOST_ROWS = {"cpu": 240, "accelerator": 960}
 
 
-class PretrainedSpeaker(Speaker):
+class PretrainedSpeaker(SubwordSpeaker):
     games_per_part = 50
 
     def __init__(
@@ -42,16 +41,17 @@ class PretrainedSpeaker(Speaker):
             raise UserError(f"pretrained.region={region} is unknown. Choose crop or box.")
         check_switch("pretrained.trust_remote_code", trust_remote_code)
         options = dict(processor or {})
-        self._model = Pretrained(model, runtime, "AutoModelForImageTextToText", options, trust_remote_code)
-        if "vision_config" not in self._model.config and "auto_map" not in self._model.config:
+        config = model_config(str(model), runtime.download)
+        if "vision_config" not in config and "auto_map" not in config:
             raise UserError(
-                f"speaker={model} is a {self._model.kind} model, which is neither a chat model that sees "
-                "images nor BLIP. Choose one like HuggingFaceTB/SmolVLM-256M-Instruct."
+                f"speaker={model} is a {config.get('model_type')} model, which neither describes pictures "
+                "nor writes text. Choose one like speaker=smolvlm or speaker=flan_t5."
             )
+        self._model = Pretrained(model, runtime, "AutoModelForImageTextToText", options, trust_remote_code)
         self.name, self.device, self._region = str(model), runtime.device, region
         chats = self._model.kind != "blip"
-        self._prompt = _prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
-        self._reg_prompt = _prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
+        self._prompt = chosen_prompt("prompt", prompt, CAPTION_PROMPT if chats else "")
+        self._reg_prompt = chosen_prompt("reg_prompt", reg_prompt, REG_PROMPTS[region] if chats else "")
         self.digest, self._author = self._model.digest, ""
         self.settings = {
             "speaker": self.name,
@@ -85,32 +85,13 @@ class PretrainedSpeaker(Speaker):
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
         return self._prompts.family.begin(self._prompts.states(referents))
 
-    def text(self, tokens: Sequence[int]) -> str:
-        spoken = [token for token in tokens if token not in self._silent]
-        return plain_text(self._model.processor.tokenizer.decode(spoken))
-
-    def encode(self, text: str) -> list[int]:
-        """Return the tokens of the text as it follows a space, unless the prompt ends in one."""
-        tokenizer = self._model.processor.tokenizer
-        return tokenizer.encode(
-            self._space + readable(text), add_special_tokens=False, split_special_tokens=True
-        )
-
-    def token_text(self, token: int) -> str:
-        tokenizer = self._model.processor.tokenizer
-        piece = token_pieces(tokenizer, [token])[0]
-        return (
-            piece if piece.strip() and "\ufffd" not in piece else tokenizer.convert_ids_to_tokens(token) or ""
-        )
+    @property
+    def tokenizer(self) -> Any:
+        return self._model.processor.tokenizer
 
     @cached_property
-    def _space(self) -> str:
-        last = self._prompts.layout()["input_ids"][0][-1:]
-        return "" if token_pieces(self._model.processor.tokenizer, last)[0][-1:].isspace() else " "
-
-    @cached_property
-    def _silent(self) -> frozenset[int]:
-        return frozenset(self.lexicon.ends + self.lexicon.banned)
+    def space(self) -> str:
+        return space_after(self.tokenizer, self._prompts.layout()["input_ids"][0])
 
     @property
     def _prompts(self) -> Prompts:
@@ -119,40 +100,3 @@ class PretrainedSpeaker(Speaker):
             family = admitted_family(self._model, [self._prompt, self._reg_prompt])
             self._author, self._kept = author, Prompts(family, self._region, self._prompt, self._reg_prompt)
         return self._kept
-
-
-def _prompt(key: str, given: object, default: str) -> str:
-    if given is not None and not isinstance(given, str):
-        raise UserError(f"pretrained.{key}={given} is not text. Quote it: \"pretrained.{key}='your words'\".")
-    return default if given is None else given
-
-
-def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
-    """Return what each token adds to a text, with its leading space. Part of a letter gives U+FFFD."""
-    # A token decoded alone would lose its space, or keep WordPiece's ##.
-    anchor = tokenizer.encode("a", add_special_tokens=False)
-    before, *after = tokenizer.batch_decode(
-        [anchor, *([*anchor, token] for token in tokens)], clean_up_tokenization_spaces=False
-    )
-    return [text[len(before) :] for text in after]
-
-
-def subword_lexicon(tokenizer: Any, size: int, ends: Sequence[int], device: torch.device) -> Lexicon:
-    """`size` is the number of logits, which may be more or fewer than the tokeniser's tokens."""
-    known = min(size, len(tokenizer))
-    special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder, *range(known, size)}
-    pieces = token_pieces(tokenizer, range(known)) + [""] * (size - known)
-    pieces = ["" if token in special or token in ends else piece for token, piece in enumerate(pieces)]
-    steps = torch.tensor([[_step(before, piece) for piece in pieces] for before in ("", "a")], device=device)
-    return Lexicon(
-        ends=tuple(ends),
-        banned=tuple(sorted(token for token in special - set(ends) if token < size)),
-        words_begun=steps[..., 0].contiguous(),
-        inside_word=steps[..., 1].bool(),
-    )
-
-
-def _step(before: str, piece: str) -> tuple[int, int]:
-    """Return how many words `piece` begins, and whether one more letter would join its last word."""
-    count = len(words(before + piece))
-    return count - len(before), len(words(f"{before}{piece}a")) == count

@@ -14,6 +14,7 @@ from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from pragdiv.runtime.pretrained import Pretrained
+from pragdiv.speakers.pretrained.forward import cached_forward
 from pragdiv.speakers.pretrained.prefixes import KeysAndValues, Prompt, SharedPrefixes
 
 Layout = dict[str, list[Any]]  # a processor's output for one picture and prompt, without the pixels
@@ -93,7 +94,7 @@ class Chat(Family):
     def read(self, layout: dict[str, Tensor], features: Tensor) -> list[Prompt]:
         cache = DynamicCache()
         with self._showing(features) as seen:
-            output = _forward(self.network, cache, **layout, **seen, logits_to_keep=1)
+            output = cached_forward(self.network, cache, **layout, **seen, logits_to_keep=1)
         # Qwen's models give a picture's features fewer positions than there are features.
         shift = getattr(self.network.base_model, "rope_deltas", None)
         position = layout["input_ids"].shape[1] + (0 if shift is None else int(shift[0]))
@@ -103,7 +104,7 @@ class Chat(Family):
         ]
 
     def step(self, tokens: Tensor, positions: Tensor, mask: Tensor, past: Cache, cross: Cache) -> Tensor:
-        return _forward(
+        return cached_forward(
             self.network, past, input_ids=tokens, position_ids=positions, attention_mask=mask
         ).logits
 
@@ -165,17 +166,11 @@ class Blip(Family):
         )
 
     def _decode(self, past: Cache, cross: Cache, **inputs: Any) -> Tensor:
-        return _forward(self.network.text_decoder, EncoderDecoderCache(past, cross), **inputs).logits
+        return cached_forward(self.network.text_decoder, EncoderDecoderCache(past, cross), **inputs).logits
 
 
 def layout_of(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: value for name, value in inputs.items() if not name.startswith("pixel_")}
-
-
-def _forward(network: Any, cache: Cache, **inputs: Any) -> Any:
-    """transformers has renamed the cache's argument, and silently ignores one that it does not know."""
-    name = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
-    return network(**inputs, **{name: cache}, use_cache=True)
 
 
 def _row(cache: Cache, row: int) -> KeysAndValues:

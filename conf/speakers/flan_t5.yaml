@@ -1,0 +1,2 @@
+_target_: pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker
+model: google/flan-t5-small
