@@ -1,8 +1,9 @@
 defaults:
   - common
   - pragdiv/TrainingSettings
+  - pragdiv/SpeakerSettings
   - _self_
-  - models: [adaptive, vse, mcn, l0, detector]
+  - models: [adaptive, vse, mcn, l0, language_model, detector]
   - optimizer: adam
   - scheduler: null
   - callbacks: null
@@ -24,4 +25,5 @@ hydra:
         python train.py dataset=refcocog
         python train.py dataset=coco backbone=resnet50 trainer.max_epochs=3
         python train.py ckpt_path=outputs/train/RUN trainer.max_epochs=12
+        python train.py dataset=e2e speaker=flan_t5
         python train.py experiment=paper_coco

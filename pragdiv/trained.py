@@ -25,7 +25,7 @@ class Checkpoint:
     task: Task
     sizes: dict[str, Any]
     weights: dict[str, Tensor]
-    vocabulary: list[str]  # without the special tokens
+    vocabulary: list[str]  # without the special tokens; empty if `sizes` holds a tokeniser
     backbone: Backbone
     training_images: list[str]
     training: dict[str, Any]  # how it came about: dataset, data_root, seed, items, score, config, …
@@ -55,7 +55,8 @@ class Checkpoint:
                     content["backbone"]["weights"] = tuned
             content["backbone"] = Backbone(**content["backbone"])
             checkpoint = cls(**{entry.name: content[entry.name] for entry in fields(cls) if entry.init})
-            if len(SPECIAL_TOKENS) + len(checkpoint.vocabulary) != checkpoint.sizes["vocabulary"]:
+            tokens = len(SPECIAL_TOKENS) + len(checkpoint.vocabulary)
+            if checkpoint.vocabulary and tokens != checkpoint.sizes["vocabulary"]:
                 raise damaged(path, "its vocabulary does not fit its weights")
         except (KeyError, TypeError) as error:
             raise UserError(

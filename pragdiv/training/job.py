@@ -21,6 +21,7 @@ from pragdiv.config.building import build, classes
 from pragdiv.config.hydra_internals import Node, quoted
 from pragdiv.config.job import Config
 from pragdiv.errors import UserError
+from pragdiv.evaluation.model_session import READS_TEXT
 from pragdiv.evaluation.session import Session
 from pragdiv.storage.files import fingerprint, holding
 from pragdiv.storage.runs import state_file
@@ -38,6 +39,7 @@ RESUMABLE = ("max_epochs", "max_time", "max_steps", "enable_progress_bar", "log_
 # What `ckpt_path=` takes from its run, besides the data set and the model's own settings.
 INHERITED = ("seed", "limit", "precision")
 INHERITED_BY_TRAINER = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+LANGUAGE_MODEL = "language_model"  # the kind that `speaker=` trains
 ITEMS_PER_TRIAL_BATCH = 128
 TRAINING_SOURCE = sorted(Path(__file__).parent.glob("*.py"))
 
@@ -63,15 +65,33 @@ class Training:
         listeners = [node["trained"] for node in self.session.listener_nodes.values() if node.get("trained")]
         data = self.session.data
         spare = () if config.listeners else data.spare_listeners
-        usual = [data.default_speaker, *listeners, *spare, *always_iterable(config.guides)]
+        usual = [
+            LANGUAGE_MODEL if config.speaker else data.default_speaker,
+            *listeners,
+            *spare,
+            *always_iterable(config.guides),
+        ]
         self.models = list(self.starts or dict.fromkeys([config.model] if config.model else usual))
         if unknown := [name for name in self.models if name not in _kinds(config)]:
             key, choices = "model" if config.model else "guides", ", ".join(_kinds(config))
             raise UserError(f"{key}={unknown[0]} is unknown. Choose from: {choices}.")
+        if config.speaker:
+            self._check_tunable()
         for key in config.given:
             if key.startswith("models.") and key.split(".")[1] not in self.models:
                 trained = " and ".join(self.models)
                 raise UserError(f"{key} has no effect, since this command trains only {trained}.")
+
+    def _check_tunable(self) -> None:
+        config, node = self.config, self.session.speaker_node or {}
+        if node["_target_"] != READS_TEXT or node.get("trust_remote_code"):
+            raise UserError(
+                f"speaker={config.speaker} cannot be fine-tuned. That takes a language model that needs no "
+                "code of its own, such as speaker=flan_t5."
+            )
+        if LANGUAGE_MODEL not in self.models:
+            raise UserError(f"speaker= has no effect, since this command trains only {self.models[0]}.")
+        self.session.check_pretrained(self.session.data.corpus.task)
 
     def run(self) -> None:
         ranks, tracker = self.ranks, self.session.tracker
@@ -201,6 +221,8 @@ class Training:
             for key in earlier.keys() & recipe.keys() - {"_target_"}:
                 if f"models.{model}.recipe.{key}" not in given:
                     recipe[key] = earlier[key]
+        if model == LANGUAGE_MODEL and (named := self.session.speaker_node):
+            node |= {"base": named["model"], "prompt": named.get("prompt", node["prompt"])}
         if (epochs := config.trainer.get("max_epochs")) is not None:
             recipe["epochs"] = epochs
         return node

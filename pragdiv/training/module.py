@@ -108,6 +108,14 @@ class TrainingModule(LightningModule):
         known |= {"vocabulary": len(data.vocabulary), "location": LOCATION_FEATURES * data.located} | computed
         return self.sizes_class(**{size.name: known[size.name] for size in fields(self.sizes_class)})
 
+    def new_network(self, data: Any) -> nn.Module:
+        sizes = self.sizes(data)
+        torch.manual_seed(seed_of("weights", self.name, self.hparams["seed"]))
+        return self.network_class(sizes, self.hparams["dropout"])
+
+    def stored_network(self, stored: Checkpoint) -> nn.Module:
+        return stored.network(self.network_class, self.sizes_class, dropout=self.hparams["dropout"])
+
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
 
@@ -148,9 +156,7 @@ class TrainingModule(LightningModule):
             )
         if self.network is None:
             self.task, self.vocabulary, self._backbone = data.task, data.vocabulary, data.backbone
-            sizes = self.sizes(data)
-            torch.manual_seed(seed_of("weights", self.name, self.hparams["seed"]))
-            self.network = self.network_class(sizes, self.hparams["dropout"])
+            self.network = self.new_network(data)
             self.built()
         elif data.task != self.task:
             raise UserError(f"This {self.name} model is for {self.task}, but {data.dataset.name} is not.")
@@ -319,7 +325,7 @@ class TrainingModule(LightningModule):
         for key in stored.sizes.keys() & self.hparams.keys():
             if self.hparams[key] != stored.sizes[key]:
                 raise UserError(f"{stored.path} has {key}={stored.sizes[key]}, which cannot be changed.")
-        self.network = stored.network(self.network_class, self.sizes_class, dropout=self.hparams["dropout"])
+        self.network = self.stored_network(stored)
         self.task, self.vocabulary, self._backbone = (
             stored.task,
             Vocabulary(stored.vocabulary),

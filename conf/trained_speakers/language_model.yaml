@@ -1,0 +1,1 @@
+_target_: pragdiv.speakers.pretrained.tuned.TunedSpeaker.load
