@@ -73,14 +73,18 @@ class Decoder:
         speaker.prepare_games([game.about(target) for game in games for target in self.rule.referents(game)])
         constraints = Constraints(speaker.lexicon, self.search.max_length, self.allow_unknown, speaker.device)
 
-        def written(found: Candidate) -> ScoredText:
+        def text(tokens: Sequence[int], game: Game | None = None) -> str:
+            return speaker.filled(game, speaker.text(tokens)) if game else speaker.text(tokens)
+
+        def written(game: Game, found: Candidate) -> ScoredText:
             is_cut = isinstance(found, CutCandidate) or len(found.tokens) >= constraints.max_steps
-            return ScoredText(speaker.text(found.tokens), found.score, is_cut, found.tokens)
+            return ScoredText(text(found.tokens, game), found.score, is_cut, found.tokens)
 
         def search(positions: list[int]) -> list[list[ScoredText]]:
             batch = [games[position] for position in positions]
             hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
-            return [list(map(written, found)) for found in self.search.run(hypotheses, batch, speaker.text)]
+            results = zip(batch, self.search.run(hypotheses, batch, text), strict=True)
+            return [[written(game, found) for found in candidates] for game, candidates in results]
 
         budget = speaker.rows_per_batch // (getattr(self.search, "slots", None) or 1)
         sizes = [len(self.rule.referents(game)) for game in games]

@@ -12,14 +12,14 @@ from pragdiv.decoding.rerank import guide_scores
 from pragdiv.decoding.search import MAX_SLOTS, Slots, ToText
 from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game
-from pragdiv.listeners.base import RankingListener
+from pragdiv.listeners.base import ScoringListener
 
 
 @dataclass(kw_only=True)
 class GuidedBeam(Beam):
     """Reorder the rule's best `candidates` by (1 − w) · score + w · log L(target | prefix)."""
 
-    guide: RankingListener
+    guide: ScoringListener
     weight: float = 0.9
     candidates: int = 20
     uses_distractors = True
@@ -37,7 +37,10 @@ class GuidedBeam(Beam):
         is_judged = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)
         if rows := is_judged.any(dim=1).nonzero().flatten().tolist():
             tokens = pool.tokens.cpu()
-            texts = [[text(ids[ids >= 0].tolist()) for ids in tokens[row, is_judged[row]]] for row in rows]
+            texts = [
+                [text(ids[ids >= 0].tolist(), games[row]) for ids in tokens[row, is_judged[row]]]
+                for row in rows
+            ]
             beliefs = np.concatenate(guide_scores(self.guide, [games[row] for row in rows], texts))
             merit[is_judged] = merit[is_judged].lerp(torch.from_numpy(beliefs).float(), self.weight)
         order = merit.sort(dim=1, descending=True, stable=True).indices

@@ -83,6 +83,8 @@ class Hypotheses:
         evidence = torch.zeros(len(games), len(rows) // len(games), device=speaker.device)
         lengths = torch.zeros(len(games), dtype=torch.long, device=speaker.device)
         require_members(prefixes := speaker.begin_games(rows), Prefixes, "logits", "extend")
+        if contrast := getattr(prefixes, "contrast", None):
+            contrast(evidence.shape[1])
         return cls(prefixes, rule, constraints, plausibility, evidence, lengths)
 
     def scores(self) -> Tensor:

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.errors import check_number
 from pragdiv.games import Game, Utterance
-from pragdiv.listeners.base import RankingListener
+from pragdiv.listeners.base import ScoringListener
 from pragdiv.speakers.base import Speaker, TextSpeaker
 
 GAMES_AT_ONCE = 250  # bounds the candidates' embeddings in memory
@@ -20,7 +20,7 @@ class Reranker:
     """Take the candidate with the highest (1 − w) · the proposer's score + w · the guide's."""
 
     proposer: Decoder
-    guide: RankingListener
+    guide: ScoringListener
     weight: float = 0.9
     fit: float = 0.0
     uses_distractors = True
@@ -47,7 +47,7 @@ class Reranker:
 
 
 def guide_scores(
-    guide: RankingListener, games: Sequence[Game], texts: Sequence[Sequence[str]], fit: float = 0.0
+    guide: ScoringListener, games: Sequence[Game], texts: Sequence[Sequence[str]], fit: float = 0.0
 ) -> list[np.ndarray]:
     """Return log L(target | text) + fit · the target's logit, for each of each game's texts.
 

@@ -1,6 +1,6 @@
 """What all searches share: a fixed number of slots per game, each holding one hypothesis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -13,7 +13,11 @@ from pragdiv.games import Game
 MAX_LENGTH = 200
 MAX_SLOTS = 1000
 NO_TOKEN, CUT = -1, -2  # CUT stands for the subword token that would have begun one word too many
-ToText = Callable[[Sequence[int]], str]
+
+
+class ToText(Protocol):
+    def __call__(self, tokens: Sequence[int], game: Game | None = None) -> str:
+        """Spell out tokens. A speaker that copies from its input needs the game for that."""
 
 
 class Candidate(NamedTuple):

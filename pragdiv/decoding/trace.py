@@ -41,10 +41,10 @@ def trace(
                 weights = None if attention is None else attention[row * len(log_probs_said)].float()
                 traces[position].append(
                     TraceStep(
-                        token=speaker.token_text(token),
+                        token=speaker.filled(games[position], speaker.token_text(token)),
                         probability=log_probs_said[0].exp().item(),
                         belief=(hypotheses.evidence[row] + log_probs_said).softmax(dim=0)[0].item(),
-                        preferred=speaker.token_text(preferred[row]),
+                        preferred=speaker.filled(games[position], speaker.token_text(preferred[row])),
                         sentinel=None if weights is None else weights[-1].item(),
                         attention=None if weights is None else _as_bytes(weights[:-1]),
                     )

@@ -9,7 +9,7 @@ from pragdiv.config.building import is_built_in
 from pragdiv.data.corpus import fixed_subset
 from pragdiv.evaluation.session import Session, took_part, writers_of
 from pragdiv.games import Game, Utterance
-from pragdiv.listeners.base import Listener, RankingListener, is_near_chance
+from pragdiv.listeners.base import Listener, ScoringListener, is_near_chance
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record
 from pragdiv.vision.images import images_seen
@@ -59,7 +59,7 @@ def _saw_split(role: str, seen: Sequence[bool | None], games: Sequence[Game]) ->
 
 def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool | None:
     """Return None with too few texts. A user's listener may cost money, so only the human row tries it."""
-    cheap = isinstance(listener, RankingListener) or is_built_in(type(listener))
+    cheap = isinstance(listener, ScoringListener) or is_built_in(type(listener))
     if not listener.needs_pixels or not (cheap or human):
         return None
     contested = [game for game in games if game.distractors and game.references]

@@ -12,7 +12,7 @@ from pragdiv.config.job import PICTURES
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
 from pragdiv.games import Task
-from pragdiv.listeners.base import Listener, RankingListener
+from pragdiv.listeners.base import Listener, ScoringListener
 from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 SEES_PICTURES = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
+PICTURE_GUIDES = ("vse", "l0", "detector", "siglip", "clip")
 
 
 class ModelSession(DataSession):
@@ -100,15 +101,21 @@ class ModelSession(DataSession):
         return self._with_literal(self.config.option("listener", name)) if name else None
 
     @cached_property
-    def guide(self) -> RankingListener | None:
+    def guide(self) -> ScoringListener | None:
         if (node := self.guide_node) is None:
             return None
-        guide = self._listener(node, "guide", name := self.config.parameters["guide"])
+        name = self.config.parameters["guide"]
+        if name in PICTURE_GUIDES and self.data.corpus.task == "text":
+            raise UserError(
+                f"guide={name} looks at pictures, and the inputs of {self.dataset} are text. "
+                "Use decoder=reconstruct, or another decoder with guide=reconstructor."
+            )
+        guide = self._listener(node, "guide", name)
         if guide is None:
             command = self.training_command(node["trained"])
-            other = "" if name == "detector" else ", or use guide=siglip"
+            other = "" if name == "detector" or self.data.corpus.task == "text" else ", or use guide=siglip"
             raise UserError(f"guide={name} is not trained yet. Run `{command}`{other}.")
-        if not isinstance(guide, RankingListener):
+        if not isinstance(guide, ScoringListener):
             raise UserError(f"guide={name} cannot rank referents. Choose vse, siglip or clip.")
         return guide
 

@@ -55,8 +55,31 @@ class Listener(ABC):
         """Return a verdict on each game's text. A game's first referent is its target."""
 
 
-class RankingListener(Listener):
-    """Scores each referent by a dot product, and is right when the target scores strictly highest.
+class ScoringListener(Listener):
+    """Scores each referent, and is right when the target scores strictly highest. It can guide a decoder.
+
+    Example:
+        class Overlap(ScoringListener):
+            def logits(self, games, texts, keep=False):
+                return [
+                    np.array([[len({*words(t)} & {*words(r.text)}) for r in game.referents] for t in said])
+                    for game, said in zip(games, texts)
+                ]
+    """
+
+    @abstractmethod
+    def logits(
+        self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
+    ) -> list[np.ndarray]:
+        """Return an array of [texts, referents] for each game, given several texts for each."""
+
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        scored = zip(games, texts, self.logits(games, [[text] for text in texts]), strict=True)
+        return [ranking_verdict(game, text, logits[0]) for game, text, logits in scored]
+
+
+class RankingListener(ScoringListener):
+    """Scores each referent by the dot product of its embedding and the text's.
 
     Example:
         class Brightness(RankingListener):
@@ -80,7 +103,6 @@ class RankingListener(Listener):
     def logits(
         self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
     ) -> list[np.ndarray]:
-        """Return an array of [texts, referents] for each game, given several texts for each."""
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
         seen = dict(zip(referents, self.embed_referents(referents), strict=True))
         distinct = list(dict.fromkeys(text for said in texts for text in said))

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, logsumexp
 
 from pragdiv.errors import UserError, check_number
 from pragdiv.games import Game
-from pragdiv.listeners.base import Listener, RankingListener, Verdict, ranking_verdict
+from pragdiv.listeners.base import Listener, ScoringListener, Verdict, ranking_verdict
 from pragdiv.progress import in_batches
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import BaseSpeaker
@@ -66,7 +66,7 @@ class Pragmatic(Bayes):
         name: str,
         speaker: BaseSpeaker,
         runtime: Runtime,
-        literal: RankingListener,
+        literal: ScoringListener,
         alternatives: Any,
         literal_weight: float,
         bayes_weight: float,
@@ -74,7 +74,7 @@ class Pragmatic(Bayes):
         alpha: float,
     ) -> None:
         super().__init__(name, speaker, runtime)
-        if not isinstance(literal, RankingListener):
+        if not isinstance(literal, ScoringListener):
             raise UserError(NOT_LITERAL)
         weights = {"literal": literal_weight, "bayes": bayes_weight, "rsa": rsa_weight}
         for key, weight in weights.items():

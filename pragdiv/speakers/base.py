@@ -40,7 +40,10 @@ class Lexicon:
 
 
 class Prefixes(Protocol):
-    """A batch of equally long unfinished texts. It may give `attention()`, as `AdaptivePrefixes` does."""
+    """A batch of equally long unfinished texts.
+
+    It may give `attention()`, as `AdaptivePrefixes` does, and `contrast()`, as `Seq2SeqPrefixes` does.
+    """
 
     def logits(self) -> Tensor:
         """Return the next token's [rows, vocabulary] logits. The caller asks once, and may change them."""
@@ -148,6 +151,10 @@ class Speaker(BaseSpeaker):
 
     def token_text(self, token: int) -> str:
         return self.tokens[token] if hasattr(self, "tokens") else self.text([token])
+
+    def filled(self, game: Game, text: str) -> str:
+        """Return what `text` or `token_text` gave, with any placeholders filled from the game's target."""
+        return text
 
     def encode(self, text: str) -> list[int]:
         """Return a text's tokens. A word that is none of them becomes the unknown token, or drops out."""
