@@ -58,7 +58,7 @@ class CommonSettings:
 
 @dataclass
 class TrainingSettings:
-    model: str | None = key(None, "Train only this one of the models: adaptive, vse, mcn, l0 or detector")
+    model: str | None = key(None, "Train only this one of the models, such as adaptive, seq2seq or vse")
     guides: Any = key(None, "Further models to train, as in 'guides=[detector]'")
     models: Any = key(GROUP, "Each model's sizes and recipe, as in models.adaptive.recipe.lr=1e-3")
     trainer: Any = key({"max_epochs": None, "devices": 1}, "Lightning's Trainer, as in trainer.max_epochs=3")
@@ -146,10 +146,12 @@ class DecoderParameters:
     rsa_softmax: bool = key("${as_authors}", "RSA: take a softmax of probabilities, as the authors do")
     samples: int = key(20, "Texts to rerank")
     candidates: int = key(20, "Continuations that a guide chooses among at each word")
-    guide: str = key("vse", "The listener that steers: vse, l0, detector, siglip or clip")
+    guide: str = key("vse", "The listener that steers: vse, l0, detector, siglip, clip or reconstructor")
     guide_checkpoint: str | None = key(None, "A trained guide. null is the one of the speaker's run")
     guide_weight: Number = key(0.9, "The guide's share of the score")
     guide_fit: Number = key(0, "The weight of the guide's fit to the target alone")
+    length_bonus: Number = key(0, "Reconstruct: what each token adds to a text's score")
+    consensus: Number = key(0, "Reconstruct: the cost of a phrase that the speaker's samples lack")
     support: Number = key(0.4, "Faithful: the weight of the detector's evidence for a word")
     veto: Number = key(2, "Faithful: the weight of its doubt about a concrete word")
 
