@@ -26,12 +26,13 @@ from pragdiv.training.detector import DetectorDataModule, DetectorModule
 from pragdiv.training.l0 import L0DataModule, L0Module
 from pragdiv.training.mcn import McnDataModule, McnModule
 from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
+from pragdiv.training.text import NgramModule, ReconstructorModule, Seq2SeqModule
 from pragdiv.training.vse import VseDataModule, VseModule
 
 __all__ = [
     "DetectorDataModule", "DetectorModule", "Game", "L0DataModule", "L0Module", "Lab", "McnDataModule",
-    "McnModule", "Referent", "SpeakerDataModule", "SpeakerModule", "Turn", "UserError", "Utterance",
-    "VseDataModule", "VseModule",
+    "McnModule", "NgramModule", "ReconstructorModule", "Referent", "Seq2SeqModule", "SpeakerDataModule",
+    "SpeakerModule", "Turn", "UserError", "Utterance", "VseDataModule", "VseModule",
 ]  # fmt: skip
 
 Texts = Sequence[Utterance | str]

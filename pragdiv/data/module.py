@@ -53,7 +53,9 @@ class GameDataModule(LightningDataModule):
 
     def use_text_defaults(self) -> None:
         """Choose the defaults that suit texts as referents. A constructor calls this."""
-        self.decoder_defaults = {"max_length": 80}
+        self.decoder_defaults = {"max_length": 80, "guide": "reconstructor"}
+        self.default_speaker, self.default_grid = "seq2seq", "text"
+        self.default_listener, self.spare_listeners = "ngram", ("reconstructor",)
 
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""

@@ -77,7 +77,8 @@ def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
     total = sum(features.row_bytes * len(referents) for features, referents in wanted.values())
     stored = sum(file.stat().st_size for folder in wanted for file in folder.glob("*.npy"))
     cache = datas[0].runtime.cache.root
-    log.info("The feature cache for this run takes %s, in %s.", readable_size(total), cache)
+    if any(data.task != "text" for data in datas):
+        log.info("The feature cache for this run takes %s, in %s.", readable_size(total), cache)
     # What is stored may be of other images or code, so `Features` checks again for the rows that it lacks.
     require_free_space(cache, total - stored, "the feature cache")
     weights = [*datas[0].backbone.weights.values(), *(p for m in modules for p in m.network.parameters())]

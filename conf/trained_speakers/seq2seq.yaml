@@ -1,0 +1,1 @@
+_target_: pragdiv.speakers.seq2seq.Seq2SeqSpeaker.load
