@@ -60,6 +60,7 @@ class Generator:
         self.session.fetch_pictures(games)
         if not (getattr(self.decoder, "uses_distractors", True) or self.speaker.sees_context):
             games = [replace(game, distractors=()) for game in games]
+        self.speaker.check_referents(list(dict.fromkeys(r for game in games for r in game.referents)))
         size, utterances = getattr(self.speaker, "games_per_part", GAMES_PER_PART), list[Utterance]()
         with progress("Decoding", len(games), disable=len(games) <= size, leave=False) as bar:
             for part in chunked(games, size):

@@ -72,6 +72,9 @@ class BaseSpeaker:
         """Whether the speaker's output can depend on a game's distractors and history."""
         return True
 
+    def check_referents(self, referents: Sequence[Referent]) -> None:
+        """Refuse what cannot be described. This sees all referents of a cell before any is described."""
+
     def prepare(self, referents: Sequence[Referent]) -> None:
         """Do costly work once for each referent, such as encoding its picture, before it is described."""
 

@@ -170,10 +170,11 @@ class Training:
         recipe = node["recipe"] | {"patience": None} | ({} if node["scheduler"] else {"epochs": None})
         settings = [node | {"recipe": recipe}, session.data.corpus.digest, limit, config.precision]
         inherited = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
+        backbone = backbone or (start.backbone.name if start else session.data.default_backbone)
         data.origin |= {
             "dataset": session.dataset,
             "data": session.data_options,
-            "backbone": backbone or (start.backbone.name if start else session.data.default_backbone),
+            "backbone": None if data.task == "text" else backbone,
             "settings_sha256": fingerprint(settings),
             "config": config.resolved | inherited | {"dataset": session.data_node, "models": {model: node}},
         }

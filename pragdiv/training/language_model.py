@@ -50,7 +50,7 @@ class LanguageModelDataModule(TrainingDataModule):
             for reply in (speaker.spell(text.strip()) for text in item.references):
                 wording.check_room(item.referent, len(prompt), len(reply))
                 self.examples.append((prompt, [*reply, wording.ends[0]]))
-        speaker.prepare_games(self.games("val"))
+        speaker.check_referents([game.target for game in self.games("val")])
 
     def build_games(self, split: str) -> list[Game]:
         return [item.game() for item in self.described(split)]

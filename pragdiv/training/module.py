@@ -352,7 +352,8 @@ class TrainingModule(LightningModule):
 
     def _record(self) -> Record:
         data, hyperparameters = self.data, dict(self.hparams)
-        record = {"backbone": self._backbone.name, "code_version": code_version()} | data.origin
+        backbone = None if self.task == "text" else self._backbone.name
+        record = {"backbone": backbone, "code_version": code_version()} | data.origin
         # Reports pool the seeds of one recipe. This is all that can be known of a user's Trainer.
         record.setdefault(
             "recipe_sha256",

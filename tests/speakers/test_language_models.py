@@ -121,6 +121,14 @@ def test_an_input_that_cannot_be_read_whole_is_named(family, text, cause, built,
         Decoder(Literal(), Beam(1, 100)).decode(speaker, [Game(Referent("row-7", text=text))])
 
 
+def test_the_last_input_is_refused_before_the_first_is_described(built, tmp_path, calls_of):
+    games = [Game(Referent(number, text="dog " * (200 if number == 150 else 1))) for number in range(151)]
+    lab = Lab(speaker=built["t5"][0], output_root=tmp_path)
+    with calls_of(Decoder.decode) as calls, pytest.raises(UserError, match="The input 150"):
+        lab.decode(games)
+    assert not calls
+
+
 def test_a_model_that_steps_differently_is_refused(built, runtime, monkeypatch):
     monkeypatch.setattr(
         "transformers.Cache.reorder_cache", lambda cache, rows: cache.batch_select_indices(0 * rows)

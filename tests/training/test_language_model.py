@@ -97,6 +97,7 @@ def test_the_command_tunes_a_named_speaker_and_continues_to_the_weights_of_one_r
         tmp_path, "train", *common, "ckpt_path=half", "trainer.max_epochs=2", "hydra.run.dir=rest"
     ).output
     whole, rest = (torch.load(tmp_path / name / "language_model.last.ckpt") for name in ("whole", "rest"))
+    assert rest["training"]["backbone"] is None
     assert "Continuing language_model" in output and rest["sizes"]["wording"]["template"] == "Say {input}"
     torch.testing.assert_close(rest["weights"], whole["weights"], atol=0, rtol=0)
     metrics = run(

@@ -48,6 +48,10 @@ class LanguageSpeaker(SubwordSpeaker):
         size = len(self.network.get_output_embeddings().weight)
         return subword_lexicon(self.tokenizer, size, self.wording.ends, self.device)
 
+    def check_referents(self, referents: Sequence[Referent]) -> None:
+        for referent in referents:
+            self.wording.prompt(referent)
+
     def prepare(self, referents: Sequence[Referent]) -> None:
         longest = max((len(self.wording.prompt(referent)) for referent in referents), default=0)
         config = self.network.config.get_text_config(decoder=True)
