@@ -18,9 +18,6 @@ COLUMNS = ("mr", "ref")
 class E2EDataModule(PublishedDataModule):
     """An item is an input with all its rows. Its id, such as test-001, counts a split's inputs in order."""
 
-    has_photographs = False
-    extra_metrics = ("sacrebleu", "slot_error")
-
     def __init__(self, name: str, cache: Cache, **settings: Any) -> None:
         given = {split: settings.pop(split, None) for split in FILES}
         super().__init__(name, cache, **settings)

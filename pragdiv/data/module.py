@@ -56,6 +56,7 @@ class GameDataModule(LightningDataModule):
         self.decoder_defaults = {"max_length": 80, "guide": "reconstructor"}
         self.default_speaker, self.default_grid = "seq2seq", "text"
         self.default_listener, self.spare_listeners = "ngram", ("reconstructor",)
+        self.extra_metrics, self.has_photographs = ("sacrebleu", "slot_error"), False
 
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""

@@ -115,10 +115,7 @@ WORDINGS: dict[str, list[tuple[tuple[str, ...], str]]] = {
     ],
     "customer rating": [
         (POOR, f"{_rating(LOW)}|{_rating(BAD)}"),
-        (
-            POOR,
-            f"{NOT}(?: have| get)?(?: an?| {DEGREE})? (?:well|good|great|high(?:ly)?) {RATING}",
-        ),
+        (POOR, f"{NOT}(?: have| get)?(?: an?| {DEGREE})? (?:well|good|great|high(?:ly)?) {RATING}"),
         (POOR, _stars("(?:1|one)")),
         (AVERAGE, _rating(MIDDLE)),
         (AVERAGE, _stars("(?:3|three)")),

@@ -61,20 +61,28 @@ class SlotChecker:
             for slot in _slots(text):
                 values[slot.name].add(slot.value)
         spelling = {_key(name): name for name in sorted(values)}
-        self._patterns: list[tuple[re.Pattern[str], tuple[Slot, ...]]] = []
-        is_e2e = spelling.keys() <= {*NAMES, *map(_key, WORDINGS)}
-        for name, wordings in WORDINGS.items():
-            worded = {_phrase(value) for meanings, _ in wordings for value in meanings}
-            name = spelling.get(_key(name), name)
-            if (is_e2e or name in values) and worded >= set(map(_phrase, values.get(name, ()))):
-                values.pop(name, None)
-                for meanings, pattern in wordings:
-                    slots = tuple(Slot(name, _phrase(value)) for value in meanings)
-                    self._patterns.append((re.compile(rf"(?<!\S)(?=((?:{pattern}))(?!\S))"), slots))
-        self.reads_english = any(slots[0].name in spelling.values() for _, slots in self._patterns)
-        self._literal_slots = set(values)
+        wordings = {spelling.get(_key(name), name): listed for name, listed in WORDINGS.items()}
+        worded = {
+            name
+            for name, listed in wordings.items()
+            if {_phrase(value) for value in values.get(name, ())}
+            <= {_phrase(value) for meanings, _ in listed for value in meanings}
+        }
+        self.reads_english = not worded.isdisjoint(values)
+        # Only texts about E2E's restaurants can add one of its slots that no input has.
+        if not self.reads_english or not values.keys() <= {*NAMES, *wordings}:
+            worded &= values.keys()
+        self._patterns = [
+            (
+                re.compile(rf"(?<!\S)(?=({pattern})(?!\S))"),
+                tuple(Slot(name, _phrase(each)) for each in meanings),
+            )
+            for name in sorted(worded)
+            for meanings, pattern in wordings[name]
+        ]
+        self._literal_slots = values.keys() - worded
         self._literals: dict[str, list[Slot]] = defaultdict(list)
-        for name in sorted(values):
+        for name in sorted(self._literal_slots):
             # A number or a short word may mean anything, so it counts only where the input has it.
             for phrase in sorted(set(map(_phrase, values[name])) - UNSPOKEN):
                 if sum(map(str.isalpha, phrase)) > 2:
@@ -135,9 +143,12 @@ class SlotChecker:
                 return longer.literal or not is_true(mention)
             return longer.meanings[0].name == mention.meanings[0].name
 
+        def strength(mention: Mention) -> tuple[bool, int, bool]:
+            length = mention.end - mention.start
+            return mention.literal and length > 1, length, is_true(mention)
+
         kept: list[Mention] = []
-        candidates = self._candidates(words, true)
-        for mention in sorted(candidates, key=lambda each: (each.start - each.end, not is_true(each))):
+        for mention in sorted(self._candidates(words, true), key=strength, reverse=True):
             if not any(hides(longer, mention) for longer in kept):
                 kept.append(mention)
         return sorted(kept)
@@ -178,29 +189,27 @@ class SlotError(Metric):
         if in_other_script(submission.texts) and checker.reads_english:
             say_once(log, "slot_error is null, since it knows only English words for these slots.")
             faults = [None] * len(games)
-        checked = [
-            (_slots(text), found) for text, found in zip(inputs, faults, strict=True) if found is not None
+        errors = [None if found is None else len(found) for found in faults]
+        slots = [
+            None if count is None else len(_slots(text)) for text, count in zip(inputs, errors, strict=True)
         ]
-        slot_count, error_count = (sum(len(pair[side]) for pair in checked) for side in (0, 1))
+        slot_count = sum(filter(None, slots))
         true = [None if found is None else not found for found in faults]
         right = true_outcomes(submission, true)
         return Scores(
             values={
-                "slot_error": 100 * error_count / slot_count if checked else None,
+                "slot_error": 100 * sum(filter(None, errors)) / slot_count if slot_count else None,
                 "slots_right": percent(each for each in true if each is not None),
                 "true_accuracy": percent(each for each in right if each is not None),
             },
             per_item={
-                "slots": [
-                    None if each is None else len(_slots(text))
-                    for text, each in zip(inputs, true, strict=True)
-                ],
-                "slot_errors": [None if found is None else len(found) for found in faults],
+                "slots": slots,
+                "slot_errors": errors,
                 "slot_faults": [found and [fault._asdict() for fault in found] for found in faults],
                 "slots_right": true,
                 "true_correct": right,
             },
-            settings={"slot_items": len(checked)},
+            settings={"slot_items": sum(map(bool, slots))},
             averages={"slots_right": "slots_right", "true_accuracy": "true_correct"},
         )
 

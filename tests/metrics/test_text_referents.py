@@ -85,6 +85,12 @@ def test_a_users_slots_are_checked_by_their_literal_values():
         ("missing", "home goals", None),
     ]
     assert found(checker, "队[北京]", "今天北京赢了") == []
+    assert found(SlotChecker(["name[Ada]"]), "name[Ada]", "Ada is English.") == []
+
+
+def test_a_name_keeps_its_words():
+    attributes = "eatType[pub], near[Pier One]"
+    assert found(SlotChecker([attributes]), attributes, "A pub near Pier One customers rate.") == []
 
 
 @given(st.lists(st.sampled_from(["qua", "qué-x", "z 12"]), min_size=1, max_size=4), st.data())
