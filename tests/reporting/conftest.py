@@ -68,6 +68,7 @@ def text_cell(make_cell):
             item |= {"sacrebleu_counts": [alone.sys_len, alone.ref_len, *alone.counts, *alone.totals]}
             item |= {"slots": 3 + n % 3, "slot_errors": len(faults), "slot_faults": faults}
             item |= {"true_accuracy": item["correct"] and not faults, "by_size": str(3 + n % 3)}
+            item |= {"slots_right": not faults} | ({} if listens else {"correct": None, "choice": None})
         for referent in (referent for item in cell.gallery for referent in item["referents"]):
             referent |= {"image": "", "text": f"name[Inn{referent['id']} <b>], food[Thai], area[riverside]"}
         cell.gallery[0]["referents"][1]["text"] = SCRIPT

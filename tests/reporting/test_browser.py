@@ -205,7 +205,9 @@ def test_boxes_are_drawn_and_hostile_text_is_shown_as_typed(visit, sweep, hostil
 def test_text_referents_are_cards_with_their_faulty_slots_marked(
     visit, text_cell, tmp_path, without_figures, hostile
 ):
-    folder = write_sweep(tmp_path, [text_cell("beam", 20), text_cell("rsa", 0, alpha=1)])
+    folder = write_sweep(
+        tmp_path, [text_cell(name, n, listens=False) for name, n in (("beam", 20), ("rsa", 0))]
+    )
     page = visit(build_report([folder], folder), width=390)
     game = page.locator(".game").first
     beam, rsa = game.locator(".said li").all()
@@ -220,6 +222,8 @@ def test_text_referents_are_cards_with_their_faulty_slots_marked(
         line.get_by_role("button", name="Trace").click()
         assert [slot.get_attribute("data-fault") for slot in game.locator(".target .slot").all()] == faults
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+    page.select_option("select[name=outcome]", "fixed")
+    assert page.locator(".game").count() == 10  # every other item is shown
 
 
 def test_a_phone_needs_no_sideways_scrolling(visit, sweep):

@@ -73,6 +73,13 @@ def test_without_a_listener_the_lowest_slot_error_leads(text_cell):
     assert "with SacreBLEU +" in headline and baseline.startswith("Beam search has 15.04% slot error and")
 
 
+def test_without_a_beam_search_the_answer_gives_each_files_scores(text_cell):
+    cell = text_cell("predictions", 2, listens=False, predictions="tgen.tsv")
+    assert answer(Findings(*build_sections([cell])))[0].startswith(
+        "tgen.tsv has 1.00% slot error and SacreBLEU"
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "span", "places"),
     [

@@ -259,7 +259,7 @@ function drawGallery(holder, { rows, items }) {
     if (wanted === drawn) return;
     [drawn, current] = [wanted, null];
     const chosen = choices.get(decoders.value) ?? [];
-    const turners = (item, to) => chosen.filter((n) => item.said[rows[n].beam]?.correct === !to && item.said[n].correct === to);
+    const turners = (item, to) => chosen.filter((n) => item.said[rows[n].beam]?.succeeds === !to && item.said[n].succeeds === to);
     const turned = (to) => items.filter((item) => turners(item, to).length > 0);
     const framed = (item) => (outcomes.value === "all" ? chosen.at(-1) : turners(item, outcomes.value === "fixed")[0]);
     const kept = { all: items, fixed: turned(true), broken: turned(false) };
@@ -269,7 +269,7 @@ function drawGallery(holder, { rows, items }) {
     games.replaceChildren(...(cards.length ? cards : [html("p", { class: "note" }, "No such game in this subset.")]));
   }
 
-  const judged = items.some((item) => ofKind("beam").some((n) => typeof item.said[n].correct === "boolean"));
+  const judged = items.some((item) => ofKind("beam").some((n) => typeof item.said[n].succeeds === "boolean"));
   const controls = html("div", { class: "controls" },
     html("label", {}, "Decoder ", decoders), judged && html("label", {}, "Show ", outcomes));
   const chapter = holder.closest(".chapter");

@@ -231,8 +231,9 @@ def _under_all_listeners(findings: Findings) -> str | None:
 
 
 def _baselines(section: Section) -> str:
+    """Give the scores of beam search and people. Without a beam search, give those of every row."""
     parts = []
-    for row in filter(None, (*section.baselines, section.human)):
+    for row in filter(None, (*section.baselines, section.human) if section.baselines else section.rows):
         name = {"Beam": "Beam search", "Human": "Human text"}.get(row.label, row.label)
         likelihood = names.score_text(section.likelihood, row.mean(section.likelihood))
         phrases = {

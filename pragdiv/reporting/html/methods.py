@@ -50,12 +50,12 @@ def methods_paragraph(section: Section) -> str:
     context, record = section.context, section.results[0].cell.metrics
     decoders = dict.fromkeys(row.decoder for row in section.rows if row.decoder not in NOT_DECODED)
     rivals = f"{count} distractors" if isinstance(count := context["distractors"], int) else "its distractors"
+    against = f", each against {rivals} ({context.get('distractor_source')})" * (count != 0)
     people = trial_scores(section)
     studied = any(found.recorded(key) for found in people for key in STUDY_TEXTS)
     sentences = [
         f"{'For the automatic scores, we' if studied else 'We'} evaluated "
-        f"{context['items']:,} items of the {context['split']} split of {context['dataset']}, "
-        f"each against {rivals} ({context.get('distractor_source')}).",
+        f"{context['items']:,} items of the {context['split']} split of {context['dataset']}{against}.",
         f"We used pragdiv {record.get('code_version')}.",
     ]
     if speaker := context.get("speaker"):
