@@ -15,6 +15,7 @@ from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game, seed_of
 
 BLOCK = 64  # tokens
+SCORES_AT_ONCE = 2**20  # on a CPU, so that the passes over them stay in its cache
 
 
 @dataclass
@@ -60,13 +61,18 @@ class Sampling:
 
     def _pick(self, scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Return the score and the token of each of a row's draws."""
+        rows = max(1, SCORES_AT_ONCE // scores.shape[1]) if scores.is_cpu else len(scores)
+        parts = zip(scores.split(rows), draws.split(rows), strict=True)
+        picked = torch.cat([_quantiles(self._masses(part), 1 - shares) for part, shares in parts])
+        return scores.gather(1, picked), picked
+
+    def _masses(self, scores: Tensor) -> Tensor:
         tempered = scores / self.temperature
         probabilities = torch.softmax(tempered, dim=1, out=tempered)
         if self.truncation is not None:
             kept = self.truncation(probabilities)
             probabilities *= kept.view(torch.uint8).float()  # a bool converts slowly
-        picked = _quantiles(probabilities, 1 - draws)
-        return scores.gather(1, picked), picked
+        return probabilities
 
 
 def _quantiles(masses: Tensor, shares: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def flags(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
     each = {name: _listener_flags(session, judge, games, utterances) for name, judge in judges}
     first = next(iter(each.values()), None) or _listener_flags(session, None, games, utterances)
     named = {f"{key}_{name}": value for name in each for key, value in each[name].items() if len(each) > 1}
-    seen = [utterance.origin and utterance.origin.saw_item for utterance in utterances]
+    seen = [said.origin.saw_item if said.origin else None for said in utterances]
     return first | {"speaker_saw_split": _saw_split("speaker", seen, games)} | named
 
 
