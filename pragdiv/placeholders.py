@@ -98,28 +98,26 @@ def holds(text: str, value: str) -> bool:
 def _learn_entries(described: Sequence[tuple[Referent, Sequence[str]]]) -> set[str]:
     inputs, texts, verbatim = Counter[Slot](), Counter[str](), Counter[str]()
     values = defaultdict[str, set[str]](set)
-    capitalised = Counter[Slot]()
     for referent, references in described:
-        for (name, value), typed in {_folded(slot): slot.value for slot in values_of(referent)}.items():
+        for name, value in set(map(_as_entry, values_of(referent))):
             inputs[Slot(name, value)] += 1
-            capitalised[Slot(name, value)] += not typed.islower() and value.isalnum()
             values[name].add(value)
             texts[name or value] += len(references)
             verbatim[name or value] += sum(holds(text, value) for text in references)
 
-    def is_name(slot: Slot) -> bool:
-        is_open = len(values[slot.name]) >= MANY_VALUES if slot.name else capitalised[slot] == inputs[slot]
-        key = slot.name or slot.value
-        return is_open and verbatim[key] >= ALWAYS_COPIED * texts[key]
+    def is_name(name: str, value: str) -> bool:
+        is_proper = value.isdigit() or value.lower() not in values[name]
+        is_open = len(values[name]) >= MANY_VALUES if name else is_proper
+        return is_open and verbatim[name or value] >= ALWAYS_COPIED * texts[name or value]
 
     copyable = {name for name in values if verbatim[name] >= COPIED_IF_NEW * texts[name]}
     entries = {f"{name}[]" for name in values if name} | {f"{{{name}}}" for name in copyable if name}
     starts = Counter[str]()
-    for slot, count in inputs.items():
-        if slot.name not in copyable or (count >= LEAST_INPUTS and not is_name(slot)):
-            entries.add(f"{slot.name}[{slot.value}]" if slot.name else slot.value)
-        elif " " in slot.value:
-            starts[_start(slot.value)] += 1
+    for (name, value), count in inputs.items():
+        if name not in copyable or (count >= LEAST_INPUTS and not is_name(name, value)):
+            entries.add(f"{name}[{value}]" if name else value)
+        elif " " in value:
+            starts[_start(value)] += 1
     if "" in values:  # a spare placeholder serves the words that training hides
         most = max(len(_runs(values_of(referent), entries)[1]) for referent, _ in described)
         entries |= {f"{{{number}}}" for number in range(1, most + 2)}
@@ -142,7 +140,7 @@ def _parts(
         if "{1}" not in entries:
             raise UserError(f"Item {referent.id} is a sentence, and the model knows only lists. {remedy}")
         if names and f"{{{len(names)}}}" not in entries:
-            problem = f"has {len(names)} names or new words, more than any input that the model has seen"
+            problem = f"has {len(names)} names or new words, more than the model has learnt to copy"
             raise UserError(f"Item {referent.id} {problem}. {remedy}")
         return parts
     parts = []
@@ -165,11 +163,15 @@ def _runs(
     """Return a sentence's parts, in which each run of unknown words is one, and those runs' placeholders."""
     parts: list[tuple[str, str, str | None]] = []
     names: dict[str, str] = {}
-    for is_known, run in groupby(words, lambda w: _folded(w).value in entries and w.value != hidden):
+    # A capital makes another word, such as a name, except at the start.
+    keys = [_as_entry(word).value for word in words]
+    keys[:1] = [key if key in entries else key.lower() for key in keys[:1]]
+    pairs = zip(keys, (word.value for word in words), strict=True)
+    for is_known, run in groupby(pairs, lambda pair: pair[0] in entries and pair[1] != hidden):
         if is_known:
-            parts += [(_folded(word).value, "", None) for word in run]
+            parts += [(key, "", None) for key, _ in run]
         else:
-            value = "".join(word.value for word in run).strip()
+            value = "".join(typed for _, typed in run).strip()
             parts.append((names.setdefault(value, f"{{{len(names) + 1}}}"), "", value))
     return parts, names
 
@@ -194,8 +196,8 @@ def _typed(text: str) -> str:
     return unicodedata.normalize("NFC", plain_text(text))
 
 
-def _folded(slot: Slot) -> Slot:
-    return Slot(slot.name, slot.value.strip().lower())
+def _as_entry(slot: Slot) -> Slot:
+    return Slot(slot.name, slot.value.lower() if slot.name else slot.value.strip())
 
 
 def _start(value: str) -> str:

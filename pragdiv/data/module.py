@@ -54,7 +54,7 @@ class GameDataModule(LightningDataModule):
     def use_text_defaults(self) -> None:
         """Choose the defaults that suit texts as referents. A constructor calls this."""
         self.decoder_defaults = {"max_length": 80, "guide": "reconstructor"}
-        self.default_speaker, self.default_grid = "seq2seq", "text"
+        self.default_speaker = "seq2seq"
         self.default_listener, self.spare_listeners = "ngram", ("reconstructor",)
         self.extra_metrics, self.has_photographs = ("sacrebleu", "slot_error"), False
 

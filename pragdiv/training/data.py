@@ -165,11 +165,14 @@ class TrainingDataModule(LightningDataModule):
     def compute_features(self) -> None:
         self.features.prepare(self.referents())
 
+    def examples_per_batch(self, ranks: int) -> int:
+        texts_per_example = sum(len(item.references) for item in self.items) / len(self.examples)
+        return max(round(self.batch_size / texts_per_example / ranks), 1)
+
     def train_dataloader(self) -> "ResumableLoader":
         self.prepare_features()
         rank, ranks = self._rank()
-        texts_per_example = sum(len(item.references) for item in self.items) / len(self.examples)
-        size = max(round(self.batch_size / texts_per_example / ranks), 1)
+        size = self.examples_per_batch(ranks)
         return ResumableLoader(
             _Batches(self),
             batch_size=None,

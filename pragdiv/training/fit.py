@@ -39,7 +39,7 @@ INSTEAD = {
     "overfit_batches": "Set limit=",
 }
 STOPPERS = ("Timer", "EarlyStopping")
-MODELS_SCORES = (None, "val_cider", "val_accuracy")
+MODELS_SCORES = (None, "val_cider", "val_likelihood", "val_accuracy")
 # Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
 COPIES_OF_WEIGHTS = 12
 OUT_OF_MEMORY = (

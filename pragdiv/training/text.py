@@ -1,5 +1,6 @@
 """Training the speaker and the listeners for inputs that are text."""
 
+import math
 import random
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,8 +32,9 @@ from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
 Example = tuple[Reading, list[int]]
 
+LEAST_TEXTS = 4000  # an epoch repeats a smaller corpus, or the recipes would take too few steps
 # One value of some texts is read as if it were new, so that a model learns to copy those that are.
-HIDDEN_SHARE, LEAST_HIDDEN, MOST_HIDDEN_SHARE = 0.05, 1000, 0.5
+HIDDEN_SHARE, LEAST_HIDDEN = 0.05, 1000
 UNKNOWN_NAMES = 0.2  # the share of placeholders that a listener is shown as unknown words
 NEUTRAL_SHARE = 0.01  # the share of texts that the speaker learns without an input, for es_control
 
@@ -77,16 +79,21 @@ class TextDataModule(TrainingDataModule):
     def examples(self) -> list[list[Example]]:
         """Each example is one rank's part of a batch."""
         pairs = [(item.referent, text) for item in self.items for text in item.references]
-        share = min(max(HIDDEN_SHARE, LEAST_HIDDEN / len(pairs)), MOST_HIDDEN_SHARE)
+        pairs *= math.ceil(LEAST_TEXTS / len(pairs))
+        share = max(HIDDEN_SHARE, LEAST_HIDDEN / len(pairs))
         generator, found = random.Random(seed_of("texts", self.seed)), []
         generator.shuffle(pairs)
         for referent, text in pairs:
             values = values_of(referent) if generator.random() < share else []
-            said = [value for _, value in values if holds(text, value)]
+            # A word that recurs could take more than the one spare placeholder.
+            said = [slot.value for slot in values if holds(text, slot.value) and values.count(slot) == 1]
             reading = self.placeholders.read(referent, generator.choice(said) if said else None)
             found.append(self.example(reading, text))
         found.sort(key=lambda example: len(example[1]))
         return list(chunked(found, max(self.batch_size // self._rank()[1], 1)))
+
+    def examples_per_batch(self, ranks: int) -> int:
+        return 1
 
     def example(self, reading: Reading, text: str) -> Example:
         return reading, [START, *self.placeholders.encode(text, reading.copied), END]

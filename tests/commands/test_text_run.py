@@ -19,7 +19,7 @@ def test_text_is_trained_decoded_and_judged_by_a_listener_that_did_not_guide(tmp
     rows |= {facts: {"split": "val", "captions": texts} for facts, texts in pets(8, 1)}
     rows |= {facts: {"split": "test", "captions": texts} for facts, texts in new}
     (tmp_path / "pets.jsonl").write_text("\n".join(json.dumps({"facts": f} | row) for f, row in rows.items()))
-    run(tmp_path, "train", *DATA, "logger=csv")
+    run(tmp_path, "train", *DATA, "trainer.max_epochs=1", "logger=csv")
 
     result = run(tmp_path, "evaluate", "decoder=reconstruct", "metrics=[informativity]", "logger=csv")
     assert all(text in (*new[0][1], *new[1][1], *new[2][1]) for _, text in result.texts)

@@ -38,10 +38,10 @@ def trained(session_cache, tmp_path_factory):
 
     @cache
     def trained(kind=Seq2SeqModule, as_list=True):
-        data = kind.data_class(Pets(session_cache, as_list), batch_size=20, runtime=runtime)
-        module = kind(lr=1e-2, decay_after=5, half_life=1, dropout=0.0, **SMALL[kind])
+        data = kind.data_class(Pets(session_cache, as_list), batch_size=32, runtime=runtime)
+        module = kind(lr=1e-2, decay_after=1, half_life=0.5, dropout=0.0, **SMALL[kind])
         quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-        trainer = Trainer(accelerator="cpu", max_epochs=8, enable_model_summary=False, **quiet)
+        trainer = Trainer(accelerator="cpu", max_epochs=2, enable_model_summary=False, **quiet)
         trainer.fit(module, data)
         trainer.save_checkpoint(path := folder / f"{kind.name}-{as_list}.ckpt")
         return getattr(kind, "listener_class", Seq2SeqSpeaker).load(path, runtime)
@@ -57,7 +57,7 @@ def game(*described, as_list=True):
 
 @pytest.mark.parametrize("as_list", [True, False])
 def test_new_names_and_places_come_out_as_they_were_written(trained, as_list):
-    for described in (NEW, ("Zed", "cat", "red", None)):
+    for described in (NEW, ("Red Cat", "dog", "grey", None)):
         played = game(described, as_list=as_list)
         assert BEAM.decode(trained(as_list=as_list), [played])[0].text in played.references
 
