@@ -4,7 +4,7 @@ beam_width: 24
 samples: 100
 consensus: 3
 length_bonus: 1.7
-guide_fit: 4
+guide_fit: 8
 
 decoder:
   _target_: pragdiv.decoding.reconstruct.Reconstruct
