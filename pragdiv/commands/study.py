@@ -38,7 +38,7 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     ):
         build.add_argument(name, type=kind, default=default, help=f"{meaning} (default: {default})")
     build.add_argument("--ask-truth", action="store_true", help="also ask whether each text is true")
-    build.add_argument("--repeat-pictures", action="store_true", help="let a participant see one twice")
+    build.add_argument("--repeat-pictures", action="store_true", help="let a picture or card recur")
     build.add_argument("--dry-run", action="store_true", help="print the plan, and build nothing")
     build.add_argument("--data-root", type=Path, help="if the data has moved since the sweep")
     add_config_dir(build)

@@ -10,8 +10,8 @@ from pragdiv.errors import UserError
 from pragdiv.storage.cells import Cell, Identity, Record, flattened, games_digest, is_mean
 
 Format = Literal["checkpoint", "predictions", "results", "study"]
-# Raising one needs a tested migration from the last.
-VERSIONS: dict[Format, int] = {"checkpoint": 2, "predictions": 2, "results": 2, "study": 1}
+# Raising one needs a tested migration from the last. Studies of version 1 are those of 2 that have no cards.
+VERSIONS: dict[Format, int] = {"checkpoint": 2, "predictions": 2, "results": 2, "study": 2}
 
 # Among a model's training images, it says that there may be others, or that their content is unknown.
 UNKNOWN_IMAGES = "?"

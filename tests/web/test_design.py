@@ -107,8 +107,8 @@ def test_files_that_are_newer_edited_or_of_another_study_are_refused(study, tmp_
     with pytest.raises(UserError, match="may hold answers"):
         make_study(study)
     with closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (1,)
-        database.execute("PRAGMA user_version = 2")
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(UserError, match="Upgrade"):
         Answers(path, design)
     path.write_text("This is no database, though it is long enough to be taken for one.")
@@ -117,7 +117,7 @@ def test_files_that_are_newer_edited_or_of_another_study_are_refused(study, tmp_
     stored = json.loads((study / "study.json").read_text())
     for change, cause in [
         ({"catch_misses": 1}, "was edited"),
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"items": 1}, "damaged"),
     ]:
         (study / "study.json").write_text(json.dumps(stored | change))

@@ -44,7 +44,9 @@ def test_a_participant_who_paused_goes_on_to_the_end(stored_study):
 def test_the_analysis_gives_the_trials_that_the_release_gave(stored_study, read_csv):
     main(["study", "analyse", str(stored_study)])
     results = stored_study / "results"
-    assert read_csv(results / "trials.csv") == read_csv(STORED / "trials.csv")
+    assert read_csv(results / "trials.csv") == [
+        row | {"format_version": "2"} for row in read_csv(STORED / "trials.csv")
+    ]
     means = [float(row["mean"]) for row in read_csv(results / "paper/people.csv")]
     assert means == pytest.approx([100 / 6, 100 / 6, 50, 60])
     assert "People reach" in (results / "report.html").read_text()

@@ -1,6 +1,7 @@
 // One trial's text and options, laid out so that every option is in view. Each has a `data-choice`.
 const [GAP, LABEL] = [8, 22]; // pixels between pictures, and below each for its number
 const [SMALLEST, LARGEST] = [56, 384]; // pixels of a picture's side
+const CARD_FONTS = [18, 16, 15, 14, 13, 12]; // pixels
 
 const answerButton = (number, attributes, ...children) =>
   html("button", { type: "button", "data-choice": number, ...attributes }, ...children);
@@ -12,6 +13,11 @@ const framed = (image, ...boxes) =>
   html("span", { class: "frame", style: `--ratio:${image.naturalWidth / image.naturalHeight}` }, image, boxes);
 
 const outlined = (image, box) => framed(image, box && html("span", { class: "area", style: placed(box) }));
+
+// Participants read "family friendly", where the data has familyFriendly or family_friendly.
+const spelt = (name) => name.replaceAll("_", " ").replace(/(?<=\p{Ll})\p{Lu}(?=\p{Ll})/gu, (capital) => ` ${capital.toLowerCase()}`);
+
+const plainCard = ({ text, slots }) => textCard({ text, slots: slots?.map(([name, value]) => [spelt(name), value]) });
 
 const stage = (content) => html("div", { class: "stage" }, content);
 
@@ -31,26 +37,42 @@ function sceneOptions(options, image) {
 }
 
 export async function stimulus({ screen, text, options }, loaded) {
+  const heading = (question) => html("header", {},
+    html("p", { class: "question" }, question),
+    html("p", { class: "description", tabindex: -1, dir: "auto" }, text || html("i", {}, "(no description)")));
+  const yesOrNo = () =>
+    html("p", { class: "actions" }, ["Yes", "No"].map((word, n) => answerButton(n, {}, html("kbd", {}, n + 1), ` ${word}`)));
+  if (data.about.noun === "card") {
+    const cards = (...children) => html("div", { class: "cards" }, ...children);
+    if (screen === "truth") return [heading("Is all of this true of the card below?"), cards(html("div", {}, plainCard(options[0]))), yesOrNo()];
+    const buttons = options.map((option, n) => answerButton(n, {}, html("kbd", {}, n + 1), plainCard(option)));
+    return [heading("Which card is this about?"), cards(buttons)];
+  }
   const isScene = screen === "choice" && options.every((option) => option.box && option.image === options[0].image);
   const images = await Promise.all(options.slice(0, isScene ? 1 : undefined).map((option) => loaded(option.image)));
-  const heading = (question) => [
-    html("p", { class: "question" }, question),
-    html("p", { class: "description", tabindex: -1, dir: "auto" }, text || html("i", {}, "(no description)")),
-  ];
   if (screen === "truth") {
-    const answers = ["Yes", "No"].map((word, n) => answerButton(n, {}, html("kbd", {}, n + 1), ` ${word}`));
     const question = `Is this true of ${options[0].box ? "what is in the box" : "this picture"}?`;
-    return [...heading(question), stage(outlined(images[0], options[0].box)), html("p", { class: "actions" }, answers)];
+    return [heading(question), stage(outlined(images[0], options[0].box)), yesOrNo()];
   }
-  if (isScene) return [...heading("Which box is this about?"), ...sceneOptions(options, images[0])];
+  if (isScene) return [heading("Which box is this about?"), ...sceneOptions(options, images[0])];
   const buttons = options.map(({ box }, n) =>
     answerButton(n, { "aria-label": `Picture ${n + 1}` }, outlined(images[n], box), html("kbd", {}, n + 1)));
-  return [...heading("Which picture is this about?"), stage(html("div", { class: "options" }, buttons))];
+  return [heading("Which picture is this about?"), stage(html("div", { class: "options" }, buttons))];
+}
+
+// Cards take the largest type that fits. Where none does, they scroll beneath the description.
+function fitCards(cards) {
+  for (const size of CARD_FONTS) {
+    cards.style.fontSize = `${size}px`;
+    cards.classList.toggle("tight", size < 15);
+    if (document.querySelector("main").offsetHeight <= document.documentElement.clientHeight) return;
+  }
 }
 
 // Gives the pictures the height that the rest of the page leaves, in as many columns as makes them largest.
 export function fit() {
-  const stage = document.querySelector(".stage");
+  const [stage, cards] = [".stage", ".cards"].map((name) => document.querySelector(name));
+  if (cards) fitCards(cards);
   if (!stage) return;
   const rest = document.querySelector("main").offsetHeight - stage.offsetHeight;
   const room = Math.max(document.documentElement.clientHeight - rest - 1, 2 * SMALLEST);

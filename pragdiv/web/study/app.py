@@ -17,7 +17,7 @@ from pragdiv.errors import UserError
 from pragdiv.storage.cells import Record
 from pragdiv.web.server import flask, make_app, posted
 from pragdiv.web.study.answers import FILE, Answer, Answers, Participant
-from pragdiv.web.study.design import Step, read_design
+from pragdiv.web.study.design import Card, Option, Step, read_design
 from pragdiv.web.study.serving import Serving, read_serving, write_serving
 from pragdiv.web.study.wording import CONSENT, INSTRUCTIONS, read_paragraphs
 
@@ -82,7 +82,7 @@ def study_app(
 
     @app.get("/")
     def page() -> str:
-        about = {"preview": preview, "needs_id": bool(serving.code) and not preview}
+        about = {"noun": design.noun, "preview": preview, "needs_id": bool(serving.code) and not preview}
         texts = {"consent": consent, "instructions": instructions}
         return flask.render_template("study.html", **texts, about=about)
 
@@ -140,8 +140,14 @@ def _screen(participant: Participant | None, serving: Serving) -> Record:
         "practice": step.kind == "practice",
         "begins": _part(step) if number and _part(step) != _part(steps[number - 1]) else None,
         "text": step.text,
-        "options": [{"image": f"images/{option.image}", "box": option.box} for option in step.options],
+        "options": list(map(_shown, step.options)),
     }
+
+
+def _shown(option: Option | Card) -> Record:
+    if isinstance(option, Card):  # a list's own spelling could tell the target from an edited copy
+        return {"text": None if option.slots else option.text, "slots": option.slots}
+    return {"image": f"images/{option.image}", "box": option.box}
 
 
 def _part(step: Step) -> str:

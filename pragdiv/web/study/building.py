@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from pragdiv.attributes import parse_slots
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent
@@ -16,8 +17,8 @@ from pragdiv.storage.cells import Cell
 from pragdiv.storage.files import fingerprint, write_text
 from pragdiv.storage.results import write_cell
 from pragdiv.text import readable
-from pragdiv.web.study.catch import drawn_item
-from pragdiv.web.study.design import Condition, Design, Item, Option, write_design
+from pragdiv.web.study.catch import drawn_item, written_item
+from pragdiv.web.study.design import Card, Condition, Design, Item, Option, write_design
 from pragdiv.web.study.lists import Plan
 from pragdiv.web.study.wording import default_texts
 
@@ -31,21 +32,24 @@ def build_study(folder: Path, cells: Mapping[str, Cell], plan: Plan, data: GameD
     tested, spare, wishes = plan.tested, plan.practice, plan.wishes
     data.fetch_images([referent for game in (*tested, *spare) for referent in game.referents])
     texts = [{said["id"]: said["text"] for said in cell.predictions} for cell in cells.values()]
-    pictures, boxes = _Pictures(), tested[0].target.box is not None
+    pictures, first = _Pictures(), tested[0]
 
     def item(game: Game, said: Sequence[str]) -> Item:
-        options = [pictures.option(referent) for referent in game.referents]
+        options = [pictures.option(each) if each.text is None else _card(each) for each in game.referents]
         return Item(game.id, game.target.image_id, options, [readable(text) for text in said])
 
-    def drawn(kind: str, number: int) -> list[Item]:
-        return [drawn_item(f"{kind}-{n + 1}", wishes.seed, boxes, pictures.keep) for n in range(number)]
+    def plain(kind: str, number: int) -> list[Item]:
+        names = [f"{kind}-{n + 1}" for n in range(number)]
+        if first.task == "text":
+            return [written_item(name, wishes.seed, bool(_card(first.target).slots)) for name in names]
+        return [drawn_item(name, wishes.seed, first.task == "reg", pictures.keep) for name in names]
 
     design = Design(
         [Condition(cell.metrics["cell"], label, cell.metrics["decoder"]) for label, cell in cells.items()],
         items=[item(game, [of_cell[game.id] for of_cell in texts]) for game in tested],
         practice=[item(game, game.references[:1]) for game in spare]
-        + drawn("practice", wishes.practice - len(spare)),
-        catch=drawn("catch", wishes.catch),
+        + plain("practice", wishes.practice - len(spare)),
+        catch=plain("catch", wishes.catch),
         trials=plan.trials,
         catch_misses=wishes.catch_misses,
         ask_truth=wishes.ask_truth,
@@ -57,11 +61,16 @@ def build_study(folder: Path, cells: Mapping[str, Cell], plan: Plan, data: GameD
         pictures.write(draft / "images")
         for number, cell in enumerate(cells.values()):
             write_cell(draft / "cells" / str(number), cell)
-        for name, text in default_texts(boxes, wishes.ask_truth).items():
+        for name, text in default_texts(first.task, wishes.ask_truth).items():
             write_text(draft / name, text)
         write_design(draft, design)
         draft.replace(folder)
     return design
+
+
+def _card(referent: Referent) -> Card:
+    slots = parse_slots(text := str(referent.text))
+    return Card(referent.id, text, [list(slot) for slot in slots] if slots else None)
 
 
 class _Pictures:

@@ -1,16 +1,32 @@
-"""Catch trials. They are drawn, since no photograph's answer is known to be plain."""
+"""Catch trials. They are drawn or invented, since no real item's answer is known to be plain."""
 
 from collections.abc import Callable
 
 from PIL import Image, ImageDraw
 
-from pragdiv.web.study.design import Item, Option, shuffled
+from pragdiv.attributes import Slot, write_slots
+from pragdiv.web.study.design import Card, Item, Option, shuffled
 
 SIDE = 320
 # Shape and colour each tell the answer, so it takes no colour vision.
 COLOURS = {"red": "#d62020", "blue": "#1f5fd6", "yellow": "#f2c800", "black": "#111111"}
 SHAPES = ("circle", "square", "triangle", "cross")
 CORNERS = ((0.05, 0.05), (0.55, 0.05), (0.05, 0.55), (0.55, 0.55))
+# Each of the three tells the answer.
+NAMES = ("Maple House", "The Silver Key", "Orchard Corner", "Blackbird Hall")
+KINDS = ("bakery", "library", "cinema", "pharmacy")
+PLACES = ("near the station", "beside the park", "opposite the school", "on the hill")
+
+
+def written_item(name: str, seed: int, as_lists: bool) -> Item:
+    """Return an item of four cards that have nothing in common, as attribute lists or as sentences."""
+    facts = list(zip(*(shuffled(each, seed, name, each[0]) for each in (NAMES, KINDS, PLACES)), strict=True))
+    cards: list[Option | Card] = []
+    for title, kind, place in facts:
+        slots = [Slot("name", title), Slot("type", kind), Slot("place", place)]
+        text = write_slots(slots) if as_lists else f"{title} is a {kind} {place}."
+        cards.append(Card(title, text, [list(slot) for slot in slots] if as_lists else None))
+    return Item(name, name, cards, ["There is a {1} called {0} {2}.".format(*facts[0])])
 
 
 def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.Image], str]) -> Item:
@@ -18,6 +34,7 @@ def drawn_item(name: str, seed: int, in_one_scene: bool, keep: Callable[[Image.I
     colours, shapes = shuffled(list(COLOURS), seed, name), shuffled(SHAPES, seed, name, "shape")
     figures = list(zip(colours, shapes, strict=True))
     names = [f"{colour} {shape}" for colour, shape in figures]
+    options: list[Option | Card]
     if in_one_scene:
         scene = _blank()
         boxes = [[x, y, 0.4, 0.4] for x, y in shuffled(CORNERS, seed, name, "corner")]

@@ -6,6 +6,7 @@ from pathlib import Path
 from pragdiv.config.building import build
 from pragdiv.config.hydra_internals import Catalogue, quoted
 from pragdiv.config.job import Config
+from pragdiv.data.edited_inputs import EDITS, edited_games
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import NOT_INHERITED
@@ -69,9 +70,23 @@ def read_games(cell: Cell, config_dir: Path | None, root: Path | None) -> tuple[
             "folder where the sweep ran, or give --data-root, or run the sweep again."
         )
     items = {item.id: item for split in data.corpus.splits.values() for item in split}
-    referents = data.corpus.referents()
+    referents = dict(data.corpus.referents())
+    if (source := cell.metrics.get("distractor_source")) in EDITS:
+        _refuse_telling_edits(cell, source)
+        played = [items[said["id"]] for said in cell.predictions]
+        edited = edited_games(data.corpus, played, source, "all", cell.metrics["seed"])
+        referents |= {referent.id: referent for game in edited for referent in game.distractors}
     games = [items[said["id"]].game(referents[n] for n in said["distractors"]) for said in cell.predictions]
     return games, data
+
+
+def _refuse_telling_edits(cell: Cell, source: str) -> None:
+    """The target would be the longest card, or the one that all others differ from in a single slot."""
+    if source == "omitted" or any(len(said["distractors"]) > 1 for said in cell.predictions):
+        raise UserError(
+            f"With distractor_source={source}, people could tell the target from the cards without reading "
+            "its description. Sweep with distractor_source=jaccard, or with changed and distractors=1."
+        )
 
 
 def _names_no_source(value: object) -> bool:

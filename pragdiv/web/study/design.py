@@ -29,15 +29,28 @@ class Option:
 
 
 @dataclass(frozen=True)
+class Card:
+    """An option that is a text."""
+
+    id: Id
+    text: str
+    slots: list[list[str]] | None  # each name and value, unless the text is a plain sentence
+
+
+@dataclass(frozen=True)
 class Item:
     id: Id
     image_id: Id
-    options: list[Option]  # the target first
+    options: list[Option | Card]  # the target first
     texts: list[str]  # one for each cell, or the only one of a practice or catch trial
 
     @property
     def images(self) -> set[str]:
-        return {option.image for option in self.options}
+        return {option.image for option in self.options if isinstance(option, Option)}
+
+    @property
+    def shown(self) -> set[str]:
+        return self.images | {option.text for option in self.options if isinstance(option, Card)}
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Step:
     kind: Kind
     item: Item
     condition: int  # the index of its text among the item's
-    options: list[Option]  # as they are shown. A truth question has one
+    options: list[Option | Card]  # as they are shown. A truth question has one
 
     @property
     def text(self) -> str:
@@ -92,10 +105,15 @@ class Design:
         return len(self.items) // self.trials * len(self.conditions)
 
     @property
+    def noun(self) -> str:
+        """What participants are told that they choose among."""
+        return "card" if isinstance(self.items[0].options[0], Card) else "picture"
+
+    @property
     def repeats_pictures(self) -> bool:
-        """Whether some participant sees a picture in two of their practice and test trials."""
+        """Whether some participant sees a picture or card in two of their practice and test trials."""
         return not all(
-            all_unique(image for item in (*self.practice, *block) for image in item.images)
+            all_unique(shown for item in (*self.practice, *block) for shown in item.shown)
             for block in chunked(self.items, self.trials)
         )
 
@@ -155,7 +173,7 @@ def read_design(folder: Path) -> Design:
 
 
 def _item(stored: dict[str, Any]) -> Item:
-    options = [Option(**option) for option in stored["options"]]
+    options = [Card(**option) if "text" in option else Option(**option) for option in stored["options"]]
     return Item(stored["id"], stored["image_id"], options, stored["texts"])
 
 

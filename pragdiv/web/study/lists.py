@@ -1,10 +1,11 @@
-"""Chooses a study's items, and deals them into blocks in which no picture comes up twice."""
+"""Chooses a study's items, and deals them into blocks in which no picture or card comes up twice."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from pragdiv.attributes import input_key
 from pragdiv.errors import UserError, check_count, check_number
 from pragdiv.games import Game, Id
 from pragdiv.stats.power import Expectation, advice
@@ -49,6 +50,8 @@ class Plan:
     def __init__(self, games: Sequence[Game], conditions: int, wishes: Wishes) -> None:
         self.conditions, self.wishes = conditions, wishes
         self._pool = candidates(games, wishes.seed)
+        self._noun = "card" if games[0].task == "text" else "picture"
+        self._shown = {game.id: _shown(game, wishes.repeat_pictures) for game in self._pool}
         self._check_sizes()
         blocks = self._best_blocks()
         self.trials, self.tested = len(blocks[0]), [game for block in blocks for game in block]
@@ -71,8 +74,8 @@ class Plan:
         conditions, available = self.conditions, len(self._pool)
         if available < conditions:
             raise UserError(
-                f"Only {available} images have a target with a distractor, and {conditions} cells need as "
-                "many. Sweep with a larger limit=, or with distractors."
+                f"Only {available} {self._noun}s are targets with a distractor, and {conditions} cells need "
+                "as many. Sweep with a larger limit=, or with distractors."
             )
         if items is not None:
             check_count("--items", items, conditions, min(available, MOST_ITEMS))
@@ -100,9 +103,9 @@ class Plan:
         most = max(held.values())
         if most == 0 or (items and trials and most < items):
             raise UserError(
-                f"Only {most:,} items fit into lists of {min(lengths)} trials that show no picture twice. "
-                "Lower --trials or --items, or sweep with a larger limit= or fewer distractors. If the data "
-                "set has few pictures by design, add --repeat-pictures."
+                f"Only {most:,} items fit into lists of {min(lengths)} trials that show no {self._noun} "
+                "twice. Lower --trials or --items, or sweep with a larger limit= or fewer distractors. "
+                f"If the data set has few {self._noun}s by design, add --repeat-pictures."
             )
         longest = max(length for length in lengths if held[length] >= ENOUGH_ITEMS * most)
         exact = [length for length in lengths if held[length] == items and 3 * length >= 2 * longest]
@@ -122,21 +125,20 @@ class Plan:
 
     def _without_repeats(self, games: Iterable[Game], earlier: Iterable[Game] = ()) -> Iterator[Game]:
         """Whoever has seen a picture as a target can rule it out later, which would raise their accuracy."""
-        seen = {picture for game in earlier for picture in self._pictures(game)}
+        seen = {picture for game in earlier for picture in self._shown[game.id]}
         for game in games:
-            if seen.isdisjoint(pictures := self._pictures(game)):
+            if seen.isdisjoint(pictures := self._shown[game.id]):
                 seen |= pictures
                 yield game
 
-    def _pictures(self, game: Game) -> set[str]:
-        shown = [game.target] if self.wishes.repeat_pictures else game.referents
-        return {referent.image for referent in shown}
+
+def _shown(game: Game, only_target: bool) -> set[str]:
+    referents = [game.target] if only_target else game.referents
+    return {input_key(referent.text) if referent.text else referent.image for referent in referents}
 
 
 def candidates(games: Sequence[Game], seed: int) -> list[Game]:
     """Return one game for each image, in random order. An earlier trial in a scene would rule out a box."""
-    if any(game.task == "text" for game in games):
-        raise UserError("A study shows pictures, and these games are about texts. Choose another sweep.")
     by_image: dict[Id, Game] = {}
     for game in shuffled([game for game in games if game.distractors], seed, "items"):
         by_image.setdefault(game.target.image_id, game)

@@ -55,7 +55,7 @@ def methods(design: Design, participants: Sequence[Participant], simulated: bool
     counted = [person for person in participants if person.status == INCLUDED]
     trials = [step for person in counted for step in person.steps if step.kind == "test"]
     options = _span([len(item.options) for item in design.items])
-    repeats = "Some pictures came up" if design.repeats_pictures else "No picture came up"
+    repeats = f"Some {design.noun}s came up" if design.repeats_pictures else f"No {design.noun} came up"
     truth = (
         " Participants then judged whether each text was true of its target; every "
         f"{FILLER_EVERY}th such question showed a distractor instead, and was not scored."

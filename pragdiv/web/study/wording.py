@@ -5,6 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from pragdiv.errors import UserError
+from pragdiv.games import Task
 from pragdiv.text import TERMINAL_CODES
 
 CONSENT, INSTRUCTIONS = "consent.txt", "instructions.txt"
@@ -12,8 +13,8 @@ MOST_BYTES = 100_000
 BLANK = "[FILL IN"
 
 CONSENT_DRAFT = f"""\
-This study is run by {BLANK}: your name and institution]. It examines how well descriptions of pictures are \
-understood, and takes about {BLANK}: the number of] minutes.
+This study is run by {BLANK}: your name and institution]. It examines how well descriptions are understood, \
+and takes about {BLANK}: the number of] minutes.
 
 We store your answers, how long each took, whether you used a mouse, a touch screen or a keyboard, and the \
 ids in the link that brought you here. We publish the answers without these ids.
@@ -21,16 +22,22 @@ ids in the link that brought you here. We publish the answers without these ids.
 Taking part is your choice, and you can stop at any time by closing this page. To ask a question or to have \
 your answers deleted, write to {BLANK}: your address].
 """
+# What a screen shows, and what is chosen on it.
+NOUNS: dict[Task, tuple[str, str]] = {
+    "captioning": ("several pictures", "picture"),
+    "reg": ("a picture with numbered boxes", "box"),
+    "text": ("several cards with facts on them", "card"),
+}
 
 
-def default_texts(boxes: bool, ask_truth: bool) -> dict[str, str]:
-    shown, option = ("a picture with numbered boxes", "box") if boxes else ("several pictures", "picture")
+def default_texts(task: Task, ask_truth: bool) -> dict[str, str]:
+    shown, option = NOUNS[task]
     paragraphs = [
         f"Each screen shows a description and {shown}. Choose the {option} that the description is about.",
         f"Click or tap the {option}, or type its number. If you are unsure, make your best guess.",
     ]
     if ask_truth:
-        paragraphs.append("A second part then asks whether descriptions are true of single pictures.")
+        paragraphs.append(f"A second part then asks whether each description is true of a single {option}.")
     return {CONSENT: CONSENT_DRAFT, INSTRUCTIONS: "\n\n".join(paragraphs) + "\n"}
 
 
