@@ -136,8 +136,8 @@ def test_a_guide_judges_its_texts_only_if_it_is_named(home):
     with serving(home, "explore", "decoder=rerank", "samples=4") as server:
         *others, reranked = columns(describe(server, call(server, "GET", "games/0").json()["referents"]))
         assert "takes part in writing the texts" in requests.get(server.address).text
-    assert "vse" not in [verdict["listener"] for verdict in reranked["heard"]]
-    assert all(said["heard"] and not said["flags"]["listener_steered"] for said in others)
+    assert all([verdict["listener"] for verdict in said["heard"]] == ["l0"] for said in (*others, reranked))
+    assert assert_repeated(home, reranked)["listener_steered"] is False
 
 
 @pytest.mark.slow

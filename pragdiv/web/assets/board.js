@@ -1,5 +1,7 @@
-// The game on the explorer's page: pictures to choose among, or one picture to draw boxes on.
+// The game on the explorer's page: pictures or inputs to choose among, or one picture to draw boxes on.
 // `game` is { referents, target, canvas }, where `canvas` is the picture that takes boxes, if any.
+import { cardOf, edit } from "./inputs.js";
+
 const SMALLEST_DRAG = 8; // pixels of the screen
 const DOUBLE_CLICK = 900; // milliseconds, at the slowest
 
@@ -31,9 +33,14 @@ function tile(game, number, change) {
     removal = event;
     change(without(game, number));
   }
+  const isText = "text" in referent;
+  if (isText) pick["aria-description"] = referent.text;
+  const content = isText ? cardOf(referent) : picture(referent, referent.box ?? wholeOf(referent), name);
   return html("figure", {},
-    button(pick, () => change({ ...game, target: number }), picture(referent, referent.box ?? wholeOf(referent), name)),
+    button(pick, () => change({ ...game, target: number }), content),
     html("figcaption", {}, html("b", {}, isTarget ? `${name} · target` : name),
+      isText && html("small"),
+      isText && button({ class: "edit", "aria-label": `Edit ${name}` }, () => edit(number, name, referent.text), "Edit"),
       button({ class: "remove", "aria-label": `Remove ${name}` }, remove, "×")));
 }
 
@@ -89,7 +96,7 @@ function canvas(game, change) {
 
 export function drawBoard(game, change) {
   const tiles = game.referents.map((_, number) => tile(game, number, change));
-  const row = html("div", { class: game.canvas ? "tiles small" : "tiles" }, tiles);
+  const row = html("div", { class: data.about.task === "text" ? "tiles inputs" : game.canvas ? "tiles small" : "tiles" }, tiles);
   if (game.canvas) return [canvas(game, change), row];
   const toBoxes = () => change({ referents: [], target: 0, canvas: game.referents[game.target].picture });
   const doesBoth = data.about.task === null && game.referents.length > 0;

@@ -23,6 +23,9 @@ export async function call(path, options) {
 
 export const get = async (path) => (await call(path)).json();
 
+export const post = (path, content, signal) =>
+  call(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(content), signal });
+
 // Yields the JSON lines of an answer as they arrive.
 export async function* lines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -1,13 +1,16 @@
 // The address holds all that is shown, so reload, Back and a bookmark give the same page.
 import { drawBoard, letter } from "./board.js";
-import { Gone, call, get, lines, upload, whenBack } from "./connection.js";
+import { Gone, get, lines, post, upload, whenBack } from "./connection.js";
+import { loadCards, onInput, stopEditing } from "./inputs.js";
 
 const byId = (id) => document.getElementById(id);
 const { about } = data;
 const SLIDERS = Object.keys(about.sliders);
 const SYMBOLS = { alpha: "α", lambda: "λ" };
 const DECODERS = { Literal: "Beam search, blind to the distractors", RSA: "Rational Speech Acts", ES: "Emitter–suppressor" };
+const OF_TEXTS = about.task === "text";
 const MISSING = { source: null, size: [100, 100] };
+const OTHER_KIND = "This address is of another kind of game than the explorer now has. Start it as before, or choose a game here.";
 const page = String(Math.random());
 
 let state; // number, key (of the example), game (null for the example itself), text, strip, column and the sliders
@@ -22,9 +25,9 @@ let request = null;
 let timer = null;
 
 const game = () => state.game ?? {
-  referents: example.referents,
+  referents: example?.referents ?? [],
   target: 0,
-  canvas: example.referents[0].box ? example.referents[0].picture : null,
+  canvas: example?.referents[0].box ? example.referents[0].picture : null,
 };
 
 // The server takes the target first.
@@ -62,16 +65,26 @@ function verdictLine({ listener, correct, choice, box, inflated, unknown, guesse
   return fill(line, {}, doubts.map((doubt) => doubt && html("small", {}, doubt)));
 }
 
+const judgement = (said) => [slotFaults(said.slots), ...said.heard.map(verdictLine)].filter(Boolean);
+
 function drawColumn(number) {
   const said = columns[number];
   const column = html("article", {},
     html("h3", {}, said.label, html("small", {}, DECODERS[said.label.split(" ")[0]] ?? "From the command line")),
     html("p", { class: "text", dir: "auto" }, markedText(said), said.truncated && html("small", {}, "(cut at max_length)")),
-    said.heard.map(verdictLine),
+    judgement(said),
     said.warnings.map((warning) => html("p", { class: "warning" }, warning)));
   const old = byId("columns").children[number];
   keepingFocus(byId("columns"), () => (old ? old.replaceWith(column) : byId("columns").append(column)));
   drawDetail();
+}
+
+// The target's card shows the faults of the text that is traced.
+function markTarget(said) {
+  const card = document.querySelector(".inputs .pick[aria-pressed=true]");
+  if (!card) return;
+  markSlots(card, said?.slots);
+  card.parentElement.querySelector("figcaption small").textContent = said?.slots ? `marked for ${said.label}` : "";
 }
 
 function drawDetail() {
@@ -88,9 +101,10 @@ function drawDetail() {
   keepingFocus(byId("tabs"), () => byId("tabs").replaceChildren(...tabs));
   const said = columns[shown];
   byId("detail").hidden = !said;
+  markTarget(said);
   if (!said) return;
   const target = game().referents[game().target];
-  byId("trace").replaceChildren(said.trace.length ? traceTable(said.trace, target) : "This text has no trace.");
+  byId("trace").replaceChildren(said.trace.length ? traceTable(said.trace, target, shown === 0) : "This text has no trace.");
   byId("command").textContent = said.command;
 }
 
@@ -112,7 +126,7 @@ function drawStrip() {
     });
     move.addEventListener("keyup", () => (focusedValue = value));
     const text = html("p", { class: "text", dir: "auto" }, markedText(said));
-    return html("li", { style: `flex-grow:${said.text.length + 4 * step.length}` }, move, text, said.heard.map(verdictLine));
+    return html("li", { style: `flex-grow:${said.text.length + 4 * step.length}` }, move, text, judgement(said));
   }));
   // The steps arrive one by one, so the focus waits on the last until its step is back.
   const place = steps.findIndex((step) => step.some((point) => point.value === focusedValue));
@@ -121,7 +135,7 @@ function drawStrip() {
 
 function receive(event) {
   if (event.progress) byId("status").lastElementChild.textContent = event.progress;
-  if (event.heard) byId("heard").replaceChildren(...event.heard.map(verdictLine));
+  if (event.heard) byId("heard").replaceChildren(...judgement(event));
   if ("column" in event) {
     columns[event.column] = event.said;
     drawColumn(event.column);
@@ -159,9 +173,8 @@ async function describe() {
   try {
     if (!playable || game().referents.length < 2) return clearAnswers();
     const settings = Object.fromEntries([...SLIDERS, "text", "strip"].map((key) => [key, state[key]]));
-    const body = JSON.stringify({ page, turn, referents: order().map((n) => game().referents[n]), ...settings });
-    const headers = { "Content-Type": "application/json" };
-    const response = await call("describe", { method: "POST", headers, body, signal: request.signal });
+    const referents = order().map((n) => game().referents[n]);
+    const response = await post("describe", { page, turn, referents, ...settings }, request.signal);
     for await (const event of lines(response)) {
       if (asked !== turn) return;
       receive(event);
@@ -183,6 +196,7 @@ function drawControls() {
 }
 
 function hint({ referents, canvas }) {
+  if (OF_TEXTS) return referents.length < 2 ? "Add another input: a game takes two or more." : "Click a card to make it the target.";
   if (canvas) return `Drag to draw a box${referents.length < 2 ? ": a game takes two or more" : ", and click one to make it the target"}.`;
   return referents.length < 2 ? "Add another picture: a game takes two or more." : "Click a picture to make it the target, or drop in your own.";
 }
@@ -212,6 +226,7 @@ async function drawGame() {
   outdate();
   clearAnswers();
   drawControls();
+  stopEditing();
   for (const id of ["refused", "problem", "missing"]) warn(id, null);
   try {
     const fetched = await loadExample();
@@ -219,7 +234,8 @@ async function drawGame() {
     example = fetched;
     Object.assign(state, { number: example.number, key: example.key });
     remember();
-    const missing = await loadPictures(game());
+    if (game().referents.some((referent) => "text" in referent !== OF_TEXTS)) throw new Error(OTHER_KIND);
+    const missing = OF_TEXTS ? await loadCards(game()).then(() => null) : await loadPictures(game());
     if (board !== drawn) return;
     const parts = drawBoard(game(), (changed) => go({ game: changed }));
     keepingFocus(byId("referents"), () => byId("referents").replaceChildren(...parts), byId("add"));
@@ -303,6 +319,19 @@ function withPictures(keys) {
   return { referents, target: Math.max(target, 0), canvas: null };
 }
 
+function acceptPictures() {
+  byId("add").addEventListener("click", () => byId("files").click());
+  byId("files").addEventListener("change", async ({ target }) => {
+    await addPictures([...target.files]);
+    target.value = "";
+  });
+  addEventListener("dragover", (event) => event.preventDefault());
+  addEventListener("drop", (event) => {
+    event.preventDefault();
+    addPictures([...event.dataTransfer.files]);
+  });
+}
+
 const goTo = (number) => go({ number: ((number % about.games) + about.games) % about.games, key: "", game: null, text: "" });
 
 for (const button of document.querySelectorAll("#notices button")) {
@@ -322,19 +351,11 @@ byId("text").addEventListener("input", () => set({ text: byId("text").value }, 2
 byId("previous").addEventListener("click", () => goTo(state.number - 1));
 byId("next").addEventListener("click", () => goTo(state.number + 1));
 byId("number").addEventListener("change", () => goTo(Math.min(Math.max(Math.round(byId("number").value), 1), about.games) - 1));
-byId("add").addEventListener("click", () => byId("files").click());
-byId("files").addEventListener("change", async ({ target }) => {
-  await addPictures([...target.files]);
-  target.value = "";
-});
 byId("copy").addEventListener("click", () => {
   getSelection().selectAllChildren(byId("command"));
   navigator.clipboard?.writeText(byId("command").textContent).catch(() => {}); // it is selected in any case
 });
-addEventListener("dragover", (event) => event.preventDefault());
-addEventListener("drop", (event) => {
-  event.preventDefault();
-  addPictures([...event.dataTransfer.files]);
-});
+if (OF_TEXTS) onInput(game, (changed) => go({ game: changed }));
+else acceptPictures();
 addEventListener("popstate", followLocation);
 followLocation();

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 
 from pragdiv.errors import UserError
+from pragdiv.reporting.html.page import text_referent
 from pragdiv.storage.cells import Record
 from pragdiv.web.explore.explorer import Explorer
 from pragdiv.web.explore.games import MOST_BYTES
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT = 5  # seconds. A line must be written to notice that the page has gone
 QUIET = 0.4  # seconds before any progress is reported
-MOST_REQUEST_BYTES = 100_000
+MOST_REQUEST_BYTES = 1_000_000
 TOO_LARGE = f"This file is larger than {MOST_BYTES // 10**6} MB, which is the limit. Make it smaller."
 
 
@@ -115,6 +116,10 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
         if (flask.request.content_length or 0) > MOST_BYTES:
             flask.abort(413, TOO_LARGE)
         return {"picture": games.upload(flask.request.get_data())}
+
+    @app.post("/api/inputs")
+    def card() -> Record:
+        return text_referent(str(games.input(posted().get("text")).text))
 
     @app.post("/api/describe")
     def describe() -> flask.Response:

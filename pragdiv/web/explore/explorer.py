@@ -16,6 +16,7 @@ from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task
 from pragdiv.games import Game, Utterance
 from pragdiv.metrics.informativity import Informativity
+from pragdiv.metrics.slots import SlotError
 from pragdiv.progress import collected_notices
 from pragdiv.reporting.html.page import description
 from pragdiv.reporting.names import cell_label, setting_text
@@ -35,8 +36,8 @@ LONGEST_TEXT = 500
 NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
 # The shown command names its own game and models, in place of these.
 REPLACED = (
-    *("dataset", "images", "columns", "split", "limit", "keep_single", "metrics", "checkpoint"),
-    *("distractors", "distractor_source", "distractor_encoder", "distractor_pool", "by"),
+    *("dataset", "images", "columns", "where", "split", "limit", "keep_single", "metrics", "checkpoint"),
+    *("distractors", "distractor_source", "distractor_encoder", "distractor_pool", "by", "cluster"),
     *("listener_checkpoint", "guide_checkpoint"),
 )
 
@@ -55,9 +56,8 @@ class Explorer:
 
     def __init__(self, keys: Sequence[str], config_dir: Path | None = None) -> None:
         self._overrides, self._config_dir = list(map(as_override, keys)), config_dir
-        self.session = session = Session(config := self._config())
-        if session.is_human:
-            raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
+        self.session = session = self._start()
+        config = session.config
         with collected_notices() as self._warnings:
             self.games = Games(session, config.path("output_root") / "explore")
             check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
@@ -72,14 +72,21 @@ class Explorer:
         for setting in self._settings(self.about["sliders"]):  # so that a bad value is refused at the start
             Generator(self._session(setting, []))
 
+    def _start(self) -> Session:
+        session = Session(config := self._config())
+        if session.is_human:
+            raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
+        is_unjudged = config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}
+        if not is_unjudged or session.data.corpus.task == "text":
+            return session
+        self._overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
+        return Session(self._config(), session.memory)
+
     def _config(self) -> Config:
         catalogue = Catalogue.with_folder(self._config_dir)
         config = Config.of(catalogue.compose("evaluate", self._overrides))
         if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
             raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
-        if config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}:
-            self._overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
-            return self._config()
         decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
         refuse_unused(config.given, decoders | {config.choices["decoder"]: config.written["decoder"]})
         return config
@@ -88,8 +95,8 @@ class Explorer:
     def about(self) -> Record:
         session, config = self.session, self.session.config
         return {
-            "speaker": config.speaker or f"adaptive, trained on {session.run.get('dataset')}",
-            "task": session.speaker.task,
+            "speaker": config.speaker or f"{session.speaker.name}, trained on {session.run.get('dataset')}",
+            "task": "text" if self.games.are_texts else session.speaker.task,
             "dataset": session.dataset,
             "listeners": list(self.listeners),
             "warnings": self._warnings,
@@ -106,7 +113,16 @@ class Explorer:
         for key in SLIDERS:
             check_number(key, request.get(key), 0, 1000 if key == "alpha" else 1)
         check_task({"speaker": self.session.speaker}, [game])
-        send({"heard": self._hear(game, typed, request, send) if words(typed) else []})
+        try:
+            self._answer(game, typed, request, send)
+        except UserError as error:  # a model names an input by its id, which the page does not show
+            message = str(error)
+            for each in (referent for referent in game.referents if referent.text):
+                message = message.replace(f"Item {each.id} ", f"The input “{each.text:.60}” ")
+            raise UserError(message) from error
+
+    def _answer(self, game: Game, typed: str, request: Record, send: Send) -> None:
+        send(self._hear(game, typed, request, send) if words(typed) else {"heard": []})
         literal: set[str] | None = None
         for number, setting in enumerate(self._settings(request)):
             column = self._column(game, setting, literal, send)
@@ -119,11 +135,13 @@ class Explorer:
                 point = self._column(game, setting, literal, send, brief=True)
                 send({"point": number, "value": value, "said": point})
 
-    def _hear(self, game: Game, text: str, request: Record, send: Send) -> list[Record]:
+    def _hear(self, game: Game, text: str, request: Record, send: Send) -> Record:
         self._speaker.watch("Judging your text", send)
         session = self._session(self._settings(request)[0], judges := self._judges(game))
         session.listeners = {name: self.listeners[name] for name in judges}  # none had a part in this text
-        return verdicts(session, game, run_cell(session, [game], [Utterance(game.id, text)]))
+        outcome = run_cell(session, [game], [Utterance(game.id, text)])
+        faults = outcome.items[0].get("slot_faults")
+        return description(text, None, None, faults=faults) | {"heard": verdicts(session, game, outcome)}
 
     def _settings(self, sliders: Record) -> list[Setting]:
         literal = self._setting("beam", {"plausibility": 0})
@@ -139,8 +157,9 @@ class Explorer:
         session: Any = copy.copy(self.session)
         if not setting.given:
             session = session.with_decoder(setting.decoder, **setting.parameters)
-        session.speaker, session.by = self._speaker, None
+        session.speaker, session.by, session.cluster = self._speaker, None, None
         session.metrics = {"informativity": Informativity()}
+        session.metrics |= {"slot_error": SlotError()} if self.games.are_texts else {}
         session.listener_nodes = {name: self.session.judge_node(name) for name in judges}
         named, path = session.listener_nodes if session.config.listeners else {}, self._checkpoint(judges)
         session.config = replace(session.config, listeners=named, listener_checkpoint=path and str(path))
@@ -159,7 +178,8 @@ class Explorer:
         (said,) = outcome.utterances
         watch(f"Tracing {label}", send)
         traces = None if brief else Generator(session).trace([game], [said])
-        column = description(said.text, literal, traces[0] if traces else None)
+        faults = outcome.items[0].get("slot_faults")
+        column = description(said.text, literal, traces[0] if traces else None, faults=faults)
         column |= {"label": label, "truncated": said.truncated, "heard": verdicts(session, game, outcome)}
         warnings = [warning for warning in outcome.warnings if warning not in self._warnings]
         column |= {"flags": outcome.flags, "warnings": warnings}
@@ -192,9 +212,10 @@ class Explorer:
 
         keys: Record = {} if setting.given else {"decoder": setting.decoder}
         for key, value in setting.parameters.items():
-            keys[key] = setting_text(value) if key in STRIPS or value != USUAL_PARAMETERS[key] else None
+            keys[key] = setting_text(value) if key in STRIPS or value != config.usual[key] else None
         keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
         keys["dataset.box_unit"] = "pixels" if game.task == "reg" else None
+        keys["columns.input"] = "input" if game.task == "text" else None
         keys["checkpoint"] = None if config.speaker else _short(session.checkpoint)
         if setting.given and session.guide_node:
             keys["guide_checkpoint"] = _short(session.trained_listener(session.guide_node, "guide"))

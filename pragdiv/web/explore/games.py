@@ -1,4 +1,4 @@
-"""The games that the page can show: a data set's, and those that the user makes of pictures and boxes."""
+"""The games that the page can show: a data set's, and those made of the user's pictures or inputs."""
 
 import codecs
 import hashlib
@@ -7,12 +7,15 @@ import json
 import math
 import re
 import tempfile
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from more_itertools import all_unique
 from PIL import Image
 
+from pragdiv.attributes import MalformedInput, input_key, parse_slots
 from pragdiv.errors import UserError
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Box, Game, Referent
@@ -22,7 +25,7 @@ from pragdiv.storage.files import fingerprint, write_bytes, write_text
 
 MOST_BYTES, MOST_PIXELS, MOST_REFERENTS = 25_000_000, 60_000_000, 100
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "BMP", "TIFF")
-SHOWN_SIDE = 900
+SHOWN_SIDE, LONGEST_INPUT = 900, 2000
 # A picture's key is a game's key and a referent's place in that game, or the name of an uploaded file.
 OF_A_GAME = re.compile(r"([0-9a-f]{12})-([0-9]{1,4})")
 UPLOADED = re.compile(r"[0-9a-f]{16}\.[a-z]{3,4}")
@@ -37,6 +40,11 @@ class Games:
         # A game's number changes with split= and its like, so addresses name a game by what it holds.
         self._keys = [self._key(game) for game in self._examples]
         self._numbers = {key: number for number, key in enumerate(self._keys)}
+        self.are_texts = self._examples[0].task == "text"
+        # The page names an input by its text. One of the data set keeps its id, which seeds the samplers.
+        played = [each for game in self._examples for each in game.distractors]
+        self._inputs = {each.text: each for each in played + [game.target for game in self._examples]}
+        self._references = {game.target: game.references for game in self._examples}
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -55,7 +63,10 @@ class Games:
             raise UserError(f"There is no game {number + 1}. Choose one from 1 to {len(self):,}.")
         game, key = self._examples[number], self._keys[number]
         images = [referent.image for referent in game.referents]
+        referents: list[Record]
         referents = [{"picture": f"{key}-{images.index(r.image)}", "box": r.box} for r in game.referents]
+        if self.are_texts:
+            referents = [{"text": referent.text} for referent in game.referents]
         names = {"number": number, "key": key, "id": str(game.id)}
         return names | {"referents": referents, "references": game.references}
 
@@ -64,6 +75,21 @@ class Games:
         if not (path := self._folder / "pictures" / name).is_file():
             write_bytes(path, content)
         return name
+
+    def input(self, typed: Any) -> Referent:
+        """Return the referent of an input as the user typed it, or refuse one that is malformed."""
+        if not isinstance(typed, str):
+            raise UserError("This explorer's games are about texts. Go to an example.")
+        if typed in self._inputs:
+            return self._inputs[typed]
+        text = " ".join(unicodedata.normalize("NFC", typed.encode(errors="replace").decode()).split())
+        if len(text) > LONGEST_INPUT:
+            raise UserError(f"An input may have up to {LONGEST_INPUT:,} characters. Shorten it.")
+        try:
+            parse_slots(text)
+        except MalformedInput as error:
+            raise UserError(f"This cannot be used, since {error}") from error
+        return self._inputs.get(text) or Referent(f"input-{fingerprint(text)[:8]}", text=text)
 
     def size(self, key: str) -> tuple[int, int]:
         """Return a picture's size in the pixels that boxes are given in."""
@@ -83,21 +109,21 @@ class Games:
         if not isinstance(asked, list) or not all(isinstance(each, dict) for each in asked):
             raise UserError("The request holds no game. Reload the page.")
         if not 2 <= len(asked) <= MOST_REFERENTS:
-            raise UserError(f"A game takes 2 to {MOST_REFERENTS} pictures or boxes, not {len(asked)}.")
-        referents = [self._referent(str(each.get("picture")), each.get("box")) for each in asked]
+            raise UserError(f"A game takes 2 to {MOST_REFERENTS} referents, not {len(asked)}.")
+        referents = list(map(self._referent, asked))
         if len({referent.box is None for referent in referents}) > 1:
             raise UserError("A game cannot mix whole pictures and boxes. Start again from an example.")
-        if len({(referent.image, referent.box) for referent in referents}) < len(referents):
-            raise UserError("The same picture or box is here twice. Remove one.")
-        example = self._example_of(str(asked[0]["picture"]))
-        references = example.references if example and example.target == referents[0] else ()
-        return Game(referents[0], tuple(referents[1:]), references)
+        if not all_unique(input_key(each.text) if each.text else each.content for each in referents):
+            raise UserError("The same picture, box or input is here twice. Remove one.")
+        return Game(referents[0], tuple(referents[1:]), self._references.get(referents[0], ()))
 
     def file_of(self, game: Game) -> Path:
         """Write the game as a custom data set of one item, and return the file."""
         lines = []
         for referent in game.referents:
-            line: Record = {"id": referent.id, "image": str(self._file(referent.image).absolute())}
+            line: Record = {"id": referent.id, "input": referent.text}
+            if referent.text is None:
+                line = {"id": referent.id, "image": str(self._file(referent.image).absolute())}
             if referent.box and (size := referent.size):
                 line |= {"box": referent.box, "image_width": size[0], "image_height": size[1]}
                 line |= {} if referent.category is None else {"category": referent.category}
@@ -135,7 +161,10 @@ class Games:
             return Referent(key, str(path), key)
         raise UserError("A picture of this game is no longer here. Add it again, or go to an example.")
 
-    def _referent(self, key: str, box: Any) -> Referent:
+    def _referent(self, asked: Record) -> Referent:
+        if self.are_texts:
+            return self.input(asked.get("text"))
+        key, box = str(asked.get("picture")), asked.get("box")
         whole = self._whole(key)
         if box is None:
             return whole
