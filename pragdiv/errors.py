@@ -27,14 +27,14 @@ def check_switch(key: str, value: object) -> None:
         raise UserError(f"{key}={value} is not a switch. Give true or false.")
 
 
-def similar(key: str, known: Iterable[str]) -> str | None:
+def similar(key: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the known key that a dotted one is most like, at its first step that matches none."""
     steps, paths = key.split("."), [name.split(".") for name in known]
     for depth, step in enumerate(steps):
         siblings = [path[depth] for path in paths if path[depth:] and path[:depth] == steps[:depth]]
         names = {name.lower(): name for name in siblings}
         if names and step not in names.values():
-            alike = difflib.get_close_matches(step.lower(), names, n=1)
+            alike = difflib.get_close_matches(step.lower(), names, n=1, cutoff=cutoff)
             return ".".join([*steps[:depth], names[alike[0]], *steps[depth + 1 :]]) if alike else None
     return None
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 PRELOADED = """
-    pragdiv.training.job pragdiv.commands.sweep pragdiv.api pragdiv.evaluation.grid pragdiv.reporting.report
-    pragdiv.reporting.figures.plots matplotlib.backends.backend_agg
+    pragdiv.training.job pragdiv.commands.sweep pragdiv.api pragdiv.evaluation.planner
+    pragdiv.reporting.report pragdiv.reporting.figures.plots matplotlib.backends.backend_agg
     matplotlib.backends.backend_pdf scipy.sparse scipy.special spacy timm torch._dynamo wandb
 """
 CONTEXT.set_forkserver_preload(PRELOADED.split())

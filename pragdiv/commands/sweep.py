@@ -17,6 +17,7 @@ from pragdiv.commands import launch
 from pragdiv.config.hydra_internals import Catalogue, explanation, job_failure, register_sweeper
 from pragdiv.config.job import Config
 from pragdiv.errors import UserError
+from pragdiv.evaluation.grid import Grid
 from pragdiv.evaluation.memory import Memory
 from pragdiv.storage.cells import PlannedCell
 from pragdiv.storage.files import write_text
@@ -73,12 +74,14 @@ class GridSweeper(Sweeper):
         self.launcher = Plugins.instance().instantiate_launcher(hydra_context, task_function, config)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from pragdiv.evaluation.grid import Grid, Planner
-        from pragdiv.reporting.summary import write_results
-
         assert self.config is not None
         folder = Path(self.config.hydra.sweep.dir).absolute()
         grid = Grid(arguments, Catalogue.of(self.config.hydra))
+        grid.check(self._compose)
+
+        from pragdiv.evaluation.planner import Planner
+        from pragdiv.reporting.summary import write_results
+
         jobs = Planner(self._compose, grid, process_memory(), self.local).jobs()
         tracker, overrides = jobs[0].session.tracker, [job.overrides for job in jobs]
         self._write_plan([job.plan for job in jobs], folder)

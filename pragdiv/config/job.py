@@ -244,7 +244,7 @@ def _refuse_unknown(written: Node, added: list[str], catalogue: Catalogue, comma
                 name, interpolated([catalogue.option("decoder", d) for d in catalogue.names("decoder")])
             ):
                 continue
-            if similar(name, [*KEYS, *named]):
+            if similar(name, [*KEYS, *named], cutoff=0.7):  # close enough to be a slip, and no key of theirs
                 raise UserError(
                     f"A config file sets {name}, which is no key. {nearest(name, [*KEYS, *named])}"
                 )

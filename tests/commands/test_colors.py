@@ -72,7 +72,7 @@ def test_every_decoder_without_a_guide_works_and_l0_can_guide(colours):
     for name in ["topk", "minp", "typical", "es_sample", "rsa_sample", "es_control"]:
         assert all(said.text for said in lab.decode(games, name))
     said = lab.decode(games, "rerank", guide="l0")
-    assert lab.score(games, said, metrics=["informativity"])["accuracy"] > 80
+    assert lab.score(games, said, metrics=["informativity"], self_judging=True)["accuracy"] > 80
 
 
 def test_listeners_that_reason_are_marked_when_their_own_speaker_wrote_the_text(colours):

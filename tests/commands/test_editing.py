@@ -79,7 +79,7 @@ def test_an_edit_to_the_rsa_formula_changes_the_texts_at_the_papers_vocabulary_s
     widen_vocabulary(home / "outputs/train/shapes/adaptive.ckpt")
     checkout = Checkout(home)
     before, *_ = checkout.evaluate("decoder=rsa", "alpha=5")
-    checkout.edit("decoding/rules.py", "self.alpha * ", "0 * self.alpha * ")
+    checkout.edit("decoding/rules.py", "alpha=self.alpha", "alpha=0")
     after, *_ = checkout.evaluate("decoder=rsa", "alpha=5")
     assert before != after == checkout.evaluate("decoder=beam")[0]
 

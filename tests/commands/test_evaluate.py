@@ -62,7 +62,7 @@ def test_the_newest_run_supplies_the_speaker_the_data_and_the_listener(home):
 def test_our_own_predictions_score_the_same_when_read_back(home, dataset):
     ours = run(home, "evaluate", f"dataset={dataset}", "decoder=rsa", *QUICK)
     file = shutil.copy(ours.path_after("Results:") / "predictions.jsonl", home / "résultats (1).jsonl")
-    again = run(home, "evaluate", f"dataset={dataset}", f"predictions={file}", *QUICK)
+    again = run(home, "evaluate", f"checkpoint=outputs/train/{dataset}", f"predictions={file}", *QUICK)
     assert scores(again) == scores(ours)
     assert again.metrics["decoder"] == "predictions"
 

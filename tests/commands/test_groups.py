@@ -74,7 +74,7 @@ def test_groups_follow_the_file_and_what_fits_no_group_is_refused(home, own_data
     with_places(home, lambda _, row: row)
     with pytest.raises(UserError, match="line 3: item 0 has the the_place 1 here, and 0 in line 2"):
         groups()
-    with pytest.raises(UserError, match=r"no such column. It has: .*the_place"):
+    with pytest.raises(UserError, match=r"no column plaec to group by. It has: .*the_place"):
         groups("plaec")
 
 

@@ -76,7 +76,7 @@ def test_a_listener_near_chance_is_marked_wherever_its_numbers_are(home):
     result = run(home, "sweep", *arguments, env={"PYTHONPATH": str(home)})
     folder = result.path_after("Report:").parent
     assert result.rows[0]["listener_near_chance"] == "True" and "λ=0.5¶" in result.output
-    assert r"Accuracy$^\mathparagraph$" in next(folder.glob("paper/*-main.tex")).read_text()
+    assert r"Accuracy{\textparagraph}" in next(folder.glob("paper/*-main.tex")).read_text()
     assert "near chance on people" in (folder / "report.html").read_text()
 
 

@@ -45,7 +45,7 @@ TRAIN = [
     ("model=speaker", "Choose from: adaptive, vse, mcn"),
     ("model=mcn dataset.train=9", "finds boxes"),
     ("backbone=resnet5 dataset.train=9", "unknown to timm"),
-    ("backbone=resnet26 dataset.train=9 download=false", "Cannot fetch backbone=resnet26"),
+    ("backbone=resnet26 dataset.train=9 download=false", "download=false forbids fetching it"),
     ("models.mcn.width=8 dataset.train=9", "has no effect"),
 ]
 
@@ -90,7 +90,7 @@ def test_a_checkpoints_record_of_its_data_selects_no_code(home):
 
 def test_a_newer_checkpoint_is_refused(home):
     path = home / "outputs/train/shapes/adaptive.ckpt"
-    torch.save(torch.load(path) | {"format_version": 2}, path)
+    torch.save(torch.load(path) | {"format_version": 99}, path)
     assert "Upgrade pragdiv" in refusal(home, "evaluate")
 
 
