@@ -63,10 +63,10 @@ PROMPT_WORDS = re.compile(
 )
 
 # Marks between two words. Those in 1,000, 3:30, 1/2, a.m., t-shirt and man's are inside one.
-BEFORE_A_SPACE = re.compile(r"""(?:[,;:!?)\]]|(?<=[a-z]{2})\.)(?=[^\W\d])|(?<=[^\W\d])[,;](?=\d)""")
-BETWEEN_SPACES = re.compile(
-    r"""--+|(?<=\w)\.\.+(?=\w)|(?<=[^\W\d])[/|\\](?=\w)|(?<=\d)/(?=[^\W\d])|(?<=\w)(?=[(\[]\w\w)"""
-)
+BEFORE_A_SPACE = re.compile(r"[,;:!?)\]](?=[^\W\d])|(?<=[^\W\d])[,;](?=\d)")
+BETWEEN_SPACES = re.compile(r"--+|(?<=\w)\.\.+(?=\w)|(?<=[^\W\d])[|\\](?=\w)|(?<=\w)(?=[(\[]\w\w)")
+FULL_STOP = re.compile(r"(?<=[a-z]{2})\.(?=[^\W\d])")
+SLASH = re.compile(r"(?<=[^\W\d])/(?=\w)|(?<=\d)/(?=[^\W\d])")
 
 # Scripts without spaces between words, each with a mean length of a run that no segmented text reaches.
 UNSPACED = {
@@ -100,21 +100,22 @@ def answer(text: str) -> str:
     return " ".join(LABEL.sub("", text).split())
 
 
-@lru_cache(maxsize=2**16)  # every metric and listener asks, and the cells of a sweep share many texts
 def readable(text: str) -> str:
     """Return the answer, with a space wherever punctuation alone parts two words."""
-    text = BEFORE_A_SPACE.sub(r"\g<0> ", answer(text))
-    return " ".join(BETWEEN_SPACES.sub(r" \g<0> ", text).split())
+    return FULL_STOP.sub(". ", SLASH.sub(" / ", _spaced(text)))
 
 
 def folded(text: str) -> str:
-    """Return the readable text in lower case, with only ASCII's punctuation, which tokenisers handle."""
-    return _fold(readable(text))
+    """Return the readable text in lower case, with only ASCII's punctuation, which tokenisers handle.
+
+    "and/or" and "end.next" stay whole, as they do in pycocoevalcap, on whose tokens published scores rest.
+    """
+    return _fold(_spaced(text))
 
 
 def words(text: str, by_character: bool = False) -> list[str]:
     """Return the words that metrics count. `by_character` is for texts that are `unsegmented`."""
-    text = folded(text).translate(WITHOUT_PUNCTUATION)
+    text = _fold(readable(text)).translate(WITHOUT_PUNCTUATION)
     return (characters_apart(text) if by_character else text).split()
 
 
@@ -171,6 +172,12 @@ def unclear_answers(texts: Sequence[str], references: Iterable[str] = ()) -> str
                 "scored as words. Remove it. After transformers' generate, decode only the new tokens."
             )
     return None
+
+
+@lru_cache(maxsize=2**16)  # every metric and listener asks, and the cells of a sweep share many texts
+def _spaced(text: str) -> str:
+    text = BEFORE_A_SPACE.sub(r"\g<0> ", answer(text))
+    return " ".join(BETWEEN_SPACES.sub(r" \g<0> ", text).split())
 
 
 def _last_turn(text: str) -> str:

@@ -18,7 +18,7 @@ from pragdiv.text import answer, characters_apart, folded
 
 References = Sequence[Sequence[str]]
 Measured = tuple[dict[str, float | None], dict[str, list[float]]]  # the split's scores, and each item's
-NOT_WORDS = {*PUNCTUATIONS, "/", "|", "\\"}
+NOT_WORDS = {*PUNCTUATIONS, "|", "\\"}
 
 logger = logging.getLogger(__name__)
 

@@ -57,11 +57,17 @@ def test_the_way_in_makes_no_difference(text):
 
 @pytest.mark.parametrize(
     "mark",
-    ["—", "–", "―", "--", "…", "...", "..", "/", ",", ";", ":", ".", "!", "?", "|", "•", "→", "🐕", "،"],
+    ["—", "–", "―", "--", "…", "...", "..", ",", ";", ":", "!", "?", "|", "•", "→", "🐕", "،"],
 )
 def test_a_mark_without_spaces_parts_words(mark):
     text = plain_text(f"A kite{mark}a bird")
     assert normalise(text) == nltk_tokenise([text])[0] == "a kite a bird"
+
+
+@pytest.mark.parametrize("mark", ["/", "."])
+def test_a_slash_or_full_stop_parts_words_but_not_the_tokens_of_published_scores(mark):
+    text = f"a kite{mark}a bird"
+    assert (normalise(text), nltk_tokenise([text])) == ("a kite a bird", [text])
 
 
 def test_marks_inside_a_word_or_a_number_do_not_part_it():

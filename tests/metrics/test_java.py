@@ -47,7 +47,7 @@ def test_the_default_overlap_needs_no_java(program, submit):
     [
         (Meteor(), "sys.exit('OutOfMemoryError')", "METEOR failed.*OutOfMemoryError"),
         (Meteor(), "print('Error: lengths differ')", "METEOR gave no score.*lengths differ"),
-        (Overlap("ptb"), "print('one line')", "gave 1 lines for 2 texts"),
+        (Overlap("ptb"), "print('one line')", "gave 1 lines for 4 texts"),
     ],
 )
 def test_a_failure_halfway_gives_no_score(program, submit, metric, behaviour, message):
