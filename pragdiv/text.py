@@ -20,6 +20,7 @@ LOOKALIKES = str.maketrans(dict.fromkeys("ʼ´′", "'") | dict.fromkeys("‐‑
 NUMBER_RANGE = re.compile(r"(?<=\d)–(?=\d)")
 WIDE_FORMS_AND_LIGATURES = re.compile("[\ufb00-\ufb06\uff10-\uff19\uff21-\uff3a\uff41-\uff5a\uff66-\uff9f]+")
 NEITHER_LETTER_NOR_ASCII = re.compile(r"[^\w\s!-~]")
+LOST_LETTER = "\ufffd"  # what part of a character decodes to
 INSIDE_WORDS = "·׳״־՚՛՜՞"  # punctuation of Catalan, Hebrew and Armenian
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -93,6 +94,7 @@ def answer(text: str) -> str:
     if not text.isascii() or not text.isprintable():
         text = NUMBER_RANGE.sub("-", plain_text(text)).translate(LOOKALIKES)
         text = NEITHER_LETTER_NOR_ASCII.sub(lambda found: "" if _is_invisible(found[0]) else found[0], text)
+        text = text.replace(LOST_LETTER, "")
         text = WIDE_FORMS_AND_LIGATURES.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
         text = unicodedata.normalize("NFC", text)
     text = OPEN_REASONING.sub("", _last_turn(text))
@@ -124,7 +126,12 @@ def training_words(text: str) -> list[str]:
 
     The papers delete punctuation, so that "and/or" is one word. Their vocabularies depend on that.
     """
-    return _fold(answer(text)).translate(WITHOUT_PUNCTUATION).split()
+    return spaced_words(answer(text))
+
+
+def spaced_words(text: str) -> list[str]:
+    """Return the words between spaces, without punctuation. A decoder can count these token by token."""
+    return _fold(text.translate(TYPOGRAPHIC)).translate(WITHOUT_PUNCTUATION).split()
 
 
 def normalise(text: str) -> str:
@@ -185,7 +192,7 @@ def _last_turn(text: str) -> str:
 
 
 def _fold(text: str) -> str:
-    if text.isascii():
+    if text.isascii() and text.isprintable():
         return text.lower()
     # Python gives the Turkish İ a second dot. casefold() would misspell a speaker's größe and οδός.
     lower = unicodedata.normalize("NFC", text.replace("İ", "i").lower().replace("i\u0307", "i"))
@@ -193,13 +200,12 @@ def _fold(text: str) -> str:
 
 
 def _is_invisible(mark: str) -> bool:
-    return unicodedata.category(mark) in ("Cf", "Cc", "Cs") or "VARIATION SELECTOR" in unicodedata.name(
-        mark, ""
-    )
+    is_selector = "VARIATION SELECTOR" in unicodedata.name(mark, "")
+    return is_selector or unicodedata.category(mark) in ("Cf", "Cc", "Cs")
 
 
 def _without_symbol(mark: str) -> str:
-    """Keep accents and vowel signs. Punctuation, emoji and other symbols end a word."""
-    if unicodedata.category(mark) in ("Mn", "Mc"):
+    """Keep accents, vowel signs and the mark of a lost letter. Punctuation and other symbols end a word."""
+    if unicodedata.category(mark) in ("Mn", "Mc") or mark == LOST_LETTER:
         return mark
-    return "" if mark in INSIDE_WORDS else " "
+    return "" if mark in INSIDE_WORDS or _is_invisible(mark) else " "

@@ -28,7 +28,7 @@ from pragdiv.runtime import Runtime
 from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
 from pragdiv.speakers.pretrained.prompts import picture
 from pragdiv.speakers.pretrained.subwords import subword_lexicon
-from pragdiv.text import words
+from pragdiv.text import spaced_words
 from pragdiv.vocabulary import Vocabulary
 from tests import tiny_models
 from tests.decoding.test_faithful import Pooled
@@ -156,7 +156,7 @@ def test_a_batch_equals_one_game_at_a_time_and_keeps_to_the_word_limit(
     speaker = PretrainedSpeaker(built(family)[0], runtime)
     together = decoder.decode(speaker, games)
     assert together == [decoder.decode(speaker, [game])[0] for game in games]
-    assert max(len(words(said.text)) for said in together) == 3
+    assert max(len(spaced_words(said.text)) for said in together) == 3
     assert all(said.text == " ".join(said.text.split()) for said in together)
 
 
@@ -165,7 +165,9 @@ def test_the_limit_counts_words_and_not_tokens(built, runtime, games):
         PretrainedSpeaker(built("idefics3")[0], runtime), games
     )
     assert (
-        max(len(said.tokens) for said in utterances) > 2 == max(len(words(said.text)) for said in utterances)
+        max(len(said.tokens) for said in utterances)
+        > 2
+        == max(len(spaced_words(said.text)) for said in utterances)
     )
 
 
@@ -183,7 +185,7 @@ def test_bf16_is_close_to_fp32(family, built, runtime, referents):
 
 
 @pytest.mark.parametrize("make", [tiny_models.byte_tokenizer, tiny_models.wordpiece_tokenizer])
-def test_word_tables_count_as_the_metrics_do(make):
+def test_word_tables_count_the_words_between_spaces(make):
     check_word_tables(make())
 
 
@@ -199,9 +201,9 @@ def check_word_tables(tokenizer):
         tokens = [token for token in tokens if token not in lexicon.banned]
         text = tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
         # A character that is spelt over several tokens is taken for a letter, as the docs say.
-        assume(all(words(character) for character in text if not character.isascii()))
+        assume(all(spaced_words(character) for character in text if not character.isascii()))
         assume(unicodedata.is_normalized("NFC", text))
-        assert counted_words(lexicon, tokens) == len(words(text))
+        assert counted_words(lexicon, tokens) == len(spaced_words(text))
 
     check()
 
@@ -375,5 +377,6 @@ def test_the_faithful_decoder_supports_a_subword_speakers_whole_words(built, run
     guide, greedy = Detector(network, Vocabulary(["dog"]), Pooled(), runtime), Decoder(Literal(), Beam(1, 3))
     assert Faithful(greedy, guide, support=0, veto=0).decode(speaker, games) == greedy.decode(speaker, games)
     assert all(
-        words(said.text)[0] == "dog" for said in Faithful(greedy, guide, support=20).decode(speaker, games)
+        spaced_words(said.text)[0] == "dog"
+        for said in Faithful(greedy, guide, support=20).decode(speaker, games)
     )

@@ -8,7 +8,7 @@ import torch
 
 from pragdiv.errors import UserError
 from pragdiv.speakers.base import Lexicon, Speaker
-from pragdiv.text import plain_text, readable, words
+from pragdiv.text import plain_text, readable, spaced_words
 
 
 class SubwordSpeaker(Speaker):
@@ -78,5 +78,5 @@ def subword_lexicon(tokenizer: Any, size: int, ends: Sequence[int], device: torc
 
 def _step(before: str, piece: str) -> tuple[int, int]:
     """Return how many words `piece` begins, and whether one more letter would join its last word."""
-    count = len(words(before + piece))
-    return count - len(before), len(words(f"{before}{piece}a")) == count
+    count = len(spaced_words(before + piece))
+    return count - len(before), len(spaced_words(f"{before}{piece}a")) == count
