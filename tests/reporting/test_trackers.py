@@ -114,7 +114,7 @@ def test_every_key_of_the_dashboard_is_logged_by_the_real_commands(tmp_path):
     runs = read_runs(tmp_path)
     trained = [run for run in runs if run["job_type"] == "train"]
     evaluated = [run for run in runs if run not in trained]
-    assert (len(trained), len(evaluated)) == (2, 6) and "samples" in logged_keys(trained)
+    assert (len(trained), len(evaluated)) == (3, 6) and "samples" in logged_keys(trained)
     assert {run["config"].get("decoder") for run in evaluated} == {
         "es",
         "rsa",
