@@ -1,5 +1,7 @@
 """The entry points. A mistake of the user's ends in a few lines, and only our own faults get a traceback."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -20,6 +22,9 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # the CPU does what Apple's GPUs lack
+    if name != "train":  # Python would spend a seventh of a sweep searching the libraries' lasting objects
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     # Hydra takes the help as a template, in which $ is special.
     OmegaConf.register_new_resolver(
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
