@@ -146,7 +146,7 @@ def test_the_best_epoch_is_kept_and_training_stops_early(tmp_path):
 def test_training_logs_to_wandb_and_warns_of_a_listener_near_chance(tmp_path):
     arguments = [argument for argument in SMALL if argument != "logger=csv"]
     output = run(tmp_path, "train", *arguments, "trainer.max_epochs=1", "models.vse.recipe.lr=1e-9").output
-    speaker, listener = sorted(offline_runs(tmp_path / "outputs"), key=lambda logged: logged.config["model"])
+    speaker, _, listener = sorted(offline_runs(tmp_path / "outputs"), key=lambda each: each.config["model"])
     assert {"loss", "val_cider"} <= speaker.logged.keys() and "val_accuracy" in listener.logged
     assert any(key.startswith("samples") for key in speaker.logged)
     assert "near chance" in output
@@ -161,8 +161,8 @@ def test_a_finished_run_is_continued_to_the_weights_of_an_unbroken_one(unbroken,
     output = run(
         tmp_path, "train", "ckpt_path=second", "logger=csv", "trainer.max_epochs=4", "hydra.run.dir=run"
     ).output
-    assert "Continuing adaptive after epoch 3" in output and output.count("Epoch ") == 2
-    for model in ("adaptive", "vse"):
+    assert "Continuing adaptive after epoch 3" in output and output.count("Epoch ") == 3
+    for model in ("adaptive", "vse", "l0"):
         assert not differing(last_state(tmp_path, model), last_state(unbroken, model))
         assert not differing(
             *(Checkpoint.load(folder / f"run/{model}.ckpt").weights for folder in (tmp_path, unbroken))
@@ -188,7 +188,7 @@ def test_a_trial_never_becomes_the_newest_speaker_or_touches_an_unfinished_one(h
     output = run(
         home, "train", *SMALL, "trainer.fast_dev_run=true", "callbacks=[lr_monitor,checkpoints]"
     ).output
-    assert "nothing is saved" in output and output.count("Epoch 1") == 2
+    assert "nothing is saved" in output and output.count("Epoch 1") == 3
     assert set(home.rglob("*.ckpt")) | set(home.rglob("*.model.json")) == before
 
 
