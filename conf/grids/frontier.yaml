@@ -1,4 +1,4 @@
-# Every method but faithful, which needs a guide of its own.
+# Every method but faithful and reconstruct, which need guides of their own.
 # ES and RSA are spaced closely around 90% of beam's CIDEr, where the report compares them.
 cells:
   - decoder=greedy,beam

@@ -17,6 +17,8 @@ from tests.running import run
 from tests.web.studies import serving
 from tests.web.test_explorer import assert_repeated, call, columns, describe
 
+pytestmark = pytest.mark.slow
+
 SMALL = ("models.adaptive.hidden=32", "models.l0.hidden=16", "models.l0.recipe.batch_size=16")
 
 

@@ -8,6 +8,8 @@ from pragdiv.storage.files import file_digest
 from tests import tiny_models
 from tests.running import Running, read_lines, refusal, run
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("logger=csv", "metrics=[overlap,diversity,informativity]")
 SCORES = ("accuracy", "cider", "bleu4", "rouge_l", "types", "novel", "coverage", "token_rank", "length")
 TRAIN_OWN = (

@@ -11,6 +11,8 @@ from pragdiv.storage.results import read_cell
 from pragdiv.text import words
 from tests.running import run
 
+pytestmark = pytest.mark.slow
+
 TYPED = ("Indoor", "<b>out & about", " INDOOR ", "")
 GROUPS = ("indoor", "<b>out & about", "indoor", "(none)")
 

@@ -12,6 +12,8 @@ from pragdiv.storage.results import read_cell, read_plan
 from tests import tiny_models
 from tests.running import read_lines, run
 
+pytestmark = pytest.mark.slow
+
 MINE = """# @package _global_
 my: {lam: 0.5}
 decoder:

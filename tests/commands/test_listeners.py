@@ -18,6 +18,8 @@ from pragdiv.trained import Checkpoint
 from tests.commands.conftest import SMALL
 from tests.running import refusal, run
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "docs/example"
 OWN = {"env": {"PYTHONPATH": str(EXAMPLE)}}
 CONF = ("--config-dir", str(EXAMPLE / "conf"))

@@ -10,6 +10,8 @@ from pragdiv.api import Lab, UserError
 from pragdiv.data import scenes
 from tests.running import refusal, run
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("logger=csv", "metrics=[informativity,diversity]")
 LOOKS = {"snow": "red", "stone": "blue"}
 

@@ -6,6 +6,8 @@ import torch
 from tests.commands.conftest import SMALL
 from tests.running import run
 
+pytestmark = pytest.mark.slow
+
 WARNING = "lacks bfloat16"
 COMMANDS = {
     "train": (*SMALL["shapes"], "trainer.max_epochs=1", "model=adaptive", "limit=12"),

@@ -5,6 +5,8 @@ import torch
 
 from tests.running import refusal
 
+pytestmark = pytest.mark.slow
+
 EVALUATE = [
     ("data_root=nowhere", "data_root=nowhere is not a folder"),
     ("alpah=2", "Did you mean alpha?"),

@@ -12,6 +12,8 @@ import torch
 from pragdiv.api import Lab
 from pragdiv.data import scenes
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 from dataclasses import dataclass
 from pathlib import Path

@@ -8,6 +8,8 @@ from pragdiv.storage.results import read_cell, read_plan
 from tests.offline_runs import offline_runs
 from tests.running import Running, attempt, run, without_figures
 
+pytestmark = pytest.mark.slow
+
 QUICK = ("logger=csv", "metrics=[overlap,diversity,informativity]")
 DECODERS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/decoder").glob("*.yaml"))
 
@@ -59,7 +61,7 @@ def test_the_reg_grid_has_no_sampling_and_no_count(home):
 
 def test_the_frontier_runs_every_decoder_and_a_cell_equals_its_own_evaluation(home):
     result = run(home, "sweep", "experiment=frontier", "limit=8", *QUICK)
-    assert sorted({"faithful", *(row["decoder"] for row in result.rows)}) == DECODERS  # that has its own grid
+    assert sorted({"faithful", "reconstruct", *(row["decoder"] for row in result.rows)}) == DECODERS
     assert {(row["listener"], row["listener_steered"]) for row in result.rows} == {("l0", "False")}
     alone = run(home, "evaluate", "decoder=frontier", "limit=8", "cache_root=fresh", *QUICK)
     [preset] = [row for row in result.rows if (row["decoder"], row["lambda"]) == ("frontier", "0.7")]
@@ -115,7 +117,6 @@ def test_a_killed_sweep_goes_on_where_it_stopped(home, how):
     assert scores(resumed) == scores(run(home, *arguments, "cache_root=fresh", before=without_figures))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["parallel", "slurm_local"])
 def test_launchers_give_the_scores_of_one_process(home, launcher):
     arguments = ("sweep", "decoder=rsa", "alpha=1,5", "metrics=[overlap,diversity,informativity]")
@@ -137,7 +138,6 @@ class Preempted(Metric):
 """
 
 
-@pytest.mark.slow
 def test_a_cell_that_slurm_local_queues_again_is_no_failure(home):
     (home / "conf/metrics").mkdir(parents=True)
     (home / "conf/metrics/preempted.yaml").write_text("preempted: {_target_: preempted.Preempted}")
