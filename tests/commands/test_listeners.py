@@ -58,7 +58,7 @@ def test_the_report_has_a_column_for_each_listener_and_the_command_that_repeats_
         f"{float(own):.1f}" for own in (row["accuracy_vse"], row["accuracy_colours"], agreement)
     ]
     page = (folder / "report.html").read_text()
-    assert "under all 2 listeners" in page and "If a text must also be true" in page
+    assert "under all 2 listeners" in page and "name no absent" in page
     shown = page.partition('<pre class="command"><code>')[2].partition("</code>")[0].replace("&#39;", "'")
     again = run(home, "sweep", *shlex.split(shown)[2:], **OWN)
     assert [own["cell"] for own in again.rows] == [row["cell"]]
