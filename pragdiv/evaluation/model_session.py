@@ -119,6 +119,11 @@ class ModelSession(DataSession):
             raise UserError(f"guide={name} cannot rank referents. Choose vse, siglip or clip.")
         return guide
 
+    @property
+    def guide_digests(self) -> tuple[str, ...]:
+        """The digests of the guide and of the models that it consists of."""
+        return (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+
     def trained_listener(self, node: Node, role: str) -> Path | None:
         """Return the checkpoint of the given run, else of the speaker's, else the data set's newest."""
         model, given = node.get("trained"), getattr(self.config, f"{role}_checkpoint")

@@ -113,8 +113,7 @@ class Session(ModelSession):
         """The digests of the models that take part in writing the texts."""
         if self.config.predictions:
             return writers_of(self.read_predictions(self.games))
-        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
-        return frozenset(() if self.is_human else (self.speaker.digest, *guides))
+        return frozenset(() if self.is_human else (self.speaker.digest, *self.guide_digests))
 
     @cached_property
     def listeners(self) -> dict[str, Listener | None]:

@@ -94,7 +94,7 @@ class Generator:
             return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
 
         session, node, speaker = self.session, self.session.config.decoder, self.speaker
-        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+        guides = session.guide_digests
         digests = vouched_digests(node, self.decoder)
         is_vouched = digests is not None and getattr(self.guide, "is_vouched", True)
         key = [session.key(node), digests, guides, session.key(session.guide_node)]

@@ -39,7 +39,7 @@ class LanguageModelDataModule(TrainingDataModule):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.needs_features = False
-        self.adopt(backbone=Backbone("none", "none", 0, [], [], {}), vocabulary=Vocabulary([]))
+        self.adopt(backbone=Backbone.none(), vocabulary=Vocabulary([]))
 
     def tokenise(self, speaker: LanguageSpeaker) -> None:
         """Make the examples. Whatever is beyond the model's context is refused before training begins."""

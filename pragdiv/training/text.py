@@ -52,7 +52,7 @@ class TextDataModule(TrainingDataModule):
 
     @cached_property
     def backbone(self) -> Backbone:
-        return Backbone("none", "none", 0, [], [], {})
+        return Backbone.none()
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

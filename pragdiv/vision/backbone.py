@@ -34,6 +34,11 @@ class Backbone:
     weights: dict[str, Tensor]
     tuned: bool = False
 
+    @classmethod
+    def none(cls) -> "Backbone":
+        """Return what the checkpoint of a model that reads text holds in place of a backbone."""
+        return cls("none", "none", 0, [], [], {})
+
     @cached_property
     def digest(self) -> str:
         """A hash of everything that the features depend on."""
