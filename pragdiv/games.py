@@ -55,6 +55,7 @@ class Turn:
     distractors: tuple[Referent, ...]
     text: str
     choice: Id | None = None
+    partner: Id | None = None  # who heard it, in a dialogue whose listener changes
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +72,8 @@ class Game:
     references: tuple[str, ...] = ()
     id: Id = UNSET
     history: tuple[Turn, ...] = ()  # oldest first
+    dialogue: Id | None = None
+    partner: Id | None = None  # who listens now, in a dialogue whose listener changes
 
     def __post_init__(self) -> None:
         if self.id is UNSET:
@@ -79,6 +82,11 @@ class Game:
     @property
     def referents(self) -> tuple[Referent, ...]:
         return (self.target, *self.distractors)
+
+    @property
+    def shared_history(self) -> tuple[Turn, ...]:
+        """The earlier turns that the present partner heard."""
+        return tuple(turn for turn in self.history if turn.partner == self.partner)
 
     @property
     def task(self) -> Task:
