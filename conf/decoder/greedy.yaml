@@ -6,3 +6,4 @@ search:
   width: 1
   max_length: ${max_length}
 allow_unknown: ${allow_unknown}
+word_cost: ${word_cost}

@@ -10,3 +10,4 @@ search:
   candidates: ${candidates}
 plausibility: ${plausibility}
 allow_unknown: ${allow_unknown}
+word_cost: ${word_cost}

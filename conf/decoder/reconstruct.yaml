@@ -22,3 +22,4 @@ decoder:
     seed: ${seed}
     max_length: ${max_length}
   allow_unknown: ${allow_unknown}
+  word_cost: ${word_cost}

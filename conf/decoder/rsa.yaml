@@ -10,3 +10,4 @@ search:
   max_length: ${max_length}
 plausibility: ${plausibility}
 allow_unknown: ${allow_unknown}
+word_cost: ${word_cost}

@@ -141,6 +141,7 @@ class DecoderParameters:
     temperature: Number = key(1, "The temperature of sampling")
     beam_width: int = key(5, "Hypotheses in a beam")
     max_length: int = key(20, "Words at which a text is cut")
+    word_cost: Number = key(0, "What each word takes from a text's score, in a beam or in convention")
     plausibility: Number = key(0, "Keep only tokens with this share of the best one's literal probability")
     carry_belief: bool = key(False, "RSA: carry the listener's belief from word to word")
     rsa_softmax: bool = key("${as_authors}", "RSA: take a softmax of probabilities, as the authors do")

@@ -20,6 +20,7 @@ from pragdiv.text import words
 
 T = TypeVar("T")
 
+MAX_WORD_COST = 100
 NEEDS_TOKEN_SCORES = (
     "This decoder needs the score of every next token, and the speaker gives only whole texts. "
     "Use decoder=rerank without plausibility=, or sample plainly with decoder=nucleus p=1."
@@ -49,12 +50,14 @@ class Decoder:
     search: Search
     plausibility: float = 0.0  # keep only tokens with p_t ≥ plausibility · max p_t
     allow_unknown: bool = False  # emit the unknown token and delete it afterwards, as the papers do
+    word_cost: float = 0.0  # what each word takes from a text's score
 
     def __post_init__(self) -> None:
         require_members(self.rule, Rule, "score")
         require_members(self.search, Search, "max_length", "run")
         check_number("plausibility", self.plausibility, 0, 1)
         check_switch("allow_unknown", self.allow_unknown)
+        check_number("word_cost", self.word_cost, 0, MAX_WORD_COST)
 
     @property
     def uses_distractors(self) -> bool:
@@ -82,7 +85,9 @@ class Decoder:
 
         def search(positions: list[int]) -> list[list[ScoredText]]:
             batch = [games[position] for position in positions]
-            hypotheses = Hypotheses.begin(speaker, batch, self.rule, constraints, self.plausibility)
+            hypotheses = Hypotheses.begin(
+                speaker, batch, self.rule, constraints, self.plausibility, self.word_cost
+            )
             results = zip(batch, self.search.run(hypotheses, batch, text), strict=True)
             return [[written(game, found) for found in candidates] for game, candidates in results]
 
@@ -92,7 +97,7 @@ class Decoder:
 
     def _sample_texts(self, speaker: TextSpeaker, games: Sequence[Game]) -> list[list[ScoredText]]:
         search, name = self.search, type(speaker).__name__
-        is_literal = type(self.rule) is Literal and not self.plausibility
+        is_literal = type(self.rule) is Literal and not self.plausibility and not self.word_cost
         if not is_literal or type(search) is not Sampling or search.truncation not in (None, Nucleus(1)):
             raise UserError(NEEDS_TOKEN_SCORES)
         speaker.prepare_games(games := [game.about(game.target) for game in games])

@@ -1,14 +1,15 @@
 """A speaker's per-referent prefixes, seen through a rule as per-game hypotheses."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pragdiv.decoding.rules import Rule
+from pragdiv.decoding.rules import Rule, Step
 from pragdiv.errors import require_members
 from pragdiv.games import Game
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
@@ -45,6 +46,13 @@ class Constraints:
         # Only the start of one word too many shows that the last word is whole.
         return 2 * words + self.lexicon.inside_word[lengths % 2, tokens], is_end | (words > self.max_length)
 
+    def words_added(self, lengths: Tensor, tokens: int) -> Tensor:
+        """Return how many words each of the vocabulary's tokens would add to each prefix, as [H, V]."""
+        if self.lexicon.words_begun is None:
+            return torch.ones(1, tokens, device=self.device).index_fill_(1, self.ends, 0)
+        begun = self.lexicon.words_begun[lengths % 2].index_fill_(1, self.ends, 0)
+        return begun * (begun + lengths[:, None] // 2 <= self.max_length)  # one word too many is never said
+
     def is_end(self, tokens: Tensor) -> Tensor:
         return (tokens[..., None] == self.ends).any(dim=-1)
 
@@ -68,6 +76,8 @@ class Hypotheses:
     plausibility: float
     evidence: Tensor  # [H, R]: log p_r(prefix)
     lengths: Tensor  # [H]
+    word_cost: float = 0.0
+    steps_taken: int = 0
     log_probs: Tensor = field(init=False)  # [H, R, V], once `scores` has run
 
     @classmethod
@@ -78,6 +88,7 @@ class Hypotheses:
         rule: Rule,
         constraints: Constraints,
         plausibility: float,
+        word_cost: float = 0.0,
     ) -> "Hypotheses":
         rows = [game.about(referent) for game in games for referent in rule.referents(game)]
         evidence = torch.zeros(len(games), len(rows) // len(games), device=speaker.device)
@@ -85,20 +96,30 @@ class Hypotheses:
         require_members(prefixes := speaker.begin_games(rows), Prefixes, "logits", "extend")
         if contrast := getattr(prefixes, "contrast", None):
             contrast(evidence.shape[1])
-        return cls(prefixes, rule, constraints, plausibility, evidence, lengths)
+        return cls(prefixes, rule, constraints, plausibility, evidence, lengths, word_cost)
 
     def scores(self) -> Tensor:
-        """Return the rule's scores as [H, V] in float32, with −∞ for what may not come next."""
+        """Return the rule's scores less the words' cost, as [H, V] in float32, with −∞ for what is banned."""
         logits = self.prefixes.logits().float().unflatten(0, self.evidence.shape)
         self.log_probs = torch.log_softmax(logits, dim=2, out=logits)
+        scores = self._rule_scores()
+        if self.word_cost:
+            scores = scores - self.word_cost * self.constraints.words_added(self.lengths, scores.shape[1])
         # Bans come after the rule, or ES would compute −∞ − (−∞).
-        scores = self.constraints.ban(self.rule.score(self.log_probs, self.evidence), self.lengths)
+        scores = self.constraints.ban(scores, self.lengths)
         if self.plausibility:
             # Measured against the best allowed token, so that one always remains.
             literal = self.constraints.ban(self.log_probs[:, 0].clone(), self.lengths)
             bar = literal.amax(dim=1, keepdim=True) + math.log(self.plausibility)
             scores.masked_fill_(literal < bar, -torch.inf)
         return scores
+
+    def _rule_scores(self) -> Tensor:
+        score: Callable[..., Tensor] = self.rule.score
+        if "step" not in inspect.signature(score).parameters:
+            return score(self.log_probs, self.evidence)
+        step = Step(self.steps_taken, self.lengths // 2, self.constraints.ends)
+        return score(self.log_probs, self.evidence, step=step)
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "Hypotheses":
         referents = self.evidence.shape[1]
@@ -110,6 +131,7 @@ class Hypotheses:
             prefixes=self.prefixes.extend(rows, tokens[:, None].expand(-1, referents).flatten()),
             evidence=self.evidence[parents] + said,
             lengths=self.constraints.advance(self.lengths[parents], tokens)[0],
+            steps_taken=self.steps_taken + 1,
         )
 
     def ends(self, parents: Tensor, tokens: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from functools import cache
 from more_itertools import chunked
 
 from pragdiv.decoding.beam import Beam, best_continuations
-from pragdiv.decoding.decoder import NEEDS_TOKEN_SCORES, Decoder
+from pragdiv.decoding.decoder import MAX_WORD_COST, NEEDS_TOKEN_SCORES, Decoder
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.rerank import GAMES_AT_ONCE
 from pragdiv.decoding.rules import Literal
@@ -90,10 +90,12 @@ class Reconstruct:
     guide: ScoringListener
     fit: float = 1.0
     allow_unknown: bool = False
+    word_cost: float = 0.0
     uses_distractors = False
 
     def __post_init__(self) -> None:
         check_number("guide_fit", self.fit, 0, 100)
+        check_number("word_cost", self.word_cost, 0, MAX_WORD_COST)
 
     def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
         if not speaker.scores_tokens:
@@ -123,4 +125,5 @@ class Reconstruct:
             for game, samples in zip(games, sampled, strict=False)
         }
         search = replace(self.search, phrases=phrases)
-        return Decoder(Literal(), search, allow_unknown=self.allow_unknown).propose(speaker, games)
+        decoder = Decoder(Literal(), search, allow_unknown=self.allow_unknown, word_cost=self.word_cost)
+        return decoder.propose(speaker, games)

@@ -5,6 +5,7 @@ Shapes: H hypotheses, R referents with the target first, V tokens.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,13 +17,27 @@ MAX_ALPHA = 1000
 LOG2_E = math.log2(math.e)
 
 
-class Rule:
-    """A formula for the next token's score. A subclass writes `score`.
+class Step(NamedTuple):
+    """Where the hypotheses stand. A rule's `score` gets it if it has a parameter named `step`."""
 
-    Example:
+    number: int  # the tokens that each hypothesis has so far
+    words: Tensor  # [H]: the words that each has begun, which are fewer if tokens are parts of words
+    ends: Tensor  # the ids of the tokens that end a text
+
+
+class Rule:
+    """A formula for the next token's score. A subclass writes `score`, with or without a `Step`.
+
+    Examples:
         class StrongestRival(Rule):
             def score(self, log_probs, evidence):
                 return log_probs[:, 0] - 0.5 * log_probs.amax(dim=1)
+
+        class Impatient(Rule):
+            def score(self, log_probs, evidence, step):
+                scores = log_probs[:, 0].clone()
+                scores[:, step.ends] += 0.5 * step.number
+                return scores
     """
 
     uses_distractors = True

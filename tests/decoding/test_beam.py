@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +9,8 @@ from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs, Rule
 from pragdiv.decoding.truncations import top_k
+from pragdiv.speakers.base import Lexicon
+from pragdiv.text import spaced_words
 from pragdiv.vocabulary import END, PAD, START, UNKNOWN
 from tests.decoding import oracle
 from tests.decoding.world import World, games
@@ -87,6 +91,31 @@ def test_a_users_rule_may_reward_length():
     assert world.tokens(Decoder(Wordy(), Beam(5, 8)), played) == expected
 
 
+@each_rule
+@pytest.mark.parametrize("cost", [0.5, 2])
+def test_each_word_costs_and_the_end_does_not(rule, formula, cost):
+    def charged(*given):
+        scores = formula(*given) - cost
+        scores[END] += cost
+        return scores
+
+    world, played = World(end_bias=0), games(12)
+    found = Decoder(rule, Beam(4, 7), word_cost=cost).propose(world.speaker, played)
+    for game, candidates in zip(played, found, strict=True):
+        assert_same(candidates[:1], oracle.beam(world.scorer(charged, game), 4, 7)[:1])
+
+
+def test_a_users_rule_may_see_the_step_and_the_end_token():
+    class EndsAfterThree(Rule):
+        def score(self, log_probs, evidence, step):
+            assert step.words.tolist() == [step.number] * len(log_probs)
+            scores = log_probs[:, 0].clone()
+            scores[:, step.ends] += 100 if step.number == 3 else -100
+            return scores
+
+    assert {len(tokens) for tokens in World().tokens(Decoder(EndsAfterThree(), Beam()), games(8))} == {3}
+
+
 def test_there_is_an_utterance_when_nothing_ends_within_the_limit():
     world = World(end_bias=-100)
     said = Decoder(RationalSpeechActs(1), Beam(5, 6)).decode(world.speaker, games(4))
@@ -138,3 +167,20 @@ def test_top_k_equals_torchs(size, k, banned, decimals):
     assert torch.equal(best, scores.topk(min(k, size)).values)
     assert torch.equal(scores.gather(1, tokens), best)
     assert all(len(set(row)) == len(row) for row in tokens.tolist())
+
+
+def test_a_subword_speaker_pays_for_words_and_not_for_tokens():
+    pieces = ("", " a", " dog", "gy", ",")
+    world, played = World(words=len(pieces) - 1, end_bias=0), games(6)
+    begun = torch.tensor([[0] * 4 + [1, 1, 1, 0], [0] * 4 + [1, 1, 0, 0]])
+    inside = torch.tensor([[0] * 4 + [1, 1, 1, 0], [0] * 4 + [1, 1, 1, 1]]).bool()
+    world.speaker.lexicon = Lexicon((END,), (PAD, START), UNKNOWN, begun, inside)
+    decoder = Decoder(Literal(), Beam(30, 20, finish_all=True), word_cost=0.7)
+    counted = set()
+    for game, candidates in zip(played, decoder.propose(world.speaker, played), strict=True):
+        for found in (each for each in candidates if not each.truncated):
+            count = len(spaced_words("".join(pieces[token - UNKNOWN] for token in found.tokens)))
+            literal = math.log(world.oracle.likelihood(game.target, (*found.tokens, END)))
+            assert found.score == pytest.approx(literal - 0.7 * count, abs=1e-3)
+            counted.add(count == len(found.tokens))
+    assert counted == {True, False}

@@ -32,6 +32,7 @@ REFUSED = [
     ("p", Typical, [0, 1.1]),
     ("min_p", MinP, [-0.1, 1.1]),
     ("plausibility", lambda value: Decoder(Literal(), Beam(), value), [-0.1, 1.1]),
+    ("word_cost", lambda value: Decoder(Literal(), Beam(), word_cost=value), [-0.1, 101]),
     ("allow_unknown", lambda value: Decoder(Literal(), Beam(), 0, value), [1]),
     ("guide_weight", lambda value: Reranker(Decoder(Literal(), Beam()), None, value), [-0.1, 1.1]),
     ("guide_weight", lambda value: GuidedBeam(guide=None, weight=value), [-0.1, 1.1]),

@@ -20,7 +20,7 @@ TEST_ITEMS = {
 }
 PARAMETERS = ("alpha", "lambda", "k", "p", "temperature")
 # A row with any other value of these is not the papers' decoder.
-PAPER_OPTIONS = {"beam_width": 5, "max_length": 20, "plausibility": 0, "carry_belief": False}
+PAPER_OPTIONS = {"beam_width": 5, "max_length": 20, "plausibility": 0, "carry_belief": False, "word_cost": 0}
 CAVEAT = "Accuracy is not directly comparable with the published figures, as the listener is not the papers'."
 
 

@@ -99,7 +99,7 @@ class Section:
         def fit(other: Row) -> tuple[object, ...]:
             width = other.settings.get("beam_width", USUAL_WIDTH)
             alike = sum(other.settings[key] == row.settings[key] for key in OF_A_ROW)
-            plain = not other.parameters.get("plausibility")
+            plain = not other.parameters.get("plausibility") and not other.parameters.get("word_cost")
             return plain, alike, width == USUAL_WIDTH, width, -len(other.cell_label)
 
         rivals = [other for other in self.rows if other.decoder == decoder and row.pairs(other)]
