@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from pragdiv.commands.launchers import current_launch, evaluating_as, join_team
 from pragdiv.config.hydra_internals import explanation, run_command
 from pragdiv.config.job import describe_keys
 
@@ -30,7 +31,10 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
     )
     with reported():
-        run_command(name, job)
+        if ranked := current_launch():
+            join_team(ranked)
+        with evaluating_as(ranked) if ranked and name != "train" else nullcontext():
+            run_command(name, job)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 from pragdiv.commands import launch
 from pragdiv.config.job import Config, refuse_unused
 from pragdiv.data.locations import names_files, picture_files
+from pragdiv.storage.team import TEAM
 
 
 def main() -> None:
@@ -32,6 +33,9 @@ def evaluate(composed: DictConfig) -> None:
     session = Session(config)
     if listed:
         describe_pictures(session, folder)
+        return
+    if not TEAM.leads:
+        record_cell(session, folder)
         return
     tracker = session.tracker
     print_cell(cell := record_cell(session, folder))

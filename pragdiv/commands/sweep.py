@@ -22,6 +22,7 @@ from pragdiv.evaluation.memory import Memory
 from pragdiv.storage.cells import PlannedCell
 from pragdiv.storage.files import write_text
 from pragdiv.storage.results import is_finished, read_plan, write_failure, write_plan
+from pragdiv.storage.team import TEAM
 
 if TYPE_CHECKING:  # What imports PyTorch is imported where it is used, so that --help need not wait for it.
     from pragdiv.tracking.trackers import Tracker
@@ -57,9 +58,11 @@ def sweep_cell(composed: DictConfig) -> None:
         message = explanation(error) or traceback.format_exc().strip()
         log.error("%s failed: %s", place, message)
         write_failure(folder, message)
-        session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
+        if TEAM.leads:
+            session.tracker.log_failure(plan[number]["settings"], message, sweep_folder.name)
         return
-    session.tracker.log_cell(cell, sweep_folder.name)
+    if TEAM.leads:
+        session.tracker.log_cell(cell, sweep_folder.name)
     log.info("%s %s distractors=%s", place, cell.metrics["label"], cell.metrics["distractors"])
 
 
@@ -90,7 +93,8 @@ class GridSweeper(Sweeper):
             self._launch(overrides)
         finally:
             write_results(folder)
-        _conclude(folder, tracker)
+        if TEAM.leads:
+            _conclude(folder, tracker)
 
     def _write_plan(self, plan: list[PlannedCell], folder: Path) -> None:
         log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)

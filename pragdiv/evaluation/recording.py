@@ -18,6 +18,7 @@ from pragdiv.progress import collected_notices
 from pragdiv.storage.cells import Cell, GalleryItem, Record
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.results import write_cell, write_predictions
+from pragdiv.storage.team import TEAM
 
 GALLERY_SIZE = 40
 
@@ -77,7 +78,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
         literal = generate(literal_session(session), games)
         write_captions(folder, games, literal, outcome.utterances, session.listener)
     write_cell(folder, cell)
-    if session.config.export and not session.config.baseline:
+    if session.config.export and not session.config.baseline and TEAM.leads:
         _export(session, cell)
     return cell
 

@@ -1,12 +1,14 @@
 """The texts of a cell: decoded by a speaker, drawn from people's references, or read from a file."""
 
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from more_itertools import chunked
+import torch
+from more_itertools import flatten
 
 from pragdiv.config.building import build, vouched_digests
 from pragdiv.decoding.decoder import Describer
@@ -16,13 +18,15 @@ from pragdiv.errors import UserError, require_members
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance
-from pragdiv.progress import progress, say_once
+from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record, TraceStep
+from pragdiv.storage.team import part_size
 from pragdiv.vision.images import game_keys, images_seen
 
 log = logging.getLogger(__name__)
 
-GAMES_PER_PART = 1000  # a slow speaker sets its own `games_per_part`
+GAMES_PER_PART = 1000  # at most; a slow speaker sets its own `games_per_part`
+WORK = {"predictions": "Decoding", "traces": "Tracing", "log-probabilities": "Scoring texts"}
 TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions", "text": "texts"}
 SHARED_WITH_BASELINE = ("beam_width", "max_length", "allow_unknown")
 
@@ -39,7 +43,7 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
 
 
 class Generator:
-    """The session's speaker with its decoder. Texts are cached in parts, so a kill loses one at most."""
+    """The session's speaker with its decoder. Ranks divide the work in parts, and a kill loses one."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.guide, node = session, session.guide, session.config.decoder
@@ -61,44 +65,11 @@ class Generator:
         if not (getattr(self.decoder, "uses_distractors", True) or self.speaker.sees_context):
             games = [replace(game, distractors=()) for game in games]
         self.speaker.check_referents(list(dict.fromkeys(r for game in games for r in game.referents)))
-        size, utterances = getattr(self.speaker, "games_per_part", GAMES_PER_PART), list[Utterance]()
-        with progress("Decoding", len(games), disable=len(games) <= size, leave=False) as bar:
-            for part in chunked(games, size):
-                utterances += self._decode_part(part)
-                bar.update(len(part))
-        return utterances
-
-    def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
-        tokens = [utterance.tokens for utterance in utterances if utterance.tokens is not None]
-        if len(tokens) < len(games):
-            return None
-        allow_unknown = self.search.get("allow_unknown", False)
-        key = [tokens, allow_unknown]
-        return self._cached("traces", games, key, lambda: trace(self.speaker, games, tokens, allow_unknown))
-
-    def log_probabilities(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[float] | None:
-        """Return the literal speaker's log-probability of each text, or None if a text has no tokens."""
-        said = [(each.tokens, bool(each.truncated)) for each in utterances if each.tokens is not None]
-        if len(said) < len(games):
-            return None
-        games = games if self.speaker.sees_context else [replace(game, distractors=()) for game in games]
-        compute = partial(self.speaker.token_log_likelihoods, games, said)
-        return self._cached("log-probabilities", games, said, compute)
-
-    def _decode_part(self, games: Sequence[Game]) -> list[Utterance]:
-        def compute() -> list[Any]:
-            utterances = self.decoder.decode(self.speaker, games)
-            if [utterance.id for utterance in utterances] != [game.id for game in games]:
-                name = type(self.decoder).__name__
-                raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
-            return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
-
         session, node, speaker = self.session, self.session.config.decoder, self.speaker
-        guides = session.guide_digests
-        digests = vouched_digests(node, self.decoder)
+        guides, digests = session.guide_digests, vouched_digests(node, self.decoder)
         is_vouched = digests is not None and getattr(self.guide, "is_vouched", True)
         key = [session.key(node), digests, guides, session.key(session.guide_node)]
-        stored = self._cached("predictions", games, key, compute, is_vouched)
+        stored = self._in_parts("predictions", key, self._decode_part, games, is_vouched=is_vouched)
         seen = images_seen(speaker.training_images, [game.target for game in games], session.cache)
         return [
             Utterance(
@@ -107,16 +78,64 @@ class Generator:
             for game, (text, ids, cut), saw in zip(games, stored, seen, strict=True)
         ]
 
-    def _cached(
-        self, kind: str, games: Sequence[Game], key: Any, compute: Callable[[], Any], is_vouched: bool = True
-    ) -> Any:
+    def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
+        tokens = [utterance.tokens for utterance in utterances if utterance.tokens is not None]
+        if len(tokens) < len(games):
+            return None
+        allow_unknown = self.search.get("allow_unknown", False)
+        compute = partial(trace, self.speaker, allow_unknown=allow_unknown)
+        return self._in_parts("traces", allow_unknown, compute, games, tokens)
+
+    def log_probabilities(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[float] | None:
+        """Return the literal speaker's log-probability of each text, or None if a text has no tokens."""
+        said = [(each.tokens, bool(each.truncated)) for each in utterances if each.tokens is not None]
+        if len(said) < len(games):
+            return None
+        games = games if self.speaker.sees_context else [replace(game, distractors=()) for game in games]
+        return self._in_parts("log-probabilities", None, self.speaker.token_log_likelihoods, games, said)
+
+    def _decode_part(self, games: Sequence[Game]) -> list[Any]:
+        utterances = self.decoder.decode(self.speaker, games)
+        if [utterance.id for utterance in utterances] != [game.id for game in games]:
+            name = type(self.decoder).__name__
+            raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
+        return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
+
+    def _in_parts(
+        self,
+        kind: str,
+        key: Any,
+        compute: Callable[..., Sequence[Any]],
+        games: Sequence[Game],
+        *columns: Sequence[Any],
+        is_vouched: bool = True,
+    ) -> list[Any]:
+        """Return `compute(games, *columns)`, which has a value for each game. Each part is cached alone."""
         session, speaker = self.session, self.speaker
         is_vouched &= getattr(speaker, "is_vouched", True)
         cache = session.cache if is_vouched else session.guarded_cache
         node_key = session.key(session.speaker_node)
         of_speaker = [speaker.digest, speaker.settings, node_key, session.runtime.key]
-        with seeded(session.config.seed, kind, games[0].id):
-            return cache.get(kind, [of_speaker, game_keys(games, cache), key], compute)
+        size = part_size(len(games), getattr(speaker, "games_per_part", GAMES_PER_PART))
+
+        @functools.cache
+        def prepare() -> None:
+            """Encode all the pictures at once, since most serve several parts."""
+            if len(games) > size:
+                with seeded(session.config.seed), torch.inference_mode():
+                    speaker.prepare_games([game.about(game.target) for game in games])
+
+        def computed(part: slice) -> Sequence[Any]:
+            prepare()
+            with seeded(session.config.seed, kind, games[part.start].id):
+                return compute(games[part], *(column[part] for column in columns))
+
+        def key_of(part: slice) -> list[Any]:
+            return [of_speaker, key, game_keys(games[part], cache), *(column[part] for column in columns)]
+
+        parts = (slice(first, first + size) for first in range(0, len(games), size))
+        keyed = [(key_of(part), partial(computed, part)) for part in parts]
+        return list(flatten(cache.get_parts(kind, keyed, WORK[kind])))
 
 
 def check_task(models: Mapping[str, Any], games: Sequence[Game]) -> None:

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import warnings
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -48,9 +49,18 @@ def device_name(device: torch.device) -> str:
 
 def device_of_worker(name: str, folder: Path) -> str:
     """Under `auto` or `cuda`, the processes that share `folder` take this machine's GPUs in turn."""
-    if name not in ("auto", "cuda") or (count := torch.cuda.device_count()) < 2 or _failure("cuda"):
+    if name not in ("auto", "cuda") or torch.cuda.device_count() < 2:
         return name
-    return f"cuda:{_seat(folder)[0] % count}"
+    return take_gpu(_seat(folder)[0], name)
+
+
+def take_gpu(number: int, name: str) -> str:
+    """Make a process's own GPU the one that `auto` and `cuda` mean, before it has opened any other."""
+    if name not in ("auto", "cuda") or (count := torch.cuda.device_count()) < 2:
+        return name
+    with suppress(RuntimeError, AssertionError):  # `find_device` says what is wrong
+        torch.cuda.set_device(number % count)
+    return name if _failure(gpu := f"cuda:{number % count}") else gpu
 
 
 @cache

@@ -2,23 +2,27 @@
 
 import io
 import json
+import math
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
-from more_itertools import map_reduce
+from more_itertools import chunked, map_reduce
 
 from pragdiv.progress import in_batches
 from pragdiv.storage.cache import Cache, mark_used
 from pragdiv.storage.files import PARTIAL_SUFFIX, fingerprint, write_bytes
 from pragdiv.storage.source import code_digest
+from pragdiv.storage.team import PARTS, TEAM
 
 T = TypeVar("T")
 SHARD_SECONDS = 30  # the most work that a kill can cost
 SHARD_BYTES = 128 * 2**20
+ABANDONED_SECONDS = 3600
 
 
 class RowStore:
@@ -72,27 +76,22 @@ class RowStore:
             before([input_of[key]])
             return compute([input_of[key]])
 
-        if not self._missing_after_check(keys, compute_one):
+        def complete(part: Sequence[str], lock: str) -> None:
+            with self._cache.lock(f"rows-{self.folder.name}{lock}"):
+                if missing := self._missing_after_check(part, compute_one):
+                    before(wanted := [input_of[key] for key in missing])
+                    self._save_batches(missing, in_batches(wanted, compute, batch_size, description))
+
+        if not (missing := self._missing_after_check(keys, compute_one)):
             return
-        with self._cache.lock(f"rows-{self.folder.name}"):
-            for abandoned in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
-                abandoned.unlink()
-            missing = self._missing_after_check(keys, compute_one)
-            before(wanted := [input_of[key] for key in missing])
-            done: list[np.ndarray] = []
-            saved, saved_at = 0, time.monotonic()
-            try:
-                for computed in in_batches(wanted, compute, batch_size, description):
-                    done.append(computed)
-                    is_large = len(done) * done[0].nbytes > SHARD_BYTES
-                    if is_large or time.monotonic() - saved_at > SHARD_SECONDS:
-                        rows, done = np.concatenate(done), []
-                        self._save(missing[saved : saved + len(rows)], rows)
-                        saved, saved_at = saved + len(rows), time.monotonic()
-            finally:
-                if done:
-                    rows = np.concatenate(done)
-                    self._save(missing[saved : saved + len(rows)], rows)
+        self._remove_abandoned()
+        if TEAM.size > 1 and (parts := self._agreed_parts(keys, missing, batch_size)):
+            before([input_of[key] for part in parts for key in part])
+            # First the parts that no other rank has taken, and then whatever those have left undone.
+            claimed = (part for part in parts if self._cache.claims([self.folder.name, part]))
+            for part in chain(claimed, parts):
+                complete(part, f"-{fingerprint(part)[:16]}")
+        complete(keys, "")
 
     def read(self, keys: Sequence[str]) -> np.ndarray:
         """The rows of keys that were filled. Shards are mapped only meanwhile, so memory stays flat."""
@@ -104,6 +103,34 @@ class RowStore:
             for position in positions:
                 rows[position] = mapped[self._places[keys[position]][1]]
         return rows
+
+    def _agreed_parts(self, keys: Sequence[str], missing: list[str], batch_size: int) -> list[list[str]]:
+        """Divide what the first rank to come here found missing, into the batches of a single process."""
+        size = batch_size * math.ceil(len(missing) / batch_size / (PARTS * TEAM.size))
+        plan = [self.folder.name, list(keys), TEAM.token]
+        return Cache(self._cache.root).get("claims", plan, lambda: list(chunked(missing, size)))
+
+    def _save_batches(self, keys: list[str], batches: Iterable[np.ndarray]) -> None:
+        done: list[np.ndarray] = []
+        saved, saved_at = 0, time.monotonic()
+        try:
+            for computed in batches:
+                done.append(computed)
+                if len(done) * done[0].nbytes > SHARD_BYTES or time.monotonic() - saved_at > SHARD_SECONDS:
+                    rows, done = np.concatenate(done), []
+                    self._save(keys[saved : saved + len(rows)], rows)
+                    saved, saved_at = saved + len(rows), time.monotonic()
+        finally:
+            if done:
+                rows = np.concatenate(done)
+                self._save(keys[saved : saved + len(rows)], rows)
+
+    def _remove_abandoned(self) -> None:
+        """Remove what a killed job was writing. A young file may be another rank's, and still growing."""
+        for path in self.folder.glob(f".*{PARTIAL_SUFFIX}"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                    path.unlink()
 
     def _missing_after_check(
         self, keys: Sequence[str], compute_one: Callable[[str], np.ndarray]

@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from pragdiv.errors import UserError
 from pragdiv.progress import progress
 from pragdiv.storage.files import file_digest, holding, write_bytes
 from pragdiv.storage.source import code_digest
+from pragdiv.storage.team import TEAM
 
 # File systems round their times, so a file this young could change again without a new time.
 SETTLED_AFTER_NS = 2 * 10**9
@@ -90,6 +91,31 @@ class Cache:
                     if code_digest() == code:
                         _write(path, value)
         return value
+
+    def get_parts(
+        self, kind: str, parts: Sequence[tuple[Any, Callable[[], Any]]], description: str
+    ) -> list[Any]:
+        """Return the value of each key, as `get` does. Ranks divide the parts, each taking the next free one.
+
+        A guarded cache keeps the values for the ranks of this launch alone.
+        """
+        cache, launch = (Cache(self.root), TEAM.token) if self.guarded and TEAM.size > 1 else (self, "")
+        keyed = [(self.key(key, launch), compute) for key, compute in parts]
+        taken = progress(description, items=keyed, disable=len(keyed) == 1, leave=False, unit="part")
+        values = {key: cache.get(kind, key, compute) for key, compute in taken if self.claims(key)}
+        # This waits for a part that another rank is computing, and takes over that of one that has died.
+        return [values[key] if key in values else cache.get(kind, key, compute) for key, compute in keyed]
+
+    def claims(self, key: Any) -> bool:
+        """Return whether this process is the first of its launch to ask for the work under this key."""
+        if TEAM.size == 1:
+            return True
+        (folder := self.root / "claims").mkdir(parents=True, exist_ok=True)
+        try:
+            (folder / f"{code_digest()}-{self.key(key, TEAM.token)[:32]}").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
 
     def digest(self, path: Path | str) -> str:
         return self.digests([str(path)])[str(path)]

@@ -127,11 +127,14 @@ def test_tf32_is_told_apart_in_keys(cache, monkeypatch):
 @pytest.mark.parametrize(("others", "expected"), [(0, "cuda:0"), (1, "cuda:1"), (2, "cuda:0")])
 def test_parallel_workers_take_the_gpus_in_turn(monkeypatch, tmp_path, others, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(devices, "_failure", lambda name: None)
+    opened = set()
+    monkeypatch.setattr(devices, "_failure", opened.add)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda number: opened.add(f"cuda:{number}"))
     seats = [FileLock(tmp_path / f"{number}.lock") for number in range(others)]
     assert all(seat.acquire() for seat in seats)
     assert [devices.device_of_worker("auto", tmp_path) for _ in range(2)] == [expected] * 2
     assert devices.device_of_worker("cuda:1", tmp_path) == "cuda:1"
+    assert opened == {expected}
 
 
 @pytest.mark.parametrize(
