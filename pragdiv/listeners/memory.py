@@ -1,0 +1,178 @@
+"""Memory for any listener: an option gains as far as the text resembles what was said of it before."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from statistics import fmean
+
+import numpy as np
+
+from pragdiv.config.building import is_built_in
+from pragdiv.data.neighbours import STOP_WORDS
+from pragdiv.errors import check_number
+from pragdiv.games import Game, Id, Turn
+from pragdiv.listeners.base import Listener, ScoringListener, Verdict, ranking_verdict
+from pragdiv.storage.files import fingerprint
+from pragdiv.text import words
+
+STEM = 4  # letters, by which "skater" resembles "skating"
+SPREAD_TURNS = 8  # a dialogue's first turns show how far apart the base listener's logits lie
+# Word counts start from this many imagined texts, of which these shares hold a stop word and any other word.
+PRIOR_TEXTS, COMMON, RARE = 100, 0.2, 0.002
+_STOP_WORDS = frozenset(STOP_WORDS.split())
+
+
+@dataclass(frozen=True)
+class MemorySettings:
+    """How strong a memory is. `memory_fit.fit_memory` fits these to dialogues."""
+
+    weight: float = 5.0  # what a text gains by being repeated exactly, in spreads of the base's logits
+    after_miss: float = 0.5  # the strength of a turn in which the partner chose wrongly; other turns have 1
+    texts: int = 0  # how many texts `word_counts` comes from
+    word_counts: Mapping[str, int] = field(default_factory=dict, repr=False, hash=False)
+    source: str = field(default="defaults", compare=False)  # where the settings came from
+
+    def __post_init__(self) -> None:
+        check_number("memory_weight", self.weight, 0, 1000)
+        check_number("after_miss", self.after_miss, 0, 1)
+
+    def rarity(self, word: str) -> float:
+        """Return the word's inverse document frequency."""
+        expected = PRIOR_TEXTS * (COMMON if word in _STOP_WORDS else RARE)
+        return math.log((self.texts + PRIOR_TEXTS) / (self.word_counts.get(word, 0) + expected))
+
+
+class Remembering(ScoringListener):
+    """Any listener, with a memory of the turns that it heard (`game.shared_history`).
+
+    An option's logit is the base's, plus weight × spread × recall. The spread makes the choice independent of
+    the scale of the base's logits. Recall is 0 for an option without earlier turns, and only shared words
+    raise it. So an option never gains from not having been described yet, which would be elimination.
+
+    Example:
+        listener = Remembering(SomeListener())
+        again = Game(dog, (cat,), history=(Turn(dog, (cat,), "Rex on the lawn", dog.id),))
+        listener.judge([again], ["Rex"])
+    """
+
+    remembers = True
+
+    def __init__(self, base: Listener, settings: MemorySettings | None = None) -> None:
+        self.base, self.settings = base, settings or MemorySettings()
+        self.name, self.task = getattr(base, "name", type(base).__name__), base.task
+        self.needs_pixels, self.training_images = base.needs_pixels, base.training_images
+        self.is_vouched = getattr(base, "is_vouched", True)
+        self.is_costly = is_costly(base)
+        digest = getattr(base, "digest", "")
+        self.digest = fingerprint(digest, repr(self.settings), sorted(self.settings.word_counts.items()))
+        self.part_digests = (digest, *base.part_digests)
+        self._vectors = lru_cache(2**16)(self._vector)
+        self._spreads: dict[Turn, float] = {}
+
+    def logits(
+        self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
+    ) -> list[np.ndarray]:
+        literal = logits_of(self.base, games, texts, keep)
+        scored = zip(games, texts, literal, self.spreads(games, literal), strict=True)
+        return [
+            logits + self.settings.weight * spread * self.recall(game, said) if game.history else logits
+            for game, said, logits, spread in scored
+        ]
+
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        verdicts = list(self.base.judge(games, texts))
+        literal = [_as_logits(game, verdict)[None] for game, verdict in zip(games, verdicts, strict=True)]
+        for at, (game, spread) in enumerate(zip(games, self.spreads(games, literal), strict=True)):
+            if verdicts[at].box is None and (recall := self.recall(game, [texts[at]])).any():
+                logits = literal[at] + self.settings.weight * spread * recall
+                verdicts[at] = ranking_verdict(game, texts[at], logits[0])
+        return verdicts
+
+    def recall(self, game: Game, texts: Sequence[str]) -> np.ndarray:
+        """Return [texts, referents], from 0 to 1: how much each text resembles each option's earlier ones.
+
+        Each turn is a chance to recognise the text, with a probability of their squared TF-IDF cosine. A word
+        counts for less if it was said of several referents.
+        """
+        turns, columns = game.shared_history, {referent.id: at for at, referent in enumerate(game.referents)}
+        earlier, said = [self._vectors(turn.text) for turn in turns], list(map(self._vectors, texts))
+        terms = {term: at for at, term in enumerate(dict.fromkeys(term for row in said for term in row))}
+        meant: dict[str, set[Id]] = {term: set() for term in terms}
+        for turn, vector in zip(turns, earlier, strict=True):
+            for term in vector.keys() & terms.keys():
+                meant[term].add(turn.target.id)
+        specific = np.array([max(len(referents), 1) ** -0.5 for referents in meant.values()])
+        cosines = (_matrix(said, terms) * specific) @ _matrix(earlier, terms).T
+        missed = np.ones((len(texts), len(game.referents)))
+        for turn, cosine in zip(turns, cosines.T, strict=True):
+            if turn.target.id in columns:
+                strength = 1 if turn.choice in (None, turn.target.id) else self.settings.after_miss
+                missed[:, columns[turn.target.id]] *= 1 - strength * cosine**2
+        return 1 - missed
+
+    def spreads(self, games: Sequence[Game], literal: Sequence[np.ndarray]) -> list[np.ndarray | float]:
+        """Return the unit of each game's memory: the deviation of the base's logits in the first turns.
+
+        A costly listener is asked about no further texts, so its `literal` logits for the present ones serve.
+        """
+        if self.is_costly:
+            return [np.where((spread := _deviations(logits)) > 0, spread, 1.0) for logits in literal]
+        first = [[turn for turn in game.shared_history[:SPREAD_TURNS] if turn.distractors] for game in games]
+        if new := list(dict.fromkeys(turn for turns in first for turn in turns if turn not in self._spreads)):
+            replayed = [Game(turn.target, turn.distractors) for turn in new]
+            heard = logits_of(self.base, replayed, [[turn.text] for turn in new], keep=True)
+            self._spreads.update(zip(new, (_deviations(logits).item() for logits in heard), strict=True))
+        return [fmean([self._spreads[turn] for turn in turns] or [0]) or 1.0 for turns in first]
+
+    def _vector(self, text: str) -> dict[str, float]:
+        """Return the text's words and their stems, weighted by rarity, with a length of 1."""
+        weights: dict[str, float] = {}
+        for word in words(text, by_character=True):
+            for term in (word, f"{word[:STEM]}-"):
+                weights[term] = max(weights.get(term, 0), self.settings.rarity(word))
+        length = math.hypot(*weights.values())
+        return {term: weight / length for term, weight in weights.items()}
+
+
+def word_counts(texts: Sequence[str]) -> Counter[str]:
+    """Return the number of texts that hold each word."""
+    return Counter(word for text in texts for word in set(words(text, by_character=True)))
+
+
+def is_costly(listener: Listener) -> bool:
+    """Return whether each question may cost money or seconds, as with a user's listener that only judges."""
+    is_cheap = isinstance(listener, ScoringListener) or is_built_in(type(listener))
+    return getattr(listener, "is_costly", False) or not is_cheap
+
+
+def logits_of(
+    listener: Listener, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
+) -> list[np.ndarray]:
+    """Return [texts, referents] for each game, from the listener's verdicts if it gives no logits."""
+    if isinstance(listener, ScoringListener):
+        return listener.logits(games, texts, keep=keep)
+    repeated = [game for game, said in zip(games, texts, strict=True) for _ in said]
+    verdicts = iter(listener.judge(repeated, [text for said in texts for text in said]))
+    asked = zip(games, texts, strict=True)
+    return [np.array([_as_logits(game, next(verdicts)) for _ in said]) for game, said in asked]
+
+
+def _as_logits(game: Game, verdict: Verdict) -> np.ndarray:
+    """A verdict without probabilities gives its choice a logit of 1, and the other options 0."""
+    choice = game.target.id if verdict.correct else verdict.choice
+    return np.array(verdict.log_probs or [float(referent.id == choice) for referent in game.referents])
+
+
+def _deviations(logits: np.ndarray) -> np.ndarray:
+    # The shift makes equal logits give exactly 0.
+    return (logits - logits.max(axis=1, keepdims=True)).std(axis=1, keepdims=True)
+
+
+def _matrix(vectors: Sequence[Mapping[str, float]], terms: Mapping[str, int]) -> np.ndarray:
+    matrix = np.zeros((len(vectors), len(terms)))
+    for row, vector in enumerate(vectors):
+        for term in vector.keys() & terms.keys():
+            matrix[row, terms[term]] = vector[term]
+    return matrix

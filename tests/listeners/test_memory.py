@@ -1,0 +1,154 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Referent, Turn, seed_of
+from pragdiv.listeners.base import Listener, ScoringListener, Verdict
+from pragdiv.listeners.memory import MemorySettings, Remembering
+from pragdiv.listeners.memory_fit import fit_memory
+
+SHAPES = tuple(map(Referent, "abcd"))
+NAMES = dict(zip("abcd", ["skater", "rabbit", "monk", "zombie"], strict=True))
+FILLERS = ["the", "one", "looks", "like", "facing", "left", "right", "head", "arms", "square"]
+
+
+class Guessing(ScoringListener):
+    """Its logits are noise that follows from the text and the referent."""
+
+    def __init__(self, scale=1.0, shift=0.0):
+        self.scale, self.shift = scale, shift
+
+    def logits(self, games, texts, keep=False):
+        noise = [
+            [[random.Random(seed_of(text, r.id)).gauss(0, 1) for r in game.referents] for text in said]
+            for game, said in zip(games, texts, strict=True)
+        ]
+        return [self.scale * np.array(rows) + self.shift for rows in noise]
+
+
+class Stubborn(Listener):
+    def __init__(self):
+        self.heard = []
+
+    def judge(self, games, texts):
+        self.heard += texts
+        return [Verdict(game.target.id == "a", "a") for game in games]
+
+
+def turn(target, text, **options):
+    return Turn(target, tuple(shape for shape in SHAPES if shape != target), text, **options)
+
+
+def game(target, *history, **options):
+    return Game(target, tuple(shape for shape in SHAPES if shape != target), history=history, **options)
+
+
+def dialogues(count, keeping, seed=0):
+    """Return games of four repetitions, in which a shape has its own name with the probability `keeping`."""
+    rng, games = random.Random(seed), []
+    for _ in range(count):
+        history = []
+        for target in (shape for _ in range(4) for shape in rng.sample(SHAPES, 4)):
+            name = NAMES[target.id if rng.random() < keeping else rng.choice("abcd")]
+            text = " ".join([name, *rng.sample(FILLERS, 2)])
+            games.append(game(target, *history, references=(text,), id=len(games)))
+            history.append(turn(target, text, choice=target.id))
+    return games
+
+
+def said(games):
+    return [each.references[0] for each in games]
+
+
+@pytest.mark.parametrize("base", [Guessing(), Stubborn()])
+def test_without_a_history_it_is_its_base(base):
+    games = [replace(each, history=()) for each in dialogues(1, 1)]
+    assert Remembering(base).judge(games, said(games)) == base.judge(games, said(games))
+
+
+@pytest.mark.parametrize("base", [Guessing(), Guessing(scale=0), Stubborn()])
+def test_a_name_that_the_base_does_not_know_is_understood_the_second_time(base):
+    for target in SHAPES:
+        again = game(target, turn(target, "the blicket"))
+        assert Remembering(base).judge([again], ["blicket"])[0].correct
+
+
+def test_recall_is_the_squared_cosine_and_grows_with_use():
+    first, second = turn(SHAPES[0], "skater rabbit monk zombie"), turn(SHAPES[0], "skater rabbit")
+    recall = Remembering(Guessing()).recall
+    assert recall(game(SHAPES[0], first), ["skater", "ghost"]) == pytest.approx(np.diag([1 / 4, 0, 0, 0])[:2])
+    assert recall(game(SHAPES[0], first, second), ["skater"])[0, 0] == pytest.approx(1 - 3 / 4 * 1 / 2)
+    missed = replace(first, choice="b")
+    assert recall(game(SHAPES[0], missed), ["skater"])[0, 0] == pytest.approx(MemorySettings.after_miss / 4)
+
+
+def test_no_option_is_found_by_elimination():
+    base = Guessing()
+    games = [each for each in dialogues(10, 0.7) if all(t.target != each.target for t in each.history)]
+    texts = [[text] for text in said(games)]
+    for plain, remembered in zip(
+        base.logits(games, texts), Remembering(base).logits(games, texts), strict=True
+    ):
+        assert remembered[0, 0] == plain[0, 0] and (remembered >= plain).all()
+
+
+def test_turns_without_a_shared_word_change_nothing():
+    base, history = Guessing(), [turn(shape, NAMES[shape.id]) for shape in SHAPES[:2]]
+    games, texts = [game(shape, *history) for shape in SHAPES], [["ghost"]] * 4
+    assert np.array_equal(Remembering(base).logits(games, texts), base.logits(games, texts))
+
+
+def test_a_new_partner_remembers_nothing():
+    heard = turn(SHAPES[0], "skater", partner="ann")
+    recall = Remembering(Guessing()).recall
+    assert recall(game(SHAPES[0], heard, partner="ann"), ["skater"]).any()
+    assert not recall(game(SHAPES[0], heard, partner="bob"), ["skater"]).any()
+
+
+def test_which_option_is_the_target_changes_no_logit():
+    listener = Remembering(Guessing())
+    for each in dialogues(1, 0.7):
+        views = [each.about(shape) for shape in SHAPES]
+        scored = zip(views, listener.logits(views, [each.references] * 4), strict=True)
+        by_id = [dict(zip((r.id for r in view.referents), logits[0], strict=True)) for view, logits in scored]
+        assert all(logits == pytest.approx(by_id[0]) for logits in by_id)
+
+
+def test_verdicts_follow_the_logits_in_any_batch():
+    games, listener = dialogues(2, 0.7), Remembering(Guessing())
+    for each, verdict in zip(games, listener.judge(games, said(games)), strict=True):
+        alone = Remembering(Guessing()).logits([each], [["ghost", *each.references]])[0][1]
+        assert verdict.log_probs == pytest.approx(log_softmax(alone))
+
+
+@pytest.mark.parametrize("scale", [0.001, 100])
+def test_choices_and_fits_do_not_depend_on_the_scale_of_the_logits(scale):
+    games, plain, scaled = dialogues(5, 0.7), Guessing(), Guessing(scale, shift=7)
+    assert Remembering(scaled).judge(games, said(games)) == Remembering(plain).judge(games, said(games))
+    assert fit_memory(scaled, games) == fit_memory(plain, games)
+
+
+def test_a_costly_listener_is_asked_nothing_more():
+    games, base = dialogues(1, 1), Stubborn()
+    Remembering(base).judge(games[-1:], ["monk"])
+    assert base.heard == ["monk"]
+
+
+def test_the_fit_trusts_memory_as_far_as_pairs_keep_their_names():
+    class Knowing(Guessing):
+        def logits(self, games, texts, keep=False):
+            return [logits + np.eye(4)[0] for logits in super().logits(games, texts)]
+
+    faithful, fickle = (fit_memory(Knowing(), dialogues(20, keeping)) for keeping in (1, 0))
+    assert fickle.weight < MemorySettings.weight / 2 and faithful.weight > MemorySettings.weight
+    assert faithful.after_miss == MemorySettings.after_miss  # these dialogues have no miss
+    assert Remembering(Knowing(), faithful).digest != Remembering(Knowing(), fickle).digest
+
+
+def test_a_negative_weight_is_refused():
+    with pytest.raises(UserError, match="memory_weight=-1"):
+        MemorySettings(weight=-1)
