@@ -102,6 +102,11 @@ class EvaluationSettings:
     partial: bool = key(False, "Score only the items that the file of predictions has")
     sentinel_reset: bool = key("${as_authors}", "Give the sentinel gate zeros, as the authors' code does")
     listener_checkpoint: str | None = key(None, "A trained listener. null is the one of the speaker's run")
+    memory_weight: Number | None = key(
+        None,
+        "The strength of a listener's memory of its dialogue. null fits it, and 0 turns it off",
+        (0, 1000),
+    )
     self_judging: bool = key(False, "Let a listener that took part in writing the texts give the accuracy")
     images: Any = key(None, "Your own pictures, to be told from each other: a folder, a glob or a list")
     split: Any = key("test", "A split, a list of splits to pool, or all")
@@ -147,7 +152,7 @@ class DecoderParameters:
     rsa_softmax: bool = key("${as_authors}", "RSA: take a softmax of probabilities, as the authors do")
     samples: int = key(20, "Texts to rerank")
     candidates: int = key(20, "Continuations that a guide chooses among at each word")
-    guide: str = key("vse", "The listener that steers: vse, l0, detector, siglip, clip or reconstructor")
+    guide: str = key("vse", "The listener that steers: vse, l0, bag, detector, siglip, clip or reconstructor")
     guide_checkpoint: str | None = key(None, "A trained guide. null is the one of the speaker's run")
     guide_weight: Number = key(0.9, "The guide's share of the score")
     guide_fit: Number = key(0, "The weight of the guide's fit to the target alone")

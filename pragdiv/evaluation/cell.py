@@ -8,6 +8,7 @@ from typing import Any
 from pragdiv.config.building import users_classes
 from pragdiv.errors import UserError
 from pragdiv.evaluation.flags import flags
+from pragdiv.evaluation.remembering import memory_record
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task, generate, notice_truncated
@@ -66,21 +67,22 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
     if session.needs_pixels:
         session.fetch_pictures(games)
     human, has_users_metric = session.is_human, bool(users_classes(session.metric_nodes))
+    judges = session.judges(games)
     submission = Submission(
         games,
         [utterance.text if human else plain_text(utterance.text) for utterance in utterances],
         session.guarded_cache if has_users_metric else session.cache,
         lambda: training_text(session, games, utterances),
         vocabulary(session, utterances),
-        session.listener,
+        next(iter(judges.values()), None),
         human,
-        session.listeners,
+        judges,
         truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
         trials=session.data.corpus.trials if human and session.listeners else {},
         clusters=session.groups(games).get("cluster", ()),
         inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
     )
-    total = Scores({})
+    total = Scores({}, settings=memory_record(judges))
     for name, metric in session.metrics.items():
         with seeded(session.config.seed, name):
             scores = metric.score(submission)

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 SEES_PICTURES = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
-PICTURE_GUIDES = ("vse", "l0", "detector", "siglip", "clip")
+PICTURE_GUIDES = ("vse", "l0", "bag", "detector", "siglip", "clip")
 
 
 class ModelSession(DataSession):

@@ -16,8 +16,10 @@ from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.model_session import ModelSession
-from pragdiv.games import Utterance
+from pragdiv.evaluation.remembering import remembering
+from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.memory import Remembering
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import say_once
 from pragdiv.tracking.trackers import Tracker
@@ -134,6 +136,18 @@ class Session(ModelSession):
         name = name or next((each for each in STAND_INS if not self._is_trained(each)), STAND_INS[-1])
         self._explain_stand_in(first, name, is_trained=judge is not None)
         return {name: judge} | {other: named[other] for other in self.config.listeners if other != name}
+
+    def judges(self, games: Sequence[Game]) -> dict[str, Listener | None]:
+        """Return `listeners` as they judge these games, which is with memory if any game has a history."""
+        has_history = any(game.history for game in games)
+        return {
+            name: self.remembering(judge, games) if judge and has_history and judge.takes_memory else judge
+            for name, judge in self.listeners.items()
+        }
+
+    def remembering(self, listener: Listener, games: Sequence[Game] | None = None) -> Remembering:
+        """Return the listener with a memory that was fitted apart from `games`, by default the session's."""
+        return remembering(self, listener, self.games if games is None else games)
 
     def judge_node(self, name: str) -> Node:
         return self.listener_nodes.get(name) or self.config.option("listener", name)

@@ -49,7 +49,7 @@ class Listener(ABC):
     part_digests: tuple[str, ...] = ()  # of the speakers and listeners that it is made of
     needs_pixels: bool = True
     task: Task | None = None  # None if it can judge both
-    remembers: bool = False  # if it reads `game.history` itself, and so is given no memory
+    takes_memory: bool = True  # in dialogues; False if it reads the history itself, or chooses no referent
 
     @abstractmethod
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:

@@ -24,6 +24,7 @@ Question = tuple[Referent, str]  # a whole image, and an expression
 
 class Grounding(Listener):
     task: Task = "reg"
+    takes_memory = False
 
     def __init__(self, name: str, model: str, runtime: Runtime) -> None:
         self._model = Pretrained(model, runtime, "AutoModelForZeroShotObjectDetection")

@@ -102,6 +102,7 @@ def cell_centres(side: int, device: torch.device) -> Tensor:
 class McnListener(Listener):
     name = "mcn"
     task = "reg"
+    takes_memory = False
 
     def __init__(self, network: McnNetwork, vocabulary: Vocabulary, features: Pyramids) -> None:
         self.runtime = features.runtime

@@ -57,7 +57,7 @@ class Remembering(ScoringListener):
         listener.judge([again], ["Rex"])
     """
 
-    remembers = True
+    takes_memory = False
 
     def __init__(self, base: Listener, settings: MemorySettings | None = None) -> None:
         self.base, self.settings = base, settings or MemorySettings()

@@ -41,7 +41,7 @@ class FileListener(Listener):
     Answers that name neither a text nor a code need `one_cell`: the user gave them with one file of texts.
     """
 
-    needs_pixels = False
+    needs_pixels = takes_memory = False
 
     def __init__(
         self,

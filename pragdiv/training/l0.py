@@ -1,5 +1,6 @@
 """Training the literal listener L0 to pick each game's target."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -41,18 +42,24 @@ class L0DataModule(PooledDataModule):
         return list(dict.fromkeys([*super().referents(), *shown]))
 
     def collate(self, examples: list[tuple[Game, str]], epoch: int) -> tuple[Tensor, ...]:
-        """Return features [games, referents, channels] with the target first, game sizes, rivals, and texts.
+        """Return the distinct referents' features, each game's rows of them, rivals, and texts.
 
+        A game's rows start with its target's, and end with -1 if it is smaller than others.
         `rivals` is [games, games], and says which other games' targets count as distractors.
         """
-        sizes = [len(game.referents) for game, _ in examples]
-        referents = [referent for game, _ in examples for referent in game.referents]
-        inputs = pooled_inputs(self.pooled, referents, self.located).split(sizes)
-        texts = spelt_tokens([text for _, text in examples], self.vocabulary)
+        rows: dict[Referent, int] = {}
+        shown = [
+            torch.tensor([rows.setdefault(r, len(rows)) for r in game.referents]) for game, _ in examples
+        ]
+        inputs = pooled_inputs(self.pooled, list(rows), self.located)
+        texts = self.text_inputs([text for _, text in examples])
         numbers = {game.target.image_id: number for number, (game, _) in enumerate(examples)}
         images = torch.tensor([numbers[game.target.image_id] for game, _ in examples])
         rivals = (images != images[:, None]) & (not self.dataset.corpus.fixed_contexts)
-        return pad_sequence(list(inputs), batch_first=True), torch.tensor(sizes), rivals, *texts
+        return inputs, pad_sequence(shown, batch_first=True, padding_value=-1), rivals, *texts
+
+    def text_inputs(self, texts: Sequence[str]) -> tuple[Tensor, ...]:
+        return spelt_tokens(texts, self.vocabulary)
 
 
 class L0Module(ListenerModule):
@@ -65,16 +72,15 @@ class L0Module(ListenerModule):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        if self.network.sizes.standardised and not self.network.centre.any():  # a trained one keeps its own
+        if hasattr(self.network, "centre") and not self.network.centre.any():  # a trained one keeps its own
             self.network.standardise(self.data.some_inputs())
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
-        inputs, sizes, rivals, *texts = batch
-        seen, said = self.network.encode_images(inputs), self.network.encode_texts(*texts)
-        logits = (seen.float() * said.float()[:, None]).sum(dim=2)
-        absent = torch.arange(logits.shape[1], device=logits.device) >= sizes[:, None]
-        logits = logits.masked_fill(absent, -torch.inf)
+        inputs, shown, rivals, *texts = batch
+        seen = F.embedding(shown.clamp(min=0), self.network.encode_images(inputs))
+        said = self.network.encode_texts(*texts)
+        logits = (seen.float() * said.float()[:, None]).sum(dim=2).masked_fill(shown < 0, -torch.inf)
         if rivals.any():
             others = (said.float() @ seen[:, 0].float().T).masked_fill(~rivals, -torch.inf)
             logits = torch.cat([logits, others], dim=1)
-        return F.cross_entropy(logits, torch.zeros_like(sizes))
+        return F.cross_entropy(logits, torch.zeros_like(shown[:, 0]))

@@ -15,6 +15,7 @@ from pytorch_lightning.loggers import CSVLogger
 from pragdiv.api import DetectorModule, L0Module, Lab
 from pragdiv.errors import UserError
 from pragdiv.trained import Checkpoint
+from pragdiv.training.bag import BagModule
 from pragdiv.training.data import _ShuffledBatches
 from pragdiv.training.mcn import McnModule
 from pragdiv.training.speaker import SpeakerModule
@@ -27,6 +28,7 @@ SMALL = {
     VseModule: {"embedding": 8, "joint": 8},
     McnModule: {"embedding": 8, "width": 8, "image_size": 48},
     L0Module: {"embedding": 8, "hidden": 8},
+    BagModule: {"joint": 4},
     DetectorModule: {"width": 8},
 }
 
@@ -249,7 +251,8 @@ def test_l0_tells_a_target_from_its_pictures_objects_and_from_other_pictures(dat
     data = data_for(L0Module, reg=reg)
     data.prepare_features()
     examples = data.examples[::2][:8]
-    _, sizes, rivals, *_ = data.collate(examples, 0)
+    _, shown, rivals, *_ = data.collate(examples, 0)
+    sizes = (shown >= 0).sum(dim=1)
     pictures = [game.target.image_id for game, _ in examples]
     assert sizes.tolist() == [sum(i.referent.image_id == picture for i in data.items) for picture in pictures]
     assert rivals.tolist() == [[first != second for second in pictures] for first in pictures]

@@ -1,0 +1,2 @@
+_target_: pragdiv.listeners.bag.BagListener.load
+trained: bag # the entry of `models` that trains it
