@@ -15,6 +15,7 @@ from pragdiv.config.schema import KEYS
 from pragdiv.data.user_files.columns import note_oddities
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import Outcome, run_cell
+from pragdiv.evaluation.histories import placed
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import generate, notice_truncated
@@ -133,6 +134,7 @@ class Lab:
         if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
             raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
         origins = self._origins.get(_said(said), {})
+        games = placed(games)  # before their order is lost
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
         said = [replace(said[at], origin=said[at].origin or origins.get(said[at].id)) for at in order]
         with self._session(**options | ({"decoder": "human"} if human else {})) as session:

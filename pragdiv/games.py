@@ -1,6 +1,7 @@
 """The game that every task plays: describe a target so that a listener can tell it from the distractors."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -59,6 +60,18 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    """Where a game stands in its dialogue. It serves the experiment, and no agent is shown it."""
+
+    turn: int  # from 1
+    repetition: int  # from 1
+    earlier: tuple[Id, ...]  # the games before it that its speaker took part in
+    given: tuple[Turn, ...]  # those games as people played them
+    partner: Id | None = None
+    history: str = "given"  # how the game's history was filled
+
+
+@dataclass(frozen=True, slots=True)
 class Game:
     """One trial. Its id is the target's unless it is given, as it must be when a target recurs.
 
@@ -74,6 +87,7 @@ class Game:
     history: tuple[Turn, ...] = ()  # oldest first
     dialogue: Id | None = None
     partner: Id | None = None  # who listens now, in a dialogue whose listener changes
+    place: Place | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.id is UNSET:
@@ -92,13 +106,17 @@ class Game:
     def task(self) -> Task:
         return self.target.content.task
 
+    def blind(self) -> "Game":
+        """Return a dialogue's game as agents get it: without its place, or what people said in it."""
+        return self if self.dialogue is None else replace(self, references=(), place=None)
+
     def about(self, referent: Referent) -> "Game":
         """Return the game that a speaker would play if `referent` were the target.
 
         It has no references, and its distractors are in order of id, so nothing gives the real target away.
         """
         others = sorted((r for r in self.referents if r is not referent), key=lambda r: id_order(r.id))
-        return replace(self, target=referent, distractors=tuple(others), references=())
+        return replace(self, target=referent, distractors=tuple(others), references=(), place=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +126,8 @@ class Origin:
     speaker: str
     guides: tuple[str, ...] = ()
     saw_item: bool | None = None  # whether the speaker was trained on the target's picture; None if unknown
+    history: str | None = None  # in a dialogue, the value of `history=` that the text was written under
+    partner_choice: Id | None = None  # in self-play, what the partner chose on hearing it
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +139,17 @@ class Utterance:
     tokens: tuple[int, ...] | None = None  # the speaker's ids, when one of ours decoded the text
     truncated: bool | None = field(default=None, compare=False)  # cut at max_length; None if unknown
     origin: Origin | None = field(default=None, compare=False, repr=False)  # None if unknown
+
+
+def distinct_turns(games: Iterable[Game]) -> list[Turn]:
+    """Return each turn of the histories once. A dialogue's games share their turns, so this is quick."""
+    return list({id(turn): turn for game in games for turn in game.history}.values())
+
+
+def shown_referents(games: Sequence[Game]) -> list[Referent]:
+    """Return each referent of the games and of their histories once."""
+    trials: list[Game | Turn] = [*games, *distinct_turns(games)]
+    return list(dict.fromkeys(r for trial in trials for r in (trial.target, *trial.distractors)))
 
 
 def id_order(item_id: Id) -> tuple[bool, Id]:

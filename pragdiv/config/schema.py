@@ -15,6 +15,9 @@ ROLES = (
     "choice",
     "participant",
     "dialogue",
+    "turn",
+    "partner",
+    "repetition",
     "split",
     "category",
     "distractors",
@@ -121,6 +124,13 @@ class EvaluationSettings:
         (1, 10**9),
     )
     keep_single: bool = key(False, "Keep objects that have no distractor, for the text metrics")
+    history: str | None = key(
+        None,
+        "What the agents of a dialogue know. null is given, or what the scored texts were written under",
+        choices=("given", "none", "shuffled", "own"),
+    )
+    partner: str | None = key(None, "The listener that chooses under history=own. null is the guide")
+    partner_checkpoint: str | None = key(None, "A trained partner. null is the one of the speaker's run")
     decoder: Any = key(GROUP, "How texts are found. It takes the parameters that its file names")
     metrics: Any = key(GROUP, "A list of the metrics to compute")
     photo_metrics: Any = key(None, "Metrics that join the default ones, except on drawn data and texts")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from more_itertools import always_iterable
 
 from pragdiv.errors import UserError
-from pragdiv.games import UNSET, Game, Id, Referent, Task, Turn, id_order, seed_of
+from pragdiv.games import UNSET, Game, Id, Place, Referent, Task, Turn, id_order, seed_of
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import training_words, words
@@ -26,13 +26,20 @@ class Item:
     distractors: tuple[Id, ...] | None = None  # referents' ids, when the data set fixes them
     id: Id = UNSET  # by default the referent's; give one when a target recurs
     history: tuple[Turn, ...] = ()
+    dialogue: Id | None = None  # `dialogues.add_dialogues` fills in these last three
+    place: Place | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.id is UNSET:
             object.__setattr__(self, "id", self.referent.id)
 
+    @property
+    def partner(self) -> Id | None:
+        return self.place.partner if self.place else None
+
     def game(self, distractors: Iterable[Referent] = ()) -> Game:
-        return Game(self.referent, tuple(distractors), self.references, self.id, self.history)
+        context = self.history, self.dialogue, self.partner, self.place
+        return Game(self.referent, tuple(distractors), self.references, self.id, *context)
 
 
 class Trial(NamedTuple):
@@ -41,6 +48,7 @@ class Trial(NamedTuple):
     text: str
     referents: frozenset[Id]
     choice: Id
+    participant: Id | None = None
 
 
 @dataclass
@@ -97,6 +105,16 @@ def fixed_subset(ids: Sequence[Id], limit: int | None) -> list[int]:
     if limit is None or limit >= len(ids):
         return list(range(len(ids)))
     return sorted(sorted(range(len(ids)), key=lambda position: seed_of("limit", ids[position]))[:limit])
+
+
+def whole_dialogues(games: Sequence[Game], limit: int | None) -> list[Game]:
+    """Return the games of a fixed random choice of dialogues, the fewest that hold `limit` games."""
+    sizes, chosen, count = Counter(game.dialogue for game in games), set(), 0
+    for dialogue in sorted(sizes, key=lambda name: seed_of("limit", name)):
+        if limit is None or count < limit:
+            chosen.add(dialogue)
+            count += sizes[dialogue]
+    return [game for game in games if game.dialogue in chosen]
 
 
 @dataclass(frozen=True)

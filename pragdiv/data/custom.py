@@ -9,7 +9,8 @@ from pragdiv.data.locations import DataFile, absolute, missing_images
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.user_files.columns import Named
 from pragdiv.data.user_files.dataset import image_folder, read_custom
-from pragdiv.data.user_files.entries import Entry, read_entries
+from pragdiv.data.user_files.entries import Entry, has_turns, read_entries
+from pragdiv.data.user_files.turns import name_turns
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent
 from pragdiv.pictures import is_colour
@@ -38,6 +39,8 @@ class CustomDataModule(GameDataModule):
         self.box_unit, self.keep_dialogues = box_unit, keep_dialogues
         if self.columns.get("input"):
             self.use_text_defaults()
+        if has_turns(self.columns):
+            self.use_dialogue_defaults()
 
     @cached_property
     def default_backbone(self) -> str:  # type: ignore[override]
@@ -65,6 +68,8 @@ class CustomDataModule(GameDataModule):
         """Return each item's value in any column of the file."""
         if key in self.corpus.properties:
             return self.corpus.properties[key]
+        if self.has_dialogues and key in ("dialogue", "repetition"):
+            return super().item_property(key)
         rows = (row for entry in self._entries for row in (entry.row, *entry.later))
         if key in (columns := dict.fromkeys(name for row in rows for name in row.cells)):
             return {entry.id: entry.label(key) for entry in self._entries}
@@ -82,7 +87,10 @@ class CustomDataModule(GameDataModule):
 
     @cached_property
     def _entries(self) -> list[Entry]:
-        return read_entries(self._checked_file(), self.columns)[0]
+        entries, roles = read_entries(self._checked_file(), self.columns)
+        if roles.has_turns:
+            name_turns(entries, roles)
+        return entries
 
     @cached_property
     def _has_colours(self) -> bool:

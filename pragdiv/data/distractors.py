@@ -11,7 +11,7 @@ import numpy as np
 from more_itertools import map_reduce
 
 from pragdiv.attributes import input_key
-from pragdiv.data.corpus import Corpus, Item, fixed_subset
+from pragdiv.data.corpus import Corpus, Item, fixed_subset, whole_dialogues
 from pragdiv.data.edited_inputs import EDITS, edited_games
 from pragdiv.data.neighbours import most_alike, nearest_vectors
 from pragdiv.errors import UserError
@@ -151,6 +151,10 @@ def _distinct(keys: Sequence[Hashable]) -> tuple[list[int], list[int]]:
 def _checked_source(corpus: Corpus, items: list[Item], source: str | None, counted: bool) -> str:
     has_sets = any(item.distractors for item in items)
     choices = SOURCES[corpus.task]
+    if any(item.place for item in items):
+        if source not in (None, "given"):
+            raise UserError(f"distractor_source={source} does not fit dialogues, whose options are given.")
+        return "given"
     has_words = corpus.task == "text" or any(item.references for item in items)
     if source is None:
         return "given" if has_sets and not counted else choices[0] if has_words else "visual"
@@ -214,6 +218,8 @@ def _games_in_context(
 ) -> list[Game]:
     contexts = _contexts(corpus, items, source)
     games = [item.game(others) for item, others in zip(items, contexts, strict=True)]
+    if any(game.place for game in games):
+        return whole_dialogues(games, limit)
     if not keep_single:
         # The controls start from the default's targets, so that their scores can be compared with its own.
         usual = _contexts(corpus, items, "referred") if source in ("annotated", "category") else contexts

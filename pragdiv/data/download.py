@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from xml.etree import ElementTree
 
 import requests
 from PIL import Image
@@ -216,8 +217,11 @@ def _fetch_image(session: requests.Session, url: str, path: Path) -> None:
     _check_status(url, response)
     # Nobody publishes checksums of single images, so decoding one is the test.
     try:
-        with Image.open(io.BytesIO(response.content)) as image:
-            image.load()
+        if path.suffix.lower() == ".svg":
+            ElementTree.fromstring(response.content)
+        else:
+            with Image.open(io.BytesIO(response.content)) as image:
+                image.load()
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise BadAnswer("what arrived is not a whole image") from error
     write_bytes(path, response.content)

@@ -42,6 +42,9 @@ class GameDataModule(LightningDataModule):
     extra_metrics: tuple[str, ...] = ()  # beside the default ones
     has_photographs = True  # if so, an experiment's `photo_metrics` join them
     decoder_defaults: Mapping[str, Any] = {}  # for keys such as max_length, where the user gives none
+    has_dialogues = False  # `use_dialogue_defaults` sets it
+    settled_options: Mapping[str, Any] = {}  # what options of null came to mean, which a checkpoint records
+    numbered_file: Path | None = None  # a file whose lines are the items 1, 2, 3…, also as predictions
     batch_size = 64  # items
 
     def __init__(self, name: str, cache: Cache, min_count: int = 5, count_restval: bool = True) -> None:
@@ -58,6 +61,11 @@ class GameDataModule(LightningDataModule):
         self.default_listener, self.spare_listeners = "ngram", ("reconstructor",)
         self.extra_metrics, self.has_photographs = ("sacrebleu", "slot_error"), False
 
+    def use_dialogue_defaults(self) -> None:
+        """Choose the defaults that suit repeated games. A constructor calls this."""
+        self.has_dialogues, self.default_by = True, "repetition"
+        self.extra_metrics = (*self.extra_metrics, "dialogue")
+
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""
         raise NotImplementedError
@@ -68,6 +76,10 @@ class GameDataModule(LightningDataModule):
 
     def fetch_images(self, referents: Sequence[Referent]) -> None:
         """Make sure that these referents' files exist. It is called only when something needs pixels."""
+
+    def without_pictures(self, referents: Sequence[Referent]) -> list[Id]:
+        """Return the ids of the referents whose pictures were never published."""
+        return []
 
     def truth(self, fetch: bool = False) -> Truth | None:
         """Return what is known to be in the pictures. `fetch` allows a download for it."""
@@ -80,6 +92,8 @@ class GameDataModule(LightningDataModule):
         known = {
             "split": {item.id: split for split, item in items},
             "category": {item: str(value) for item, value in categories.items() if value is not None},
+            "dialogue": {item.id: str(item.dialogue) for _, item in items if item.place},
+            "repetition": {item.id: str(item.place.repetition) for _, item in items if item.place},
         } | self.corpus.properties
         if not known.get(key):
             choices = ", ".join(name for name, values in known.items() if values)

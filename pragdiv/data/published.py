@@ -90,6 +90,10 @@ class PublishedDataModule(GameDataModule):
         self.annotation_files.append(DataFile(key, path, url))
         return path
 
+    def source_of(self, file: DataFile) -> Archive:
+        assert self.archive is not None
+        return self.archive.source_of(file.path.name)
+
     def sources(self) -> list[Path] | None:
         self.fetch_annotations()
         return [file.path for file in self.annotation_files]
@@ -100,8 +104,7 @@ class PublishedDataModule(GameDataModule):
         for file in missing:
             if file.url is None:
                 raise UserError(f"There is no file {file.path}. Correct dataset.{file.key}= or data_root=.")
-        assert self.archive is not None
-        sources = {file.path: self.archive.source_of(file.path.name) for file in missing}
+        sources = {file.path: self.source_of(file) for file in missing}
         needs = [f"{path}, from {source}" for path, source in sources.items()] + [
             f"once a step needs pixels, its images in {path}: at most {self.image_archives[name]}"
             for name, path in self.image_folders().items()

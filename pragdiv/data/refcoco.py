@@ -1,12 +1,12 @@
 """Referring expressions in the format of the RefCOCO API: RefCOCO, RefCOCO+ and RefCOCOg."""
 
 import math
-import pickle
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from pragdiv.data.corpus import Corpus, Item, checked_ids, checked_texts, expecting, inner_path
 from pragdiv.data.locations import DataFile, absolute
+from pragdiv.data.pickles import read_pickle
 from pragdiv.data.published import REFCOCO_API_IMAGES, PublishedDataModule
 from pragdiv.data.truth import read_instances
 from pragdiv.errors import UserError
@@ -70,16 +70,10 @@ class RefCocoDataModule(PublishedDataModule):
         return corpus
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it names the class {module}.{name}, and loading that could run code")
-
-
 def _parse(refs: Path, instances: Path) -> list[list[Any]]:
     """Return a row for each object. One that nobody referred to has no split."""
-    with expecting(refs, "a RefCOCO refs file"), refs.open("rb") as file:
-        # Python 2's strings are bytes, which its users filled with UTF-8.
-        entries = _PlainUnpickler(file, encoding="utf-8", errors="replace").load()
+    with expecting(refs, "a RefCOCO refs file"):
+        entries = read_pickle(refs)
         expressions = [(str(ref["split"]), _texts(ref), ref["ref_id"], ref["ann_id"]) for ref in entries]
         checked_ids(ref["ref_id"] for ref in entries)
         used = {ref["image_id"] for ref in entries}

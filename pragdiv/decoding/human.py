@@ -9,7 +9,7 @@ from pragdiv.games import Game, Utterance, seed_of
 
 @dataclass(frozen=True)
 class Human:
-    """Draw one reference for each game, by the seed and its id."""
+    """Draw one reference for each game, by the seed and its id. In a dialogue, the first was said."""
 
     seed: int = 0
     uses_distractors = False
@@ -19,7 +19,6 @@ class Human:
             raise UserError(
                 f"decoder=human needs references, and {len(silent)} items have none (such as {silent[0]})."
             )
-        return [
-            Utterance(game.id, game.references[seed_of("human", self.seed, game.id) % len(game.references)])
-            for game in games
-        ]
+        drawn = [0 if game.place else seed_of("human", self.seed, game.id) for game in games]
+        pairs = zip(games, drawn, strict=True)
+        return [Utterance(game.id, game.references[draw % len(game.references)]) for game, draw in pairs]

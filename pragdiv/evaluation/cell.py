@@ -8,6 +8,7 @@ from typing import Any
 from pragdiv.config.building import users_classes
 from pragdiv.errors import UserError
 from pragdiv.evaluation.flags import flags
+from pragdiv.evaluation.histories import as_played
 from pragdiv.evaluation.remembering import memory_record
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
@@ -24,6 +25,7 @@ from pragdiv.vision.images import naming_all_unreadable
 
 @dataclass
 class Outcome:
+    games: Sequence[Game]  # with the histories that they were judged with
     utterances: Sequence[Utterance]
     scores: Scores
     items: list[Record]  # each game's id and scores
@@ -43,15 +45,17 @@ def run_cell(
     scored, so that a failing metric loses none.
     """
     session = session.for_texts(utterances) if utterances else session
+    games = session.told(games, utterances or ())
     referents = (referent for game in games for referent in game.referents)
     with collected_notices() as warnings, naming_all_unreadable(referents):
         check_judges(session, games)
         utterances = utterances or generate(session, games)
         keep_texts(utterances)
         notice_truncated(utterances)
+        games = as_played(games, utterances, session.is_human)
         scores = score(session, games, utterances)
         items = item_records(session, games, utterances, scores)
-        return Outcome(utterances, scores, items, flags(session, games, utterances), warnings)
+        return Outcome(games, utterances, scores, items, flags(session, games, utterances), warnings)
 
 
 def check_judges(session: Session, games: Sequence[Game]) -> None:
@@ -78,9 +82,10 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         human,
         judges,
         truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
-        trials=session.data.corpus.trials if human and session.listeners else {},
+        trials=session.data.corpus.trials if human and (session.listeners or games[0].place) else {},
         clusters=session.groups(games).get("cluster", ()),
         inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
+        partner_choices=[said.origin and said.origin.partner_choice for said in utterances],
     )
     total = Scores({}, settings=memory_record(judges))
     for name, metric in session.metrics.items():

@@ -11,7 +11,7 @@ from pragdiv.errors import UserError
 from pragdiv.storage.cells import Record
 
 # A checkpoint may say where its data was, but not which code reads it or what to contact.
-NOT_INHERITED = ("_target_", "name", "download", "image_url")
+NOT_INHERITED = ("_target_", "name", "download", "image_url", "splits_url")
 LOCATIONS = ("file", "images", "annotations", "refs", "instances", "objects")
 WITHIN_A_FILE = ("columns", "where", "box_unit")  # where in a user's file the data is
 

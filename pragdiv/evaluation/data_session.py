@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -30,9 +30,10 @@ from pragdiv.evaluation.data_options import (
     is_unrelated,
     with_share,
 )
+from pragdiv.evaluation.histories import placed, with_history
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.seeding import seeded
-from pragdiv.games import Game, Id, Referent, Turn, Utterance
+from pragdiv.games import Game, Id, Referent, Utterance, shown_referents
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.devices import device_name, find_device
@@ -176,7 +177,7 @@ class DataSession:
         paths["root"] = getattr(self.data, "root", None)  # type: ignore[assignment]
         return {
             key: str(paths[key]) if value and paths.get(key) else value
-            for key, value in self.data_node.items()
+            for key, value in (self.data_node | dict(self.data.settled_options)).items()
             if key not in NOT_INHERITED and (is_plain(value) or (key == "columns" and value))
         }
 
@@ -202,7 +203,9 @@ class DataSession:
 
     @cached_property
     def _predictions(self) -> Predictions:
-        return Predictions(self.config.path("predictions"), self._targets, self.columns["predictions"])
+        path, items = self.config.path("predictions"), self.data.numbered_file
+        numbered = bool(items and items.resolve() == path.resolve())
+        return Predictions(path, self._targets, self.columns["predictions"], numbered)
 
     @property
     def predictions_settings(self) -> Record:
@@ -222,10 +225,29 @@ class DataSession:
         return self.config.distractors
 
     @cached_property
+    def history(self) -> str | None:
+        """How the dialogues' histories are filled. None leaves them as the games have them."""
+        config = self.config
+        return config.history or (self._predictions.history if config.predictions else None)
+
+    @cached_property
     def games(self) -> list[Game]:
+        # The control draws on the whole split, so that limit= changes no game.
+        pool = self._given_games(None) if self.history == "shuffled" and self.data.has_dialogues else ()
+        return with_history(self._given_games(self.config.limit), self.history, self.config.seed, pool)
+
+    def told(self, games: Sequence[Game], utterances: Sequence[Utterance] = ()) -> list[Game]:
+        """Return any games with the history that was asked for, or else with that which their texts had."""
+        games = placed(games)
+        written = {said.origin and said.origin.history for said in utterances}
+        is_given = all(game.place and game.place.history == "given" for game in games)
+        source = self.config.history or (written.pop() if is_given and len(written) == 1 else None)
+        return with_history(games, source, self.config.seed)
+
+    def _given_games(self, limit: int | None) -> list[Game]:
         config, data = self.config, self.data
         context = (self.split, self.distractors, config.distractor_source)
-        values = (*context, config.limit, config.keep_single, config.seed)
+        values = (*context, limit, config.keep_single, config.seed)
         if config.partial and not (config.predictions or config.baseline):
             raise UserError("partial=true is for a file that covers part of a split. Add predictions=.")
         only = self._predictions.rows if config.partial and config.predictions else None
@@ -238,9 +260,9 @@ class DataSession:
 
     def fetch_pictures(self, games: Sequence[Game], download: bool = True) -> None:
         """Make the games' pictures exist. The data set is asked only for those that it draws or lacks."""
-        trials: list[Game | Turn] = [*games, *(turn for game in games for turn in game.history)]
-        shown = [referent for trial in trials for referent in (trial.target, *trial.distractors)]
-        files = {referent: Path(file) for referent in shown for file in referent.content.files}
+        files = {
+            referent: Path(file) for referent in shown_referents(games) for file in referent.content.files
+        }
         is_drawn = {referent: file.is_relative_to(self.cache.root) for referent, file in files.items()}
         if asked := [r for r, file in files.items() if is_drawn[r] or (download and not file.is_file())]:
             self.data.fetch_images(asked)
@@ -256,23 +278,35 @@ class DataSession:
         """The property whose items count as one unit in statistics. cluster=null turns the default off."""
         if self.config.cluster or "cluster" in self.config.given:
             return self.config.cluster and column_name(self.config.cluster)
-        return self.data.default_cluster
+        return "dialogue" if self.data.has_dialogues else self.data.default_cluster
 
-    def groups(self, games: Sequence[Game]) -> dict[str, list[str]]:
+    def groups(self, games: Sequence[Game]) -> dict[str, list[Any]]:
         """Return each game's values of `by` and `cluster`, as columns of the items."""
-        columns = {}
+        columns: dict[str, list[Any]] = {}
+        if any(game.place for game in games):
+            columns["dialogue"] = [game.dialogue for game in games]
+            columns["turn"] = [game.place and game.place.turn for game in games]
         if self.cluster:  # a game without a value is a cluster by itself
-            known = self.data.item_property(self.cluster)
+            known = self._property(self.cluster, games)
             columns["cluster"] = [known.get(game.id) or f"({game.id})" for game in games]
         if not self.by:
             return columns
-        known = self.data.item_property(self.by)
+        known = self._property(self.by, games)
         values = [known.get(game.id) or NO_GROUP for game in games]
         if (count := len(set(values))) > MAX_GROUPS:
             raise UserError(
                 f"by={self.by} makes {count:,} groups. Choose a property with up to {MAX_GROUPS}."
             )
         return columns | {group_column(self.by): values}
+
+    def _property(self, key: str, games: Sequence[Game]) -> Mapping[Id, str]:
+        """Return a property by item. The games of dialogues carry two, even if they are a notebook's."""
+        placed = [(game, game.place) for game in games if game.place]
+        if not placed or key not in ("dialogue", "repetition"):
+            return self.data.item_property(key)
+        return {
+            game.id: str(game.dialogue if key == "dialogue" else place.repetition) for game, place in placed
+        }
 
     @cached_property
     def distractor_encoder(self) -> str | None:

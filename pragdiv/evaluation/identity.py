@@ -32,6 +32,10 @@ def describe(session: Session, generator: Generator | None) -> Description:
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
+    partner = {}
+    if session.plays_itself:
+        partner = {"partner": session.partner.name, "partner_sha256": session.partner.digest}
+    decoder |= partner
     if not generator and (words := vocabulary(session)):
         decoder["vocabulary_sha256"] = fingerprint(words)
     judges = [_listener(session, name) for name in session.listeners]
@@ -52,9 +56,11 @@ def describe(session: Session, generator: Generator | None) -> Description:
         other_listeners=others,
     )
     label = cell_label(decoder["decoder"], parameters, [] if config.predictions else config.changed)
+    label += f" history={session.history}" * (games.get("history", "given") != "given")
+    label += f" partner={config.partner}" * bool(partner and config.partner)
     record = {"cell": identity.key, "label": label} | games | {"decoder": decoder["decoder"]} | parameters
     record |= {"seed": config.seed, "limit": config.limit, "keep_single": config.keep_single}
-    record |= computation | speaker | {key: identity.listener.get(key) for key in OF_A_LISTENER}
+    record |= partner | computation | speaker | {key: identity.listener.get(key) for key in OF_A_LISTENER}
     if len(judges) > 1:
         record["listeners"] = "+".join(session.listeners)
         record |= {f"{key}_{name}": judge[key] for name, judge in others.items() for key in OF_A_LISTENER[1:]}
@@ -69,6 +75,7 @@ def describe(session: Session, generator: Generator | None) -> Description:
 def _games(session: Session) -> Record:
     config, corpus = session.config, session.data.corpus
     count, source = resolve_context(corpus, session.split, session.distractors, config.distractor_source)
+    has_history = session.history == "none" or any(game.place for game in session.games)
     return {
         "dataset": session.dataset,
         "task": corpus.task,
@@ -77,6 +84,7 @@ def _games(session: Session) -> Record:
         "distractor_source": source,
         **({"distractor_encoder": session.distractor_encoder} if session.distractor_encoder else {}),
         **({"distractor_pool": config.distractor_pool} if config.distractor_pool else {}),
+        **({"history": session.history or "given"} if has_history else {}),
         "items": len(session.games),
         "data_sha256": corpus.digest,
     }

@@ -28,6 +28,7 @@ SEES_PICTURES = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
 PICTURE_GUIDES = ("vse", "l0", "bag", "detector", "siglip", "clip")
+SPARE_PARTNER = "clip"  # pretrained, and not the usual judge
 
 
 class ModelSession(DataSession):
@@ -123,6 +124,24 @@ class ModelSession(DataSession):
     def guide_digests(self) -> tuple[str, ...]:
         """The digests of the guide and of the models that it consists of."""
         return (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+
+    @cached_property
+    def partner(self) -> Listener:
+        """The listener that chooses in self-play: the named one, else the guide, else the usual guide."""
+        config = self.config
+        if self.guide and not config.partner:
+            return self.guide
+        name = config.partner or config.guide
+        node = self._with_literal(config.option("listener", name))
+        if partner := self._listener(node, "partner", name):
+            return partner
+        if config.partner or self.data.corpus.task == "text":
+            command = self.training_command(node["trained"])
+            raise UserError(f"The partner {name} is not trained yet. Run `{command}`, or change partner=.")
+        say_once(log, f"The partner is {SPARE_PARTNER}, since {name} is not trained. partner= chooses.")
+        spare = self._listener(config.option("listener", SPARE_PARTNER), "partner", SPARE_PARTNER)
+        assert spare is not None, "A pretrained listener is never lacking"
+        return spare
 
     def trained_listener(self, node: Node, role: str) -> Path | None:
         """Return the checkpoint of the given run, else of the speaker's, else the data set's newest."""

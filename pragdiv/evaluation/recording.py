@@ -12,7 +12,7 @@ from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.pictures import gallery_item, literal_session, write_captions
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task, generate
-from pragdiv.games import Utterance
+from pragdiv.games import Game, Utterance
 from pragdiv.listeners.export import check_export, export_items
 from pragdiv.progress import collected_notices
 from pragdiv.storage.cells import Cell, GalleryItem, Record
@@ -67,7 +67,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
         scores=list(scores.values),
         predictions=lines(outcome.utterances),
         items=outcome.items,
-        gallery=_gallery(session, outcome.utterances),
+        gallery=_gallery(session, outcome.games, outcome.utterances),
         config=_config(session),
         folder=folder,
         identity=identity,
@@ -91,13 +91,13 @@ def _origin(utterance: Utterance) -> Record:
         "speaker_sha256": origin.speaker,
         "guides_sha256": list(origin.guides),
         "speaker_saw_item": origin.saw_item,
-    }
+    } | ({"history": origin.history, "partner_choice": origin.partner_choice} if origin.history else {})
 
 
-def _gallery(session: Session, utterances: Sequence[Utterance]) -> list[GalleryItem]:
+def _gallery(session: Session, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[GalleryItem]:
     """Return the same games for every decoder, so that they can be compared."""
-    positions = fixed_subset([game.id for game in session.games], GALLERY_SIZE)
-    shown, said = [session.games[at] for at in positions], [utterances[at] for at in positions]
+    positions = fixed_subset([game.id for game in games], GALLERY_SIZE)
+    shown, said = [games[at] for at in positions], [utterances[at] for at in positions]
     items = [gallery_item(game) for game in shown]
     traces = Generator(session).trace(shown, said) if session.decodes else None
     for item, trace in zip(items, traces or (), strict=False):

@@ -17,11 +17,11 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.model_session import ModelSession
 from pragdiv.evaluation.remembering import remembering
-from pragdiv.games import Game, Utterance
+from pragdiv.games import Game, Utterance, shown_referents
 from pragdiv.listeners.base import Listener
 from pragdiv.listeners.memory import Remembering
 from pragdiv.metrics.base import Metric
-from pragdiv.progress import say_once
+from pragdiv.progress import examples, say_once
 from pragdiv.tracking.trackers import Tracker
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Session(ModelSession):
         """Return a session with another decoder, and the same games and speaker."""
         other = copy.copy(self)
         other.config = self.config.with_decoder(name, **parameters)
-        for stale in ("guide_node", "guide", "writers", "listeners"):
+        for stale in ("guide_node", "guide", "partner", "writers", "listeners"):
             vars(other).pop(stale, None)
         return other
 
@@ -61,6 +61,10 @@ class Session(ModelSession):
     @property
     def decodes(self) -> bool:
         return not self.config.predictions and not self.is_human
+
+    @property
+    def plays_itself(self) -> bool:
+        return self.decodes and self.history == "own"
 
     @property
     def has_users_code(self) -> bool:
@@ -115,7 +119,8 @@ class Session(ModelSession):
         """The digests of the models that take part in writing the texts."""
         if self.config.predictions:
             return writers_of(self.read_predictions(self.games))
-        return frozenset(() if self.is_human else (self.speaker.digest, *self.guide_digests))
+        partner = (self.partner.digest, *self.partner.part_digests) if self.plays_itself else ()
+        return frozenset(() if self.is_human else (self.speaker.digest, *self.guide_digests, *partner))
 
     @cached_property
     def listeners(self) -> dict[str, Listener | None]:
@@ -202,6 +207,11 @@ class Session(ModelSession):
 
     def _judge(self, name: str, node: Node) -> Listener | None:
         if self.config.baseline and "answers" in node:  # nobody was asked about these texts
+            return None
+        is_usual = self.data.has_dialogues and not self.config.listeners
+        if is_usual and (lacking := self.data.without_pictures(shown_referents(self.games))):
+            cause = f"{len(lacking):,} options ({examples(lacking)}) have no picture"
+            say_once(log, f"Accuracy is null, since {cause}.", logging.WARNING)
             return None
         if (listener := self._listener(node, "listener", name)) is None:
             remedy = f"Train one with `{self.training_command(node['trained'])}`."

@@ -15,7 +15,9 @@ from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.rules import EmitterSuppressor
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
+from pragdiv.evaluation.histories import is_self_play
 from pragdiv.evaluation.seeding import seeded
+from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance
 from pragdiv.progress import say_once
@@ -39,7 +41,18 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
         return build(session.config.decoder).decode(None, games)
     for task in {game.task for game in games}:
         session.check_pretrained(task)
-    return Generator(session).decode(games)
+    games, speak = session.told(games), Generator(session).decode
+    if is_self_play(games):
+        session.fetch_pictures(games)
+        said = self_play(games, speak, session.remembering(session.partner, games))
+    else:
+        said = speak(games)
+    return [
+        replace(each, origin=replace(each.origin, history=game.place.history))
+        if game.place and each.origin
+        else each
+        for game, each in zip(games, said, strict=True)
+    ]
 
 
 class Generator:
@@ -111,7 +124,7 @@ class Generator:
         is_vouched: bool = True,
     ) -> list[Any]:
         """Return `compute(games, *columns)`, which has a value for each game. Each part is cached alone."""
-        session, speaker = self.session, self.speaker
+        session, speaker, games = self.session, self.speaker, [game.blind() for game in games]
         is_vouched &= getattr(speaker, "is_vouched", True)
         cache = session.cache if is_vouched else session.guarded_cache
         node_key = session.key(session.speaker_node)

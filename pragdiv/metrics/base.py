@@ -13,7 +13,7 @@ from pragdiv.games import Game, Id
 from pragdiv.listeners.base import Listener, Verdict
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
-from pragdiv.text import unsegmented
+from pragdiv.text import normalise, unsegmented
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ class Submission:
     trials: Mapping[Id, Sequence[Trial]] = field(default_factory=dict)  # people's choices for the references
     clusters: Sequence[str] = ()  # each game's value of `cluster=`, if there is one
     inputs: Callable[[], Iterable[str | None]] = tuple  # the data set's text referents, of every split
+    partner_choices: Sequence[Id | None] = ()  # in self-play, for each game
 
     @cached_property
     def by_character(self) -> bool:
@@ -51,10 +52,23 @@ class Submission:
         return {"segmentation": "characters"} if self.by_character else {}
 
     @cached_property
+    def people_trials(self) -> list[list[Trial]]:
+        """For each game, the choices of the people who heard this text among these referents."""
+        return [
+            [
+                trial
+                for trial in self.trials.get(game.id, ())
+                if normalise(trial.text) == normalise(text)
+                and trial.referents == {r.id for r in game.referents}
+            ]
+            for game, text in zip(self.games, self.texts, strict=True)
+        ]
+
+    @cached_property
     def verdicts(self) -> dict[str, list[Verdict | None]]:
         """Each listener's verdict on each game. A game without distractors cannot be lost, and has None."""
         contested = [position for position, game in enumerate(self.games) if game.distractors]
-        games, texts = [self.games[at] for at in contested], [self.texts[at] for at in contested]
+        games, texts = [self.games[at].blind() for at in contested], [self.texts[at] for at in contested]
         found = {}
         for name, listener in (self.listeners or {"": self.listener}).items():
             judged = zip(contested, listener.judge(games, texts), strict=True) if listener and games else ()

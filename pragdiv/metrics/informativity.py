@@ -11,7 +11,7 @@ from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
 from pragdiv.progress import say_once
 from pragdiv.stats.trials import item_trials, trial_accuracy
-from pragdiv.text import normalise, words
+from pragdiv.text import words
 
 log = logging.getLogger(__name__)
 
@@ -83,19 +83,19 @@ def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suff
     """Compare a listener with the people who heard the same texts, apart for its hits and its misses."""
     trials = [
         (game, verdict, [referent.id for referent in game.referents].index(trial.choice))
-        for game, text, verdict in zip(submission.games, submission.texts, verdicts, strict=True)
+        for game, heard, verdict in zip(submission.games, submission.people_trials, verdicts, strict=True)
         if verdict
-        for trial in submission.trials.get(game.id, ())
-        if normalise(trial.text) == normalise(text) and trial.referents == {r.id for r in game.referents}
+        for trial in heard
     ]
     if not trials:
         return
-    right = map_reduce(trials, lambda trial: trial[0].id, lambda trial: trial[2] == 0, percent)
+    if not any(game.place for game in submission.games):  # the metric of dialogues gives these itself
+        right = map_reduce(trials, lambda trial: trial[0].id, lambda trial: trial[2] == 0, percent)
+        scores.per_item["people_accuracy"] = [right.get(game.id) for game in submission.games]
+        scores.values["people_accuracy"] = percent(chosen == 0 for _, _, chosen in trials)
     by_verdict = map_reduce(trials, lambda trial: trial[1].correct, lambda trial: trial[2] == 0, percent)
     log_probs = [verdict.log_probs[chosen] for _, verdict, chosen in trials if verdict.log_probs]
-    scores.per_item["people_accuracy"] = [right.get(game.id) for game in submission.games]
     scores.settings["people_trials"] = len(trials)
-    scores.values["people_accuracy"] = percent(chosen == 0 for _, _, chosen in trials)
     scores.values[f"people_if_right{suffix}"] = by_verdict.get(True)
     scores.values[f"people_if_wrong{suffix}"] = by_verdict.get(False)
     scores.values[f"choice_log_prob{suffix}"] = mean(log_probs)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError, require_members
-from pragdiv.games import Game, Referent, Task
+from pragdiv.games import Game, Referent, Task, shown_referents
 from pragdiv.progress import in_batches
 from pragdiv.text import words
 from pragdiv.vision.images import UNKNOWN_TRAINING
@@ -79,10 +79,7 @@ class BaseSpeaker:
         """Do costly work once for each referent, such as encoding its picture, before it is described."""
 
     def prepare_games(self, games: Sequence[Game]) -> None:
-        referents = [game.target for game in games]
-        for game in games if self.sees_context else ():
-            referents += game.distractors
-            referents += [shown for turn in game.history for shown in (turn.target, *turn.distractors)]
+        referents = [game.target for game in games] + (shown_referents(games) if self.sees_context else [])
         self.prepare(list(dict.fromkeys(referents)))
 
     def log_likelihoods(self, games: Sequence[Game], texts: Sequence[str]) -> list[float]:

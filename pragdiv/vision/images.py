@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pragdiv.games import Game, Referent, Turn
+from pragdiv.games import Game, Referent, Turn, distinct_turns, shown_referents
 from pragdiv.pictures import UnreadableImage, is_colour, open_image
 from pragdiv.progress import progress
 from pragdiv.storage.cache import Cache
@@ -71,15 +71,15 @@ def content_keys(referents: Sequence[Referent], cache: Cache) -> list[str]:
 
 def game_keys(games: Sequence[Game], cache: Cache) -> str:
     """Return a hash of all that a speaker or a decoder may know of these games."""
-    trials: list[Game | Turn] = [*games, *(turn for game in games for turn in game.history)]
-    referents = list(dict.fromkeys(r for trial in trials for r in (trial.target, *trial.distractors)))
+    referents = shown_referents(games)
     keys = dict(zip(referents, content_keys(referents, cache), strict=True))
 
     def shown(trial: Game | Turn) -> list[object]:
         return [(keys[r], r.id, r.image_id, r.size, r.category) for r in (trial.target, *trial.distractors)]
 
-    turns = [[(shown(turn), turn.text, turn.choice) for turn in game.history] for game in games]
-    return fingerprint([(game.id, shown(game), game.references) for game in games], turns)
+    said = {id(t): fingerprint(shown(t), t.text, t.choice, t.partner)[:20] for t in distinct_turns(games)}
+    histories = [(game.partner, "".join(said[id(turn)] for turn in game.history)) for game in games]
+    return fingerprint([(game.id, shown(game), game.references) for game in games], histories)
 
 
 def image_identities(referents: Sequence[Referent], cache: Cache) -> list[tuple[str, ...]]:

@@ -40,6 +40,9 @@ NAMES = {
     "participant": "participant participant_id prolific_pid worker_id workerid rater rater_id subject_id "
     "annotator annotator_id participant_private_id subject",
     "dialogue": "dialogue dialogue_id dialog_id conversation_id pair pair_id dyad dyad_id game_id gameid",
+    "turn": "turn turn_id turn_num turn_number turn_index trial_num trial_number",
+    "partner": "partner partner_id",
+    "repetition": "repetition rep rep_num",
     "split": "split splits subset partition set",
     "category": "category category_id",
     "distractors": "distractors distractor distractor_ids options",

@@ -16,6 +16,7 @@ from pragdiv.data.user_files.columns import Named
 from pragdiv.data.user_files.entries import Entry, read_entries
 from pragdiv.data.user_files.ids import as_id, match_names
 from pragdiv.data.user_files.splits import assign_splits
+from pragdiv.data.user_files.turns import as_dialogues, name_turns
 from pragdiv.errors import UserError
 from pragdiv.games import Id, Referent, Task, id_order
 from pragdiv.pictures import is_colour
@@ -35,6 +36,8 @@ def read_custom(
     path = absolute(file)
     folder = image_folder(path, images)
     entries, roles = read_entries(path, columns)
+    if roles.has_turns:
+        name_turns(entries, roles)
     entries.sort(key=lambda entry: id_order(entry.id))
     completed = _completed({entry.image for entry in entries if not entry.input}, folder)
     for entry in entries:
@@ -45,15 +48,17 @@ def read_custom(
     undescribed = [entry.id for entry in entries if not entry.texts]
     if entries[0].box:
         _place_boxes(entries, folder, box_unit)
-    elif not roles.input:
+    elif not (roles.input or roles.has_turns):
         _refuse_repeated_images(entries)
     entries += _resolve_distractors(entries, folder)
     divided = all(entry.split is None for entry in described)
-    assign_splits(path, described, roles.dialogue if keep_dialogues else None)
+    assign_splits(path, described, roles.dialogue if keep_dialogues or roles.has_turns else None)
     if undescribed:
         count = f"{len(undescribed):,} items of {path} ({examples(undescribed)})"
         say_once(log, f"{count} have no text, so they are not targets.")
     corpus = _corpus(entries, folder, divided)
+    if roles.has_turns:
+        return as_dialogues(corpus, entries, roles)
     if trials := _trials(path, entries, corpus):
         corpus.trials = trials
         corpus.digest = fingerprint(corpus.digest, [entry.choices for entry in entries])

@@ -42,6 +42,13 @@ class Entry:
     choices: list[tuple[str, Id]] = field(default_factory=list)  # a text, and what a person chose for it
     later: list[Row] = field(default_factory=list)
     input: str | None = None  # the referent, if that is a text
+    dialogue: Id = ""  # these two in a file of dialogues, where each row is an entry
+    position: int = 0
+
+    @property
+    def name(self) -> str:
+        """What tells its picture, or its box in that picture, from all others."""
+        return f"{self.image}#{'_'.join(f'{value:.10g}' for value in self.box)}" if self.box else self.image
 
     def labels(self, column: str | None) -> dict[str, Row]:
         return {str(as_id(value)): row for row in (self.row, *self.later) if (value := row.label(column))}
@@ -85,6 +92,9 @@ class Roles:
         if self.box and not any(self.box.read(row) for row in columns.rows):
             self.box = None
         self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
+        self.has_turns = has_turns(columns.named)
+        if self.has_turns:  # a picture's or a box's id recurs, so it names no turn
+            self.id = columns.first("id", ["id"])
         others = [name for name in NAMES["id"].split() if name in present]
         of_images = [name for name in others if name.startswith(("im", "coco"))]
         unused = [name for name in others if name not in ("id", self.id)]
@@ -98,14 +108,25 @@ class Roles:
         keys = {SPLIT_NAMES.get(key := row.label("key"), key) for row in columns.rows}
         self.split = self.split or ("key" if keys <= {*USUAL_SPLITS} else None)  # a list for each split
         self.dialogue = columns.first("dialogue", NAMES["dialogue"].split())
+        if self.has_turns and not self.dialogue:
+            raise columns.table.lacks("'dialogue'", "dialogue")
+        self.turn, self.partner, self.repetition = (
+            columns.first(role, NAMES[role].split()) if self.has_turns else None
+            for role in ("turn", "partner", "repetition")
+        )
         # In data, a subject is more likely what the picture shows.
         self.participant = columns.first("participant", NAMES["participant"].removesuffix("subject").split())
         self.category = columns.first("category", NAMES["category"].split())
-        self.choice = columns.first("choice", ["choice"]) if self.distractors else None
+        self.choice = columns.first("choice", ["choice"]) if self.distractors or self.has_turns else None
         sizes = [names for names in SIZES if self.box and names[0] not in self.box.names]
         self.size = next((names for names in sizes if set(names) & present), SIZES[0])
         taken = {role: name for role, name in vars(self).items() if isinstance(name, str)}
         columns.announce(text=self.texts, box=self.box.names if self.box else None, **taken)
+
+
+def has_turns(named: Named) -> bool:
+    """Return whether the user's `columns` make dialogues of a file."""
+    return any(named.get(role) for role in ("dialogue", "turn", "partner"))
 
 
 def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], Roles]:
@@ -115,6 +136,8 @@ def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], R
     rows = [_entry(row, roles) for row in columns.rows]
     if roles.input:
         _check_inputs(rows)
+    if roles.has_turns:
+        return rows, roles
     if roles.id is None:
         (_number_inputs if roles.input else _number_trials)(rows)
     entries: dict[Id, Entry] = {}
@@ -179,14 +202,13 @@ def _entry(row: Row, roles: Roles) -> Entry:
     box = roles.box.read(row) if roles.box else None
     if roles.box and (box is None or min(box[2:]) == 0):
         raise row.error("the box is empty, although the file has boxes. Give one, or delete the row.")
-    name = f"{image}#{'_'.join(f'{value:.10g}' for value in box)}" if box else image
     split = row.label(roles.split)
     category = row.label(roles.category) if box else ""
     texts = [text for column in roles.texts for text in texts_in(row, column) if text]
     chosen = row.get(roles.choice)
     return Entry(
         row=row,
-        id=row.id(roles.id) if roles.id else as_id(name),
+        id=row.id(roles.id) if roles.id else as_id(Entry(row, "", image, box=box).name),
         image=image,
         input=written if roles.input else None,
         texts=texts,

@@ -25,12 +25,20 @@ SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Predictions:
-    """A file of texts, matched to the games whose `targets` are given by id."""
+    """A file of texts, matched to the games whose `targets` are given by id. `numbered` rows need none."""
 
     def __init__(
-        self, path: Path | str, targets: Mapping[Id, Referent], columns: Named | None = None
+        self,
+        path: Path | str,
+        targets: Mapping[Id, Referent],
+        columns: Named | None = None,
+        numbered: bool = False,
     ) -> None:
         self.file = file = Columns(absolute(path), columns)
+        if numbered:
+            for number, row in enumerate(file.rows, 1):
+                row.cells["id"] = number
+            file.table.columns.append("id")
         if "images" in file.table.outer and "annotations" in file.table.outer:
             raise UserError(f"{path} holds a data set's annotations. Give a list of one text for each item.")
         records = (file.table.outer, *(row.cells for row in file.rows))
@@ -65,6 +73,12 @@ class Predictions:
             say_once(log, f"In {path}, {problem}. They are scored as empty.", logging.WARNING)
         _compare_distractors(self.file.table, games)
         return said
+
+    @property
+    def history(self) -> str | None:
+        """The value of `history=` that pragdiv wrote the file under, if it did."""
+        first = self.file.rows[0]
+        return (first.text("history") or None) if first.text("speaker_sha256") else None
 
     def default_split(self, corpus: Corpus, partial: bool = False) -> str:
         """Return test, unless the file goes beyond it and is `partial`, or the data gives no splits."""
@@ -122,7 +136,9 @@ def _utterance(game: Id, row: Row, column: str) -> Utterance:
     """Return a row's text with the flags that pragdiv's own files carry."""
     cut, saw_item = (SWITCHES.get(str(row.get(name)).lower()) for name in ("truncated", "speaker_saw_item"))
     guides = tuple(filter(None, texts_in(row, "guides_sha256")))
-    origin = Origin(speaker, guides, saw_item) if (speaker := row.text("speaker_sha256")) else None
+    chosen = row.get("partner_choice")
+    speaker = row.text("speaker_sha256")
+    origin = Origin(speaker, guides, saw_item, row.text("history") or None, chosen) if speaker else None
     return Utterance(game, _text(row, column), truncated=cut, origin=origin)
 
 

@@ -36,6 +36,10 @@ HEADERLESS = (
 )
 
 
+class NoRows(UserError):
+    """A table has its header and nothing else."""
+
+
 def read_table(path: Path, names: Collection[str]) -> Table:
     """Read a file or folder. Its header is the first line with two of the `names`, or else with one."""
     if path.is_dir():
@@ -49,7 +53,7 @@ def read_table(path: Path, names: Collection[str]) -> Table:
     else:
         table = Table(path, _headerless_rows(path, text) or list(_delimited_rows(path, text, names)))
     if not table.rows:
-        raise UserError(f"{path} holds no rows. Check that it is the right file, and was saved whole.")
+        raise NoRows(f"{path} holds no rows. Check that it is the right file, and was saved whole.")
     return table
 
 

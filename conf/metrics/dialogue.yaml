@@ -1,0 +1,2 @@
+dialogue:
+  _target_: pragdiv.metrics.dialogue.Dialogue

@@ -1,0 +1,162 @@
+"""A user's rows as the turns of dialogues: their order, their ids and what people chose."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from more_itertools import map_reduce
+
+from pragdiv.data.corpus import Corpus
+from pragdiv.data.dialogues import Recorded, add_dialogues
+from pragdiv.data.user_files.columns import BLANKS
+from pragdiv.data.user_files.entries import Entry, Roles
+from pragdiv.data.user_files.ids import as_id, match_names
+from pragdiv.games import Id, Referent
+from pragdiv.progress import examples, say_once
+from pragdiv.storage.files import fingerprint
+
+log = logging.getLogger(__name__)
+
+NO_CHOICE = (*BLANKS, "timeout", "timed_out")
+LAST_NUMBER = re.compile(r"\d+$")
+
+
+def name_turns(rows: list[Entry], roles: Roles) -> None:
+    """Give each row its place in its dialogue, and an id that no other row has."""
+    dialogues = map_reduce(rows, lambda entry: _dialogue(entry, roles))
+    owners = map_reduce(rows, lambda entry: entry.id, lambda entry: _dialogue(entry, roles), set)
+    is_shared, unsorted = any(len(names) > 1 for names in owners.values()), []
+    for dialogue, turns in dialogues.items():
+        if roles.turn:
+            _refuse_repeats(dialogue, turns, "turn", [_turn(entry, roles.turn, dialogue) for entry in turns])
+            numbers = [_turn(entry, roles.turn, dialogue) for entry in turns]
+            unsorted += [dialogue] * (numbers != sorted(numbers))
+            turns = [entry for _, entry in sorted(zip(numbers, turns, strict=True), key=lambda pair: pair[0])]
+        if roles.id:
+            _refuse_repeats(dialogue, turns, "id", [entry.id for entry in turns])
+        _refuse_disorder(dialogue, turns, roles)
+        for position, entry in enumerate(turns, 1):
+            entry.dialogue, entry.position = dialogue, position
+            if is_shared or not roles.id:
+                entry.id = f"{dialogue}/{entry.id if roles.id else f'{position:03}'}"
+    if unsorted:
+        count = f"{len(unsorted):,} dialogues of {rows[0].row.path} ({examples(unsorted)})"
+        say_once(log, f"The rows of {count} are out of order. They are played in the order of {roles.turn}.")
+
+
+def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corpus:
+    """Return the corpus of these entries with its items as turns. A picture is then one referent in all."""
+    by_row = corpus.referents()
+    things = {entry.id: _thing(entry, by_row[entry.id]) for entry in entries}
+    turns = [entry for entry in entries if entry.texts]
+    boards = map_reduce(turns, lambda entry: entry.dialogue, lambda entry: things[entry.id], set)
+    if not roles.distractors:
+        say_once(log, f"{turns[0].row.path} lists no distractors, so they are a dialogue's other targets.")
+    repetitions = [_repetition(entry, roles) for entry in turns]
+    offset = int(0 in repetitions)
+    trials = []
+    for entry, repetition in zip(turns, repetitions, strict=True):
+        target = things[entry.id]
+        board = sorted(boards[entry.dialogue], key=lambda referent: str(referent.id))
+        listed = [things[name] for name in entry.distractors or ()] if roles.distractors else board
+        others = tuple(other for other in dict.fromkeys(listed) if other != target)
+        trial = Recorded(entry.id, entry.dialogue, (entry.position,), target, others, tuple(entry.texts))
+        partner = as_id(label) if (label := entry.row.label(roles.partner)) else None
+        counted = None if repetition is None else repetition + offset
+        choices = _choices(entry, roles, (target, *others), things)
+        trials.append(replace(trial, choices=choices, repetition=counted, partner=partner))
+    content = [(t.id, t.dialogue, t.order, t.choices, t.repetition, t.partner) for t in trials]
+    played = Corpus(corpus.task, {}, fingerprint(corpus.digest, content), divided=corpus.divided)
+    _refuse_divided(turns)
+    for split, members in map_reduce(zip(turns, trials, strict=True), lambda pair: pair[0].split).items():
+        add_dialogues(played, str(split), [trial for _, trial in members])
+    return played
+
+
+def _dialogue(entry: Entry, roles: Roles) -> Id:
+    if not (label := entry.row.label(roles.dialogue)):
+        raise entry.row.error(f"'{roles.dialogue}' is empty. Name the row's dialogue, or delete the row.")
+    return as_id(label)
+
+
+def _turn(entry: Entry, column: str, dialogue: Id) -> float:
+    """Return the column's number, or the number that ends a name such as pair7-12."""
+    text = entry.row.text(column)
+    if re.fullmatch(r"-?\d+([.,]\d+)?", text):
+        return float(text.replace(",", "."))
+    if not (found := LAST_NUMBER.search(text)) or re.search(r"\d:\d\d", text):
+        raise entry.row.error(
+            f"in dialogue {dialogue}, '{column}' is {text!r:.40}. Give the turn's number, or a name that "
+            "ends in it, or set columns.turn= to another column."
+        )
+    return int(found[0])
+
+
+def _repetition(entry: Entry, roles: Roles) -> int | None:
+    row, column = entry.row, roles.repetition
+    return round(_turn(entry, column, row.text(roles.dialogue))) if column else None
+
+
+def _refuse_repeats(dialogue: Id, turns: Sequence[Entry], kind: str, values: Sequence[object]) -> None:
+    firsts: dict[object, Entry] = {}
+    for entry, value in zip(turns, values, strict=True):
+        if (first := firsts.setdefault(value, entry)) is not entry:
+            shown = f"{value:g}" if isinstance(value, float) else value
+            raise entry.row.error(
+                f"dialogue {dialogue} repeats the {kind} {shown}, which {first.row.place} has too. Give each "
+                f"turn one row, or set columns.{kind}= to a column that tells the turns apart."
+            )
+
+
+def _refuse_disorder(dialogue: Id, turns: Sequence[Entry], roles: Roles) -> None:
+    """Refuse an order that the repetitions contradict, or ids such as pair7-12 if no turn is given."""
+    sequences = []
+    if roles.repetition:
+        by_target = map_reduce(turns, lambda entry: (entry.name, entry.row.label(roles.partner)))
+        for mentions in by_target.values():
+            sequences.append((roles.repetition, [(_repetition(entry, roles), entry) for entry in mentions]))
+    counted = re.compile(rf"{re.escape(str(dialogue))}\D+\d+", re.IGNORECASE)
+    if roles.id and not roles.turn and all(counted.fullmatch(str(entry.id)) for entry in turns):
+        sequences.append((roles.id, [(_turn(entry, roles.id, dialogue), entry) for entry in turns]))
+    for column, numbered in sequences:
+        for (before, earlier), (after, later) in pairwise(numbered):
+            if before is not None and after is not None and after < before:
+                raise later.row.error(
+                    f"the turns of dialogue {dialogue} are out of order: the {column} "
+                    f"{later.row.text(column)} follows {earlier.row.text(column)} in {earlier.row.place}. "
+                    "Sort the rows as they were played, or set columns.turn= to the column that orders them."
+                )
+
+
+def _refuse_divided(turns: Sequence[Entry]) -> None:
+    firsts: dict[Id, Entry] = {}
+    for entry in turns:
+        if (first := firsts.setdefault(entry.dialogue, entry)).split != entry.split:
+            raise entry.row.error(
+                f"dialogue {entry.dialogue} is in {entry.split} here, and in {first.split} in "
+                f"{first.row.place}. Give all its turns one split."
+            )
+
+
+def _thing(entry: Entry, referent: Referent) -> Referent:
+    name = as_id(entry.input or entry.name)
+    return replace(referent, id=name, image_id=entry.image if entry.box else name, aliases=())
+
+
+def _choices(
+    entry: Entry, roles: Roles, shown: Sequence[Referent], things: Mapping[Id, Referent]
+) -> tuple[tuple[Id | None, Id], ...]:
+    """Return the partner's choice, which may name a picture or a row that shows it."""
+    if not entry.choices or str(choice := entry.choices[0][1]).lower() in NO_CHOICE:
+        return ()
+    chosen = match_names([choice], shown).get(choice)
+    if chosen is None and things.get(choice) in shown:
+        chosen = things[choice].id
+    if chosen is None:
+        raise entry.row.error(
+            f"in dialogue {entry.dialogue}, the choice {choice} is none of the turn's options "
+            f"({examples(referent.id for referent in shown)}). Correct it, or leave it empty."
+        )
+    return ((entry.row.label(roles.partner) or None, chosen),)
