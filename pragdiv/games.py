@@ -139,6 +139,7 @@ class Utterance:
     tokens: tuple[int, ...] | None = None  # the speaker's ids, when one of ours decoded the text
     truncated: bool | None = field(default=None, compare=False)  # cut at max_length; None if unknown
     origin: Origin | None = field(default=None, compare=False, repr=False)  # None if unknown
+    refused: bool | None = field(default=None, repr=False)  # a server gave no text; None for other speakers
 
 
 def distinct_turns(games: Iterable[Game]) -> list[Turn]:

@@ -15,7 +15,7 @@ os.environ.pop("PRAGDIV_CACHE", None)
 settings.register_profile("pragdiv", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("pragdiv")
 
-pytest_plugins = ["tests.cluster"]
+pytest_plugins = ["tests.cluster", "tests.servers"]
 
 REFERENCE_DATA = Path(os.environ.get("PRAGDIV_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from pragdiv.commands.launchers import current_launch, evaluating_as, join_team
 from pragdiv.config.hydra_internals import explanation, run_command
 from pragdiv.config.job import describe_keys
+from pragdiv.keys import refuse_keys_in
 
 INTERRUPTED = 130
 
@@ -31,6 +32,7 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
     )
     with reported():
+        refuse_keys_in(sys.argv[1:])  # before Hydra stores the command line
         if ranked := current_launch():
             join_team(ranked)
         with evaluating_as(ranked) if ranked and name != "train" else nullcontext():

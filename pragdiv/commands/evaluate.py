@@ -1,5 +1,6 @@
 """evaluate.py: one decoder, or one file of predictions, on one split."""
 
+import shutil
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
@@ -8,6 +9,7 @@ from omegaconf import DictConfig
 from pragdiv.commands import launch
 from pragdiv.config.job import Config, refuse_unused
 from pragdiv.data.locations import names_files, picture_files
+from pragdiv.keys import ExposedKey
 from pragdiv.storage.team import TEAM
 
 
@@ -16,7 +18,12 @@ def main() -> None:
 
 
 def evaluate(composed: DictConfig) -> None:
-    config, folder = Config.of(composed), Path(HydraConfig.get().runtime.output_dir)
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    try:
+        config = Config.of(composed)
+    except ExposedKey:  # in a config file of the user's, which Hydra has just copied
+        shutil.rmtree(folder / ".hydra", ignore_errors=True)
+        raise
     decoders = {} if config.predictions else {config.choices["decoder"]: config.written["decoder"]}
     refuse_unused(config.given, decoders)
     listed = config.images is not None and names_files(config.images) and not config.distractor_source
@@ -26,6 +33,7 @@ def evaluate(composed: DictConfig) -> None:
     # These import PyTorch, which a mistyped key should not wait for.
     from pragdiv.evaluation.pictures import CAPTIONS, describe_pictures
     from pragdiv.evaluation.recording import record_cell
+    from pragdiv.evaluation.requests import announce_requests
     from pragdiv.evaluation.session import Session
     from pragdiv.reporting.summary import print_cell
     from pragdiv.reporting.tables.groups import report_groups
@@ -34,6 +42,7 @@ def evaluate(composed: DictConfig) -> None:
     if listed:
         describe_pictures(session, folder)
         return
+    announce_requests([session])
     if not TEAM.leads:
         record_cell(session, folder)
         return

@@ -16,14 +16,16 @@ from omegaconf.errors import ValidationError
 
 from pragdiv.config.building import classes
 from pragdiv.config.hydra_internals import CHOSEN_LATER, Catalogue, Node, key_of, without_hydra
-from pragdiv.config.schema import KEYS, USUAL_PARAMETERS, PretrainedSettings, Settings
+from pragdiv.config.schema import KEYS, NESTED, USUAL_PARAMETERS, Settings
 from pragdiv.errors import UserError, check_number, nearest, similar
+from pragdiv.keys import refuse_keys
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import flattened
 
 log = logging.getLogger(__name__)
 
 PICTURES = "pictures"  # the data set of images=
+SERVER = "server"  # the speaker behind server.url
 TRAINER = "pytorch_lightning.trainer.trainer.Trainer"
 
 
@@ -45,6 +47,7 @@ class Config(Settings):
         """Check a job's config, or a whole one with its `hydra` node."""
         hydra, settings = config.hydra if "hydra" in config else HydraConfig.get(), without_hydra(config)
         resolved: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+        refuse_keys(flattened(resolved))
         written: Any = OmegaConf.to_container(settings)
         catalogue = catalogue or Catalogue.of(hydra)
         added = [key_of(override) for override in hydra.overrides.task if override.startswith("+")]
@@ -57,10 +60,13 @@ class Config(Settings):
             listeners = _told_apart(names, written, resolved["listener"], given, catalogue)
             resolved["listener"] = listeners[names[0]]
         values = {name: _checked(name, resolved) for name in KEYS}
-        nested = {entry.name: values.pop(f"pretrained.{entry.name}") for entry in fields(PretrainedSettings)}
-        return cls(
+        nested: Node = {
+            name: kind(**{entry.name: values.pop(f"{name}.{entry.name}") for entry in fields(kind)})
+            for name, kind in NESTED.items()
+        }
+        job = cls(
             **{KEYS[name].name: value for name, value in values.items()},
-            pretrained=PretrainedSettings(**nested),
+            **nested,
             command=command,
             resolved=resolved,
             written=written,
@@ -69,6 +75,8 @@ class Config(Settings):
             catalogue=catalogue,
             listeners=listeners,
         )
+        has_usual_decoder = choices.get("decoder") == "beam" and "decoder" not in given
+        return job.with_decoder("greedy") if job.speaker == SERVER and has_usual_decoder else job
 
     def __post_init__(self) -> None:
         if self.speaker and self.checkpoint:
@@ -206,7 +214,7 @@ def _checked(name: str, resolved: Node) -> Any:
     entry, value = KEYS[name], _select(resolved, name)
     if entry.type is Any or name.partition(".")[0] not in resolved:
         return value
-    schema = _SCHEMAS["." in name]
+    schema = _SCHEMAS[name.rpartition(".")[0]]
     try:
         schema[entry.name] = "" if "${" in str(value) and isinstance(value, str) else value
     except ValidationError as error:
@@ -235,7 +243,7 @@ def _refuse_unknown(written: Node, added: list[str], catalogue: Catalogue, comma
             if target == TRAINER and command != "train":
                 say_once(log, f"{name} has no effect, since nothing is trained here.", logging.WARNING)
         elif _within(name, added):
-            is_setting = name in KEYS or _within(name, ["pretrained.processor"])
+            is_setting = name in KEYS or _within(name, ["pretrained.processor", "server.options"])
             if not is_setting or name.partition(".")[0] not in catalogue.file(None, command):
                 raise UserError(f"+{name} adds a key that nothing uses. {nearest(name, [*KEYS, *named])}")
         elif not _within(name, KEYS):
@@ -269,4 +277,4 @@ def _within(name: str, parents: Iterable[str]) -> bool:
     return any(f"{name}.".startswith(f"{parent}.") for parent in parents)
 
 
-_SCHEMAS = OmegaConf.structured(Settings), OmegaConf.structured(PretrainedSettings)
+_SCHEMAS = {name: OmegaConf.structured(kind) for name, kind in (NESTED | {"": Settings}).items()}

@@ -5,6 +5,8 @@ from typing import Any
 
 from hydra.core.config_store import ConfigStore
 
+from pragdiv.keys import KEY_VARIABLE
+
 Number = int | float  # kept as it was typed, so that results say 1 and not 1.0
 GROUP = MISSING  # in place of a default, for a key that a config group or file fills
 ROLES = (
@@ -27,7 +29,7 @@ ROLES = (
 
 
 def key(
-    default: Any, meaning: str, span: tuple[int, int] | None = None, choices: tuple[str, ...] = ()
+    default: Any, meaning: str, span: tuple[Number, Number] | None = None, choices: tuple[str, ...] = ()
 ) -> Any:
     return field(metadata={"default": default, "meaning": meaning, "span": span, "choices": choices})
 
@@ -85,6 +87,21 @@ class PretrainedSettings:
     trust_remote_code: bool = key(False, "Run the code that comes with the model")
 
 
+@dataclass
+class ServerSettings:
+    url: str | None = key(None, "An OpenAI-compatible server, such as http://localhost:8000/v1")
+    model: str | None = key(None, "The model's name on the server")
+    revision: str | None = key(None, "Your own label, to tell apart models that were served under one name")
+    key_variable: str = key(KEY_VARIABLE, "The environment variable that holds the server's key")
+    concurrency: int = key(4, "Requests that one process has open at once", (1, 256))
+    retries: int = key(5, "Further attempts after a timeout, a rate limit or a server's error", (0, 100))
+    timeout: Number = key(120, "Seconds to wait for an answer", (0.01, 10**5))
+    max_tokens: int | None = key(
+        None, "The longest answer, with any reasoning. null suits the text", (1, 10**6)
+    )
+    options: Any = key(None, "Further fields of each request, as in '{reasoning_effort:low}'")
+
+
 def defaults(settings: type) -> dict[str, Any]:
     values = {entry.name.removesuffix("_"): entry.metadata["default"] for entry in fields(settings)}
     return {name: value for name, value in values.items() if value is not GROUP}
@@ -94,7 +111,7 @@ def defaults(settings: type) -> dict[str, Any]:
 class SpeakerSettings:
     """Training takes these to fine-tune a language model."""
 
-    speaker: str | None = key(None, "A file of conf/speakers, or a pretrained model's name or folder")
+    speaker: str | None = key(None, "server, a file of conf/speakers, or a pretrained model's name or folder")
     pretrained: PretrainedSettings = key(defaults(PretrainedSettings), "")
 
 
@@ -102,6 +119,7 @@ class SpeakerSettings:
 class EvaluationSettings:
     checkpoint: str | None = key(None, "A run's folder or its .ckpt file. null is the newest run")
     predictions: str | None = key(None, "A file of anyone's output, to score in place of a speaker's")
+    server: ServerSettings = key(defaults(ServerSettings), "")
     partial: bool = key(False, "Score only the items that the file of predictions has")
     sentinel_reset: bool = key("${as_authors}", "Give the sentinel gate zeros, as the authors' code does")
     listener_checkpoint: str | None = key(None, "A trained listener. null is the one of the speaker's run")
@@ -187,8 +205,9 @@ class Settings(
     """The keys of all three commands. A key that a command lacks is None there."""
 
 
-KEYS = {entry.name.removesuffix("_"): entry for entry in fields(Settings) if entry.name != "pretrained"}
-KEYS |= {f"pretrained.{entry.name}": entry for entry in fields(PretrainedSettings)}
+NESTED = {"pretrained": PretrainedSettings, "server": ServerSettings}
+KEYS = {entry.name.removesuffix("_"): entry for entry in fields(Settings) if entry.name not in NESTED}
+KEYS |= {f"{name}.{entry.name}": entry for name, settings in NESTED.items() for entry in fields(settings)}
 # What a label leaves unsaid. Two of the defaults follow as_authors.
 USUAL_PARAMETERS = defaults(DecoderParameters) | {"allow_unknown": False, "rsa_softmax": False}
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import torch
 from more_itertools import map_reduce
 
+from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Literal, Rule
 from pragdiv.decoding.sampling import Sampling
@@ -15,7 +16,7 @@ from pragdiv.decoding.truncations import Nucleus
 from pragdiv.errors import UserError, check_number, check_switch, require_members
 from pragdiv.games import Game, Utterance
 from pragdiv.progress import in_batches, progress
-from pragdiv.speakers.base import ScoredText, Speaker, TextSpeaker
+from pragdiv.speakers.base import BaseSpeaker, ScoredText, Speaker, TextSpeaker
 from pragdiv.text import words
 
 T = TypeVar("T")
@@ -24,6 +25,10 @@ MAX_WORD_COST = 100
 NEEDS_TOKEN_SCORES = (
     "This decoder needs the score of every next token, and the speaker gives only whole texts. "
     "Use decoder=rerank without plausibility=, or sample plainly with decoder=nucleus p=1."
+)
+FOR_SERVERS = (
+    "This decoder needs the score of every next token, and a server gives only whole texts. "
+    "Use decoder=greedy, nucleus, rerank or convention, without plausibility=."
 )
 
 
@@ -95,16 +100,31 @@ class Decoder:
         sizes = [len(self.rule.referents(game)) for game in games]
         return in_equal_batches(sizes, search, budget, "Decoding")
 
-    def _sample_texts(self, speaker: TextSpeaker, games: Sequence[Game]) -> list[list[ScoredText]]:
-        search, name = self.search, type(speaker).__name__
+    def sampling(self, speaker: BaseSpeaker) -> dict[str, Any]:
+        """Return the arguments of `sample` for a speaker of whole texts, or refuse what it cannot do."""
+        search = self.search
         is_literal = type(self.rule) is Literal and not self.plausibility and not self.word_cost
-        if not is_literal or type(search) is not Sampling or search.truncation not in (None, Nucleus(1)):
-            raise UserError(NEEDS_TOKEN_SCORES)
+        if is_literal and type(search) is Beam and search.width == 1 and speaker.is_served:
+            return {"count": 1, "seed": 0, "temperature": 0, "max_length": search.max_length}
+        if is_literal and type(search) is Sampling:
+            plain = {"count": search.samples, "seed": search.seed, "temperature": search.temperature}
+            if search.truncation in (None, Nucleus(1)):
+                return plain | {"max_length": search.max_length}
+            if type(search.truncation) is Nucleus and speaker.is_served:
+                return plain | {"max_length": search.max_length, "p": search.truncation.p}
+        raise UserError(FOR_SERVERS if speaker.is_served else NEEDS_TOKEN_SCORES)
+
+    def _sample_texts(self, speaker: TextSpeaker, games: Sequence[Game]) -> list[list[ScoredText]]:
+        search, name, settings = self.search, type(speaker).__name__, self.sampling(speaker)
         speaker.prepare_games(games := [game.about(game.target) for game in games])
-        sampled = speaker.sample(games, search.samples, search.seed, search.temperature, search.max_length)
+        sampled = speaker.sample(games, *settings.values())
         counts = [sum(isinstance(sample, ScoredText) for sample in samples) for samples in sampled]
-        if counts != [search.samples] * len(games):
-            raise UserError(f"{name}.sample must give a list of {search.samples} ScoredText for each game.")
+        if counts != [settings["count"]] * len(games):
+            raise UserError(
+                f"{name}.sample must give a list of {settings['count']} ScoredText for each game."
+            )
+        if speaker.is_served:  # a refusal is a candidate only if there is no other
+            sampled = [[sample for sample in samples if sample.text] or samples[:1] for samples in sampled]
         if any(len(words(sample.text)) > search.max_length for samples in sampled for sample in samples):
             raise UserError(
                 f"{name}.sample gave over {search.max_length} words. Raise max_length, or cut its texts."

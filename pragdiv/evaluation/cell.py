@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pragdiv.config.building import users_classes
 from pragdiv.errors import UserError
 from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.histories import as_played
+from pragdiv.evaluation.refusals import score_answered
 from pragdiv.evaluation.remembering import memory_record
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.session import Session
@@ -53,7 +55,7 @@ def run_cell(
         keep_texts(utterances)
         notice_truncated(utterances)
         games = as_played(games, utterances, session.is_human)
-        scores = score(session, games, utterances)
+        scores = score_answered(partial(score, session), games, utterances)
         items = item_records(session, games, utterances, scores)
         return Outcome(games, utterances, scores, items, flags(session, games, utterances), warnings)
 
@@ -118,7 +120,8 @@ def item_records(
         **session.groups(games),
     }
     by_character = "segmentation" in scores.settings
-    columns.setdefault("length", [len(words(utterance.text, by_character)) for utterance in utterances])
+    lengths = [None if said.refused else len(words(said.text, by_character)) for said in utterances]
+    columns.setdefault("length", lengths)
     columns.setdefault("distractor_count", [len(game.distractors) for game in games])
     if session.wrote(utterances) and (log_probs := Generator(session).log_probabilities(games, utterances)):
         columns.setdefault("log_prob", [value if math.isfinite(value) else None for value in log_probs])

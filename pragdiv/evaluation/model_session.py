@@ -8,7 +8,7 @@ from typing import Any
 
 from pragdiv.config.building import build, builds_a, classes, is_built_in, users_classes, vouched_digests
 from pragdiv.config.hydra_internals import Node
-from pragdiv.config.job import PICTURES
+from pragdiv.config.job import PICTURES, SERVER
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
 from pragdiv.games import Task
@@ -18,6 +18,7 @@ from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.hub import model_config
 from pragdiv.runtime.pretrained import language_class
+from pragdiv.runtime.server import Server
 from pragdiv.speakers.base import Speaker, complete_speaker
 from pragdiv.storage.runs import model_file, newest_model
 from pragdiv.vision.backbone_sources import backbone_name
@@ -29,6 +30,7 @@ READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
 PICTURE_GUIDES = ("vse", "l0", "bag", "detector", "siglip", "clip")
 SPARE_PARTNER = "clip"  # pretrained, and not the usual judge
+WORDING = ("prompt", "reg_prompt", "region")  # the options of `pretrained` that a server takes too
 
 
 class ModelSession(DataSession):
@@ -70,6 +72,8 @@ class ModelSession(DataSession):
     @cached_property
     def speaker(self) -> Speaker:
         config, path = self.config, self.checkpoint
+        if config.speaker == SERVER:
+            return self._served_speaker()
         if node := self.speaker_node:
             if self.is_pretrained and not self.memory.in_notebook:  # a notebook may bring its own games
                 self.check_pretrained(self.data.corpus.task)
@@ -177,6 +181,29 @@ class ModelSession(DataSession):
         if builds_a(literal, Bayes):
             raise UserError(NOT_LITERAL)
         return node | {"literal": literal} | {key: literal[key] for key in literal.keys() & {"trained"}}
+
+    def server(self, **changes: Any) -> Server:
+        """Return the server that the `server` keys name, with the `changes` that are not None."""
+        settings = vars(self.config.server) | {key: value for key, value in changes.items() if value}
+        if lacking := [key for key in ("url", "model") if not settings[key]]:
+            example = "server.url=http://localhost:8000/v1 server.model=NAME"
+            raise UserError(
+                f"server.{lacking[0]} is missing, and has no default. Give both, as in {example}."
+            )
+        if not isinstance(settings["options"] or {}, dict):
+            raise UserError(
+                "server.options must be a mapping, as in 'server.options={reasoning_effort:low}'."
+            )
+        return self._kept("server", [settings], lambda: Server(self.cache, **settings))
+
+    def _served_speaker(self) -> Speaker:
+        given = {key for key in vars(self.config.pretrained) if f"pretrained.{key}" in self.config.given}
+        if unused := given.difference(WORDING):
+            raise UserError(f"pretrained.{min(unused)} is for a local model, and not a server. Remove it.")
+        wording = {key: value for key in WORDING if (value := getattr(self.config.pretrained, key))}
+        return build(
+            self.config.option("speakers", SERVER) | wording, server=self.server(), runtime=self.runtime
+        )
 
     def _runtime_of_decoding(self, node: Node | None) -> Runtime:
         """A user's decoder is handed the speaker and the guide, and may change them."""

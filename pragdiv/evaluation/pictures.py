@@ -67,9 +67,13 @@ def describe_pictures(session: Session, folder: Path) -> None:
 
 
 def literal_session(session: Session) -> Session:
-    """Return a session for the literal text: beam search, or a plain sample of a speaker of whole texts."""
+    """Return a session for the literal text: beam search, or the nearest that the speaker can do."""
     if not session.speaker.scores_tokens:
-        return session.with_decoder("nucleus", p=1)
+        return (
+            session.with_decoder("greedy")
+            if session.speaker.is_served
+            else session.with_decoder("nucleus", p=1)
+        )
     return session.with_decoder("beam", plausibility=0)
 
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from omegaconf import DictConfig, open_dict
 
 from pragdiv.config.hydra_internals import key_of, quoted, written
-from pragdiv.config.job import Config, decoder_keys
+from pragdiv.config.job import SERVER, Config, decoder_keys
 from pragdiv.data.distractors import resolve_context
 from pragdiv.errors import UserError
 from pragdiv.evaluation.grid import Axes, Grid, Overrides, axes_of, crossed, limited, value_of
 from pragdiv.evaluation.identity import Description
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.recording import plan_cell
+from pragdiv.evaluation.requests import announce_requests
 from pragdiv.evaluation.session import Session
 from pragdiv.progress import progress
 from pragdiv.storage.cells import PlannedCell
@@ -68,6 +69,7 @@ class Planner:
             raise UserError(
                 "hydra.sweep.subdir gives several cells one folder. Leave it out, to number them."
             )
+        announce_requests([job.session for job in jobs])
         return jobs
 
     def _contexts(self) -> Iterator[tuple[Overrides, list[Overrides]]]:
@@ -95,13 +97,15 @@ class Planner:
         if self.grid.decoders and not config.grid:
             return [], {}
         of_data = session.data.default_grid or session.data.corpus.task
-        usual = "pretrained" if session.is_pretrained else of_data
+        usual = "pretrained" if session.is_pretrained else SERVER if config.speaker == SERVER else of_data
         grid = self.grid.catalogue.option("grids", config.grid or usual)
         count, _ = resolve_context(session.data.corpus, session.split, None, config.distractor_source)
         fixed = config.given | ({"distractors"} if count == "all" else set())
         common = axes_of(shlex.split(grid.get("common", "")))
         described = any(item.references for item in session.data.corpus.items(session.split))
         lines = [line for line in grid["cells"] if described or line != "decoder=human"]
+        if usual == SERVER and not config.grid and not _has_guide(session):
+            lines = [line for line in lines if "decoder=rerank" not in line]
         return lines, {key: values for key, values in common.items() if key not in fixed}
 
     def _pins(self, session: Session) -> Overrides:
@@ -142,6 +146,11 @@ class Planner:
         return Session(Config.of(composed, self.grid.catalogue), self.memory, device)
 
 
+def _has_guide(session: Session) -> bool:
+    node = session.config.option("listener", session.config.guide)
+    return not node.get("trained") or session.trained_listener(node, "guide") is not None
+
+
 def _judge_pin(jobs: Sequence[Job]) -> Overrides:
     """If a listener takes part in writing some cells' texts, have all pass it over, to share one judge."""
     sessions = [job.session for job in jobs if job.session.listeners]
@@ -154,7 +163,7 @@ def _baselines(jobs: Sequence[Job]) -> list[Overrides]:
     """Return the baselines' overrides: greedy and beam search for each length and width, and people."""
     session, widths = jobs[0].session, dict[Overrides, list[Overrides]]()
     can_search = (session.config.speaker or session.checkpoint) and session.speaker.scores_tokens
-    for job in jobs if can_search else ():
+    for job in jobs if can_search or session.config.speaker == SERVER else ():
         search = {key: f"{key}={json.dumps(value)}" for key, value in job.description.identity.search.items()}
         width = search.pop("beam_width", None)
         if job.session.decodes or not any(other.session.decodes for other in jobs):
@@ -163,4 +172,4 @@ def _baselines(jobs: Sequence[Job]) -> list[Overrides]:
     greedy = [("decoder=greedy", *shared) for shared in widths]
     beams = [("decoder=beam", *shared, *width) for shared in widths for width in widths[shared] or [()]]
     human = [("decoder=human",)] if all(game.references for game in session.games) else []
-    return list(dict.fromkeys([*greedy, *beams, *human]))
+    return list(dict.fromkeys([*greedy, *beams * bool(can_search), *human]))

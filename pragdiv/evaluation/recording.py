@@ -49,6 +49,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
             return [
                 {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
                 | {"truncated": said.truncated, "cell": record["cell"], "label": record["label"]}
+                | ({} if said.refused is None else {"refused": said.refused})
                 | _origin(said)
                 for game, said in zip(games, utterances, strict=True)
             ]

@@ -16,6 +16,7 @@ from pragdiv.decoding.rules import EmitterSuppressor
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.evaluation.histories import is_self_play
+from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
@@ -59,6 +60,7 @@ class Generator:
     """The session's speaker with its decoder. Ranks divide the work in parts, and a kill loses one."""
 
     def __init__(self, session: Session) -> None:
+        served_sampling(session)  # before a guide is loaded for a decoder that a server cannot serve
         self.session, self.guide, node = session, session.guide, session.config.decoder
         with seeded(session.config.seed):
             guided = {"guide": self.guide} if self.guide else {}
@@ -86,7 +88,12 @@ class Generator:
         seen = images_seen(speaker.training_images, [game.target for game in games], session.cache)
         return [
             Utterance(
-                game.id, text, None if ids is None else tuple(ids), cut, Origin(speaker.digest, guides, saw)
+                game.id,
+                text,
+                None if ids is None else tuple(ids),
+                cut,
+                Origin(speaker.digest, guides, saw),
+                not text if speaker.is_served else None,
             )
             for game, (text, ids, cut), saw in zip(games, stored, seen, strict=True)
         ]

@@ -71,6 +71,7 @@ SCORES = {
     "length": ("Length", 1),
     "empty": ("% empty", 1),
     "truncated": ("% truncated", 1),
+    "refused": ("% refused", 1),
     "adj": ("% ADJ", 2),
     "noun": ("% NOUN", 2),
     "verb": ("% VERB", 2),

@@ -61,6 +61,7 @@ class BaseSpeaker:
     device = torch.device("cpu")
     training_images: frozenset[str] = UNKNOWN_TRAINING  # or the `image_identities` that it was trained on
     scores_tokens = False
+    is_served = False  # if so, `sample` also takes temperature 0 and `p`, and an empty text is a refusal
 
     @cached_property
     def settings(self) -> dict[str, str | int | float | bool | None]:

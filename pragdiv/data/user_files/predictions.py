@@ -68,7 +68,7 @@ class Predictions:
         note_oddities(path, texts)
         if others := len(self.rows) + len(self.strangers) - len(games):
             say_once(log, f"Passed over {others:,} items of {path} that are not being evaluated.")
-        if empty := [utterance.id for utterance in said if not utterance.text]:
+        if empty := [utterance.id for utterance in said if not (utterance.text or utterance.refused)]:
             problem = f"{len(empty):,} items ({examples(empty)}) have no text"
             say_once(log, f"In {path}, {problem}. They are scored as empty.", logging.WARNING)
         _compare_distractors(self.file.table, games)
@@ -139,7 +139,8 @@ def _utterance(game: Id, row: Row, column: str) -> Utterance:
     chosen = row.get("partner_choice")
     speaker = row.text("speaker_sha256")
     origin = Origin(speaker, guides, saw_item, row.text("history") or None, chosen) if speaker else None
-    return Utterance(game, _text(row, column), truncated=cut, origin=origin)
+    text, refused = _text(row, column), SWITCHES.get(str(row.get("refused")).lower())
+    return Utterance(game, text, truncated=cut, origin=origin, refused=refused and not text)
 
 
 def _text_column(file: Columns) -> str:

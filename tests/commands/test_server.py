@@ -1,0 +1,132 @@
+"""The commands and Lab with a stand-in server."""
+
+import csv
+import json
+import os
+import signal
+import threading
+from statistics import fmean
+
+import pytest
+
+from pragdiv.api import Lab
+from pragdiv.errors import UserError
+from tests.running import Running, read_lines, refusal, run, without_figures
+from tests.servers import prompt_of
+
+KEY = "secret-of-the-stand-in"
+NAMES = ["Aromi", "Bibimbap", "Clowns", "Cocum", "Cotto", "Fitzbillies", "Giraffe", "Zizzi"]
+METRICS = "metrics=[overlap,diversity]"
+
+
+@pytest.fixture
+def restaurants(tmp_path, stand_in):
+    rows = [{"input": f"name[{name}], area[riverside]", "text": f"{name} is by the river"} for name in NAMES]
+    (tmp_path / "mine.jsonl").write_text("\n".join(json.dumps(row | {"split": "test"}) for row in rows))
+    data = "dataset=custom", f"dataset.file={tmp_path / 'mine.jsonl'}", "columns.input=input"
+    return *data, "speaker=server", *stand_in.arguments
+
+
+def name_in(request):
+    return next(name for name in NAMES if name in prompt_of(request))
+
+
+def describe(request):
+    return f"{name_in(request)} is by the water"
+
+
+def holds(folder, secret):
+    return [path for path in folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+@pytest.fixture
+def lab(tmp_path, restaurants):
+    return Lab(output_root=tmp_path, **dict(argument.split("=") for argument in restaurants))
+
+
+def test_refused_items_are_counted_and_the_rest_score_as_they_do_alone(lab, stand_in):
+    stand_in.respond = lambda request: "" if name_in(request) in NAMES[:2] else describe(request)
+    games, metrics = lab.games(), ["overlap", "diversity"]
+    said = lab.decode(games, "greedy")
+    kept = [(game, utterance.text) for game, utterance in zip(games, said, strict=True) if utterance.text]
+    scores, alone = (
+        lab.score(games, said, metrics=metrics),
+        lab.score(*zip(*kept, strict=True), metrics=metrics),
+    )
+    assert (scores["refused"], scores["empty"], scores["length"]) == (25, 0, 5)
+    assert (scores["cider"], scores["bleu4"]) == (alone["cider"], alone["bleu4"])
+    items = lab.items(games, said, metrics=metrics)
+    assert list(items["cider"].isna()) == list(items["length"].isna()) == list(items["refused"])
+    stand_in.respond = lambda request: ""
+    scores = lab.score(games, lab.decode(games, "nucleus"), metrics=metrics)
+    assert (scores["refused"], scores["cider"], scores["length"]) == (100, None, None)
+
+
+@pytest.mark.parametrize("decoder", ["beam", "rsa", "es_sample", "topk", "guided", "faithful", "reconstruct"])
+def test_a_decoder_that_needs_token_scores_is_refused_with_those_that_work(lab, stand_in, decoder):
+    with pytest.raises(UserError, match="greedy, nucleus, rerank or convention"):
+        lab.decode(lab.games(), decoder)
+    assert not stand_in.requests
+
+
+def test_a_server_has_no_default_address(tmp_path, stand_in, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", stand_in.url)
+    with pytest.raises(UserError, match=r"server\.url is missing"):
+        _ = Lab(output_root=tmp_path, speaker="server", **{"server.model": "stand-in"}).speaker
+
+
+@pytest.mark.slow
+def test_a_killed_run_goes_on_and_stores_no_key(tmp_path, stand_in, restaurants):
+    killed, options = threading.Event(), {"env": {"OPENAI_API_KEY": KEY, "OPENAI_LOG": "debug"}}
+
+    def respond(request):
+        if len(stand_in.requests) == 4:
+            killed.wait(60)
+        return "I can't help with that." if name_in(request) == "Zizzi" else f"{describe(request)} {KEY}"
+
+    stand_in.respond, arguments = respond, (*restaurants, METRICS, "server.concurrency=1")
+    first = Running(tmp_path, "evaluate", *arguments, **options)
+    assert first.wait_until(lambda: len(stand_in.requests) == 4), first.result().output
+    os.kill(first.process.pid, signal.SIGKILL)
+    killed.set()
+    assert "at most 8 requests" in first.result().output
+    result = run(tmp_path, "evaluate", *arguments, **options)
+    assert "Sending 5 requests" in result.output and len(stand_in.requests) == 9
+    assert (result.metrics["decoder"], result.metrics["refused_items"]) == ("greedy", 1)
+    assert stand_in.keys == {f"Bearer {KEY}"} and not holds(tmp_path, KEY)
+    file = result.path_after("Results:") / "predictions.jsonl"
+    again = run(tmp_path, "evaluate", *restaurants[:3], METRICS, f"predictions={file}", "logger=csv").metrics
+    assert (again["refused"], again["cider"]) == (12.5, result.metrics["cider"])
+
+
+@pytest.mark.slow
+def test_a_key_in_the_settings_reaches_no_file(tmp_path, restaurants):
+    (conf := tmp_path / "conf/experiment").mkdir(parents=True)
+    (conf / "mine.yaml").write_text("# @package _global_\nserver: {revision: Bearer hunter2}")
+    for wrong in (["server.url=http://me:hunter2@localhost/v1"], ["experiment=mine", "--config-dir=conf"]):
+        assert "environment variable" in refusal(tmp_path, "evaluate", *restaurants, *wrong)
+    assert holds(tmp_path, "hunter2") == [conf / "mine.yaml"]
+    assert "Nothing uses the server" in refusal(
+        tmp_path, "evaluate", *restaurants[:3], *restaurants[4:], "decoder=human", METRICS
+    )
+
+
+@pytest.mark.slow
+def test_the_default_sweep_is_tested_against_greedy_on_the_items_that_both_answered(
+    tmp_path, stand_in, restaurants
+):
+    def respond(request):
+        if name_in(request) == ("Aromi" if request["temperature"] else "Zizzi"):
+            return ""
+        is_right = request["temperature"] and name_in(request) > "Cocum"
+        return f"{name_in(request)} is by the river" if is_right else describe(request)
+
+    stand_in.respond = respond
+    result = run(tmp_path, "sweep", *restaurants, METRICS, "logger=csv", before=without_figures)
+    assert [row["decoder"] for row in result.rows] == ["greedy", "nucleus", "nucleus", "human"]
+    assert f"at most {len(stand_in.requests)} requests" in result.output
+    folder = result.path_after("Results:").parent
+    greedy, sampled = ([item["rouge_l"] for item in read_lines(folder / n / "items.jsonl")] for n in "01")
+    gaps = [ours - theirs for ours, theirs in zip(sampled, greedy, strict=True) if None not in (ours, theirs)]
+    tested = [row for row in csv.DictReader((folder / "tests.csv").open()) if row["score"] == "rouge_l"]
+    assert len(gaps) == 6 and float(tested[0]["difference"]) == pytest.approx(fmean(gaps))
