@@ -1,3 +1,3 @@
 _target_: pragdiv.listeners.reasoning.Bayes
 name: bayes
-speaker: null # a run's folder or its adaptive.ckpt; null is the speaker that is being evaluated
+speaker: null # a run's folder, or a pretrained model's preset, name or folder; null is the speaker being evaluated

@@ -64,6 +64,8 @@ def check_judges(session: Session, games: Sequence[Game]) -> None:
     """Refuse, before any decoding, a listener or a metric that could not score these games."""
     for listener in session.listeners.values():
         check_task({"listener": listener}, games)
+        if listener:
+            listener.check_games(games)
     for metric in session.metrics.values():
         metric.check()
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from statistics import fmean
 
-from pragdiv.config.building import is_built_in
 from pragdiv.data.corpus import fixed_subset
 from pragdiv.evaluation.session import Session, took_part, writers_of
 from pragdiv.games import Game, Utterance
-from pragdiv.listeners.base import Listener, ScoringListener, is_near_chance
+from pragdiv.listeners.base import Listener, is_near_chance
+from pragdiv.listeners.memory import is_costly
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record
 from pragdiv.vision.images import images_seen
@@ -43,7 +43,7 @@ def _listener_flags(
     return {
         "listener_steered": steered or (False if is_known else None),
         "listener_saw_split": _saw_split("listener", seen, games),
-        "listener_near_chance": _near_chance(listener, games, session.is_human),
+        "listener_near_chance": _near_chance(listener, games, utterances if session.is_human else ()),
     }
 
 
@@ -57,18 +57,19 @@ def _saw_split(role: str, seen: Sequence[bool | None], games: Sequence[Game]) ->
     return None if None in seen else False
 
 
-def _near_chance(listener: Listener, games: Sequence[Game], human: bool) -> bool | None:
-    """Return None with too few texts. A user's listener may cost money, so only the human row tries it."""
-    cheap = isinstance(listener, ScoringListener) or is_built_in(type(listener))
-    if not listener.needs_pixels or not (cheap or human):
+def _near_chance(listener: Listener, games: Sequence[Game], human: Sequence[Utterance]) -> bool | None:
+    """Return None with too few texts. A costly listener is tried only in the row that has `human` texts."""
+    if not listener.needs_pixels or (is_costly(listener) and not human):
         return None
     contested = [game for game in games if game.distractors and game.references]
     chosen = [contested[at] for at in fixed_subset([game.id for game in contested], MOST_TEXTS)]
     rounds = zip_longest(*([(game, text) for text in game.references] for game in chosen))
     asked = [pair for pairs in rounds for pair in pairs if pair][:MOST_TEXTS]
+    if listener.is_costly:  # it has judged these already
+        asked = [(game, said.text) for game, said in zip(games, human, strict=True) if game.distractors]
     if len(asked) < FEWEST_TEXTS:
         return None
-    for tried in (asked[:FIRST_TEXTS], asked):
+    for tried in [asked] if listener.is_costly else [asked[:FIRST_TEXTS], asked]:
         verdicts = listener.judge([game for game, _ in tried], [text for _, text in tried])
         accuracy = fmean(100 * verdict.correct for verdict in verdicts)
         chance = fmean(100 / len(game.referents) for game, _ in tried)

@@ -131,7 +131,8 @@ def _listener(session: Session, name: str) -> Record:
     if (listener := session.listeners[name]) is None:
         return {}
     node = session.judge_node(name)
-    named = dict(zip(OF_A_LISTENER, (listener.name, node.get("model"), listener.digest), strict=True))
+    model = node.get("model") or listener.model_name
+    named = dict(zip(OF_A_LISTENER, (listener.name, model, listener.digest), strict=True))
     if session.config.memory_weight is not None:  # a fitted one follows from the listener and the data
         named["memory_weight"] = session.config.memory_weight
     return named | _settings(session, node, "listener_")

@@ -1,6 +1,7 @@
 """The part of a session that finds and loads its models: the speaker, the guide and the listeners."""
 
 import logging
+import re
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,8 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
 from pragdiv.games import Task
 from pragdiv.listeners.base import Listener, ScoringListener
-from pragdiv.listeners.reasoning import NOT_LITERAL, Bayes, Pragmatic
+from pragdiv.listeners.chat import ChatListener, LocalChat, ServedChat
+from pragdiv.listeners.reasoning import NOT_LITERAL, NOT_SERVED, Bayes, Pragmatic
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.hub import model_config
@@ -30,6 +32,7 @@ READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
 PICTURE_GUIDES = ("vse", "l0", "bag", "detector", "siglip", "clip")
 SPARE_PARTNER = "clip"  # pretrained, and not the usual judge
+HUB_NAME = r"\w[\w.-]*(/[\w.-]+)?"
 WORDING = ("prompt", "reg_prompt", "region")  # the options of `pretrained` that a server takes too
 
 
@@ -40,16 +43,19 @@ class ModelSession(DataSession):
         if not (name := self.config.speaker):
             return None
         options = {key: value for key, value in vars(self.config.pretrained).items() if value is not None}
-        if name in self.config.catalogue.names("speakers"):
-            node = self.config.option("speakers", name)
-        else:
-            reads_text = language_class(model_config(name, self.config.download is not False))
-            node = {"_target_": READS_TEXT if reads_text else SEES_PICTURES, "model": name}
+        node = self.pretrained_node(name)
         if node["_target_"] == READS_TEXT and (unused := options.keys() & PICTURE_OPTIONS):
             raise UserError(f"pretrained.{min(unused)} is for pictures, and {name} reads text. Remove it.")
         if "processor" in options:
             options["processor"] = node.get("processor", {}) | options["processor"]
         return node | options if node["_target_"] in (SEES_PICTURES, READS_TEXT) else node
+
+    def pretrained_node(self, name: str) -> Node:
+        """Return the node of a file of conf/speakers, or of a model's name or folder."""
+        if name in self.config.catalogue.names("speakers"):
+            return self.config.option("speakers", name)
+        reads_text = language_class(model_config(name, self.config.download is not False))
+        return {"_target_": READS_TEXT if reads_text else SEES_PICTURES, "model": name}
 
     @property
     def is_pretrained(self) -> bool:
@@ -217,9 +223,7 @@ class ModelSession(DataSession):
 
     def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
         """Build a listener that reasons about a speaker. That is cheap, since its models are kept."""
-        other = node["speaker"] and model_file(str(node["speaker"]), self.speaker_kinds, "listener.speaker")
-        speaker = self._trained_speaker(other, "imagined speaker", self.runtime) if other else self.speaker
-        models: Node = {"speaker": speaker}
+        models: Node = {"speaker": self._imagined(str(node["speaker"])) if node["speaker"] else self.speaker}
         if "literal" in node:
             models["literal"] = self._listener(node["literal"], role, None)
         if not all(models.values()):
@@ -231,6 +235,39 @@ class ModelSession(DataSession):
         reasoner.is_vouched &= all(getattr(model, "is_vouched", True) for model in models.values())
         return reasoner
 
+    def _imagined(self, name: str) -> Speaker:
+        """Return the speaker that `listener.speaker` names: a trained one by its path, or any other."""
+        path = Path(name).expanduser()
+        is_run = path.suffix == ".ckpt" or any(path.glob("*.ckpt")) or (path / ".hydra").is_dir()
+        is_named = re.fullmatch(HUB_NAME, name) and not Path(path.parts[0]).exists()
+        is_preset = name in self.config.catalogue.names("speakers")
+        if is_preset or (not is_run and (is_named or any(path.glob("*config.json")))):
+            return self._judging_speaker(name)
+        checkpoint = model_file(name, self.speaker_kinds, "listener.speaker")
+        return self._trained_speaker(checkpoint, "imagined speaker", self.runtime)
+
+    def _judging_speaker(self, name: str, **picture_options: str) -> Speaker:
+        """Return a pretrained model for a listener, without the `pretrained` keys of the speaker."""
+        if name == SERVER:
+            raise UserError(NOT_SERVED)
+        node = self.pretrained_node(name)
+        if node["_target_"] == SEES_PICTURES:
+            node = node | picture_options
+        return complete_speaker(self._model("listener", node, name, self.runtime_for(node)))
+
+    def _chat(self, node: Node) -> Listener:
+        """Return a served chat listener if a server is given and no local model is, and else a local one."""
+        settings: Node = {key: node[key] for key in ("name", "prompt", "region")} | {"runtime": self.runtime}
+        if node["model"] and any(node["server"].values()):
+            raise UserError(
+                "listener.model names a local model, and listener.server a served one. Remove one."
+            )
+        is_served = any(node["server"].values()) or self.config.server.url or self.config.server.model
+        if is_served and not node["model"]:
+            return ServedChat(server=self.server(**node["server"]), **settings)
+        name = str(node["model"] or ("smollm" if self.data.corpus.task == "text" else "smolvlm"))
+        return LocalChat(speaker=self._judging_speaker(name, region=node["region"]), **settings)
+
     def _beside(self, model: str) -> Path | None:
         """Return the listener of the speaker's run, if it is for this data set or a user's pictures."""
         path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
@@ -241,6 +278,8 @@ class ModelSession(DataSession):
     def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
         if builds_a(node, Bayes):
             return self._reasoner(node, role, name)
+        if classes(node)[0] is ChatListener:
+            return self._chat(node)
         path = self.trained_listener(node, role)
         if node.get("trained") and path is None:
             return None

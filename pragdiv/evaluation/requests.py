@@ -9,7 +9,9 @@ from pragdiv.config.building import build, builds_a, takes, users_classes
 from pragdiv.config.job import PICTURES, SERVER
 from pragdiv.decoding.decoder import FOR_SERVERS, Decoder
 from pragdiv.errors import UserError
+from pragdiv.evaluation.histories import is_self_play
 from pragdiv.evaluation.session import Session
+from pragdiv.listeners.chat import ServedChat
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ def _requests(session: Session) -> Iterator[tuple[str, object, int]]:
     orders = sum(len(game.referents) for game in games if game.distractors)
     texts = [(listener, 1 + has_literal) for listener in session.listeners.values()]
     texts.append((session.guide, session.config.parameters.get("samples", 1)))
+    if session.decodes and is_self_play(games):
+        texts.append((session.partner, 1))
     for number, (listener, count) in enumerate(texts):
-        if server := getattr(getattr(listener, "base", listener), "server", None):
+        if server := isinstance(listener, ServedChat) and listener.server:
             yield server.url, (id(session), number), orders * count

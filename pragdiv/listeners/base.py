@@ -49,11 +49,20 @@ class Listener(ABC):
     part_digests: tuple[str, ...] = ()  # of the speakers and listeners that it is made of
     needs_pixels: bool = True
     task: Task | None = None  # None if it can judge both
+    is_costly: bool = False  # in money or time, so that it is asked about no texts but those being scored
+    model_name: str | None = None  # of the pretrained or served model that it asks, if its config names none
     takes_memory: bool = True  # in dialogues; False if it reads the history itself, or chooses no referent
 
     @abstractmethod
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
         """Return a verdict on each game's text. A game's first referent is its target."""
+
+    def check_games(self, games: Sequence[Game]) -> None:  # noqa: B027
+        """Raise UserError now, before any decoding, if these games cannot be judged."""
+
+    def diagnostics(self, games: Sequence[Game], texts: Sequence[str]) -> dict[str, list[float | None]]:
+        """Return each game's values of how the listener behaved, whose means become scores."""
+        return {}
 
 
 class ScoringListener(Listener):

@@ -90,6 +90,9 @@ class Remembering(ScoringListener):
                 verdicts[at] = ranking_verdict(game, texts[at], logits[0])
         return verdicts
 
+    def diagnostics(self, games: Sequence[Game], texts: Sequence[str]) -> dict[str, list[float | None]]:
+        return self.base.diagnostics(games, texts)
+
     def recall(self, game: Game, texts: Sequence[str]) -> np.ndarray:
         """Return [texts, referents], from 0 to 1: how much each text resembles each option's earlier ones.
 
@@ -144,7 +147,7 @@ def word_counts(texts: Sequence[str]) -> Counter[str]:
 def is_costly(listener: Listener) -> bool:
     """Return whether each question may cost money or seconds, as with a user's listener that only judges."""
     is_cheap = isinstance(listener, ScoringListener) or is_built_in(type(listener))
-    return getattr(listener, "is_costly", False) or not is_cheap
+    return listener.is_costly or not is_cheap
 
 
 def logits_of(

@@ -15,10 +15,12 @@ from pragdiv.listeners.base import Listener, ScoringListener, Verdict, ranking_v
 from pragdiv.progress import in_batches
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import BaseSpeaker
+from pragdiv.speakers.pretrained.subwords import SubwordSpeaker
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.images import content_keys, game_keys
 
 NOT_LITERAL = "listener.literal= must rank referents. Choose l0, vse, siglip or clip."
+NOT_SERVED = "A server cannot score a given text. Use listener=chat, or a local model as listener.speaker."
 GAMES_AT_ONCE = 2000  # a part of the cache, so that a killed job loses little
 
 
@@ -26,7 +28,11 @@ class Bayes(Listener):
     """L1: the speaker's probability of the text and its end, normalised over the referents."""
 
     def __init__(self, name: str, speaker: BaseSpeaker, runtime: Runtime) -> None:
+        if speaker.is_served:
+            raise UserError(NOT_SERVED)
         self.name, self.speaker, self._cache = name, speaker, runtime.cache
+        if isinstance(speaker, SubwordSpeaker):
+            self.is_costly, self.model_name = True, speaker.name
         self.task, self.training_images = speaker.task, speaker.training_images
         self.part_digests, self.digest = (speaker.digest,), fingerprint(speaker.digest, speaker.settings)
         self._key = runtime.cache.key(self.digest, runtime.key)

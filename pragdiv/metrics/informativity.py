@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from more_itertools import flatten, map_reduce
 
-from pragdiv.listeners.base import TrialVerdict, Verdict
+from pragdiv.listeners.base import Listener, TrialVerdict, Verdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
 from pragdiv.progress import say_once
@@ -33,6 +33,7 @@ class Informativity(Metric):
                 if any(verdicts):
                     _add_items(scores, verdicts, suffix)
                     _add_people(scores, submission, verdicts, suffix)
+                    _add_diagnostics(scores, submission, submission.listeners.get(name), suffix)
         return scores
 
 
@@ -44,6 +45,15 @@ def _add_items(scores: Scores, verdicts: Verdicts, suffix: str) -> None:
         scores.per_item[f"p_target{suffix}"] = column
     scores.averages[f"accuracy{suffix}"] = f"correct{suffix}"
     scores.settings["accuracy_items"] = sum(map(bool, verdicts))
+
+
+def _add_diagnostics(scores: Scores, submission: Submission, listener: Listener | None, suffix: str) -> None:
+    columns = listener.diagnostics(submission.games, submission.texts) if listener else {}
+    for key, column in columns.items():
+        scores.values[key + suffix] = mean(value for value in column if value is not None)
+        scores.per_item[key + suffix], scores.averages[key + suffix] = column, key + suffix
+    if listener and (share := scores.values.get(f"nonsense{suffix}")):
+        say_once(log, f"{share:.1f}% of the answers of {listener.name} name no option.", logging.WARNING)
 
 
 def _add_trials(scores: Scores, submission: Submission, verdicts: Verdicts, suffix: str) -> None:

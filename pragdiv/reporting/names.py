@@ -72,6 +72,8 @@ SCORES = {
     "empty": ("% empty", 1),
     "truncated": ("% truncated", 1),
     "refused": ("% refused", 1),
+    "position_bias": ("Listener's bias to the first place", 1),
+    "nonsense": ("% nonsense from the listener", 1),
     "adj": ("% ADJ", 2),
     "noun": ("% NOUN", 2),
     "verb": ("% VERB", 2),

@@ -64,7 +64,7 @@ class Server:
         self._rejected: set[str] = set()
         self._has_answered, self._stopped = False, threading.Event()
         self.digest = fingerprint("server", model, revision)  # one model, at whichever address
-        self.settings = {
+        self.settings: dict[str, Any] = {
             "server_url": self.url,
             "server_model": model,
             "server_revision": revision,
@@ -85,7 +85,7 @@ class Server:
         return [replies[key] for key in keys]
 
     def _send_all(self, requests: dict[str, Request]) -> dict[str, Reply]:
-        replies, failures, waiting = {}, [], list(requests)
+        replies, failures, waiting = dict[str, Reply](), list[Exception](), list(requests)
 
         def send(key: str) -> None:
             try:
