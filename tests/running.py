@@ -16,7 +16,7 @@ from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 PRELOADED = """
-    pragdiv.training.job pragdiv.commands.sweep pragdiv.api pragdiv.evaluation.planner
+    pragdiv.training.job pragdiv.commands.sweep pragdiv.api pragdiv.evaluation.sweeping
     pragdiv.reporting.report pragdiv.reporting.figures.plots matplotlib.backends.backend_agg
     matplotlib.backends.backend_pdf scipy.sparse scipy.special spacy timm torch._dynamo wandb
 """
@@ -103,8 +103,10 @@ def refusal(folder, command, *arguments, **options):
 
 def without_figures():
     """As `before`, for a test that looks at none. They take longer than the rest of a small sweep."""
+    from pragdiv.reporting.figures import by_group
     from pragdiv.reporting.figures import plots as figures
 
+    by_group.figures = lambda findings, grouping: []
     figures.main_figures = figures.further_figures = lambda findings: []
 
 

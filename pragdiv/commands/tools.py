@@ -53,8 +53,12 @@ def _parser() -> argparse.ArgumentParser:
     cache.set_defaults(run=_cache)
 
     report = commands.add_parser("report", help="build the report again, without decoding")
-    report.add_argument("folders", type=Path, nargs="+", help="of sweeps or evaluations, finished or not")
+    report.add_argument(
+        "keys", nargs="+", metavar="FOLDER", help="of sweeps or evaluations. against=NAME is --against NAME"
+    )
     report.add_argument("--output", type=Path, help="needed for several folders; otherwise the folder itself")
+    report.add_argument("--against", help="what the tests compare with: rsa, 'rsa alpha=5' or a listener")
+    report.add_argument("--examples", help="the ids of the games for a paper's appendix, as in 3,7")
     report.set_defaults(run=_report)
 
     add_explore(commands.add_parser("explore", help="try decoders on a page, with your own pictures too"))
@@ -85,9 +89,21 @@ def _set_up(_: argparse.Namespace) -> None:
 def _report(options: argparse.Namespace) -> None:
     from pragdiv.reporting.report import build_report
 
-    if len(options.folders) > 1 and options.output is None:
+    folders, named = [], {key: getattr(options, key) for key in ("against", "examples", "output")}
+    for word in options.keys:
+        key, assigned, value = word.partition("=")
+        if not assigned or Path(word).exists():
+            folders.append(Path(word))
+        elif key in named:
+            named[key] = value
+        else:
+            raise UserError(f"{word} is no folder, and pragdiv report takes only {'=, '.join(named)}=.")
+    if not folders:
+        raise UserError("pragdiv report needs the folder of a sweep or of an evaluation. Give one.")
+    if len(folders) > 1 and named["output"] is None:
         raise UserError("A report of several folders needs a place of its own. Add --output FOLDER.")
-    page = build_report(options.folders, options.output or options.folders[0])
+    ids = named["examples"] and [name.strip(" '\"") for name in named["examples"].strip("[]").split(",")]
+    page = build_report(folders, Path(named["output"] or folders[0]), named["against"], ids)
     print(f"Report: {page.absolute()}")
 
 

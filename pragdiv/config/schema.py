@@ -194,6 +194,11 @@ class DecoderParameters:
 class SweepSettings:
     grid: str | None = key(None, "A file of conf/grids. null, without decoder=, is the data set's usual grid")
     separate_splits: bool = key(False, "Evaluate pooled splits, such as testA and testB, one by one")
+    against: Any = key(None, "What the tests compare with: rsa, 'rsa alpha=5' or a listener. null is beam")
+    choose: str | None = key(None, "Report only each decoder's best setting by this score on choose_on")
+    choose_within: Number | None = key(90, "The percentage of beam's CIDEr that a choice must keep", (0, 200))
+    choose_on: str = key("val", "The split on which settings are chosen")
+    examples: Any = key(None, "The ids of the games for a paper's appendix, as in 'examples=[3,7]'")
     baseline: bool = key(False, "Set by the sweep, for what it computes only to compare with")
     writers: Any = key([], "Set by the sweep: the digests of the models that take part in writing its texts")
 

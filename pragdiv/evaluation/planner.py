@@ -4,7 +4,9 @@ import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from more_itertools import always_iterable
 from omegaconf import DictConfig, open_dict
 
 from pragdiv.config.hydra_internals import key_of, quoted, written
@@ -18,18 +20,35 @@ from pragdiv.evaluation.recording import plan_cell
 from pragdiv.evaluation.requests import announce_requests
 from pragdiv.evaluation.session import Session
 from pragdiv.progress import progress
+from pragdiv.reporting.against import Against
+from pragdiv.reporting.tables.examples import check_examples
 from pragdiv.storage.cells import PlannedCell
 
 OF_A_FILE = ("predictions", "columns")  # keys that a baseline does without
 PLANNED = ("cell", "label", "dataset", "split", "decoder", "distractors", "seed")
 
 
+class Setting(NamedTuple):
+    """A cell's overrides: those that it shares with the other decoders, and those of its decoder."""
+
+    context: Overrides
+    decoding: Overrides
+
+    def with_context(self, overrides: Overrides) -> "Setting":
+        kept = [override for override in self.context if key_of(override) not in map(key_of, overrides)]
+        return Setting((*kept, *overrides), self.decoding)
+
+
 @dataclass
 class Job:
-    overrides: Overrides
+    setting: Setting
     folder: str
     session: Session
     description: Description
+
+    @property
+    def overrides(self) -> Overrides:
+        return self.setting.context + self.setting.decoding
 
     @property
     def plan(self) -> PlannedCell:
@@ -46,24 +65,40 @@ class Planner:
     ) -> None:
         self.compose, self.grid, self.memory, self.local = compose, grid, memory, local
 
-    def jobs(self) -> list[Job]:
-        """Return the cells, and after them the baselines that the report would otherwise lack."""
-        contexts = self._contexts()
-        cells = limited((context, decoding) for context, decodings in contexts for decoding in decodings)
-        checked = progress("Checking cells", items=cells, leave=False)
-        jobs = [self._job(number, context + decoding) for number, (context, decoding) in enumerate(checked)]
+    def jobs(self, settings: Sequence[Setting] | None = None) -> list[Job]:
+        """Return the jobs of the whole grid, or of `settings` that it gave before, and then the baselines."""
+        if settings is not None:
+            return self._with_baselines(self._checked(settings))
+        jobs = self._checked(limited(self._settings()))
         if pin := _judge_pin(jobs):
-            cells = [((*context, *pin), decoding) for context, decoding in cells]
-            jobs = [self._job(number, context + decoding) for number, (context, decoding) in enumerate(cells)]
+            jobs = [self._job(number, job.setting.with_context(pin)) for number, job in enumerate(jobs)]
+        jobs, config = self._with_baselines(jobs), jobs[0].session.config
+        Against(config.against or "").check([job.description.record for job in jobs])
+        ids = (game.id for job in jobs for game in job.session.games)
+        check_examples(list(always_iterable(config.examples)), ids)
+        return jobs
+
+    def session(self, composed: DictConfig) -> Session:
+        # The machine that submits jobs need not have their GPU.
+        device = None if self.local else "cpu"
+        return Session(Config.of(composed, self.grid.catalogue), self.memory, device)
+
+    def _checked(self, settings: Sequence[Setting]) -> list[Job]:
+        checked = progress("Checking cells", items=settings, leave=False)
+        return [self._job(number, setting) for number, setting in enumerate(checked)]
+
+    def _with_baselines(self, cells: Sequence[Job]) -> list[Job]:
+        """Return the cells, and after them the baselines that the report would otherwise lack."""
+        jobs = list(cells)
         by_context: dict[Overrides, list[Job]] = {}
-        for (context, _), job in zip(cells, jobs, strict=True):
-            plain = tuple(each for each in context if key_of(each).partition(".")[0] not in OF_A_FILE)
-            by_context.setdefault(plain, []).append(job)
+        for job in cells:
+            plain = (each for each in job.setting.context if key_of(each).partition(".")[0] not in OF_A_FILE)
+            by_context.setdefault(tuple(plain), []).append(job)
         for context, members in by_context.items():
             present = [job.description.identity.decoder for job in members]
             for decoding in _baselines(members):
                 place = f"hydra.sweep.subdir=baselines/{len(jobs) - len(cells)}"
-                job = self._job(len(jobs), (*context, *decoding, "baseline=true", place))
+                job = self._job(len(jobs), Setting(context, (*decoding, "baseline=true", place)))
                 jobs += [job] * (job.description.identity.decoder not in present)
         if len({job.folder for job in jobs}) < len(jobs):
             raise UserError(
@@ -72,10 +107,10 @@ class Planner:
         announce_requests([job.session for job in jobs])
         return jobs
 
-    def _contexts(self) -> Iterator[tuple[Overrides, list[Overrides]]]:
-        """Yield each combination of the keys that are not the decoder's, with the decodings to run in it."""
+    def _settings(self) -> Iterator[Setting]:
+        """Yield each decoding in each combination of the keys that are not the decoder's."""
         for context in crossed(self.grid.context):
-            session = self._session(self.compose(list(context)))
+            session = self.session(self.compose(list(context)))
             config = session.config
             if config.predictions and not self.grid.decoders:
                 self.grid.refuse_unused([])
@@ -89,8 +124,7 @@ class Planner:
                 common |= {"split": [f"split={quoted(name)}" for name in names]}
             pinned = context + self._pins(session)
             for extra in crossed(common):
-                kept = [override for override in pinned if key_of(override) not in map(key_of, extra)]
-                yield (*kept, *extra), decodings
+                yield from (Setting(pinned, decoding).with_context(extra) for decoding in decodings)
 
     def _lines(self, session: Session) -> tuple[list[str], Axes]:
         config = session.config
@@ -133,17 +167,12 @@ class Planner:
         path = session.trained_listener(node, "guide")
         return (f"guide_checkpoint={quoted(path)}",) if path else ()
 
-    def _job(self, number: int, overrides: Overrides) -> Job:
-        composed = self.compose(list(overrides))
+    def _job(self, number: int, setting: Setting) -> Job:
+        composed = self.compose([*setting.context, *setting.decoding])
         with open_dict(composed):
             composed.hydra.job.num = composed.hydra.job.id = number
-        session = self._session(composed)
-        return Job(overrides, str(composed.hydra.sweep.subdir), session, plan_cell(session))
-
-    def _session(self, composed: DictConfig) -> Session:
-        # The machine that submits jobs need not have their GPU.
-        device = None if self.local else "cpu"
-        return Session(Config.of(composed, self.grid.catalogue), self.memory, device)
+        session = self.session(composed)
+        return Job(setting, str(composed.hydra.sweep.subdir), session, plan_cell(session))
 
 
 def _has_guide(session: Session) -> bool:

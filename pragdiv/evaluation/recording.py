@@ -17,6 +17,7 @@ from pragdiv.listeners.export import check_export, export_items
 from pragdiv.progress import collected_notices
 from pragdiv.storage.cells import Cell, GalleryItem, Record
 from pragdiv.storage.files import fingerprint
+from pragdiv.storage.games import write_games
 from pragdiv.storage.results import write_cell, write_predictions
 from pragdiv.storage.team import TEAM
 
@@ -78,6 +79,7 @@ def record_cell(session: Session, folder: Path) -> Cell:
     if session.decodes and session.dataset == PICTURES:
         literal = generate(literal_session(session), games)
         write_captions(folder, games, literal, outcome.utterances, session.listener)
+    write_games(folder, cell, list(map(gallery_item, games)))
     write_cell(folder, cell)
     if session.config.export and not session.config.baseline and TEAM.leads:
         _export(session, cell)

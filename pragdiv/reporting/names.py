@@ -1,5 +1,6 @@
 """What decoders, their settings and scores are called, and how their values are written."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import starmap
 from pathlib import Path
@@ -88,6 +89,7 @@ SCORES = {
     "choice_log_prob": ("log p of people's choice", 3),
 }
 PERCENTAGES = ("accuracy", "true_accuracy", "chair_s", "chair_i", "contradicted", "people_accuracy")
+LOWER_IS_BETTER = ("slot_error", "chair_s", "chair_i", "contradicted", "self_bleu", "empty", "truncated")
 FRACTIONS = ("rouge_l", "meteor", "spice")
 CONSTRUCTIONS = ("comparative", "negative", "superlative")
 BESIDE_PEOPLE = (
@@ -109,6 +111,7 @@ SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about
 # For data whose `image_id` is no image's.
 UNIT_NOTES = {"colors": "All rounds of one pair of players count as one image."}
 MISSING = "–"
+MOST_DECIMALS = 7  # a smaller number is written with an exponent
 
 
 class TruthTest(NamedTuple):
@@ -131,16 +134,32 @@ def score_title(key: str) -> str:
     return SCORES[key][0] if key in SCORES else key
 
 
-def score_text(key: str, value: Any, sign: str = "") -> str:
+def decimals(key: str, values: Iterable[Any]) -> int:
+    """Return the decimal places of a score's column.
+
+    A user's score gets three digits of its largest value, and up to two more if its values differ only there.
+    """
+    if key in SCORES or key.startswith("accuracy_"):
+        return SCORES.get(key, SCORES["accuracy"])[1]
+    numbers = [value for value in values if isinstance(value, int | float) and math.isfinite(value)]
+    if not any(numbers) or all(isinstance(value, int) for value in numbers):
+        return 0 if any(numbers) else 2
+    places = 2 - math.floor(math.log10(max(map(abs, numbers))))
+    if spread := max(numbers) - min(numbers):
+        places = min(max(places, -math.floor(math.log10(spread))), places + 2)
+    return max(places, 0)
+
+
+def score_text(key: str, value: Any, sign: str = "", places: int | None = None) -> str:
+    """Write a score, with the decimal `places` of its column if these are known."""
     if not isinstance(value, int | float):
         return MISSING if value is None else str(value)
-    if key in SCORES:
-        return f"{value:{sign}z.{SCORES[key][1]}f}"
-    return f"{value:{sign}.0f}" if abs(value) >= 1000 else f"{value:{sign}.4g}"
+    places = decimals(key, [value]) if places is None else places
+    return f"{value:{sign}z.{places}f}" if places <= MOST_DECIMALS else f"{value:{sign}.2e}"
 
 
-def interval_text(key: str, interval: tuple[float, float] | None) -> str:
-    return f"[{score_text(key, interval[0])}, {score_text(key, interval[1])}]" if interval else ""
+def interval_text(key: str, interval: tuple[float, float] | None, places: int | None = None) -> str:
+    return f"[{', '.join(score_text(key, end, places=places) for end in interval)}]" if interval else ""
 
 
 def setting_text(value: Any, key: str = "") -> str:

@@ -1,112 +1,173 @@
 """report.html and the files for a paper, from the folders of sweeps and evaluations."""
 
+import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from more_itertools import always_iterable, unique_everseen
+
+from pragdiv.errors import UserError
 from pragdiv.progress import progress
-from pragdiv.reporting import names
+from pragdiv.reporting.against import Against
+from pragdiv.reporting.analysis.choice import Choice
 from pragdiv.reporting.analysis.curves import HEADLINE_SHARE
 from pragdiv.reporting.analysis.findings import Findings
-from pragdiv.reporting.analysis.groups import groupings
-from pragdiv.reporting.analysis.people import trial_scores
-from pragdiv.reporting.analysis.rows import cell_keys
-from pragdiv.reporting.analysis.sections import Section, build_sections, families, slug
-from pragdiv.reporting.figures import plots
-from pragdiv.reporting.html import answer, methods, standings, terms, warnings
-from pragdiv.reporting.html.page import Thumbnails, section_gallery, write_page
-from pragdiv.reporting.summary import entry_labels, read_entries, records_csv
-from pragdiv.reporting.tables.csv_files import csv_files
-from pragdiv.reporting.tables.groups import GROUPS, group_records, group_tables
+from pragdiv.reporting.analysis.pairs import pair_rows
+from pragdiv.reporting.analysis.sections import build_sections
+from pragdiv.reporting.chapters import Chapter, build_chapters
+from pragdiv.reporting.figures.canvas import Picture
+from pragdiv.reporting.html import methods
+from pragdiv.reporting.html.page import section_gallery, write_page
+from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries, records_csv
+from pragdiv.reporting.tables.choice import choice_sentences, choice_table
+from pragdiv.reporting.tables.csv_files import csv_tables
+from pragdiv.reporting.tables.examples import check_examples, example_files
+from pragdiv.reporting.tables.groups import GROUPS, group_records, group_test_records
+from pragdiv.reporting.tables.items import item_lines
 from pragdiv.reporting.tables.latex import latex_document, latex_table
-from pragdiv.reporting.tables.listeners import listener_tables
-from pragdiv.reporting.tables.people import people_records, people_table
-from pragdiv.reporting.tables.scores import family_tables, paper_tables, result_tables
+from pragdiv.reporting.tables.people import people_records
+from pragdiv.reporting.tables.table import Table
+from pragdiv.reporting.thumbnails import Thumbnails
+from pragdiv.storage.cells import Record
 from pragdiv.storage.files import write_bytes, write_text
 
-
-class Comparison:
-    """The tables and figures that set a family of sections side by side."""
-
-    def __init__(self, family: list[Findings], subject: str, name: str) -> None:
-        self.subject, self.tables = subject, family_tables([findings.section for findings in family], name)
-        self.pictures = plots.lambda_by_split(family, name) if family[0].section.is_reg else []
+log = logging.getLogger(__name__)
 
 
-class Chapter:
-    """A section as the page shows it."""
+class Report:
+    """The analysis of some folders. `against` and `examples` default to what their sweeps were given."""
 
-    def __init__(self, findings: Findings, comparison: Comparison) -> None:
-        section = self.section = findings.section
-        self.comparison, self.groupings, self.people = comparison, groupings(section), trial_scores(section)
-        self.answer, self.standings = answer.answer(findings), standings.standings(findings)
-        self.scale, self.terms = standings.scale(self.standings), terms.terms(section)
-        self.people_answers = [answer.people_answer(people) for people in self.people if people.is_accuracy]
-        self.beam = section.beam_name(findings.matched.beam if findings.matched else None)
-        self.warnings, self.stored_warnings = warnings.warnings(section), warnings.stored_warnings(section)
-        self.likelihood = names.score_title(section.likelihood)
-        self.unknown = warnings.unknown_flags(section)
-        self.pictures, self.further = plots.main_figures(findings), plots.further_figures(findings)
-        self.results = result_tables(findings) + listener_tables(findings)
-        self.results += [table for grouping in self.groupings for table in group_tables(grouping)]
-        self.tables, self.people_tables = paper_tables(findings), list(map(people_table, self.people))
-        self.methods, self.provenance = methods.methods_paragraph(section), methods.provenance(section)
-        self.cells = {row.label: cell_keys([row]) for row in section.rows}
+    def __init__(self, folders: Sequence[Path], against: str | None = None, examples: object = None) -> None:
+        self.folders = list(map(Path, folders))
+        read = {folder: read_entries(folder) for folder in self.folders}
+        self.entries = list({e.folder.resolve(): e for entries in read.values() for e in entries}.values())
+        self.cells = [entry.cell for entry in self.entries if entry.cell]
+        self.sections, self.notices = build_sections(self.cells), list[str]()
+        self.thumbnails = Thumbnails(self.folders)
+        self.examples = list(always_iterable(self._given("examples") if examples is None else examples))
+        if examples is not None:
+            check_examples(self.examples, (key for section in self.sections for key in section.games))
+        self._pair(against)
+        choices = {folder: choice for folder in read if (choice := Choice.read(folder))}
+        self.choices = list(unique_everseen(choices.values(), repr))
+        rules = {entry.folder: choices[folder].statement for folder in choices for entry in read[folder]}
+        for section in self.sections:
+            found = {rules.get(result.cell.folder or Path(), "") for result in section.results}
+            section.choice = found.pop() if len(found) == 1 else ""
 
+    @cached_property
+    def analyses(self) -> list[Findings]:
+        return list(map(Findings, progress("Testing differences", items=self.sections)))
 
-def build_report(folders: Sequence[Path], output: Path) -> Path:
-    """Write `report.html`, `paper/` and `thumbnails.json` under `output`, and return the first."""
-    folders = list(map(Path, folders))
-    entries = list({e.folder.resolve(): e for folder in folders for e in read_entries(folder)}.values())
-    cells = [entry.cell for entry in entries if entry.cell]
-    analyses = list(map(Findings, progress("Testing differences", items=build_sections(cells))))
-    comparisons, thumbnails = _comparisons(analyses), Thumbnails([*folders, output])
-    chapters = [Chapter(f, comparisons[f.section]) for f in progress("Drawing figures", items=analyses)]
-    galleries = {findings.section.slug: section_gallery(findings, thumbnails) for findings in analyses}
-    _write_paper(output / "paper", _paper_files(chapters) | csv_files(analyses, cells))
-    thumbnails.keep(output)
-    unfinished = [pair for pair in zip(entry_labels(entries), entries, strict=True) if not pair[1].cell]
-    content = {"chapters": chapters, "unfinished": unfinished, "cells": len(entries), "share": HEADLINE_SHARE}
-    content["commands"] = methods.repeating_commands(folders, cells)
-    return write_page(output / "report.html", "report.html", galleries, thumbnails, **content)
+    @cached_property
+    def chapters(self) -> list[Chapter]:
+        return build_chapters(self.analyses)
 
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        drawn = (chapter.all_pictures for chapter in progress("Drawing figures", items=self.chapters))
+        return list({picture.name: picture for pictures in drawn for picture in pictures}.values())
 
-def _comparisons(analyses: Sequence[Findings]) -> dict[Section, Comparison]:
-    findings_of = {findings.section: findings for findings in analyses}
-    found: dict[Section, Comparison] = {}
-    for namesakes in names.grouped(families(list(findings_of)), lambda family: slug(_subject(family))):
-        for family in namesakes:
-            name = slug(_subject(family)) if len(namesakes) == 1 else family[0].slug
-            found |= dict.fromkeys(
-                family, Comparison([findings_of[s] for s in family], _subject(family), name)
-            )
-    return found
-
-
-def _subject(family: Sequence[Section]) -> str:
-    datasets = ", ".join(dict.fromkeys(str(section.context["dataset"]) for section in family))
-    return datasets if family[0].is_reg else f"{datasets} {family[0].context['split']}"
-
-
-def _paper_files(chapters: Sequence[Chapter]) -> dict[str, bytes]:
-    texts: dict[str, str] = {}
-    files: dict[str, bytes] = {}
-    for chapter in chapters:
-        for table in (*chapter.people_tables, *chapter.results, *chapter.tables, *chapter.comparison.tables):
-            subject = (
-                chapter.comparison.subject if table in chapter.comparison.tables else chapter.section.title
-            )
+    @cached_property
+    def latex(self) -> dict[str, str]:
+        """The text of each LaTeX file, by its name."""
+        tables = [(table, "") for table in self._choice_tables]
+        tables += [pair for chapter in self.chapters for pair in chapter.all_tables]
+        texts = {}
+        for table, subject in tables:
             texts[f"{table.name}.tex"] = latex_table(table, table.name, subject, published=False)
             if table.has_published:
                 name = f"{table.name}-published"
                 texts[f"{name}.tex"] = latex_table(table, name, subject, published=True)
-        for picture in (*chapter.pictures, *chapter.further, *chapter.comparison.pictures):
+        return texts | {name: text.decode() for name, text in self._appendix.items() if name.endswith(".tex")}
+
+    @cached_property
+    def records(self) -> dict[str, list[Record]]:
+        """The lines of the CSV files that only some reports have."""
+        groupings = [grouping for chapter in self.chapters for grouping in chapter.groupings]
+        people = [score for chapter in self.chapters for score in chapter.people]
+        return {
+            "people.csv": [line for score in people for line in people_records(score)],
+            GROUPS: [line for grouping in groupings for line in group_records(grouping)],
+            "group-tests.csv": [line for grouping in groupings for line in group_test_records(grouping)],
+            "choice.csv": [line | {"rule": c.statement} for c in self.choices for line in c.settings],
+        }
+
+    def write(self, output: Path) -> Path:
+        """Write `report.html`, `paper/` and `thumbnails.json` under `output`, and return the first."""
+        self.thumbnails.folders = [*self.folders, output]
+        galleries = {found.section.slug: section_gallery(found, self.thumbnails) for found in self.analyses}
+        _write_paper(output / "paper", self._paper_files())
+        self.thumbnails.keep(output)
+        labelled = zip(entry_labels(self.entries), self.entries, strict=True)
+        return write_page(
+            output / "report.html",
+            "report.html",
+            galleries,
+            self.thumbnails,
+            chapters=self.chapters,
+            unfinished=[(label, entry) for label, entry in labelled if not entry.cell],
+            cells=len(self.entries),
+            share=HEADLINE_SHARE,
+            commands=methods.repeating_commands(self.folders, self.cells),
+            notices=self.notices,
+            choices=list(zip(map(choice_sentences, self.choices), self._choice_tables, strict=True)),
+        )
+
+    @cached_property
+    def _choice_tables(self) -> list[Table]:
+        return [choice_table(c, f"choice-{n + 1}" if n else "choice") for n, c in enumerate(self.choices)]
+
+    @cached_property
+    def _appendix(self) -> dict[str, bytes]:
+        each = (example_files(section, self.examples, self.thumbnails) for section in self.sections)
+        return {name: content for files in each for name, content in files.items()}
+
+    def _paper_files(self) -> dict[str, bytes]:
+        files = dict(self._appendix)
+        for picture in self.pictures:
             files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
-    people = [line for chapter in chapters for score in chapter.people for line in people_records(score)]
-    groups = [line for chapter in chapters for by in chapter.groupings for line in group_records(by)]
-    files |= {name: records_csv(lines) for name, lines in (("people.csv", people), (GROUPS, groups)) if lines}
-    if texts:
-        texts["tables.tex"] = latex_document(list(texts))
-    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+        texts = self.latex | ({"tables.tex": latex_document(list(self.latex))} if self.latex else {})
+        files |= {name: text.encode(errors="replace") for name, text in texts.items()}
+        files |= {name: records_csv(lines) for name, lines in self.records.items() if lines}
+        grids = csv_tables(self.analyses) | {"items.csv": item_lines(self.sections, self.cells)}
+        return files | {name: csv_bytes(grid) for name, grid in grids.items()}
+
+    def _given(self, key: str) -> Any:
+        """Return what the sweeps were given for a key, unless they disagree."""
+        values = (cell.config.get(key) for cell in self.cells)
+        given = list(unique_everseen((value for value in values if value is not None), repr))
+        if len(given) > 1:
+            self._notice(f"The sweeps were given different values of {key}=, so none of them is used.")
+        return given[0] if len(given) == 1 else None
+
+    def _pair(self, named: str | None) -> None:
+        """Pair the rows. A baseline that a sweep named may be unfinished, which must lose no report."""
+        against = Against(named or self._given("against") or "")
+        try:
+            against.check([row.record for section in self.sections for row in section.rows])
+        except UserError:
+            if named:
+                raise
+            self._notice(f"{against.text} has no results here, so the tests are against beam search.")
+            against = Against("")
+        pair_rows(self.sections, against)
+        if not against.is_beam and not any(section.pairs for section in self.sections):
+            self._notice(
+                f"Nothing is tested, since no row has the same items as {against.text} and differs from it."
+            )
+
+    def _notice(self, text: str) -> None:
+        log.warning(text)
+        self.notices.append(text)
+
+
+def build_report(
+    folders: Sequence[Path], output: Path, against: str | None = None, examples: object = None
+) -> Path:
+    return Report(folders, against, examples).write(output)
 
 
 def _write_paper(folder: Path, files: dict[str, bytes]) -> None:

@@ -89,7 +89,10 @@ def write_records(path: Path, records: Sequence[Record]) -> None:
 
 
 def result_rows(sweep_folder: Path) -> list[Record]:
-    entries = [entry for entry in read_entries(sweep_folder) if not entry.baseline]
+    return entry_rows([entry for entry in read_entries(sweep_folder) if not entry.baseline], sweep_folder)
+
+
+def entry_rows(entries: Sequence[Entry], sweep_folder: Path) -> list[Record]:
     keys = columns_of(entry.record for entry in sorted(entries, key=lambda entry: entry.cell is None))
     parameters = [key for entry in entries if entry.cell for key in entry.cell.parameters]
     first = ("dataset", "split", "decoder", *parameters)
@@ -112,12 +115,13 @@ def print_results(sweep_folder: Path) -> None:
     table.add_column("decoder", overflow="fold")
     for key in ("distr.", *scores):
         table.add_column(Text(key), justify="right", overflow="fold")
-    notes = names.flag_notes([entry.record for entry in entries])
+    records = [entry.record for entry in entries]
+    notes = names.flag_notes(records)
     notes += names.truncation_notes((label, entry.record.get("truncated")) for label, entry in labelled)
     for label, entry in labelled:
         state = "" if entry.cell else " (FAILED)" if entry.status == "failed" else " (not run)"
         texts = [label + names.flag_marks(entry.record) + state, str(entry.record.get("distractors", ""))]
-        texts += [_marked_score(entry.record, key) if entry.cell else "" for key in scores]
+        texts += [_marked_score(entry.record, key, records) if entry.cell else "" for key in scores]
         table.add_row(*map(Text, texts), style="red" if state else "dim" if entry.baseline else None)
         if entry.error:
             notes.append(f"{label} failed: {entry.error.splitlines()[-1]} (see {entry.folder / 'error.txt'})")
@@ -170,12 +174,12 @@ def _inert(value: Any) -> Any:
     """Put an apostrophe before text that starts like a formula, or a spreadsheet would run it."""
     if isinstance(value, str):
         return "'" + value if value.startswith(FORMULA_STARTS) else value
-    return json.dumps(value) if isinstance(value, list) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
 
 
-def _marked_score(metrics: Record, key: str) -> str:
-    style = "accuracy" if key.startswith("accuracy_") else key
-    return names.score_text(style, metrics.get(key)) + names.inflation_mark(metrics, key)
+def _marked_score(metrics: Record, key: str, column: Iterable[Record] = ()) -> str:
+    places = names.decimals(key, [record.get(key) for record in (metrics, *column)])
+    return names.score_text(key, metrics.get(key), places=places) + names.inflation_mark(metrics, key)
 
 
 def _chosen_scores(entries: Sequence[Entry]) -> list[str]:

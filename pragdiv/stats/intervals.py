@@ -80,3 +80,22 @@ def simulated_means(values: np.ndarray, clusters: np.ndarray, draws: int, seed: 
     random = np.random.default_rng(seed)
     noise = random.multivariate_normal(np.zeros_like(means), covariance(errors, clusters), draws)
     return means + noise * np.sqrt(freedom / random.chisquare(freedom, (draws, 1)))
+
+
+def group_difference(
+    values: np.ndarray, clusters: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> Moments | None:
+    """Return the mean of the items that `first` marks, less that of those that `second` marks.
+
+    It is Welch's variance if no cluster has items of both groups, and the paired one if all have one of each.
+    """
+    ways, known = np.atleast_2d(clusters), ~np.isnan(values)
+    sides = first & known, second & known
+    if (count := min(fewest_clusters(ways[:, side]) for side in sides)) < 2:
+        return None
+    errors, total = np.zeros(len(values)), ways[0].max() + 1
+    for sign, side in zip((1, -1), sides, strict=True):
+        size = len(np.unique(ways[0, side]))
+        correction = math.sqrt(size / (size - 1) * (total - 1) / total)  # for this group's own clusters
+        errors[side] = sign * correction * (values[side] - values[side].mean()) / side.sum()
+    return Moments(float(values[sides[0]].mean() - values[sides[1]].mean()), variance(errors, ways), count)

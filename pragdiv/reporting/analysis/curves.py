@@ -75,7 +75,7 @@ class Matched:
     between: dict[Curve, dict[int, list[Row]]]  # the settings on both sides of a share, or else the last
     gain: dict[Curve, Estimates]  # over beam
     differences: dict[tuple[Curve, Curve], Estimates]  # the first pragmatic curve less the second
-    papers: list[Curve]  # plain ES and RSA
+    papers: list[Curve]  # plain ES and RSA, unless against= names others
     over_papers: dict[Curve, Estimates]  # each other pragmatic curve less the better of those
 
     @property
@@ -129,8 +129,13 @@ def papers_curves(curves: Sequence[Curve]) -> list[Curve]:
     return [max(alike, key=lambda curve: len(curve.rows)) for alike in found if alike]
 
 
-def match_likelihood(beam: Row, curves: Sequence[Curve], score: str = "accuracy") -> Matched | None:
-    """Read a percentage along the curves that start at `beam`. Return None if none has it."""
+def match_likelihood(
+    beam: Row, curves: Sequence[Curve], score: str = "accuracy", rivals: Sequence[Curve] = ()
+) -> Matched | None:
+    """Read a percentage along the curves that start at `beam`. Return None if none has it.
+
+    The other curves are compared with the `rivals`, by default the papers' ES and RSA.
+    """
     if not (curves := [curve for curve in curves if curve.start is beam]):
         return None
     measure = curves[0].likelihood
@@ -156,8 +161,8 @@ def match_likelihood(beam: Row, curves: Sequence[Curve], score: str = "accuracy"
     never = np.zeros(len(SHARES), dtype=bool)
     zero = _Reading(np.zeros_like(levels), never, never)
     literal = _Reading(zero.draws + heights[:, place[beam]], never, never)
-    pragmatic = [curve for curve in read if curve.pragmatic]
-    papers = papers_curves(pragmatic)
+    pragmatic = sorted((curve for curve in read if curve.pragmatic), key=rivals.__contains__)
+    papers = [curve for curve in pragmatic if curve in rivals] or papers_curves(pragmatic)
     others = [curve for curve in pragmatic if papers and curve not in papers]
     return Matched(
         beam=beam,

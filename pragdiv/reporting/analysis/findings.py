@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from statistics import fmean
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from pragdiv.reporting.analysis.curves import (
     match_likelihood,
     papers_curves,
 )
-from pragdiv.reporting.analysis.rows import Result, Row
+from pragdiv.reporting.analysis.rows import Pair, Result, Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats import significance
 from pragdiv.stats.intervals import Interval, mean_interval
 from pragdiv.stats.significance import DIVERSITY_SCORES
 from pragdiv.stats.trials import trial_difference
+
+T = TypeVar("T")
 
 LEVEL = 0.05
 # The least p is 1 / (draws + 1), and Holm's correction multiplies it by the rows: these reach 0.0008.
@@ -66,8 +69,14 @@ class WordChange:
 class Findings:
     def __init__(self, section: Section) -> None:
         self.section, self.curves = section, build_curves(section)
-        self.contrasts = contrasts_with_beam(section, section.scores)
-        self.matches = [found for beam in section.baselines if (found := match_likelihood(beam, self.curves))]
+        with_beam = paired_contrasts(section, section.beam_pairs, section.scores)
+        self.contrasts = {score: by_row(found) for score, found in with_beam.items()}
+        # What the tables of tests show, which is the same unless against= names another baseline.
+        self.tests = section_contrasts(section) if section.against else with_beam
+        # Readings between beam and a chosen setting would bring back the settings that the choice left out.
+        beams = [] if section.choice else section.baselines
+        rivals = [c for c in self.curves if any(pair.against in c.rows for pair in section.pairs)]
+        self.matches = [m for beam in beams if (m := match_likelihood(beam, self.curves, rivals=rivals))]
         self.matched = self.matches[0] if self.matches else None
         # The same readings for the scores that say whether the texts are true.
         readings = {
@@ -106,42 +115,66 @@ class Findings:
         return [min(curve.rows, key=lambda row: abs(share(row) - HEADLINE_SHARE)) for curve in curves]
 
 
-def contrasts_with_beam(section: Section, scores: Sequence[str]) -> dict[str, dict[Row, Contrast]]:
-    """Test each row against its beam search. Holm's correction is over the rows of one score."""
-    beams = {row: beam for row, beam in section.beams.items() if beam and beam is not row}
-    draws = min(max(FEWEST_DRAWS, DRAWS_A_ROW * len(beams) - 1), MOST_DRAWS)
-    clusters = section.clusters
-    found: dict[str, dict[Row, Contrast]] = {score: {} for score in scores}
+def section_contrasts(section: Section) -> dict[str, dict[Pair, Contrast]]:
+    return paired_contrasts(section, section.pairs, section.tested_scores)
+
+
+def paired_contrasts(
+    section: Section, pairs: Sequence[Pair], scores: Sequence[str]
+) -> dict[str, dict[Pair, Contrast]]:
+    """Test each pair's rows against each other. Holm's correction is over the pairs of one score."""
+    draws, clusters = draws_for(len(pairs)), section.clusters
+    found: dict[str, dict[Pair, Contrast]] = {score: {} for score in scores}
     gaps = {}
-    for score, (row, beam) in product(scores, beams.items()):
-        if not (pairs := [(a, b) for a, b in row.pairs(beam) if score in a.scores and score in b.scores]):
+    for score, pair in product(scores, pairs):
+        if not (results := [(a, b) for a, b in pair.results if score in a.scores and score in b.scores]):
             continue
-        ours, theirs = (row.per_item(score, side) for side in zip(*pairs, strict=True))
-        if ours is not None and theirs is not None:
-            gaps[score, row] = ours - theirs
+        if any(score in result.by_trial for both in results for result in both):
+            found[score] |= _trial_contrast(pair, score)
+        elif (gap := differences(pair, score)) is not None:
+            gaps[score, pair] = gap
         elif score in DIVERSITY_SCORES:
-            texts = tuple((a.counted_texts, b.counted_texts) for a, b in pairs)
+            texts = tuple((a.counted_texts, b.counted_texts) for a, b in results)
             if (p := _diversity_p_values(texts, tuple(map(tuple, clusters))).get(score)) is not None:
-                difference = fmean(a.scores[score] - b.scores[score] for a, b in pairs)
-                found[score][row] = Contrast(difference, None, max(p, 1 / (MOST_DRAWS + 1)), RESCORED_DRAWS)
+                difference = fmean(a.scores[score] - b.scores[score] for a, b in results)
+                found[score][pair] = Contrast(difference, None, max(p, 1 / (MOST_DRAWS + 1)), RESCORED_DRAWS)
     gaps = {key: gap for key, gap in gaps.items() if not np.isnan(gap).all()}
     p_values = significance.mean_p_values(np.array(list(gaps.values())), clusters, draws) if gaps else ()
-    for ((score, row), gap), p_value in zip(gaps.items(), p_values, strict=True):
-        interval = mean_interval(gap, clusters, _difference_limits(score, row, beams[row]))
-        found[score][row] = Contrast(float(np.nanmean(gap)), interval, float(p_value), draws)
-    found |= {score: trial_contrasts(beams, score) for score in section.by_trial}
-    return {score: _corrected(family) for score, family in found.items() if family}
+    for ((score, pair), gap), p_value in zip(gaps.items(), p_values, strict=True):
+        interval = mean_interval(gap, clusters, _difference_limits(score, *pair))
+        found[score][pair] = Contrast(float(np.nanmean(gap)), interval, float(p_value), draws)
+    return {score: corrected(family) for score, family in found.items() if family}
+
+
+def differences(pair: Pair, score: str) -> np.ndarray | None:
+    """Return each item's score in a pair's first row less that in its second."""
+    if not (results := [(a, b) for a, b in pair.results if score in a.scores and score in b.scores]):
+        return None
+    ours, theirs = (
+        row.per_item(score, side) for row, side in zip(pair, zip(*results, strict=True), strict=True)
+    )
+    return None if ours is None or theirs is None else ours - theirs
+
+
+def draws_for(tests: int) -> int:
+    return min(max(FEWEST_DRAWS, DRAWS_A_ROW * tests - 1), MOST_DRAWS)
+
+
+def by_row(contrasts: Mapping[Pair, Contrast]) -> dict[Row, Contrast]:
+    return {pair.row: contrast for pair, contrast in contrasts.items()}
 
 
 def trial_contrasts(against: Mapping[Row, Row], score: str) -> dict[Row, Contrast]:
-    """Test over participants and items. Rows without enough trials for a test are left out."""
-    found = {}
-    for row, other in against.items():
-        if (ours := row.trials(score)) and (theirs := other.trials(score)):
-            difference, interval, p = trial_difference(ours, theirs)
-            if p is not None:
-                found[row] = Contrast(difference, interval, p, None)
-    return _corrected(found)
+    pairs = (Pair(*rows) for rows in against.items())
+    return by_row(corrected({k: v for pair in pairs for k, v in _trial_contrast(pair, score).items()}))
+
+
+def _trial_contrast(pair: Pair, score: str) -> dict[Pair, Contrast]:
+    """Test over participants and items. A pair without enough trials for a test is left out."""
+    if not (ours := pair.row.trials(score)) or not (theirs := pair.against.trials(score)):
+        return {}
+    difference, interval, p = trial_difference(ours, theirs)
+    return {} if p is None else {pair: Contrast(difference, interval, p, None)}
 
 
 def _difference_limits(score: str, *rows: Row) -> Interval:
@@ -149,9 +182,9 @@ def _difference_limits(score: str, *rows: Row) -> Interval:
     return min(lows) - max(highs), max(highs) - min(lows)
 
 
-def _corrected(family: dict[Row, Contrast]) -> dict[Row, Contrast]:
+def corrected(family: dict[T, Contrast]) -> dict[T, Contrast]:
     p_values = significance.holm([contrast.p for contrast in family.values()])
-    return {row: replace(family[row], p_holm=p) for row, p in zip(family, p_values, strict=True)}
+    return {key: replace(family[key], p_holm=p) for key, p in zip(family, p_values, strict=True)}
 
 
 @lru_cache  # one test gives three scores, and a sampler's texts recur for every number of distractors

@@ -2,41 +2,96 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import combinations, product
 from statistics import fmean
+from typing import NamedTuple
 
+import numpy as np
 from more_itertools import map_reduce
 
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.games import id_order
 from pragdiv.metrics.diversity import ttr
 from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
-from pragdiv.reporting.analysis.findings import contrasts_with_beam
-from pragdiv.reporting.analysis.rows import Averaged, Result, Row
+from pragdiv.reporting.analysis.findings import Contrast, corrected, differences, paired_contrasts
+from pragdiv.reporting.analysis.rows import Averaged, Pair, Result, Row
 from pragdiv.reporting.analysis.sections import Section, slug
 from pragdiv.reporting.names import grouped, trials_column
+from pragdiv.stats.intervals import UNBOUNDED, group_difference
 from pragdiv.stats.significance import DIVERSITY_SCORES
 from pragdiv.storage.cells import group_column
 from pragdiv.text import words
 
+MOST_PAIRED, REST = 6, "the other groups"
 ORDERED = ("far", "split", "close")  # from easy to hard; other groups go by number or name
+
+
+class Between(NamedTuple):
+    """A score in one group less that in another, for a row's own score or for its gain over a baseline."""
+
+    row: Row
+    against: Row | None
+    group: str
+    other: str
 
 
 class Grouping:
     """A section, divided into one for each value of a property of its items."""
 
     def __init__(self, section: Section, key: str, values: Sequence[str], number: int = 0) -> None:
-        self.section, self.key = section, key
+        self.section, self.key, self.values = section, key, np.array(values)
         self.name = f"{section.slug}-by-{slug(key)}" + (f"-{number + 1}" if number else "")
-        members = map_reduce(range(len(values)), values.__getitem__)
-        order = ORDERED.index if members.keys() <= {*ORDERED} else lambda value: id_order(as_id(value))
+        self.members = map_reduce(range(len(values)), values.__getitem__)
+        is_known = self.members.keys() <= {*ORDERED}
+        self.is_ordered = is_known or all(isinstance(as_id(value), int) for value in self.members)
+        order = ORDERED.index if is_known else lambda value: id_order(as_id(value))
+        self._parts: dict[tuple[Row, str], Row] = {}
         self.parts = {
-            value: Section(section.context, [_narrowed(row, members[value]) for row in section.rows])
-            for value in sorted(members, key=order)
+            group: Section(section.context, [self.part_of(row, group) for row in section.rows])
+            for group in sorted(self.members, key=order)
         }
-        self.contrasts = {
-            value: contrasts_with_beam(part, [key for key in part.scores if key not in DIVERSITY_SCORES])
-            for value, part in self.parts.items()
-        }
+        self.contrasts = {group: self._within(group) for group in self.parts}
+
+    def part_of(self, row: Row, group: str) -> Row:
+        if (row, group) not in self._parts:
+            self._parts[row, group] = _narrowed(row, self.members[group])
+        return self._parts[row, group]
+
+    @property
+    def compared_scores(self) -> list[str]:
+        """The scores that the figures and the table of differences between groups show."""
+        wanted = ("accuracy", "true_accuracy", "slot_error", self.section.likelihood, "length")
+        return [score for score in (*wanted, *self.section.user_scores) if score in self.section.averaged]
+
+    @cached_property
+    def between(self) -> dict[str, dict[Between, Contrast]]:
+        """Test each two groups, or of many groups each against the rest. Holm's correction is by score."""
+        marks = {group: self.values == group for group in self.parts}
+        sides = [(b, a) for a, b in combinations(self.parts, 2)]
+        if len(self.parts) > MOST_PAIRED:
+            sides = [(group, REST) for group in self.parts]
+        section, found = self.section, {}
+        for score in section.averaged:
+            series: dict[tuple[Row, Row | None], np.ndarray | None] = {
+                (row, None): row.per_item(score) for row in section.rows
+            }
+            series |= {pair: differences(pair, score) for pair in section.pairs}
+            levels, gains = dict[Between, Contrast](), dict[Between, Contrast]()
+            for ((row, against), values), (group, other) in product(series.items(), sides):
+                second = ~marks[group] if other is REST else marks[other]
+                if values is not None and (test := _contrast(values, section.clusters, marks[group], second)):
+                    (gains if against else levels)[Between(row, against, group, other)] = test
+            found[score] = corrected(levels) | corrected(gains)
+        return {score: tests for score, tests in found.items() if tests}
+
+    def _within(self, group: str) -> dict[str, dict[Pair, Contrast]]:
+        """Test the section's pairs on one group's items."""
+        section, part = self.section, self.parts[group]
+        whole = {Pair(*(self.part_of(row, group) for row in pair)): pair for pair in section.pairs}
+        scores = [s for s in part.scores if s in section.tested_scores and s not in DIVERSITY_SCORES]
+        found = paired_contrasts(part, list(whole), scores)
+        return {score: {whole[pair]: test for pair, test in tests.items()} for score, tests in found.items()}
 
 
 def groupings(section: Section) -> list[Grouping]:
@@ -49,6 +104,14 @@ def groupings(section: Section) -> list[Grouping]:
     )
     namesakes = grouped(found, lambda pair: slug(pair[0]))
     return [Grouping(section, *pair, number) for alike in namesakes for number, pair in enumerate(alike)]
+
+
+def _contrast(
+    values: np.ndarray, clusters: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> Contrast | None:
+    if (found := group_difference(values, clusters, first, second)) is None:
+        return None
+    return Contrast(found.mean, found.interval(UNBOUNDED), 1 if found.p is None else found.p, None)
 
 
 def _narrowed(row: Row, places: list[int]) -> Row:

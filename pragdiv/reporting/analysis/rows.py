@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,11 @@ class Row:
         return {key: cell.metrics[key] for key in cell.parameters} | self.added
 
     @property
+    def record(self) -> Record:
+        """The settings by which `against=` can name the row."""
+        return self.settings | self.results[0].cell.metrics | {"label": self.label}
+
+    @property
     def label(self) -> str:
         return " ".join([self.cell_label, *(names.setting_label(*pair) for pair in self.added.items())])
 
@@ -201,6 +207,18 @@ class Row:
 
     def pairs(self, other: "Row | None") -> list[tuple[Result, Result]]:
         return [(a, b) for a in self.results for b in other.results if a.may_pair_with(b)] if other else []
+
+
+class Pair(NamedTuple):
+    """A row, and the one that it is tested against on the same items."""
+
+    row: Row
+    against: Row
+
+    @property
+    def results(self) -> list[tuple[Result, Result]]:
+        """Their results of the same checkpoint, or all if the two rows are of different speakers."""
+        return self.row.pairs(self.against) or list(product(self.row.results, self.against.results))
 
 
 def cell_keys(rows: Iterable[Row]) -> str:

@@ -3,13 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.rows import OF_A_ROW, Result, Row, folded_rows
+from pragdiv.reporting.analysis.rows import OF_A_ROW, Pair, Result, Row, folded_rows
 from pragdiv.reporting.names import grouped
-from pragdiv.storage.cells import Cell, Identity, Record, canonical
+from pragdiv.storage.cells import Cell, GalleryItem, Id, Identity, Record, canonical
 from pragdiv.storage.files import fingerprint
+from pragdiv.storage.games import read_games
 
 USUAL_WIDTH = 5
 OF_ONE_TRAINING = ("training_seed", "checkpoint_sha256")
@@ -24,6 +26,9 @@ class Section:
     rows: list[Row]
     title: str = ""
     slug: str = ""
+    added: Record = field(default_factory=dict)  # the settings that tell it from the other sections
+    against: str = ""  # what the tests compare with, if it is not each row's beam search
+    choice: str = ""  # the rule that chose the rows on another split, if one did
 
     def __post_init__(self) -> None:
         self.results = [result for row in self.rows for result in row.results]
@@ -32,6 +37,8 @@ class Section:
         self.averaged = [score for score in self.scores if score in self.rows[0].averaged]
         self.by_trial = [score for score in self.scores if any(score in r.by_trial for r in self.results)]
         self.beams = {row: self.baseline("beam", row) for row in self.rows}
+        self.beam_pairs = [Pair(row, beam) for row, beam in self.beams.items() if beam and beam is not row]
+        self.pairs, self.tested_scores = self.beam_pairs, self.scores
         self.greedy = {row: self.baseline("greedy", row) for row in self.rows}
         # The beam searches that serve as baselines, that of the most rows first.
         self.baselines = [beam for beam, _ in Counter(filter(None, self.beams.values())).most_common()]
@@ -49,6 +56,23 @@ class Section:
         self.likelihood = "sacrebleu" if by_bleu else "cider"
         self.truth = names.SLOTS if self.is_text else names.OBJECTS
         self.human = next((row for row in self.rows if row.decoder == "human"), None)
+
+    @cached_property
+    def items(self) -> tuple[object, object, list[Id]]:
+        """The data set, the split and the items' ids. Sections that share these can be tested in pairs."""
+        ids = [item["id"] for item in self.results[0].cell.items]
+        return self.context.get("data_sha256"), self.context.get("split"), ids
+
+    @cached_property
+    def games(self) -> dict[Id, GalleryItem]:
+        return read_games([cell for result in self.results for cell in result.cells])
+
+    @cached_property
+    def shown(self) -> dict[Row, Result]:
+        """The result whose texts stand for each row: its first that is of the first speaker."""
+        first = (self.baselines or self.rows)[0].results[0]
+        partners = {row: next(filter(first.may_pair_with, row.results), None) for row in self.rows}
+        return {row: result for row, result in partners.items() if result}
 
     @property
     def general_scores(self) -> list[str]:
@@ -72,6 +96,9 @@ class Section:
         records, suffix = [result.cell.metrics for result in self.results], f"_{name}" if name else ""
         flags = ("listener_saw_split", "listener_near_chance")
         return names.flag_marks({flag: any(r.get(flag + suffix) for r in records) for flag in flags})
+
+    def decimals(self, score: str) -> int:
+        return names.decimals(score, [value for row in self.rows for value in row.values(score)])
 
     def score_name(self, score: str) -> str:
         return f"Accuracy, {self.truth.lacks}" if score == "true_accuracy" else names.score_title(score)
@@ -171,6 +198,7 @@ def _named(sections: list[Section]) -> list[Section]:
         places[section] = str(dataset), str(split), count if isinstance(count, int) else 0
     added = names.distinctions([s.title for s in sections], [s.context for s in sections])
     for section, settings in zip(sections, added, strict=True):
+        section.added = {"distractors": section.context.get("distractors")} | settings
         for key, value in settings.items():
             section.title += f", {key.removesuffix('_sha256')} {names.setting_text(value, key)}"
     for alike in grouped(sections, lambda section: slug(section.title)):

@@ -3,8 +3,9 @@
 import io
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from pragdiv.errors import UserError
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.rows import Row
+from pragdiv.storage.files import write_bytes
 
 Style = dict[str, Any]
 Legend = dict[str, Artist]
@@ -50,11 +53,24 @@ LABEL_SIZE, LABEL_GAP = 6, 3  # in points
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure of the report. It shows itself in a notebook."""
+
     name: str
     caption: str
-    png: bytes
-    pdf: bytes
+    png: bytes = field(repr=False)
+    pdf: bytes = field(repr=False)
     wide: bool = False
+
+    def save(self, path: Path | str) -> Path:
+        """Write the figure to a .pdf or .png file, and return the path."""
+        path, kinds = Path(path).expanduser(), {".pdf": self.pdf, ".png": self.png}
+        if path.suffix.lower() not in kinds:
+            raise UserError(f"A figure is saved as PDF or PNG. Let {path.name} end in .pdf or .png.")
+        write_bytes(path, kinds[path.suffix.lower()])
+        return path
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.png, {"width": 900 if self.wide else 500}
 
 
 def new_axes(x_title: str, y_title: str) -> Axes:

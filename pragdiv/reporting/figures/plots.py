@@ -70,9 +70,9 @@ def lambda_by_split(family: Sequence[Findings], name: str) -> list[Picture]:
     if len(paths) < 2:
         return []
     sections = [split.section for split in family]
-    axes, legend = canvas.new_axes(_strength_title("lambda"), _axis_title("accuracy", *sections)), {}
+    axes, legend = canvas.new_axes(_strength_title("lambda"), axis_title("accuracy", *sections)), {}
     for number, (title, rows) in enumerate(paths.items()):
-        legend[title + rows[0].mark] = _draw_line(axes, rows, "lambda", "accuracy", _numbered_style(number))
+        legend[title + rows[0].mark] = _draw_line(axes, rows, "lambda", "accuracy", numbered_style(number))
         best = max(rows, key=lambda row: row.mean("accuracy") or 0)
         axes.plot(*canvas.points([best], "lambda", "accuracy"), "kx", markersize=10, zorder=5)
     caption = f"Accuracy of ES against λ on each split. Crosses mark the highest. {canvas.BARS}"
@@ -84,14 +84,14 @@ def _strengths(findings: Findings, y: str) -> list[Picture]:
     for key in STRENGTHS:
         if not (paths := {curve: rows for curve in findings.curves if (rows := _along(curve, key, y))}):
             continue
-        axes = canvas.new_axes(_strength_title(key), _axis_title(y, section))
+        axes = canvas.new_axes(_strength_title(key), axis_title(y, section))
         legend = {c.legend: _draw_line(axes, rows, key, y, styles[c]) for c, rows in paths.items()}
         beams = dict.fromkeys(curve.start for curve in paths if curve.start)
         for row, dash in [*zip(beams, cycle(DASHES[3:])), (section.human, ":")]:
             if row and row.mean(y) is not None:
                 legend[row.title] = canvas.level(axes, row, y, dash)
         caption = f"{names.score_title(y)} against {names.SYMBOLS[key]}. Bars and bands are 95% intervals."
-        name = f"{section.slug}-{_file_name(y)}-{key.replace('_', '-')}"
+        name = f"{section.slug}-{file_name(y)}-{key.replace('_', '-')}"
         pictures.append(canvas.finish(axes, legend, name, caption))
     return pictures
 
@@ -100,7 +100,7 @@ def _along(curve: Curve, key: str, y: str) -> list[Row]:
     return [row for row in curve.rows if row.mean(y) is not None] if curve.parameter == key else []
 
 
-def _axis_title(score: str, *sections: Section) -> str:
+def axis_title(score: str, *sections: Section) -> str:
     """Return a title that puts any doubt in words, since a paper takes the figure without its notes."""
     title = AXIS_TITLES.get(score) or (sections[0].score_name if sections else names.score_title)(score)
     mark = names.FLAGS["listener_near_chance"][0]
@@ -112,12 +112,12 @@ def _strength_title(key: str) -> str:
     return f"{names.SYMBOLS[key]} ({'higher' if STRENGTHS[key] > 0 else 'lower'} is more pragmatic)"
 
 
-def _file_name(score: str) -> str:
+def file_name(score: str) -> str:
     return score if re.fullmatch(r"[a-z0-9_]{1,60}", score) else f"{slug(score)}-{fingerprint(score)[:6]}"
 
 
 def _overview(findings: Findings, x: str, y: str) -> Picture:
-    axes, featured = canvas.new_axes(_axis_title(x), _axis_title(y, findings.section)), findings.featured
+    axes, featured = canvas.new_axes(axis_title(x), axis_title(y, findings.section)), findings.featured
     rest = [curve for curve in findings.curves if curve not in featured]
     legend = _draw_curves(axes, findings, featured, x, y, x_bars=not rest)
     for curve in rest:
@@ -131,7 +131,7 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
         caption += " In colour: the papers' decoders and the leading others."
     else:
         _label_settings(axes, findings, x, y)
-    return canvas.finish(axes, legend, f"{findings.section.slug}-{_file_name(y)}-{x}", caption)
+    return canvas.finish(axes, legend, f"{findings.section.slug}-{file_name(y)}-{x}", caption)
 
 
 def _panels(findings: Findings, x: str, y: str) -> Picture:
@@ -141,11 +141,9 @@ def _panels(findings: Findings, x: str, y: str) -> Picture:
     rows, papers = -(-len(panels) // PANEL_COLUMNS), papers_curves(findings.curves)
     height = (PANEL_HEIGHT + canvas.LEGEND_LINE * max(map(len, panels))) * rows
     figure, axes = Figure(figsize=(PANEL_WIDTH * PANEL_COLUMNS, height), layout="constrained"), None
-    figure.supylabel(_axis_title(y, findings.section), fontsize="medium")
+    figure.supylabel(axis_title(y, findings.section), fontsize="medium")
     for number, curves in enumerate(panels, 1):
-        axes = figure.add_subplot(
-            rows, PANEL_COLUMNS, number, sharex=axes, sharey=axes, xlabel=_axis_title(x)
-        )
+        axes = figure.add_subplot(rows, PANEL_COLUMNS, number, sharex=axes, sharey=axes, xlabel=axis_title(x))
         for curve in papers:
             axes.plot(*canvas.points(curve.path(x, y), x, y), **BACKGROUND)
         legend = _draw_curves(axes, findings, curves, x, y, x_bars=True)
@@ -214,7 +212,7 @@ def _label_settings(axes: Axes, findings: Findings, x: str, y: str) -> None:
         canvas.place_labels(axes, labels)
 
 
-def _numbered_style(number: int) -> Style:
+def numbered_style(number: int) -> Style:
     kinds: dict[str, Sequence[object]] = {"color": COLOURS, "marker": MARKERS, "linestyle": DASHES}
     return {kind: values[number % len(values)] for kind, values in kinds.items()}
 
@@ -225,7 +223,7 @@ def _curve_styles(findings: Findings) -> dict[Curve, Style]:
     others = [curve for curve in dict.fromkeys(findings.featured + findings.curves) if curve not in numbers]
     numbers |= {curve: number for number, curve in enumerate(others, len(PAPERS))}
     return {
-        curve: _numbered_style(number) | ({"markerfacecolor": "white"} if curve.steered else {})
+        curve: numbered_style(number) | ({"markerfacecolor": "white"} if curve.steered else {})
         for curve, number in numbers.items()
     }
 

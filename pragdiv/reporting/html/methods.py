@@ -71,6 +71,7 @@ def methods_paragraph(section: Section) -> str:
         sentences.append(
             f"Accuracy is the percentage of games in which the listener ({first}) found the target.{further}"
         )
+    sentences += [section.choice] if section.choice else []
     sentences += _self_judging(section)
     settings = defaultdict(lambda: "a model", provenance(section), truth=section.truth.demand)
     if measures := [text.format_map(settings) for score, text in MEASURES.items() if score in section.scores]:
@@ -95,10 +96,11 @@ def _statistics(section: Section) -> list[str]:
     sentences = ["Intervals are at 95%.", *counting_notes(section)]
     if pooled := [names.score_title(score) for score in CORPUS_SCORES if score in section.averaged]:
         sentences.append(f"For {names.listed(pooled)}, they rest on the items' jackknife pseudo-values.")
-    if section.baselines and len(section.rows) > 1:
+    if section.pairs:
         sentences.append(
-            "Each decoder was compared with beam search on the same games by a two-sided paired "
-            f"randomisation test over whole clusters, with Holm's correction (p < {LEVEL})."
+            f"Each setting was compared with {section.against or 'beam search'} on the same items, by "
+            "a two-sided paired randomisation test over whole clusters, with Holm's correction "
+            f"(p < {LEVEL})."
         )
     if len(section.clusters) > 1:
         sentences.append(

@@ -1,36 +1,22 @@
 """Self-contained HTML pages, and their galleries in the compact form that assets/gallery.js draws."""
 
 import base64
-import io
-import json
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from PIL import Image
 
 from pragdiv.attributes import MalformedInput, parse_slots
-from pragdiv.errors import UserError
-from pragdiv.pictures import open_image
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Result
+from pragdiv.reporting.thumbnails import DISTRACTOR_SIDE, SCENE_SIDE, TARGET_SIDE, Thumbnails, data_uri
 from pragdiv.storage.cells import GalleryItem, GalleryReferent, Record, TraceStep
-from pragdiv.storage.files import fingerprint, write_bytes, write_json
+from pragdiv.storage.files import write_bytes
 from pragdiv.text import words
-
-log = logging.getLogger(__name__)
-
-# The longer side in pixels. Nine distractors for each of 40 games must still fit a small file.
-TARGET_SIDE, DISTRACTOR_SIDE, SCENE_SIDE = 320, 176, 480
-QUALITY = 70
-TINY_SIDE, TINY_QUALITY = 128, 95  # the page enlarges these, and their artefacts too
-FILE = "thumbnails.json"
 
 
 @dataclass(frozen=True)
@@ -40,51 +26,6 @@ class TraceRow:
     label: str
     texts: Sequence[str]
     traces: Sequence[Sequence[TraceStep]] | None = None
-
-
-class Thumbnails:
-    """Small copies of the images. A report keeps them in its folder, so that it outlives its data."""
-
-    def __init__(self, folders: Sequence[Path] = ()) -> None:
-        self.folders = folders
-        self.pictures: list[Record] = []  # as the page's script takes them; `source` is None if missing
-        self._numbers: dict[tuple[str, int], int] = {}
-
-    def number(self, referent: GalleryReferent, side: int) -> int:
-        key = referent["image"], side
-        if key not in self._numbers:
-            self._numbers[key] = len(self.pictures)
-            self.pictures.append(self._picture(referent, side))
-        return self._numbers[key]
-
-    def keep(self, folder: Path) -> None:
-        pictures = {fingerprint(*key): self.pictures[n] for key, n in self._numbers.items()}
-        write_json(
-            folder / FILE, {key: kept for key, kept in pictures.items() if kept["source"]}, indent=None
-        )
-
-    def warn_of_missing(self) -> None:
-        missing = {image for (image, _), n in self._numbers.items() if not self.pictures[n]["source"]}
-        if missing:
-            log.warning("The gallery lacks %d images, such as the unreadable %s.", len(missing), min(missing))
-
-    def _picture(self, referent: GalleryReferent, side: int) -> Record:
-        try:
-            image = open_image(referent["image"], referent["size"])
-        except UserError:
-            missing = {"source": None, "size": referent["size"] or (4, 3)}
-            return self._kept.get(fingerprint(referent["image"], side), missing)
-        return {"size": referent["size"] or image.size, "source": data_uri(_shrunk(image, side), "jpeg")}
-
-    @cached_property
-    def _kept(self) -> Record:
-        kept: Record = {}
-        for path in (folder / FILE for folder in self.folders if (folder / FILE).exists()):
-            try:
-                kept |= json.loads(path.read_bytes())
-            except (OSError, ValueError, TypeError) as error:
-                log.warning("Cannot read %s (%s), so it is passed over.", path, error)
-        return kept
 
 
 def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[TraceRow]) -> Path:
@@ -100,7 +41,7 @@ def write_trace_page(path: Path, items: Sequence[GalleryItem], rows: Sequence[Tr
     return write_page(path, "page.html", {"traces": gallery}, thumbnails, literal=rows[0].label)
 
 
-def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbnails, **content: Any) -> Path:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pragdiv.reporting", "assets"),
         autoescape=True,
@@ -110,18 +51,19 @@ def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbna
     )
     environment.filters["data_uri"] = data_uri
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbnails, **content: Any) -> Path:
     thumbnails.warn_of_missing()
     data = {"galleries": galleries, "pictures": thumbnails.pictures}
-    page = environment.get_template(template).render(data=data, **content)
+    page = templates().get_template(template).render(data=data, **content)
     write_bytes(path, page.encode(errors="replace"))
     return path
 
 
 def section_gallery(findings: Findings, thumbnails: Thumbnails) -> Record | None:
-    section, leading = findings.section, findings.leading
-    first = (section.baselines or section.rows)[0].results[0]
-    partners = {row: next(filter(first.may_pair_with, row.results), None) for row in section.rows}
-    shown = {row: result for row, result in partners.items() if result}
+    section, leading, shown = findings.section, findings.leading, findings.section.shown
     items = max((result.cell.gallery for result in shown.values()), key=len)
     if not items:
         return None
@@ -137,10 +79,6 @@ def section_gallery(findings: Findings, thumbnails: Thumbnails) -> Record | None
         rows.append(about | {"kind": "beam" if row in section.baselines else kind})
     games = [_game(item, said, thumbnails) for item, *said in zip(items, *columns, strict=True)]
     return {"rows": rows, "items": games}
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _game(item: GalleryItem, said: list[Record], thumbnails: Thumbnails) -> Record:
@@ -220,11 +158,3 @@ def _step(step: TraceStep) -> list[object]:
 def _as_shown(probability: float) -> float:
     """Round to the digits that the page prints, so that nothing is rounded twice."""
     return round(probability, 2) if probability >= 0.01 else float(f"{probability:.0e}")
-
-
-def _shrunk(image: Image.Image, side: int) -> bytes:
-    quality = TINY_QUALITY if max(image.size) <= TINY_SIDE else QUALITY
-    image.thumbnail((side, side))
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=quality, optimize=True, comment=b"")
-    return content.getvalue()

@@ -23,7 +23,8 @@ def warnings(section: Section) -> list[str]:
         notes.append("Not every row was run with every training seed, so means are of different speakers.")
     if again := [row.cell_label for row in section.rows if row.attempt == 2]:
         notes.append(f"The same settings gave different results, so each has a row: {names.listed(again)}.")
-    if len(section.rows) > 1 and (alone := [row.label for row, beam in section.beams.items() if not beam]):
+    alone = [row.label for row, beam in section.beams.items() if not beam]
+    if alone and len(section.rows) > 1 and not section.against:
         notes.append(
             f"Not tested, since no beam search here has the same search settings: {names.listed(alone)}."
         )

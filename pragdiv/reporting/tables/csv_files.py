@@ -1,23 +1,20 @@
 """The numbers behind a report, as CSV files at full precision."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
-
-import pandas as pd
 
 from pragdiv.reporting.analysis.curves import Curve, Estimates, Matched
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row, cell_keys
-from pragdiv.reporting.summary import csv_bytes
-from pragdiv.storage.cells import Cell
 
-CELL_COLUMNS = ("dataset", "split", "distractors", "listener", "seed", "training_seed", "listener_steered")
 ROW_COLUMNS = ("label", "decoder", "listener_steered")
+Grid = Iterable[Sequence[Any]]  # a header, then the lines
 Lines = Iterator[tuple[Sequence[Row], tuple[Any, ...]]]  # a file's lines, each with the rows that it is about
 
 
-def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, bytes]:
+def csv_tables(analyses: Sequence[Findings]) -> dict[str, Grid]:
+    """Return the header and the lines of each file, by its name."""
     tests = ("against", "score", "difference", "low", "high", "p", "p_holm", "draws", "against_cell")
     reading = ("accuracy", "low", "high", "bound", "against", "label")
     checks = ("mostly_interpolated", "listener_steered", "true_accuracy", "true_low", "true_high")
@@ -31,14 +28,14 @@ def csv_files(analyses: Sequence[Findings], cells: Sequence[Cell]) -> dict[str, 
             partial(_matched, key),
             ("curve", "minus", "share", key, *reading, *checks),
         )
-    files = {"items.csv": _items(analyses, cells)}
+    files: dict[str, Grid] = {}
     for name, (lines, header) in tables.items():
         body = [
             (findings.section.title, *line, cell_keys(rows), findings.section.context.get("listener_model"))
             for findings in analyses
             for rows, line in lines(findings)
         ]
-        files[name] = csv_bytes([("section", *header, "cell", "listener_model"), *body])
+        files[name] = [("section", *header, "cell", "listener_model"), *body]
     return files
 
 
@@ -54,11 +51,10 @@ def _intervals(findings: Findings) -> Lines:
 
 
 def _tests(findings: Findings) -> Lines:
-    for score, contrasts in findings.contrasts.items():
-        for row, gain in contrasts.items():
-            if beam := findings.section.beams[row]:
-                test = *(gain.interval or (None, None)), gain.p, gain.p_holm, gain.draws
-                yield _about(row, score, beam.label, score, gain.difference, *test, cell_keys([beam]))
+    for score, contrasts in findings.tests.items():
+        for (row, other), gain in contrasts.items():
+            test = *(gain.interval or (None, None)), gain.p, gain.p_holm, gain.draws
+            yield _about(row, score, other.label, score, gain.difference, *test, cell_keys([other]))
 
 
 def _matched(likelihood: str, findings: Findings) -> Lines:
@@ -88,21 +84,3 @@ def _series(matched: Matched) -> dict[tuple[Curve, str | None], Estimates]:
 def _words(findings: Findings) -> Lines:
     for row, changes in findings.words.items():
         yield from (_about(row, "", name, *word) for name, change in changes.items() for word in change.words)
-
-
-def _items(analyses: Sequence[Findings], cells: Sequence[Cell]) -> bytes:
-    counted = {result.cell.folder for findings in analyses for result in findings.section.results}
-    parameters = [key for cell in cells for key in cell.parameters]
-    settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
-    settings += sorted({key for cell in cells for key in cell.metrics if key.startswith("listener_steered_")})
-    frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
-    named = dict.fromkeys(["id", "text", *(key for frame in frames.values() for key in frame)])
-    columns = [key for key in named if key not in ("cell", "label", "format_version")]
-    lines = [csv_bytes([["cell", "folder", "repeat", *settings, *columns]])]
-    for cell in cells:
-        head = [cell.metrics["cell"], cell.folder, cell.folder not in counted]
-        head += map(cell.metrics.get, settings)
-        items = frames[cell.folder].assign(text=[said["text"] for said in cell.predictions])
-        table = items.reindex(columns=columns).to_numpy(object, na_value=None)
-        lines.append(csv_bytes(head + line for line in table.tolist()))
-    return b"".join(lines)

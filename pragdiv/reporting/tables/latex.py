@@ -36,7 +36,7 @@ def latex_table(table: Table, name: str, subject: str, published: bool) -> str:
         label = line.label if PLAIN.fullmatch(line.label) else escape(line.label)
         body += [f"% cell {line.cells}: {label}"] if line.cells else []
         body.append(_row([escape(line.label), *(_value(value, published) for value in line.values)]))
-    caption = escape(f"{table.title} ({subject}). {table.caption(published)}")
+    caption = escape(f"{table.title}{f' ({subject})' * bool(subject)}. {table.caption(published)}")
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table*}[tp]",

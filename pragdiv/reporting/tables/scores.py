@@ -42,7 +42,7 @@ def result_tables(findings: Findings) -> list[Table]:
     section, main = findings.section, _main_scores(findings.section)
     tables = [found for matched in findings.matches for found in _matched_tables(findings, matched)]
     tables.append(_scores(section, "main", "Main results", main, interval=True))
-    tables.append(_tests(findings, "tests", "Differences from beam search", main))
+    tables.append(_tests(findings, "tests", f"Differences from {section.against or 'beam search'}", main))
     return [found for found in tables if found.columns]
 
 
@@ -135,21 +135,19 @@ def _truth_note(section: Section) -> str:
 
 def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> Table:
     section = findings.section
-    contrasts = {score: findings.contrasts[score] for score in wanted if score in findings.contrasts}
-    several = len(section.baselines) > 1
+    tests = {score: findings.tests[score] for score in wanted if score in findings.tests}
+    several = bool(section.against) or len(section.baselines) > 1
     lines = []
-    for row, beam in section.beams.items():
-        if beam and any(row in tested for tested in contrasts.values()):
-            values = [
-                table.contrast_value(s, contrasts[s].get(row), table.listener_mark(row, s)) for s in contrasts
-            ]
-            lines.append(row_line(row, [Value(beam.label)] * several + values))
-    columns = ["Against"] * bool(several and lines)
-    columns += [f"Δ {section.score_title(score)}" for score in contrasts]
+    for pair in section.pairs:
+        if any(pair in tested for tested in tests.values()):
+            values = [table.pair_value(section, pair, score, tests[score].get(pair)) for score in tests]
+            lines.append(row_line(pair.row, [Value(pair.against.title)] * several + values))
+    columns = ["Against"] * bool(several and lines) + [f"Δ {section.score_title(score)}" for score in tests]
     note = (
-        "Each row less its beam search on the same games, with 95% intervals. "
-        "Two-sided paired randomisation tests that exchange whole clusters, "
-        f"with Holm's correction within each column. Bold: p < {LEVEL}. ≤: no draw was as extreme."
+        f"Each row minus {'the one named under Against' if several else 'beam search'} on the same items, "
+        "with 95% intervals. The tests are two-sided paired randomisation tests that exchange whole "
+        f"clusters, with Holm's correction within each column. Bold: p < {LEVEL}. "
+        "≤: no draw was as extreme."
     )
     return Table(f"{section.slug}-{name}", title, columns, lines, table_notes([section], note))
 

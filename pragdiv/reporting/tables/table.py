@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import LEVEL, Contrast
 from pragdiv.reporting.analysis.published import published_values
-from pragdiv.reporting.analysis.rows import Row, cell_keys
+from pragdiv.reporting.analysis.rows import Pair, Row, cell_keys
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats.significance import WINDOW
 
@@ -68,7 +68,8 @@ def table_notes(sections: list[Section], *notes: str, trials: bool = True) -> st
     flags = names.flag_notes([result.cell.metrics for section in sections for result in section.results])
     by_trial = trials and any(section.listens_by_trial for section in sections)
     counting = dict.fromkeys(note for section in sections for note in counting_notes(section))
-    return " ".join([*notes, *counting, *judged, *[TRIALS_NOTE] * by_trial, *flags])
+    choices = dict.fromkeys(section.choice for section in sections if section.choice)
+    return " ".join([*notes, *choices, *counting, *judged, *[TRIALS_NOTE] * by_trial, *flags])
 
 
 def counting_notes(section: Section) -> list[str]:
@@ -92,21 +93,27 @@ def row_line(row: Row, values: list[Value]) -> Line:
 def score_value(section: Section, row: Row | None, score: str, interval: bool = False) -> Value:
     if row is None or row.mean(score) is None:
         return Value()
+    places, spread = section.decimals(score), row.spread(score)
     return Value(
-        text=names.score_text(score, row.mean(score)) + listener_mark(row, score),
-        spread="" if row.spread(score) is None else names.score_text(score, row.spread(score)),
-        detail=names.interval_text(score, row.intervals.get(score)) if interval else "",
+        text=names.score_text(score, row.mean(score), places=places) + listener_mark(row, score),
+        spread="" if spread is None else names.score_text(score, spread, places=places),
+        detail=names.interval_text(score, row.intervals.get(score), places) if interval else "",
         published=" / ".join(published_values(section, row, score)),
     )
 
 
-def contrast_value(score: str, contrast: Contrast | None, mark: str = "") -> Value:
+def pair_value(section: Section, pair: Pair, score: str, contrast: Contrast | None) -> Value:
+    mark = listener_mark(pair.row, score) or listener_mark(pair.against, score)
+    return contrast_value(score, contrast, mark, section.decimals(score))
+
+
+def contrast_value(score: str, contrast: Contrast | None, mark: str = "", places: int | None = None) -> Value:
     if contrast is None:
         return Value()
-    text = names.score_text(score, contrast.difference, "+") + mark
+    text = names.score_text(score, contrast.difference, "+", places) + mark
     sign = "≤" if contrast.at_floor else "="
     p = "p < 0.001" if contrast.p_holm < 0.001 else f"p {sign} {contrast.p_holm:.3f}"
     if contrast.significant and round(contrast.p_holm, 3) >= LEVEL:  # rounding must not cross the level
         p = f"p {sign} {min(contrast.p_holm, LEVEL - 0.0001):.4f}"
-    interval = names.interval_text(score, contrast.interval)
+    interval = names.interval_text(score, contrast.interval, places)
     return Value(text, detail=f"{interval} {p}".strip(), strong=contrast.significant)
