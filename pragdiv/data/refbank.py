@@ -25,7 +25,7 @@ class RefbankTrial(NamedTuple):
     game: str
     number: int
     room: str  # empty, unless several rooms of the game play at once
-    repetition: int
+    repetition: int | None
     target: str
     distractors: list[str]
     text: str
@@ -56,7 +56,8 @@ def read_trials(folder: Path) -> list[RefbankTrial]:
             knows = [
                 n for n, group in enumerate(groups, 1) if n == partner or _value(row, "describer") in group
             ]
-            said = _number(row, "rep_num"), target, others, texts[row.id("trial_id")], chosen
+            repetition = _number(row, "rep_num") if _value(row, "rep_num") else None
+            said = repetition, target, others, texts[row.id("trial_id")], chosen
             heard = (partner, knows) if len(groups) > 1 else (None, None)
             trials.append(RefbankTrial(game, number, room, *said, *heard))
     if not trials:

@@ -228,6 +228,9 @@ class DataSession:
     def history(self) -> str | None:
         """How the dialogues' histories are filled. None leaves them as the games have them."""
         config = self.config
+        is_single = config.command == "evaluate" and not self.memory.in_notebook
+        if config.partner and config.history != "own" and is_single:
+            raise UserError("partner= is the listener of self-play. Add history=own, or remove it.")
         return config.history or (self._predictions.history if config.predictions else None)
 
     @cached_property

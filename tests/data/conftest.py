@@ -103,7 +103,7 @@ def configured():
     def build(name, root, cache, download=False, count_restval=True, **overrides):
         dataset = OmegaConf.load(Path(__file__).parents[2] / "conf" / "dataset" / f"{name}.yaml")
         top = {"data_root": str(root), "download": download, "count_restval": count_restval}
-        config = OmegaConf.merge(top | {"dataset": dataset}, {"dataset": overrides})
+        config = OmegaConf.merge(top | {"dataset": dataset.get("dataset", dataset)}, {"dataset": overrides})
         return instantiate(config.dataset, cache=cache)
 
     return build

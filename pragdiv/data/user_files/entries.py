@@ -94,13 +94,13 @@ class Roles:
         self.id = columns.first("id", ("ref_id", "region_id", "id") if self.box else ("image_id", "id"))
         self.has_turns = has_turns(columns.named)
         if self.has_turns:  # a picture's or a box's id recurs, so it names no turn
-            self.id = columns.first("id", ["id"])
+            self.id = columns.first("id", []) or ("id" if "id" in present else None)
         others = [name for name in NAMES["id"].split() if name in present]
         of_images = [name for name in others if name.startswith(("im", "coco"))]
         unused = [name for name in others if name not in ("id", self.id)]
         self.aliases = [name for name in unused if (name in of_images) != bool(self.box)]
         # Scoring text needs no pictures, so an id may stand in for the file's name.
-        stand_in = (of_images if self.box else [self.id or "", *others]) or [""]
+        stand_in = (of_images if self.box or self.has_turns else [self.id or "", *others]) or [""]
         self.image = None if self.input else columns.image() or next(filter(None, stand_in), None)
         if not (self.image or self.input):
             raise columns.table.lacks("'image'", "image")

@@ -6,14 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from more_itertools import map_reduce
+from more_itertools import is_sorted, map_reduce, sort_together
 
+from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.dialogues import Recorded, add_dialogues
 from pragdiv.data.user_files.columns import BLANKS
 from pragdiv.data.user_files.entries import Entry, Roles
 from pragdiv.data.user_files.ids import as_id, match_names
-from pragdiv.games import Id, Referent
+from pragdiv.games import Id, Referent, id_order
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import fingerprint
 
@@ -30,10 +31,12 @@ def name_turns(rows: list[Entry], roles: Roles) -> None:
     is_shared, unsorted = any(len(names) > 1 for names in owners.values()), []
     for dialogue, turns in dialogues.items():
         if roles.turn:
-            _refuse_repeats(dialogue, turns, "turn", [_turn(entry, roles.turn, dialogue) for entry in turns])
             numbers = [_turn(entry, roles.turn, dialogue) for entry in turns]
-            unsorted += [dialogue] * (numbers != sorted(numbers))
-            turns = [entry for _, entry in sorted(zip(numbers, turns, strict=True), key=lambda pair: pair[0])]
+            _refuse_repeats(dialogue, turns, "turn", numbers)
+            unsorted += [dialogue] * (not is_sorted(numbers))
+            turns = list(sort_together([numbers, turns], key_list=[0])[1])
+        elif roles.repetition:
+            unsorted += [dialogue] * (not is_sorted(_repetition(entry, roles) or 0 for entry in turns))
         if roles.id:
             _refuse_repeats(dialogue, turns, "id", [entry.id for entry in turns])
         _refuse_disorder(dialogue, turns, roles)
@@ -43,7 +46,9 @@ def name_turns(rows: list[Entry], roles: Roles) -> None:
                 entry.id = f"{dialogue}/{entry.id if roles.id else f'{position:03}'}"
     if unsorted:
         count = f"{len(unsorted):,} dialogues of {rows[0].row.path} ({examples(unsorted)})"
-        say_once(log, f"The rows of {count} are out of order. They are played in the order of {roles.turn}.")
+        order = f"by {roles.turn}" if roles.turn else "as they stand, unless you set columns.turn="
+        cause = f"are out of order by {roles.turn or roles.repetition}"
+        say_once(log, f"The rows of {count} {cause}. They are played {order}.", logging.WARNING)
 
 
 def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corpus:
@@ -51,7 +56,7 @@ def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corp
     by_row = corpus.referents()
     things = {entry.id: _thing(entry, by_row[entry.id]) for entry in entries}
     turns = [entry for entry in entries if entry.texts]
-    boards = map_reduce(turns, lambda entry: entry.dialogue, lambda entry: things[entry.id], set)
+    boards = map_reduce(turns, lambda entry: entry.dialogue, lambda entry: things[entry.id], _board)
     if not roles.distractors:
         say_once(log, f"{turns[0].row.path} lists no distractors, so they are a dialogue's other targets.")
     repetitions = [_repetition(entry, roles) for entry in turns]
@@ -59,9 +64,9 @@ def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corp
     trials = []
     for entry, repetition in zip(turns, repetitions, strict=True):
         target = things[entry.id]
-        board = sorted(boards[entry.dialogue], key=lambda referent: str(referent.id))
-        listed = [things[name] for name in entry.distractors or ()] if roles.distractors else board
-        others = tuple(other for other in dict.fromkeys(listed) if other != target)
+        listed = [things[name] for name in entry.distractors or ()]
+        listed = listed if roles.distractors else boards[entry.dialogue]
+        others = tuple(other for other in dict.fromkeys(listed) if other.id != target.id)
         trial = Recorded(entry.id, entry.dialogue, (entry.position,), target, others, tuple(entry.texts))
         partner = as_id(label) if (label := entry.row.label(roles.partner)) else None
         counted = None if repetition is None else repetition + offset
@@ -73,6 +78,10 @@ def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corp
     for split, members in map_reduce(zip(turns, trials, strict=True), lambda pair: pair[0].split).items():
         add_dialogues(played, str(split), [trial for _, trial in members])
     return played
+
+
+def _board(targets: list[Referent]) -> list[Referent]:
+    return sorted(set(targets), key=lambda referent: id_order(referent.id))
 
 
 def _dialogue(entry: Entry, roles: Roles) -> Id:
@@ -141,7 +150,7 @@ def _refuse_divided(turns: Sequence[Entry]) -> None:
 
 
 def _thing(entry: Entry, referent: Referent) -> Referent:
-    name = as_id(entry.input or entry.name)
+    name = as_id(entry.name)
     return replace(referent, id=name, image_id=entry.image if entry.box else name, aliases=())
 
 
@@ -151,7 +160,8 @@ def _choices(
     """Return the partner's choice, which may name a picture or a row that shows it."""
     if not entry.choices or str(choice := entry.choices[0][1]).lower() in NO_CHOICE:
         return ()
-    chosen = match_names([choice], shown).get(choice)
+    name = as_id(input_key(str(choice))) if entry.input else choice
+    chosen = match_names([name], shown).get(name)
     if chosen is None and things.get(choice) in shown:
         chosen = things[choice].id
     if chosen is None:
@@ -159,4 +169,4 @@ def _choices(
             f"in dialogue {entry.dialogue}, the choice {choice} is none of the turn's options "
             f"({examples(referent.id for referent in shown)}). Correct it, or leave it empty."
         )
-    return ((entry.row.label(roles.partner) or None, chosen),)
+    return ((f"{entry.dialogue}/{entry.row.label(roles.partner)}".rstrip("/"), chosen),)
