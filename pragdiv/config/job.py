@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 PICTURES = "pictures"  # the data set of images=
 SERVER = "server"  # the speaker behind server.url
+PRETRAINED_MAPPINGS = ("pretrained.processor", "pretrained.device_map", "pretrained.quantization_config")
 TRAINER = "pytorch_lightning.trainer.trainer.Trainer"
 
 
@@ -243,7 +244,7 @@ def _refuse_unknown(written: Node, added: list[str], catalogue: Catalogue, comma
             if target == TRAINER and command != "train":
                 say_once(log, f"{name} has no effect, since nothing is trained here.", logging.WARNING)
         elif _within(name, added):
-            is_setting = name in KEYS or _within(name, ["pretrained.processor", "server.options"])
+            is_setting = name in KEYS or _within(name, [*PRETRAINED_MAPPINGS, "server.options"])
             if not is_setting or name.partition(".")[0] not in catalogue.file(None, command):
                 raise UserError(f"+{name} adds a key that nothing uses. {nearest(name, [*KEYS, *named])}")
         elif not _within(name, KEYS):

@@ -85,6 +85,16 @@ class PretrainedSettings:
     region: str | None = key(None, "How it is shown an object", choices=("crop", "box"))
     processor: Any = key(None, "Options of its processor, as in '{do_image_splitting:false}'")
     trust_remote_code: bool = key(False, "Run the code that comes with the model")
+    revision: str | None = key(None, "The model's commit, tag or branch on the hub")
+    adapter: str | None = key(None, "A PEFT adapter's name or folder")
+    adapter_revision: str | None = key(None, "The adapter's commit, tag or branch")
+    dtype: str | None = key(
+        None,
+        "The type of its weights, if not precision's",
+        choices=("float32", "bfloat16", "float16", "auto"),
+    )
+    device_map: Any = key(None, "How transformers spreads it over devices, such as auto")
+    quantization_config: Any = key(None, "How transformers quantises it, as in '{load_in_4bit:true}'")
 
 
 @dataclass

@@ -18,8 +18,8 @@ from pragdiv.listeners.chat import ChatListener, LocalChat, ServedChat
 from pragdiv.listeners.reasoning import NOT_LITERAL, NOT_SERVED, Bayes, Pragmatic
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
-from pragdiv.runtime.hub import model_config
-from pragdiv.runtime.pretrained import language_class
+from pragdiv.runtime.loading import Loading
+from pragdiv.runtime.pretrained import language_class, picture_class
 from pragdiv.runtime.server import Server
 from pragdiv.speakers.base import Speaker, complete_speaker
 from pragdiv.storage.runs import model_file, newest_model
@@ -43,19 +43,26 @@ class ModelSession(DataSession):
         if not (name := self.config.speaker):
             return None
         options = {key: value for key, value in vars(self.config.pretrained).items() if value is not None}
-        node = self.pretrained_node(name)
+        node = self.pretrained_node(name, options.get("revision"))
         if node["_target_"] == READS_TEXT and (unused := options.keys() & PICTURE_OPTIONS):
             raise UserError(f"pretrained.{min(unused)} is for pictures, and {name} reads text. Remove it.")
         if "processor" in options:
             options["processor"] = node.get("processor", {}) | options["processor"]
         return node | options if node["_target_"] in (SEES_PICTURES, READS_TEXT) else node
 
-    def pretrained_node(self, name: str) -> Node:
+    def pretrained_node(self, name: str, revision: str | None = None) -> Node:
         """Return the node of a file of conf/speakers, or of a model's name or folder."""
         if name in self.config.catalogue.names("speakers"):
             return self.config.option("speakers", name)
-        reads_text = language_class(model_config(name, self.config.download is not False))
+        config = Loading(revision).resolved(name, self.config.download is not False)[1]
+        # A model that sees pictures can also do without them.
+        reads_text = self._has_text_data if picture_class(config) else language_class(config)
         return {"_target_": READS_TEXT if reads_text else SEES_PICTURES, "model": name}
+
+    @property
+    def _has_text_data(self) -> bool:
+        is_named = self.config.command != "train" and self.config.choices.get("dataset")
+        return bool(is_named) and self.data.corpus.task == "text"
 
     @property
     def is_pretrained(self) -> bool:

@@ -77,7 +77,7 @@ class Generator:
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
         check_task({"speaker": self.speaker, "guide": self.guide}, games)
         self.session.fetch_pictures(games)
-        if not (getattr(self.decoder, "uses_distractors", True) or self.speaker.sees_context):
+        if not (getattr(self.decoder, "uses_distractors", True) or self.speaker.sees_context_of(games)):
             games = [replace(game, distractors=()) for game in games]
         self.speaker.check_referents(list(dict.fromkeys(r for game in games for r in game.referents)))
         session, node, speaker = self.session, self.session.config.decoder, self.speaker
@@ -111,7 +111,8 @@ class Generator:
         said = [(each.tokens, bool(each.truncated)) for each in utterances if each.tokens is not None]
         if len(said) < len(games):
             return None
-        games = games if self.speaker.sees_context else [replace(game, distractors=()) for game in games]
+        if not self.speaker.sees_context_of(games):
+            games = [replace(game, distractors=()) for game in games]
         return self._in_parts("log-probabilities", None, self.speaker.token_log_likelihoods, games, said)
 
     def _decode_part(self, games: Sequence[Game]) -> list[Any]:

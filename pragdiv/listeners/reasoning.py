@@ -53,7 +53,8 @@ class Bayes(Listener):
         key = [self._key, game_keys(imagined, self._cache), said]
         totals = self._cache.get("likelihoods", key, partial(self.speaker.log_likelihoods, imagined, said))
         contents = content_keys([game.target for game in imagined], self._cache)
-        scored, found = zip(count() if self.speaker.sees_context else contents, totals, strict=False), []
+        labels = count() if self.speaker.sees_context_of(games) else contents
+        scored, found = zip(labels, totals, strict=False), []
         for game in games:
             first: dict[Any, float] = {}  # so that equal pictures tie, unless their contexts count
             found.append(np.array([first.setdefault(*next(scored)) for _ in game.referents]))
@@ -113,7 +114,7 @@ class Pragmatic(Bayes):
         """Return log Σ L0(referent | alternative)^α for each game's referents, whatever the text is."""
 
         def compute() -> list[list[float]]:
-            sees_context = self.speaker.sees_context
+            sees_context = self.speaker.sees_context_of(games)
             imagined = [
                 [game.about(r) if sees_context else Game(r) for r in game.referents] for game in games
             ]

@@ -1,8 +1,9 @@
 """A model from transformers with its processor. Nothing heavy is imported or loaded until it is used."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 
 from pragdiv.errors import UserError
 from pragdiv.runtime import Runtime
-from pragdiv.runtime.hub import model_config, model_digest, model_folder
+from pragdiv.runtime.hub import ADAPTER, folder_without_weights, is_cached, model_digest, model_folder
+from pragdiv.runtime.loading import Loading, adapted
+from pragdiv.storage.files import fingerprint
 
 FEWEST_TOKENS = 16
 
@@ -23,19 +26,34 @@ class Pretrained:
         auto_class: str,
         processor_options: Mapping[str, Any] | None = None,
         trust_remote_code: bool = False,
+        loading: Loading | None = None,
+        tried_first: str | None = None,
     ) -> None:
+        """`tried_first` is a speaker's `processor` or `tokenizer`, which must load before a download."""
         self.name, self.runtime = str(model), runtime
-        self.folder = model_folder(self.name, runtime.download)
-        self.digest = model_digest(self.folder, runtime.cache)
         self._auto_class, self._trusted = auto_class, trust_remote_code
         self._processor_options = dict(processor_options or {})
-        self.config = model_config(str(self.folder))
+        source, self.config, self._options = (loading or Loading()).resolved(self.name, runtime.download)
         self.kind: str = self.config.get("model_type", "unknown")
+        revision, adapter = self._options.revision, self._options.adapter
+        self._options.check_libraries(self.name, self.config)
+        if tried_first and not is_cached(source, revision):
+            self.folder = folder_without_weights(source, runtime.download, revision)
+            self._check_generates()
+            getattr(self, tried_first)
+        self._adapter: Path | None = None
+        if adapter:
+            self._adapter = model_folder(adapter, runtime.download, self._options.adapter_revision, ADAPTER)
+        self.folder = model_folder(source, runtime.download, revision)
+        self.digest = model_digest(self.folder, runtime.cache)
+        if self._adapter:
+            self.digest = fingerprint(self.digest, model_digest(self._adapter, runtime.cache, ADAPTER))
 
     @property
     def key(self) -> list[Any]:
         """The part of a cache key that says which model computed a value, and how."""
-        return [self.digest, self._processor_options, self.runtime.key]
+        arguments = self._options.arguments
+        return [self.digest, self._processor_options, self.runtime.key, *([arguments] if arguments else [])]
 
     @cached_property
     def processor(self) -> Any:
@@ -43,6 +61,12 @@ class Pretrained:
             processor = transformers.AutoProcessor.from_pretrained(
                 self.folder, trust_remote_code=self._trusted, **self._processor_options
             )
+            if not isinstance(processor, transformers.ProcessorMixin):  # its two parts were saved without it
+                with suppress(OSError):
+                    images = transformers.AutoImageProcessor.from_pretrained(
+                        self.folder, **self._processor_options
+                    )
+                    processor = transformers.TrOCRProcessor(images, self.tokenizer)
         tokenizer = getattr(processor, "tokenizer", ())
         # Without its files, transformers makes up a tokeniser that knows only special tokens.
         if not hasattr(processor, "image_processor") or len(tokenizer) < FEWEST_TOKENS:
@@ -70,42 +94,71 @@ class Pretrained:
 
     @cached_property
     def network(self) -> Any:
-        """The model on the runtime's device, with its weights cast once to the runtime's precision."""
+        """The model on the runtime's device and in its precision, unless the options say otherwise."""
         with quiet_transformers() as transformers, self._loading():
+            arguments = {"dtype": self.runtime.dtype} | self._options.arguments
+            if quantization := self._options.quantization():
+                arguments |= {"quantization_config": quantization}
+            if quantization or "quantization_config" in self.config:  # such a model cannot be moved later
+                arguments.setdefault("device_map", self.runtime.device)
             network, report = getattr(transformers, self._auto_class).from_pretrained(
                 self.folder,
-                dtype=self.runtime.dtype,
                 trust_remote_code=self._trusted,
                 weights_only=True,
                 output_loading_info=True,
+                **arguments,
             )
         if missing := sorted(report["missing_keys"]):
             raise UserError(
                 f"{self.name} lacks {len(missing)} of the weights of a {type(network).__name__}, such as "
                 f"{missing[0]}, so they would be random. Choose a model that was trained for this task."
             )
-        return network.to(self.runtime.device).eval().requires_grad_(False)
+        if "device_map" not in arguments:
+            network.to(self.runtime.device)
+        if self._adapter:
+            network = adapted(network, self._adapter, str(self._options.adapter))
+        return network.eval().requires_grad_(False)
 
-    def placed(self, inputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def placed(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Move a processor's tensors to the network's device and precision."""
-        device, dtype = self.runtime.device, self.runtime.dtype
-        return {
-            name: tensor.to(device, dtype if tensor.is_floating_point() else None)
-            for name, tensor in inputs.items()
-        }
+        device, dtype = self._device, self.network.dtype
+
+        def moved(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return value.to(device, dtype if value.is_floating_point() else None)
+            return list(map(moved, value)) if isinstance(value, list) else value
+
+        return {name: moved(value) for name, value in inputs.items()}
 
     def to_bytes(self, features: torch.Tensor) -> np.ndarray:
         """Return features as a row store can hold them, which takes the bits of bfloat16 as int16."""
-        rows = features.to("cpu", self.runtime.dtype).contiguous()
+        rows = features.to("cpu", self.network.dtype).contiguous()
         return (rows.view(torch.int16) if rows.dtype == torch.bfloat16 else rows).numpy()
 
     def from_bytes(self, stored: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(stored).view(self.runtime.dtype).to(self.runtime.device)
+        return torch.from_numpy(stored).view(self.network.dtype).to(self._device)
+
+    @property
+    def _device(self) -> torch.device:
+        device = self.network.device  # `meta` for weights that wait on the disk
+        return self.runtime.device if device.type == "meta" else device
+
+    def _check_generates(self) -> None:
+        with quiet_transformers() as transformers, self._loading():
+            config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=self._trusted)
+            with torch.device("meta"):
+                empty = getattr(transformers, self._auto_class).from_config(
+                    config, trust_remote_code=self._trusted
+                )
+        if not hasattr(empty, "generate"):
+            raise UserError(f"{self.name} is a {self.kind} model, with which transformers cannot generate.")
 
     @contextmanager
     def _loading(self) -> Iterator[None]:
         try:
             yield
+        except UserError:
+            raise
         except Exception as error:  # Each format's reader has its own errors.
             if "trust_remote_code" in str(error) and not self._trusted:
                 raise UserError(
@@ -114,15 +167,33 @@ class Pretrained:
                     "set pretrained.trust_remote_code=true."
                 ) from error
             cause = str(error).strip().split("\n")[0]
+            if isinstance(error, ImportError):
+                raise UserError(f"{self.name} needs a library that is missing: {cause}") from error
             raise UserError(
                 f"Cannot load {self.name} as {self._auto_class} ({type(error).__name__}: {cause}). "
                 f"Check that it is that kind of model, and that the files in {self.folder} are whole."
             ) from error
 
 
+def picture_class(config: Mapping[str, Any]) -> str | None:
+    """Return the auto class that loads a model which writes text about pictures, or None for any other."""
+    from transformers.models.auto import modeling_auto
+
+    kind, own_code = config.get("model_type"), config.get("auto_map", ())
+    name = "AutoModelForImageTextToText"
+    if kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES or name in own_code:
+        return name
+    others = {
+        "AutoModelForMultimodalLM": modeling_auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES,
+        "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    }
+    fitting = (name for name, known in others.items() if kind in known or name in own_code)
+    return next(fitting, None) if "vision_config" in config else None
+
+
 def language_class(config: Mapping[str, Any]) -> str | None:
     """Return the auto class that loads a model which writes text from text alone, or None for any other."""
-    if "vision_config" in config:
+    if "vision_config" in config or picture_class(config):
         return None
     from transformers.models.auto import modeling_auto
 

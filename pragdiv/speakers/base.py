@@ -73,6 +73,10 @@ class BaseSpeaker:
         """Whether the speaker's output can depend on a game's distractors and history."""
         return True
 
+    def sees_context_of(self, games: Sequence[Game]) -> bool:
+        """Whether it can for these games. If not, one text serves every context of a target."""
+        return self.sees_context
+
     def check_referents(self, referents: Sequence[Referent]) -> None:
         """Refuse what cannot be described. This sees all referents of a cell before any is described."""
 
@@ -80,7 +84,8 @@ class BaseSpeaker:
         """Do costly work once for each referent, such as encoding its picture, before it is described."""
 
     def prepare_games(self, games: Sequence[Game]) -> None:
-        referents = [game.target for game in games] + (shown_referents(games) if self.sees_context else [])
+        shown = shown_referents(games) if self.sees_context_of(games) else []
+        referents = [game.target for game in games] + shown
         self.prepare(list(dict.fromkeys(referents)))
 
     def log_likelihoods(self, games: Sequence[Game], texts: Sequence[str]) -> list[float]:

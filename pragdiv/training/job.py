@@ -23,6 +23,7 @@ from pragdiv.config.job import Config
 from pragdiv.errors import UserError
 from pragdiv.evaluation.model_session import READS_TEXT
 from pragdiv.evaluation.session import Session
+from pragdiv.runtime.loading import Loading
 from pragdiv.storage.files import fingerprint, holding
 from pragdiv.storage.runs import state_file
 from pragdiv.trained import Checkpoint
@@ -88,6 +89,11 @@ class Training:
             raise UserError(
                 f"speaker={config.speaker} cannot be fine-tuned. That takes a language model that needs no "
                 "code of its own, such as speaker=flan_t5."
+            )
+        if unused := sorted(node.keys() & vars(Loading())):
+            raise UserError(
+                f"pretrained.{unused[0]} is for evaluation. To fine-tune such a model, save it into a folder "
+                "with save_pretrained, and name that as speaker=."
             )
         if LANGUAGE_MODEL not in self.models:
             raise UserError(f"speaker= has no effect, since this command trains only {self.models[0]}.")

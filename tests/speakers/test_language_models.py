@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,7 +13,8 @@ from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Referent
+from pragdiv.games import Game, Referent, Turn
+from pragdiv.speakers.history import with_history
 from pragdiv.speakers.pretrained.language import PROMPT, PretrainedLanguageSpeaker
 from tests import tiny_models
 
@@ -129,12 +131,28 @@ def test_the_last_input_is_refused_before_the_first_is_described(built, tmp_path
     assert not calls
 
 
-def test_a_model_that_steps_differently_is_refused(built, runtime, monkeypatch):
+def test_a_model_whose_padded_batches_are_wrong_takes_another_way(built, runtime, monkeypatch):
+    def said():
+        return Decoder(Literal(), Beam(3, 3)).decode(
+            PretrainedLanguageSpeaker(built["llama"][0], runtime), GAMES
+        )
+
+    expected = said()
     monkeypatch.setattr(
         "transformers.Cache.reorder_cache", lambda cache, rows: cache.batch_select_indices(0 * rows)
     )
-    with pytest.raises(UserError, match="scores are off"):
-        PretrainedLanguageSpeaker(built["llama"][0], runtime).prepare(REFERENTS)
+    assert said() == expected
+
+
+def test_a_chat_model_is_told_what_the_partner_has_heard(built, runtime):
+    folder, network, tokenizer = built["llama"]
+    speaker, game = PretrainedLanguageSpeaker(folder, runtime, "{input}"), Game(Referent(1, text="a dog"))
+    later = replace(game, history=(Turn(game.target, (), "{input}", 1),))
+    assert speaker.sees_context_of([later]) and not speaker.sees_context_of([game])
+    message = with_history("a dog", later)
+    expected = network(**asked(tokenizer, message, "{input}")).logits[0, -1]
+    torch.testing.assert_close(speaker.begin_games([game, later]).logits()[1], expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(speaker.reply_logits([message]), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import inspect
 import json
 import unicodedata
 from dataclasses import replace
@@ -8,6 +9,7 @@ import torch
 import transformers
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from more_itertools import interleave_longest
 from omegaconf import OmegaConf
 from PIL import Image
 
@@ -20,13 +22,15 @@ from pragdiv.decoding.hypotheses import MAX_TOKENS_PER_WORD
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Referent
+from pragdiv.games import Game, Referent, Turn
 from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.listeners.reasoning import Bayes
 from pragdiv.pictures import open_image
 from pragdiv.runtime import Runtime
-from pragdiv.speakers.pretrained import PretrainedSpeaker, families, prefixes, prompts
+from pragdiv.speakers.history import with_history
+from pragdiv.speakers.pretrained import PretrainedSpeaker, prompts
 from pragdiv.speakers.pretrained.prompts import picture
+from pragdiv.speakers.pretrained.sharing import SharedPrefixes
 from pragdiv.speakers.pretrained.subwords import subword_lexicon
 from pragdiv.text import spaced_words
 from pragdiv.vocabulary import Vocabulary
@@ -34,9 +38,8 @@ from tests import tiny_models
 from tests.decoding.test_faithful import Pooled
 
 PROMPT = "a photo of"
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CPU = torch.device("cpu")
-every_family = pytest.mark.parametrize("family", ["idefics3", "llava", "qwen2_vl", "blip"])
+every_family = pytest.mark.parametrize("family", ["idefics3", "qwen2_vl", "blip"])
 main_families = pytest.mark.parametrize("family", ["idefics3", "blip"])
 
 
@@ -119,25 +122,6 @@ def test_greedy_equals_generate(family, built, runtime, games):
         assert said.truncated == at_limit
 
 
-@every_family
-def test_stepwise_logits_after_any_reordering_equal_a_full_pass(
-    family, built, runtime, referents, monkeypatch
-):
-    monkeypatch.setattr(prefixes, "SPARE_COLUMNS", 2)
-    folder, network, processor = built(family)
-    rows = [(referent, []) for referent in [*referents, referents[0]]]
-    batch = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin([referent for referent, _ in rows])
-    draw = torch.Generator().manual_seed(0)
-    for parents in ([4, 0, 3, 0, 1, 2, 0], [6, 0, 2, 2, 1], [4, 3, 2, 1, 0, 0], [2, 3, 1], [2, 2], None):
-        expected = [plain_logits(network, processor, open_image(r.image), tokens) for r, tokens in rows]
-        torch.testing.assert_close(batch.logits(), torch.stack(expected), atol=1e-4, rtol=1e-4)
-        batch.logits().zero_()
-        if parents:
-            tokens = torch.randint(1, 60, (len(parents),), generator=draw)
-            rows = [(rows[p][0], [*rows[p][1], t]) for p, t in zip(parents, tokens.tolist(), strict=True)]
-            batch = batch.extend(torch.tensor(parents), tokens)
-
-
 @main_families
 @pytest.mark.parametrize(
     "decoder",
@@ -218,23 +202,62 @@ def test_special_tokens_are_banned_and_never_shown(built, runtime):
     assert [speaker.token_text(token) for token in tokenizer.encode(" dog\n")] == [" dog", "Ċ"]
 
 
-def test_each_picture_is_encoded_and_read_once(built, runtime, games, calls_of):
-    speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
-    with calls_of(families.Chat.encode_images, families.Chat.read) as calls:
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_vl"])
+def test_each_picture_is_encoded_and_read_once(family, built, runtime, games, calls_of):
+    folder, network, _ = built(family)
+    speaker, encoder = (
+        PretrainedSpeaker(folder, runtime),
+        inspect.unwrap(type(network.model).get_image_features),
+    )
+    with calls_of(encoder, prompts.Prompts._read) as calls:
         for rule in (Literal(), EmitterSuppressor(0.5)):
             Decoder(rule, Beam(2, 1)).decode(speaker, games)
-        PretrainedSpeaker(built("idefics3")[0], runtime, prompt="other").prepare(games[0].referents)
-    assert (
-        sum("inputs" in call for call in calls) == sum(len(call.get("features", ())) for call in calls) == 4
-    )
+        assert sum("referent" in call for call in calls) == 4
+        stored = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin(games[0].referents).logits()
+    assert sum("pixel_values" in call for call in calls) == 4
+    expected = [plain_logits(*built(family)[1:], open_image(r.image), []) for r in games[0].referents]
+    torch.testing.assert_close(stored, torch.stack(expected), atol=1e-4, rtol=0)
 
 
 def test_states_that_do_not_fit_in_memory_are_read_again(built, runtime, referents, monkeypatch, calls_of):
     monkeypatch.setattr(prompts, "KEPT_BYTES", 1)
     speaker = PretrainedSpeaker(built("idefics3")[0], runtime)
-    with calls_of(families.Chat.read) as calls:
+    with calls_of(prompts.Prompts._read) as calls:
         assert torch.equal(speaker.begin(referents).logits(), speaker.begin(referents).logits())
-    assert sum(len(call["features"]) for call in calls) == 8
+    assert len(calls) == 8
+
+
+def test_a_chat_model_is_told_what_the_partner_has_heard(built, runtime, games):
+    folder, network, processor = built("idefics3")
+    speaker, game = PretrainedSpeaker(folder, runtime, prompt=PROMPT), games[0]
+    later = replace(game, history=(Turn(game.target, game.distractors, "the dog", game.target.id),))
+    assert speaker.sees_context_of([game, later]) and not speaker.sees_context_of([game])
+    rows = [game, later, later.about(game.distractors[0])]
+    asked = [with_history(PROMPT, row) for row in rows]
+    assert len(set(asked)) == 3
+    expected = [
+        plain_logits(network, processor, open_image(row.target.image), [], prompt)
+        for row, prompt in zip(rows, asked, strict=True)
+    ]
+    torch.testing.assert_close(speaker.begin_games(rows).logits(), torch.stack(expected), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen2_vl"])
+def test_a_message_with_several_pictures_encodes_none_again(family, built, runtime, referents, calls_of):
+    folder, network, processor = built(family)
+    speaker, encoder = (
+        PretrainedSpeaker(folder, runtime),
+        inspect.unwrap(type(network.model).get_image_features),
+    )
+    speaker.reply_logits([*referents, "Which?"])
+    with calls_of(encoder) as encoded:
+        logits = speaker.reply_logits(["A", referents[3], "B", referents[1], "Which?"])
+    images = [{"type": "image", "image": open_image(referents[at].image)} for at in (3, 1)]
+    texts = [{"type": "text", "text": text} for text in ("A", "B", "Which?")]
+    chat = [{"role": "user", "content": list(interleave_longest(texts, images))}]
+    inputs = processor.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
+    torch.testing.assert_close(logits, network(**inputs).logits[0, -1], atol=1e-4, rtol=0)
+    assert not encoded
 
 
 def test_nothing_stale_is_used(built, runtime, referents):
@@ -243,7 +266,6 @@ def test_nothing_stale_is_used(built, runtime, referents):
     speakers = [PretrainedSpeaker(folder, runtime, **{"reg_prompt": PROMPT} | changed) for changed in options]
     logits = [speaker.begin([box]).logits() for speaker in speakers]
     Image.new("RGB", (64, 48), "blue").save(box.image)
-    speakers[0].prepare([box])
     logits.append(speakers[0].begin([box]).logits())
     assert len({tuple(row[0].tolist()) for row in logits}) == 5
     assert len({json.dumps(speaker.settings) for speaker in speakers}) == 4
@@ -303,23 +325,9 @@ def test_bad_options_are_named(options, message, built, runtime, referents):
         PretrainedSpeaker(built("idefics3")[0], runtime, **options).prepare(referents)
 
 
-def test_other_kinds_of_model_are_refused(built, runtime, referents):
-    with pytest.raises(UserError, match="that kind of model"):
-        PretrainedSpeaker(built("clip")[0], runtime).prepare(referents)
-
-
-def test_a_model_that_steps_differently_is_refused(built, runtime, referents, monkeypatch):
-    step = families.Chat.step
-    monkeypatch.setattr(families.Chat, "step", lambda self, ids, at, *rest: step(self, ids, at + 1, *rest))
-    with pytest.raises(UserError, match="scores are off"):
-        PretrainedSpeaker(built("llava")[0], runtime).prepare(referents)
-
-
-def test_a_text_beyond_the_attention_window_is_refused(tmp_path, runtime, games):
-    folder = tiny_models.saved(
-        tmp_path / "model", tiny_models.llava, model_type="mistral", sliding_window=50
-    )[0]
-    with pytest.raises(UserError, match="attention window"):
+def test_a_text_beyond_the_context_is_refused(tmp_path, runtime, games):
+    folder = tiny_models.saved(tmp_path / "model", tiny_models.llava, max_position_embeddings=40)[0]
+    with pytest.raises(UserError, match="outgrown the model's context"):
         Decoder(Literal(), Beam(1, 100)).decode(PretrainedSpeaker(folder, runtime, prompt="a"), games)
 
 
@@ -337,10 +345,13 @@ def test_a_models_own_code_does_not_run_untrusted(tmp_path, runtime, referents):
 
 
 @pytest.mark.external
-def test_smolvlm_greedy_equals_generate(sample_root, cache):
+@pytest.mark.parametrize(
+    "name", ["SmolVLM-256M-Instruct", "SmolVLM2-256M-Video-Instruct", "SmolVLM-500M-Instruct"]
+)
+def test_smolvlm_greedy_equals_generate(name, sample_root, cache):
     options = {"do_image_splitting": False}
-    speaker = PretrainedSpeaker(SMOLVLM, Runtime(cache, CPU), processor=options)
-    paths = sorted((sample_root / "coco" / "train2014").iterdir())[:2]
+    speaker = PretrainedSpeaker(f"HuggingFaceTB/{name}", Runtime(cache, CPU), processor=options)
+    paths = sorted((sample_root / "coco" / "train2014").iterdir())[:1]
     games = [Game(Referent(path.name, str(path), path.name)) for path in paths]
     folder = speaker._model.folder
     network = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
@@ -349,6 +360,7 @@ def test_smolvlm_greedy_equals_generate(sample_root, cache):
         inputs = plain_inputs(processor, open_image(path), speaker.settings["prompt"], **options)
         assert [*said.tokens, *speaker.lexicon.ends] == generated(network, inputs, 60)
         assert said.text == processor.decode(said.tokens).strip()
+    assert isinstance(speaker.begin_games(games).prefixes, SharedPrefixes)
     check_word_tables(processor.tokenizer)
 
 

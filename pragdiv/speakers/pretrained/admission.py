@@ -1,95 +1,113 @@
-"""Which models can speak. One whose kind has no tests must first reproduce its own forward pass."""
+"""A faster way of taking steps is used only if it gives the scores of `generate`'s own way."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from torch.overrides import TorchFunctionMode
 
 from pragdiv.errors import UserError
-from pragdiv.runtime.pretrained import Pretrained
-from pragdiv.speakers.pretrained.families import Blip, Chat, Family, layout_of
+from pragdiv.progress import is_out_of_memory
+from pragdiv.runtime.pretrained import quiet_transformers
+from pragdiv.speakers.base import Prefixes
+from pragdiv.speakers.pretrained.generation import GROWING_CACHE, ONE_ROW, Generation, SeparatePrefixes
 
-TESTED = ("blip", "idefics3")
-TOLERANCE = {"fp32": 1e-3, "bf16": 5e-2}  # on the logits' error, relative to their spread
-PROBE = "a small dog on the grass"
-ATTENTION = "pragdiv_sdpa"
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1e-4  # on every log-probability
+PARENTS = ([3, 2, 1, 0], [1, 0, 3, 0], [3, 1, 0])  # so rows are swapped, repeated and dropped
+PROBE = "a small dog on the grass by a tree"
+SHORT_FLOATS = (torch.bfloat16, torch.float16)
 
 
-@torch.inference_mode()
-def admitted_family(model: Pretrained, prompts: Sequence[str]) -> Family:
-    family = Blip(model) if model.kind == "blip" else Chat(model)
-    for prompt in prompts:
-        if held := [t for t in model.processor.tokenizer.all_special_tokens if t in prompt]:
-            raise UserError(
-                f"The prompt '{prompt}' holds the special token {held[0]}. Give only the words in "
-                "pretrained.prompt and pretrained.reg_prompt: the image and the chat's markup are added."
-            )
-    if isinstance(family, Chat) and not model.processor.chat_template:
-        raise _refusal(model, "it has no chat template")
-    attend_in_place(model.network)
-    if model.kind not in TESTED:
+class InFloat32(TorchFunctionMode):
+    """Widens each weight only while it is used. In 16 bits, rounding would hide all but gross faults."""
+
+    def __torch_function__(
+        self,
+        function: Any,
+        types: Any,
+        arguments: Sequence[Any] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return function(*_widened(arguments), **{k: _widened(value) for k, value in (options or {}).items()})
+
+
+@contextmanager
+def refusing_failures(name: str) -> Iterator[None]:
+    """Turn the failure of a model's first use into a refusal."""
+    try:
+        yield
+    except Exception as error:  # A model may fail in any manner.
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"{name} cannot be decoded one token at a time ({type(error).__name__}: {error!s:.300}). "
+            "Choose another model, or score this one's own output with predictions=FILE."
+        ) from error
+
+
+def check_steps(network: Any, inputs: Mapping[str, Any], prompt: Generation) -> None:
+    """Raise unless one row's steps give the scores of `generate`, whose sums are the same."""
+    count = prompt.forced + len(PARENTS)
+    lengths = {"max_new_tokens": count, "min_new_tokens": count}
+    options = ONE_ROW | GROWING_CACHE | lengths | {"output_logits": True, "return_dict_in_generate": True}
+    with quiet_transformers():
+        written = network.generate(**inputs, **options)
+    state = prompt.copy()
+    for token, logits in list(zip(written.sequences[0, -count:], written.logits, strict=True))[
+        prompt.forced :
+    ]:
+        if not (error := _error(state.logits, logits)) < TOLERANCE:
+            raise ValueError(f"its scores are off by {error:.1e} from those of generate")
+        state.step(token[None])
+
+
+def gives_equal_scores(
+    begin: Callable[[list[Generation]], Prefixes], read: Callable[[], list[Generation]], tokenizer: Any
+) -> bool:
+    """Return whether `begin(read())` takes steps as each of those prompts does alone.
+
+    There are four, of which the last two differ but are equally long.
+    """
+    said = torch.tensor(tokenizer.encode(PROBE, add_special_tokens=False))
+    with torch.inference_mode(), InFloat32():
+        prompts = [prompt.copy() for prompt in read()]
+        expected = _logits(SeparatePrefixes(prompts), said)
         try:
-            error = _stepwise_error(family, prompts[0])
-        except (AttributeError, TypeError, ValueError, KeyError, IndexError, RuntimeError) as failure:
-            raise _refusal(model, f"{type(failure).__name__}: {failure}") from failure
-        if not error < TOLERANCE[model.runtime.precision]:
-            remedy = " It may pass with precision=fp32." if model.runtime.precision != "fp32" else ""
-            raise _refusal(model, f"its step-by-step scores are off by {error:.1%}", remedy)
-    return family
+            error = _error(_logits(begin(prompts), said), expected)
+        except Exception as failure:  # A model may reject a way in any manner.
+            if is_out_of_memory(failure):
+                raise
+            log.debug("%s does not suit this model: %r", begin, failure)
+            return False
+    log.debug("The scores of %s are off by %.1e", begin, error)
+    return error < TOLERANCE
 
 
-def _stepwise_error(family: Family, prompt: str) -> float:
-    """Say the probe in two rows side by side, and compare with the model's own pass over all of it."""
-    inputs = family.model.placed(family.inputs(Image.linear_gradient("L").convert("RGB"), prompt))
-    prompt_ids = inputs["input_ids"]
-    said = prompt_ids.new_tensor(family.processor.tokenizer.encode(PROBE, add_special_tokens=False))
-    prefixes = family.begin(family.read(layout_of(inputs), family.encode_images(inputs)[None]))
-    for token, other in zip(said, said.flip(0), strict=True):
-        prefixes = prefixes.extend(said.new_zeros(2), torch.stack([token, other]))
-    after = {"input_ids": said, "attention_mask": torch.ones_like(said)}
-    whole = {
-        name: torch.cat([value, after.get(name, torch.zeros_like(said))[None]], dim=1)
-        for name, value in inputs.items()
-        if value.shape == prompt_ids.shape
-    }
-    expected = family.network(**(inputs | whole), use_cache=False).logits[0, -1].float()
-    return float((prefixes.logits()[0].float() - expected).std() / expected.std())
+def _error(found: Tensor, expected: Tensor) -> float:
+    """Return the largest difference of log-probabilities. Large logits are allowed more rounding."""
+    found, expected = found.float().cpu(), expected.float().cpu()
+    differences = (found.log_softmax(dim=1) - expected.log_softmax(dim=1)).abs()
+    scale = max(1.0, float(expected.nan_to_num(0, 0, 0).abs().max()) / 10)
+    return float(differences.masked_fill(found.isneginf() & expected.isneginf(), 0).max()) / scale
 
 
-def _refusal(model: Pretrained, cause: str, remedy: str = "") -> UserError:
-    return UserError(
-        f"speaker={model.name} is a {model.kind} model that pragdiv cannot decode ({cause}).{remedy} "
-        "Choose BLIP or a chat model like SmolVLM, or score this model's own output with predictions=FILE."
-    )
+def _logits(prefixes: Prefixes, said: Tensor) -> Tensor:
+    steps = [prefixes.logits().clone()]
+    for step, parents in enumerate(PARENTS):
+        tokens = said[step : step + len(parents)].to(steps[0].device)
+        prefixes = prefixes.extend(tokens.new_tensor(parents), tokens)
+        steps.append(prefixes.logits().clone())
+    return torch.cat(steps)
 
 
-def attend_in_place(network: Any) -> None:
-    """Given a mask, transformers would repeat the keys and values for each query head, at every step."""
-    if getattr(getattr(network.config, "text_config", None), "_attn_implementation", None) == "sdpa":
-        AttentionInterface.register(ATTENTION, _attend)
-        AttentionMaskInterface.register(ATTENTION, sdpa_mask)
-        network.set_attn_implementation({"text_config": ATTENTION})
-
-
-def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
-    batch, heads, slots, width = query.shape
-    shared = heads // key.shape[1]
-    if attention_mask is None or shared == 1:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    # Heads that share their keys become further queries of one head.
-    output = scaled_dot_product_attention(
-        query.reshape(batch, -1, shared * slots, width),
-        key,
-        value,
-        attention_mask.repeat(1, 1, shared, 1),
-        scale=options.get("scaling"),
-    )
-    return output.reshape(batch, heads, slots, -1).transpose(1, 2).contiguous(), None
+def _widened(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_widened, value))
+    if isinstance(value, torch.dtype) and value in SHORT_FLOATS:
+        return torch.float32
+    return value.float() if isinstance(value, Tensor) and value.dtype in SHORT_FLOATS else value

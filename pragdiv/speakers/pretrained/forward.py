@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from pragdiv.speakers.pretrained.generation import cache_argument
+
 IGNORED = -100  # cross_entropy's mark of a position without a label
 Tokens = Sequence[int]
 
@@ -66,9 +68,7 @@ class ForwardPrefixes:
 
 
 def cached_forward(network: Any, cache: Any, **inputs: Any) -> Any:
-    """transformers has renamed the cache's argument, and silently ignores one that it does not know."""
-    name = "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
-    return network(**inputs, **{name: cache}, use_cache=True)
+    return network(**inputs, **{cache_argument(network): cache}, use_cache=True)
 
 
 def forced(pairs: Sequence[tuple[Tokens, Tokens]], start: Tokens) -> dict[str, Tensor]:

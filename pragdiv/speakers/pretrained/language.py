@@ -1,23 +1,26 @@
 """Language models as speakers for text: encoder-decoders, chat models, and those that continue a text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pragdiv.errors import UserError, check_switch
-from pragdiv.games import Referent
+from pragdiv.games import Game, Referent
 from pragdiv.runtime import Runtime
-from pragdiv.runtime.hub import model_config
-from pragdiv.runtime.pretrained import Pretrained, language_class
+from pragdiv.runtime.loading import Loading
+from pragdiv.runtime.pretrained import Pretrained, language_class, picture_class
 from pragdiv.speakers.base import Lexicon, Prefixes
-from pragdiv.speakers.pretrained.admission import TOLERANCE
-from pragdiv.speakers.pretrained.forward import ForwardPrefixes, forced, forced_logits
+from pragdiv.speakers.history import with_history
+from pragdiv.speakers.pretrained.admission import PROBE, check_steps, gives_equal_scores, refusing_failures
+from pragdiv.speakers.pretrained.forward import ForwardPrefixes, Tokens
+from pragdiv.speakers.pretrained.generation import BatchedPrefixes, Generation, SeparatePrefixes
 from pragdiv.speakers.pretrained.subwords import SubwordSpeaker, chosen_prompt, space_after, subword_lexicon
-from pragdiv.speakers.pretrained.wording import Wording
+from pragdiv.speakers.pretrained.wording import INPUT, Wording, with_input
 
 PROMPT = "Data: {input}\nTurn the data into a fluent sentence."
 BATCH_BYTES = 2**30  # of keys and values
@@ -61,29 +64,71 @@ class LanguageSpeaker(SubwordSpeaker):
         self.rows_per_batch = self.runtime.batch_size or max(1, min(most, fitting))
 
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
-        prompts = {referent: self.wording.prompt(referent) for referent in dict.fromkeys(referents)}
-        prefixes = ForwardPrefixes(self.network, [prompts[r] for r in referents], self.wording.start)
-        return _WithinContext(prefixes, self.wording, [(r, len(prompts[r])) for r in referents])
+        return self.begin_games([Game(referent) for referent in referents])
+
+    def begin_games(self, games: Sequence[Game]) -> Prefixes:
+        prompts = {game: self._tokens(game) for game in dict.fromkeys(games)}
+        rows = [prompts[game] for game in games]
+        prefixes = self._way(self._read(rows)) if self._way else self._padded(rows)
+        lengths = [(game.target, len(row)) for game, row in zip(games, rows, strict=True)]
+        return _WithinContext(prefixes, self.wording, lengths, self.device)
+
+    @property
+    def sees_context(self) -> bool:
+        return False
+
+    def _tokens(self, game: Game) -> list[int]:
+        return self.wording.prompt(game.target)
+
+    @cached_property
+    def _way(self) -> Callable[[list[Generation]], Prefixes] | None:
+        """None if prompts may be padded into one batch, else the fastest way with `generate`'s scores."""
+        whole = self.tokenizer.encode(PROBE)
+        probes = [whole[:3], whole[:4], whole[:-1], whole[1:]]
+        read = partial(self._read, probes)
+        with torch.inference_mode(), refusing_failures(self.wording.name), _without_dropout(self.network):
+            check_steps(self.network, self._inputs(whole), self._read([whole])[0])
+            if gives_equal_scores(lambda _: self._padded(probes), read, self.tokenizer):
+                return None
+            is_batched = gives_equal_scores(BatchedPrefixes, read, self.tokenizer)
+        return BatchedPrefixes if is_batched else SeparatePrefixes
+
+    def _padded(self, prompts: Sequence[Tokens]) -> Prefixes:
+        return ForwardPrefixes(self.network, prompts, self.wording.start)
+
+    def _inputs(self, prompt: Tokens) -> dict[str, Tensor]:
+        tokens = torch.tensor([prompt], device=self.device)
+        return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+
+    def _read(self, prompts: Sequence[Tokens]) -> list[Generation]:
+        distinct = dict.fromkeys(map(tuple, prompts))
+        states = {prompt: Generation.after_prompt(self.network, self._inputs(prompt)) for prompt in distinct}
+        return [states[tuple(prompt)] for prompt in prompts]
 
 
 class PretrainedLanguageSpeaker(LanguageSpeaker):
-    """A language model by its name or folder. Its weights are loaded when it first speaks."""
+    """A language model by its name or folder. `loading` takes the fields of `Loading`."""
 
     def __init__(
-        self, model: str, runtime: Runtime, prompt: str | None = None, trust_remote_code: bool = False
+        self,
+        model: str,
+        runtime: Runtime,
+        prompt: str | None = None,
+        trust_remote_code: bool = False,
+        **loading: Any,
     ) -> None:
         check_switch("pretrained.trust_remote_code", trust_remote_code)
-        self._prompt = chosen_prompt("prompt", prompt, PROMPT)
-        config = model_config(str(model), runtime.download)
-        if (auto_class := language_class(config)) is None:
+        self._prompt, how = chosen_prompt("prompt", prompt, PROMPT), Loading(**loading)
+        config = how.resolved(str(model), runtime.download)[1]
+        if (auto_class := language_class(config) or picture_class(config)) is None:
             raise UserError(
                 f"{model} is a {config.get('model_type')} model, which does not write text from text. "
                 "Choose one like google/flan-t5-small or HuggingFaceTB/SmolLM2-135M-Instruct."
             )
-        self._model = Pretrained(model, runtime, auto_class, trust_remote_code=trust_remote_code)
+        self._model = Pretrained(model, runtime, auto_class, None, trust_remote_code, how, "tokenizer")
         self.name, self.digest = str(model), self._model.digest
         self.runtime, self.device = runtime, runtime.device
-        self.settings = {"speaker": self.name, "prompt": self._prompt}
+        self.settings = {"speaker": self.name, "prompt": self._prompt, **how.settings}
 
     @cached_property
     def wording(self) -> Wording:  # type: ignore[override]
@@ -92,18 +137,36 @@ class PretrainedLanguageSpeaker(LanguageSpeaker):
     @cached_property
     def network(self) -> Any:
         """The model of transformers, which a notebook may change or replace."""
-        try:
-            error = _stepwise_error(self._model.network, self.wording)
-            cause = f"its step-by-step scores are off by {error:.1%}"
-        except (AttributeError, TypeError, ValueError, KeyError, IndexError, RuntimeError) as failure:
-            error, cause = torch.inf, f"{type(failure).__name__}: {failure}"
-        if not error < TOLERANCE[self.runtime.precision]:
-            remedy = " It may pass with precision=fp32." * (self.runtime.precision != "fp32")
-            raise UserError(
-                f"{self.name} is a {self._model.kind} model that pragdiv cannot decode ({cause}).{remedy} "
-                "Choose another, or score this model's own output with predictions=FILE."
-            )
         return self._model.network
+
+    @property
+    def sees_context(self) -> bool:
+        return True
+
+    def sees_context_of(self, games: Sequence[Game]) -> bool:
+        return any(game.history for game in games)
+
+    @torch.inference_mode()
+    def reply_logits(self, message: Sequence[str | Referent], start: str = "") -> Tensor:
+        """Return the next token's logits in a reply to these texts and inputs, which begins with `start`."""
+        shown = [part for part in message if isinstance(part, Referent)]
+        self.check_referents(shown)
+        text = "".join(part if isinstance(part, str) else str(part.text) for part in message)
+        tokens = self.wording.message(Referent("of the message", text=text), text)
+        begun = self.spell(start) if start else []
+        if not self.wording.start:
+            return self._read([tokens + begun])[0].logits[0].float()
+        [state] = self._read([tokens])
+        for token in begun:
+            state.step(torch.tensor([token], device=self.device))
+        return state.logits[0].float()
+
+    def _tokens(self, game: Game) -> list[int]:
+        plain = super()._tokens(game)
+        if not self.wording.is_chat or not game.history:
+            return plain
+        asked = with_input(self._prompt).replace(INPUT, str(game.target.text).strip())
+        return self.wording.message(game.target, with_history(asked, game))
 
 
 @dataclass
@@ -113,10 +176,11 @@ class _WithinContext:
     prefixes: Prefixes
     wording: Wording
     rows: list[tuple[Referent, int]]  # each row's input, and the length of its prompt
+    device: torch.device
     said: int = 0
 
     def logits(self) -> Tensor:
-        return self.prefixes.logits()
+        return self.prefixes.logits().to(self.device)
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "_WithinContext":
         rows, said = [self.rows[parent] for parent in parents.tolist()], self.said + 1
@@ -126,13 +190,10 @@ class _WithinContext:
         return replace(self, prefixes=self.prefixes.extend(parents, tokens), rows=rows, said=said)
 
 
-@torch.no_grad()
-def _stepwise_error(network: Any, wording: Wording) -> float:
-    """Take two steps with padding and swapped rows, and compare with the model's pass over a whole text."""
-    short, long = (wording.tokenizer.encode(text) for text in ("a dog", "a small dog on the grass"))
-    prefixes = ForwardPrefixes(network, [long, short], wording.start)
-    for parents, token in zip(([1, 0, 1], [2]), long[-2:], strict=True):
-        rows = torch.tensor(parents, device=network.device)
-        prefixes = prefixes.extend(rows, torch.full_like(rows, token))
-    expected = forced_logits(network, forced([(short, [*long[-2:], 0])], wording.start))[0][-1]
-    return float((prefixes.logits()[0].float() - expected).std() / expected.std())
+@contextmanager
+def _without_dropout(network: Any) -> Iterator[None]:
+    was_training = network.training
+    try:
+        yield network.eval()
+    finally:
+        network.train(was_training)

@@ -29,20 +29,15 @@ class Wording:
         tokenizer, generation = model.tokenizer, model.network.generation_config
         if lost := _lost(tokenizer, prompt):
             raise UserError(f"The prompt {lost}. Give only plain words: a chat's markup is added.")
-        template = prompt if INPUT in prompt else f"{prompt}\n{INPUT}".lstrip()
+        template = with_input(prompt)
         if is_chat := bool(tokenizer.chat_template):
-            template = tokenizer.apply_chat_template(
-                [{"role": "user", "content": template}],
-                add_generation_prompt=True,
-                tokenize=False,
-                enable_thinking=False,
-            )
+            template = as_message(tokenizer, template)
         start = [generation.decoder_start_token_id, generation.forced_bos_token_id]
         start = [token for token in start if token is not None and model.config.get("is_encoder_decoder")]
         ends = tokenizer.eos_token_id if generation.eos_token_id is None else generation.eos_token_id
         if ends is None:
             raise UserError(f"{model.name} names no token that ends a text. Give its config an eos_token_id.")
-        limits = [model.config.get(key) for key in CONTEXT_KEYS]
+        limits = [model.config.get("text_config", model.config).get(key) for key in CONTEXT_KEYS]
         context = next(filter(None, limits), min(tokenizer.model_max_length, NO_LIMIT))
         ends = [ends] if isinstance(ends, int) else list(ends)
         return cls(model.name, tokenizer, template, is_chat, start, ends, context)
@@ -55,7 +50,17 @@ class Wording:
             raise UserError(
                 f"{_named(referent)} {lost}. Rewrite it, or choose another model than {self.name}."
             )
-        text = self.template.replace(INPUT, referent.text.strip())
+        return self._encoded(referent, self.template.replace(INPUT, referent.text.strip()))
+
+    def message(self, referent: Referent, text: str) -> list[int]:
+        """Return the tokens of any message of the user's about this input, in place of the usual prompt."""
+        if held := [token for token in self.tokenizer.all_special_tokens if token in text]:
+            raise UserError(
+                f"{_named(referent)} has a message with the special token {held[0]}. Remove that."
+            )
+        return self._encoded(referent, as_message(self.tokenizer, text) if self.is_chat else text)
+
+    def _encoded(self, referent: Referent, text: str) -> list[int]:
         tokens = self.tokenizer.encode(text, add_special_tokens=not self.is_chat, verbose=False)
         self.check_room(referent, len(tokens), 0)
         return tokens or self.ends[:1]  # a model cannot begin with nothing
@@ -69,6 +74,25 @@ class Wording:
                 f"{_named(referent)} takes {needed:,} tokens with {parts}, and the context of {self.name} "
                 f"holds {self.context:,}. Shorten it, leave it out with where=, or choose another model."
             )
+
+
+def with_input(prompt: str) -> str:
+    return prompt if INPUT in prompt else f"{prompt}\n{INPUT}".lstrip()
+
+
+def as_message(tokenizer: Any, text: str) -> str:
+    """Return a user's message in the chat's markup, up to where the reply begins."""
+    # The template of a model that also sees pictures may take only a list of parts.
+    for content in (text, [{"type": "text", "text": text}]):
+        chat = [{"role": "user", "content": content}]
+        marked = tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, tokenize=False, enable_thinking=False
+        )
+        if text.strip() in marked:
+            return marked
+    raise UserError(
+        f"The model's chat template drops or changes the message '{text:.60}'. Choose another model."
+    )
 
 
 def _lost(tokenizer: Any, text: str) -> str | None:

@@ -5,47 +5,43 @@ their new tokens side by side. A mask lets each token see only the prompt and it
 reorders rows of that mask, and the key-value cache is copied only to grow or to drop a finished prompt.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers.cache_utils import Cache, DynamicLayer
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from pragdiv.errors import UserError
+from pragdiv.speakers.pretrained.forward import cached_forward
+from pragdiv.speakers.pretrained.generation import MOST_STEPS, Generation
 
 SPARE_COLUMNS = 64
-KeysAndValues = list[tuple[Tensor, Tensor]]  # per layer, each [heads, columns, head width]
 
 
-@dataclass(frozen=True)
-class Prompt:
-    """A model's state after it has seen one picture and read its prompt."""
-
-    logits: Tensor
-    position: int  # of the first token that follows
-    past: KeysAndValues  # of self-attention
-    cross: KeysAndValues  # of the picture, in an encoder-decoder
-
-    @property
-    def columns(self) -> int:
-        return self.past[0][0].shape[1]
-
-    @property
-    def nbytes(self) -> int:
-        return self.logits.nbytes + sum(part.nbytes for layer in self.past + self.cross for part in layer)
+def can_share(prompt: Generation) -> bool:
+    """Return whether the cache holds every column's keys and values, and will do so for any text."""
+    layers = getattr(prompt.cache, "layers", None) or [None]
+    return all(
+        isinstance(layer, DynamicLayer)
+        and layer.keys is not None
+        and layer.keys.shape[2] + MOST_STEPS < getattr(layer, "sliding_window", math.inf)
+        for layer in layers
+    )
 
 
 class GrowingLayer(DynamicLayer):
     """A layer's cache that appends in place, where its base would copy all earlier columns at each step."""
 
-    def __init__(self, prompts: Sequence[tuple[Tensor, Tensor]], spare: int) -> None:
+    def __init__(self, prompts: Sequence[tuple[Tensor, Tensor]]) -> None:
         super().__init__()
         self.is_initialized, self.device = True, prompts[0][0].device
         columns = max(keys.shape[1] for keys, _ in prompts)
-        self._use([_stacked(parts, columns + spare) for parts in zip(*prompts, strict=True)], columns)
+        self._use([_stacked(parts, columns + SPARE_COLUMNS) for parts in zip(*prompts, strict=True)], columns)
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         start, end = self._columns, self._columns + keys.shape[2]
@@ -69,21 +65,19 @@ class GrowingLayer(DynamicLayer):
         self.keys, self.values = (buffer[:, :, :columns] for buffer in buffers)
 
 
-# Tokens [sequences, slots], positions, an additive mask and two caches, to [sequences, slots, vocabulary]
-Step = Callable[[Tensor, Tensor, Tensor, Cache, Cache], Tensor]
-
-
 class SharedPrefixes:
-    def __init__(self, prompts: Sequence[Prompt], step: Step, room: float) -> None:
-        self._step, self._room = step, room
-        self._past = _cache([prompt.past for prompt in prompts], SPARE_COLUMNS)
-        self._cross = _cache([prompt.cross for prompt in prompts], 0)
-        self._logits = torch.stack([prompt.logits for prompt in prompts])
+    def __init__(self, prompts: Sequence[Generation]) -> None:
+        self._decoder = prompts[0].decoder
+        layers = zip(*(prompt.cache.layers for prompt in prompts), strict=True)
+        self._past = Cache(
+            layers=[GrowingLayer([(p.keys[0], p.values[0]) for p in layer]) for layer in layers]
+        )
+        self._logits = torch.cat([prompt.logits for prompt in prompts])
         device = self._logits.device
-        lengths = torch.tensor([prompt.columns for prompt in prompts], device=device)
+        lengths = torch.tensor([prompt.cache.layers[0].keys.shape[2] for prompt in prompts], device=device)
         # One entry per row:
         self._sequence = torch.arange(len(prompts), device=device)
-        self._position = torch.tensor([prompt.position for prompt in prompts], device=device)
+        self._position = torch.tensor(list(map(_next_position, prompts)), device=device)
         self._visible = torch.arange(int(lengths.max()), device=device) < lengths[:, None]
 
     def logits(self) -> Tensor:
@@ -93,12 +87,7 @@ class SharedPrefixes:
         if not len(parents):
             self._logits = self._logits[:0]
             return self
-        self._room -= 1
-        if self._room < 0:
-            raise UserError(
-                "The prompt and the utterance have outgrown the model's context or attention window. "
-                "Shorten the prompt, lower max_length, or have pretrained.processor make smaller images."
-            )
+        parents, tokens = parents.to(self._sequence.device), tokens.to(self._sequence.device)
         sequence = self._drop_finished(self._sequence[parents])
         slot = _rank_within(sequence)
         shape = (int(sequence.max()) + 1, int(slot.max()) + 1)
@@ -110,7 +99,9 @@ class SharedPrefixes:
 
         dtype = self._past.layers[0].keys.dtype
         mask = laid_out(~visible).to(dtype)[:, None] * torch.finfo(dtype).min  # an empty slot sees everything
-        logits = self._step(laid_out(tokens), laid_out(position), mask, self._past, self._cross)
+        inputs = {"input_ids": laid_out(tokens), "position_ids": laid_out(position), "attention_mask": mask}
+        with _attending_in_place():
+            logits = cached_forward(self._decoder, self._past, **inputs).logits
         self._logits = logits[sequence, slot]
         self._sequence, self._position, self._visible = sequence, position + 1, visible
         return self
@@ -122,14 +113,44 @@ class SharedPrefixes:
             return sequence
         beyond = sorted(number for number in alive if number >= len(alive))
         sources = [place if place in alive else beyond.pop() for place in range(len(alive))]
-        for layer in self._past.layers + self._cross.layers:
+        for layer in self._past.layers:
             layer.move(sources)
         place_of = {source: place for place, source in enumerate(sources)}
         return sequence.new_tensor([place_of[number] for number in sequence.tolist()])
 
 
-def _cache(prompts: list[KeysAndValues], spare: int) -> Cache:
-    return Cache(layers=[GrowingLayer(layer, spare) for layer in zip(*prompts, strict=True)])
+def _next_position(prompt: Generation) -> int:
+    """Some models give a picture's features fewer positions than there are features."""
+    positions = prompt.next_inputs(prompt.tokens.new_zeros(1)).get("position_ids")
+    return prompt.cache.get_seq_length() if positions is None else int(positions.flatten()[-1])
+
+
+@contextmanager
+def _attending_in_place() -> Iterator[None]:
+    """Given a mask, transformers would repeat the keys and values for each query head, at every step."""
+    usual, ALL_ATTENTION_FUNCTIONS["sdpa"] = ALL_ATTENTION_FUNCTIONS["sdpa"], _attend
+    try:
+        yield
+    finally:
+        ALL_ATTENTION_FUNCTIONS["sdpa"] = usual
+
+
+def _attend(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    batch, heads, slots, width = query.shape
+    shared = heads // key.shape[1]
+    if attention_mask is None or shared == 1:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    # Heads that share their keys become further queries of one head.
+    output = scaled_dot_product_attention(
+        query.reshape(batch, -1, shared * slots, width),
+        key,
+        value,
+        attention_mask.repeat(1, 1, shared, 1),
+        scale=options.get("scaling"),
+    )
+    return output.reshape(batch, heads, slots, -1).transpose(1, 2).contiguous(), None
 
 
 def _stacked(parts: Sequence[Tensor], columns: int) -> Tensor:
