@@ -69,7 +69,10 @@ def _build(options: argparse.Namespace) -> None:
     wishes = Wishes(**{field.name: getattr(options, field.name) for field in fields(Wishes)})
     cells = choose_cells(options.sweep, options.cells, options.distractors)
     games, data = read_games(next(iter(cells.values())), options.config_dir, options.data_root)
-    plan = Plan(games, len(cells), wishes)
+    refused = {said["id"] for cell in cells.values() for said in cell.predictions if said.get("refused")}
+    if not (answered := [game for game in games if game.id not in refused]):
+        raise UserError("For every item, one of these cells has a refusal. Choose other cells.")
+    plan = Plan(answered, len(cells), wishes)
     print(f"Cells: {', '.join(cells)}\n{plan}")
     if not options.dry_run:
         build_study(options.study, cells, plan, data)

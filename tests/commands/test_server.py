@@ -1,6 +1,7 @@
 """The commands and Lab with a stand-in server."""
 
 import csv
+import itertools
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ from statistics import fmean
 
 import pytest
 
-from pragdiv.api import Lab
+from pragdiv.api import Game, Lab, Referent
 from pragdiv.errors import UserError
 from tests.running import Running, read_lines, refusal, run, without_figures
 from tests.servers import prompt_of
@@ -118,6 +119,8 @@ def test_the_default_sweep_is_tested_against_greedy_on_the_items_that_both_answe
     def respond(request):
         if name_in(request) == ("Aromi" if request["temperature"] else "Zizzi"):
             return ""
+        if name_in(request) == "Aromi":
+            return "Words that only greedy search has"
         is_right = request["temperature"] and name_in(request) > "Cocum"
         return f"{name_in(request)} is by the river" if is_right else describe(request)
 
@@ -128,5 +131,29 @@ def test_the_default_sweep_is_tested_against_greedy_on_the_items_that_both_answe
     folder = result.path_after("Results:").parent
     greedy, sampled = ([item["rouge_l"] for item in read_lines(folder / n / "items.jsonl")] for n in "01")
     gaps = [ours - theirs for ours, theirs in zip(sampled, greedy, strict=True) if None not in (ours, theirs)]
-    tested = [row for row in csv.DictReader((folder / "tests.csv").open()) if row["score"] == "rouge_l"]
-    assert len(gaps) == 6 and float(tested[0]["difference"]) == pytest.approx(fmean(gaps))
+    with (folder / "paper/tests.csv").open(encoding="utf-8-sig") as file:
+        tested = {
+            row["score"]: row for row in csv.DictReader(file) if row["label"] == result.rows[1]["label"]
+        }
+    assert len(gaps) == 6 and float(tested["rouge_l"]["difference"]) == pytest.approx(fmean(gaps))
+    # On the six shared items, sampling adds only the word "river".
+    assert (tested["types"]["against"], float(tested["types"]["difference"])) == ("Greedy", 1)
+    assert float(tested["refused"]["difference"]) == 0
+
+
+def test_in_self_play_the_server_is_told_its_own_texts_but_not_its_refusals(tmp_path, stand_in):
+    def respond(request):
+        if "Option A" in (prompt := prompt_of(request)):
+            return "A" if "Option A: pub" in prompt else "B"
+        return ["the pub", "I can't do that.", "pub"][next(turns)]
+
+    turns, stand_in.respond = itertools.count(), respond
+    pub, cafe = Referent("pub", text="pub"), Referent("cafe", text="cafe")
+    games = [Game(pub, (cafe,), id=turn, dialogue="pair") for turn in range(3)]
+    lab = Lab(output_root=tmp_path, speaker="server", history="own", partner="chat", **stand_in.options)
+    said = lab.decode(games, "nucleus")
+    assert [(one.text, one.refused) for one in said] == [("the pub", False), ("", True), ("pub", False)]
+    last = [prompt for prompt in map(prompt_of, stand_in.requests) if "Option A" not in prompt][-1]
+    assert last.count("About this one") == 1 and '"the pub" (understood)' in last
+    scores = lab.score(games, said, listener="chat", self_judging=True, metrics=["informativity", "dialogue"])
+    assert (scores["accuracy"], scores["partner_accuracy"], scores["reused"]) == (100, 100, 100)

@@ -134,9 +134,9 @@ def paired_contrasts(
         elif (gap := differences(pair, score)) is not None:
             gaps[score, pair] = gap
         elif score in DIVERSITY_SCORES:
-            texts = tuple((a.counted_texts, b.counted_texts) for a, b in results)
+            texts = tuple((a.texts_beside(b), b.texts_beside(a)) for a, b in results)
             if (p := _diversity_p_values(texts, tuple(map(tuple, clusters))).get(score)) is not None:
-                difference = fmean(a.scores[score] - b.scores[score] for a, b in results)
+                difference = fmean(_diversity(a, b, score) - _diversity(b, a, score) for a, b in results)
                 found[score][pair] = Contrast(difference, None, max(p, 1 / (MOST_DRAWS + 1)), RESCORED_DRAWS)
     gaps = {key: gap for key, gap in gaps.items() if not np.isnan(gap).all()}
     p_values = significance.mean_p_values(np.array(list(gaps.values())), clusters, draws) if gaps else ()
@@ -187,13 +187,21 @@ def corrected(family: dict[T, Contrast]) -> dict[T, Contrast]:
     return {key: replace(family[key], p_holm=p) for key, p in zip(family, p_values, strict=True)}
 
 
+def _diversity(result: Result, other: Result, score: str) -> float:
+    """Return a result's score on the items for which the other has a text too."""
+    if (texts := result.texts_beside(other)) == result.counted_texts:
+        return result.scores[score]
+    scores = significance.Mixer(texts, texts).diversity(np.zeros(len(texts), dtype=bool))
+    return float(scores[DIVERSITY_SCORES.index(score)])
+
+
 @lru_cache  # one test gives three scores, and a sampler's texts recur for every number of distractors
 def _diversity_p_values(texts: tuple, clusters: tuple) -> dict[str, float]:
     return significance.diversity_p_values(texts, np.array(clusters), RESCORED_DRAWS)
 
 
 def _word_changes(pairs: Sequence[tuple[Result, Result]]) -> dict[str, WordChange]:
-    sides = zip(*(words_gained_and_lost(a.counted_texts, b.counted_texts) for a, b in pairs), strict=True)
+    sides = zip(*(words_gained_and_lost(a.texts_beside(b), b.texts_beside(a)) for a, b in pairs), strict=True)
     return {
         name: WordChange(fmean(map(len, counters)), counters[0].most_common())
         for name, counters in zip(("gained", "lost"), sides, strict=True)

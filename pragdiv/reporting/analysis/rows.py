@@ -62,6 +62,11 @@ class Result:
             return self.texts
         return tuple(" ".join(words(text, by_character=True)) for text in self.texts)
 
+    def texts_beside(self, other: "Result") -> tuple[str, ...]:
+        """Return the counted texts, with an empty one for each item that the other's speaker refused."""
+        pairs = zip(self.counted_texts, other.cell.predictions, strict=True)
+        return tuple("" if theirs.get("refused") else text for text, theirs in pairs)
+
     def averages(self, score: str, column: str, factor: int) -> bool:
         return column in self.columns and is_mean(self.scores[score], factor * self.columns[column].mean())
 
@@ -162,7 +167,8 @@ class Row:
         column, factor = self.averaged.get(score, (None, 1))
         if not scored or any(column not in result.columns for result in scored):
             return None
-        return np.mean([factor * result.columns[column].to_numpy() for result in scored], axis=0)
+        values = np.ma.masked_invalid([factor * result.columns[column].to_numpy() for result in scored])
+        return values.mean(axis=0).filled(np.nan)  # an item that one seed lacks still counts for the others
 
     def is_share(self, score: str) -> bool:
         """Return whether a per-item score is a percentage, or a mean of outcomes that are true or false."""

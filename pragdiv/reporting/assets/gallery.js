@@ -136,7 +136,7 @@ function traceTable(steps, target, literal = false) {
 }
 
 function markedText(said) {
-  if (!said.text) return [html("i", {}, "(empty)")];
+  if (!said.text) return [html("i", {}, said.refused ? "(refused)" : "(empty)")];
   return said.text.split(" ").flatMap((word, n) => {
     const shown = said.fresh.includes(n) ? html("mark", {}, word) : word;
     const fault = said.slots?.find((fault) => fault.words.includes(n));

@@ -137,7 +137,9 @@ def _descriptions(result: Result, items: Sequence[GalleryItem], known: set[str] 
     for item in items:
         (text, scores), ids = said[item["id"]], [referent["id"] for referent in item["referents"]]
         choice = ids.index(scores["choice"]) if scores.get("choice") in ids else None
-        verdict = {key: scores.get(key) for key in ("correct", "box", "truncated")} | {"choice": choice}
+        verdict = {key: scores.get(key) for key in ("correct", "box", "truncated", "refused")} | {
+            "choice": choice
+        }
         verdict["succeeds"] = scores.get("slots_right" if verdict["correct"] is None else "correct")
         false = {word for mention in scores.get("invented") or () for word in str(mention).split()}
         invented = [n for n, piece in enumerate(text.split()) if false.intersection(words(piece))]
