@@ -10,7 +10,7 @@ from typing import Any
 from pragdiv.games import Referent
 from pragdiv.pictures import PICTURES_VERSION
 from pragdiv.runtime.server import Request
-from pragdiv.speakers.pretrained.prompts import picture
+from pragdiv.speakers.pretrained.views import picture
 from pragdiv.storage.cache import Cache
 from pragdiv.vision.images import content_keys
 

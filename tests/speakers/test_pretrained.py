@@ -29,9 +29,9 @@ from pragdiv.pictures import open_image
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.history import with_history
 from pragdiv.speakers.pretrained import PretrainedSpeaker, prompts
-from pragdiv.speakers.pretrained.prompts import picture
 from pragdiv.speakers.pretrained.sharing import SharedPrefixes
 from pragdiv.speakers.pretrained.subwords import subword_lexicon
+from pragdiv.speakers.pretrained.views import picture
 from pragdiv.text import spaced_words
 from pragdiv.vocabulary import Vocabulary
 from tests import tiny_models

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -18,9 +18,12 @@ from pragdiv.runtime.packing import Packing
 from pragdiv.runtime.pretrained import Pretrained, picture_class
 from pragdiv.speakers.base import Lexicon, Prefixes
 from pragdiv.speakers.history import with_history
-from pragdiv.speakers.pretrained.generation import Generation
-from pragdiv.speakers.pretrained.prompts import BLANK, Prompts, in_one_task
 from pragdiv.speakers.pretrained.subwords import SubwordSpeaker, chosen_prompt, space_after, subword_lexicon
+from pragdiv.speakers.pretrained.views import BLANK, in_one_task
+
+if TYPE_CHECKING:
+    from pragdiv.speakers.pretrained.generation import Generation
+    from pragdiv.speakers.pretrained.prompts import Prompts
 
 CAPTION_PROMPT = "Give a short caption describing what is in this photo."
 REG_PROMPTS = {
@@ -140,7 +143,7 @@ class PretrainedSpeaker(SubwordSpeaker):
             return prompts.reply_logits(message, start).float()
 
     @torch.inference_mode()
-    def _states(self, games: Sequence[Game]) -> list[Generation]:
+    def _states(self, games: Sequence[Game]) -> list["Generation"]:
         asked = []
         for game, referent in zip(games, in_one_task([game.target for game in games]), strict=True):
             prompt = self._prompt if referent.box is None else self._reg_prompt
@@ -159,12 +162,15 @@ class PretrainedSpeaker(SubwordSpeaker):
         return states
 
     @cached_property
-    def _example(self) -> Generation:
+    def _example(self) -> "Generation":
         """The state after a prompt, which is a blank picture's until a real one has been read."""
         return self._states([Game(BLANK)])[0]
 
     @property
-    def _prompts(self) -> Prompts:
+    def _prompts(self) -> "Prompts":
+        # This imports transformers, for which other speakers' runs should not wait.
+        from pragdiv.speakers.pretrained.prompts import Prompts
+
         if (author := self._model.runtime.cache.author) != self._author:  # before each call in a notebook
             self._model.network = self.network
             self._author, self._kept, self._packing = (

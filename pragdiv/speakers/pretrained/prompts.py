@@ -3,17 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
-from PIL import Image, ImageDraw
 from torch import Tensor
 
-from pragdiv.content import Region
 from pragdiv.games import Referent
-from pragdiv.pictures import open_image
 from pragdiv.progress import progress
 from pragdiv.runtime.pretrained import Pretrained
 from pragdiv.speakers.base import Prefixes
@@ -21,13 +17,11 @@ from pragdiv.speakers.pretrained.admission import check_steps, gives_equal_score
 from pragdiv.speakers.pretrained.features import ImageFeatures, joined
 from pragdiv.speakers.pretrained.generation import BatchedPrefixes, Generation, SeparatePrefixes
 from pragdiv.speakers.pretrained.sharing import SharedPrefixes, can_share
-from pragdiv.vision.images import content_keys, referent_image
+from pragdiv.speakers.pretrained.views import picture
+from pragdiv.vision.images import content_keys
 
 KEPT_BYTES = 2**30  # of states in memory: about 250 pictures for SmolVLM in float32
 KEPT_ANSWERS = 256  # of the image encoder, for messages with several pictures
-BLANK = Referent("blank")
-BLANK_SIZE, GREY = (512, 512), (128, 128, 128)
-OUTLINE_SHARE = 0.008  # of the longer side, so that the line survives resizing
 Asked = tuple[Referent, str]  # a picture and the prompt about it
 
 
@@ -154,26 +148,3 @@ def _probes(states: list[Generation]) -> list[Generation]:
     first = states[0]
     other = next((state for state in states if state is not first), first)
     return [first, other, *(first.copy().step(token[None]) for token in first.logits[0].topk(2).indices)]
-
-
-def picture(referent: Referent, region: str) -> Image.Image:
-    if _is_blank(referent):
-        return Image.new("RGB", BLANK_SIZE, GREY)
-    if not isinstance(content := referent.content, Region) or region == "crop":
-        return referent_image(referent)
-    image = open_image(referent.image, referent.size)
-    left, top, right, bottom = content.corners(image)
-    width = max(1, min(round(max(image.size) * OUTLINE_SHARE), (right - left) // 2, (bottom - top) // 2))
-    ImageDraw.Draw(image).rectangle((left, top, right - 1, bottom - 1), outline="red", width=width)
-    return image
-
-
-def in_one_task(referents: Sequence[Referent]) -> list[Referent]:
-    """Among boxes a blank picture counts as a box too, so that it is asked the same question."""
-    boxed = any(referent.box is not None for referent in referents)
-    blank = replace(BLANK, box=(0, 0, *BLANK_SIZE)) if boxed else BLANK
-    return [blank if _is_blank(referent) else referent for referent in referents]
-
-
-def _is_blank(referent: Referent) -> bool:
-    return not referent.image and referent.text is None
