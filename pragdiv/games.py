@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
+from pragdiv import display
 from pragdiv.content import Box, Colour, Content, Picture, Region, Task, Text
 from pragdiv.pictures import is_colour
 
@@ -12,6 +13,7 @@ __all__ = ["Box", "Game", "Id", "Origin", "Referent", "Task", "Turn", "Utterance
 
 Id = int | str
 UNSET = cast(Id, None)  # the default of an id that is filled in from another field
+GAME_COLUMNS = ("id", "target and distractors", "said earlier", "references")  # as a notebook shows a game
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +48,9 @@ class Referent:
         if not self.image or is_colour(self.image):
             return Colour(self.image or "hsl(0,0%,50.2%)")
         return Picture(self.image, self.size) if self.box is None else Region(self.image, self.size, self.box)
+
+    def _repr_html_(self) -> str:
+        return display.table(["id", "referent"], [[self.id, display.referents([self.content])]])
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +123,15 @@ class Game:
         others = sorted((r for r in self.referents if r is not referent), key=lambda r: id_order(r.id))
         return replace(self, target=referent, distractors=tuple(others), references=(), place=None)
 
+    def html_row(self) -> tuple[object, ...]:
+        """Return the HTML under each of `GAME_COLUMNS`. The earlier texts are those about this target."""
+        shown = display.referents([referent.content for referent in self.referents])
+        earlier = (turn.text for turn in self.history if turn.target == self.target)
+        return self.id, shown, display.lines(earlier), display.lines(self.references)
+
+    def _repr_html_(self) -> str:
+        return display.table(GAME_COLUMNS, [self.html_row()])
+
 
 @dataclass(frozen=True, slots=True)
 class Origin:
@@ -141,6 +155,9 @@ class Utterance:
     origin: Origin | None = field(default=None, compare=False, repr=False)  # None if unknown
     refused: bool | None = field(default=None, repr=False)  # a server gave no text; None for other speakers
 
+    def _repr_html_(self) -> str:
+        return display.table(["id", "text"], [[self.id, self.text]])
+
 
 def distinct_turns(games: Iterable[Game]) -> list[Turn]:
     """Return each turn of the histories once. A dialogue's games share their turns, so this is quick."""
@@ -151,6 +168,11 @@ def shown_referents(games: Sequence[Game]) -> list[Referent]:
     """Return each referent of the games and of their histories once."""
     trials: list[Game | Turn] = [*games, *distinct_turns(games)]
     return list(dict.fromkeys(r for trial in trials for r in (trial.target, *trial.distractors)))
+
+
+def task_of(games: Iterable[Game]) -> Task:
+    tasks = {game.task for game in games}
+    return "reg" if "reg" in tasks else min(tasks, default="captioning")
 
 
 def id_order(item_id: Id) -> tuple[bool, Id]:

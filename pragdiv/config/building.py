@@ -8,6 +8,7 @@ from typing import Any
 
 from hydra.utils import get_object
 
+from pragdiv.config.supplied import Supplied, supplied
 from pragdiv.errors import UserError, nearest
 
 
@@ -48,7 +49,7 @@ def builds_a(node: Mapping[str, Any], kind: type) -> bool:
 def classes(node: Any) -> list[Any]:
     """Return what each `_target_` in a node names, the outermost first."""
     try:
-        outer = [get_object(node["_target_"])] if is_node(node) else []
+        outer = [supplied(node) or get_object(node["_target_"])] if is_node(node) else []
     except ImportError as error:
         name, cause = node["_target_"], str(error).splitlines()[0]
         raise UserError(f"Cannot import {name} ({cause}). Check the name and PYTHONPATH.") from error
@@ -58,6 +59,8 @@ def classes(node: Any) -> list[Any]:
 
 def is_built_in(target: Any) -> bool:
     """Return whether a class or function is pragdiv's. A class with a replaced method is not."""
+    if isinstance(target, Supplied):  # which a notebook may have changed, whatever its class
+        return False
     target = getattr(target, "__self__", target)  # a class method may be inherited by a user's class
     methods = [m for name, m in vars(target).items() if inspect.isfunction(m) and not name.startswith("__")]
     return all(str(part.__module__).partition(".")[0] == "pragdiv" for part in (target, *methods))
@@ -72,6 +75,8 @@ def vouched_digests(node: Mapping[str, Any], built: Any) -> list[str] | None:
 
     By giving a digest, a class promises that this changes whenever its results would.
     """
+    if supplied(node):
+        return None
     digests: list[Any] = []
     if not is_built_in(classes(node)[0]):
         # A digest that a built-in model sets for its subclass covers the weights alone, and promises nothing.
@@ -90,6 +95,9 @@ def vouched_digests(node: Mapping[str, Any], built: Any) -> list[str] | None:
 
 def source_files(target: Any) -> list[Path]:
     """Return the files that define a user's class and its bases. A notebook's class has none."""
+    if isinstance(target, Supplied):
+        source = target.source
+        target = source if inspect.isclass(source) or inspect.isfunction(source) else type(source)
     target = getattr(target, "__self__", target)
     parts = (part for part in getattr(target, "__mro__", [target]) if not is_built_in(part))
     names = (getattr(inspect.getmodule(part), "__file__", None) for part in parts)

@@ -5,7 +5,8 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -41,7 +42,8 @@ class Catalogue:
 
     def __init__(self, sources: Sequence[str] = (f"file://{CONF}",)) -> None:
         self.sources = tuple(sources)
-        self._files: dict[tuple[str | None, str], Any] = {}
+        self._files: MutableMapping[tuple[str | None, str], Any] = {}
+        self._names: dict[str, list[str]] = {}
 
     @classmethod
     def of(cls, hydra_node: Any) -> "Catalogue":
@@ -58,6 +60,15 @@ class Catalogue:
             raise UserError(f"The config folder {folder} is not a folder. Check the path.")
         return cls([f"file://{each}" for each in folders])
 
+    def extended(self, folder: Path, files: dict[Any, Node]) -> "Catalogue":
+        """Write new files, given by group and name, into a folder. Return a catalogue that has them too."""
+        for (group, name), content in files.items():
+            (folder / group).mkdir(exist_ok=True)
+            (folder / group / f"{name}.yaml").write_text(f"# @package _global_\n{OmegaConf.to_yaml(content)}")
+        other = Catalogue([*self.sources, f"file://{folder}"])
+        other._files = ChainMap(self._files, files)  # so the older files are composed only once
+        return other
+
     def compose(self, name: str | None, overrides: Sequence[str] = ()) -> DictConfig:
         setup_globals()
         return self._loader().load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
@@ -73,7 +84,9 @@ class Catalogue:
         return self.file(group, name)[group]
 
     def names(self, group: str) -> list[str]:
-        return self._loader().get_group_options(group)
+        if group not in self._names:
+            self._names[group] = self._loader().get_group_options(group)
+        return self._names[group]
 
     def listed(self, group: str, hydra_node: Any) -> list[str]:
         """Return the files that a job chose with `GROUP=[a,b]`, which Hydra's record leaves out."""

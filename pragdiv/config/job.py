@@ -17,6 +17,7 @@ from omegaconf.errors import ValidationError
 from pragdiv.config.building import classes
 from pragdiv.config.hydra_internals import CHOSEN_LATER, Catalogue, Node, key_of, without_hydra
 from pragdiv.config.schema import KEYS, NESTED, USUAL_PARAMETERS, Settings
+from pragdiv.config.supplied import supplied_in
 from pragdiv.errors import UserError, check_number, nearest, similar
 from pragdiv.keys import refuse_keys
 from pragdiv.progress import say_once
@@ -39,6 +40,8 @@ class Config(Settings):
     written: Node  # with its interpolations
     choices: dict[str, Any]  # the file chosen for each group
     given: frozenset[str]  # the keys that the user typed
+    overrides: list[str]  # as the user typed them
+    config_name: str  # the file that they were applied to
     catalogue: Catalogue
     listeners: dict[str, Node]  # by name; empty for the data set's own
     usual: Node = field(default_factory=USUAL_PARAMETERS.copy)  # the decoders' defaults on this data set
@@ -73,6 +76,8 @@ class Config(Settings):
             written=written,
             choices=choices,
             given=given,
+            overrides=list(hydra.overrides.task),
+            config_name=str(hydra.job.config_name),
             catalogue=catalogue,
             listeners=listeners,
         )
@@ -130,6 +135,11 @@ class Config(Settings):
         """Return a group's file, resolved as if it had been chosen."""
         return _option(group, name, self.written, self.catalogue)
 
+    @property
+    def decoder_name(self) -> str:
+        """The name that results record. A notebook's rule or decoder goes by its own."""
+        return next((each.name for each in supplied_in(self.decoder)), self.choices["decoder"])
+
     @cached_property
     def parameters(self) -> Node:
         """The decoder's parameters as it gets them: the keys that its file names, and those set in it."""
@@ -137,6 +147,8 @@ class Config(Settings):
         inner = {path: _select(self.resolved, path) for path in paths}
         named = {name: _select(self.resolved, name) for name in decoder_keys(self.written["decoder"])}
         named.pop("guide_checkpoint", None)
+        for each in supplied_in(self.decoder):
+            named |= each.settings
         return flattened(named | {name: inner[path] for path, name in self._replaced.items()} | inner)
 
     @cached_property

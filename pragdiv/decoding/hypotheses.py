@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pragdiv.decoding.rules import Rule, Step
-from pragdiv.errors import require_members
+from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game
 from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
 
@@ -102,7 +102,13 @@ class Hypotheses:
         """Return the rule's scores less the words' cost, as [H, V] in float32, with −∞ for what is banned."""
         logits = self.prefixes.logits().float().unflatten(0, self.evidence.shape)
         self.log_probs = torch.log_softmax(logits, dim=2, out=logits)
-        scores = self._rule_scores()
+        scores, (hypotheses, _, tokens) = self._rule_scores(), logits.shape
+        if not isinstance(scores, Tensor) or scores.shape != (hypotheses, tokens):
+            found = list(scores.shape) if isinstance(scores, Tensor) else f"a {type(scores).__name__}"
+            raise UserError(
+                f"The rule returned {found}, and must return a tensor of [hypotheses, tokens], here "
+                f"{[hypotheses, tokens]}. It gets [hypotheses, referents, tokens], the target first."
+            )
         if self.word_cost:
             scores = scores - self.word_cost * self.constraints.words_added(self.lengths, scores.shape[1])
         # Bans come after the rule, or ES would compute −∞ − (−∞).

@@ -15,6 +15,7 @@ from pragdiv.config.building import build, classes, named_files, source_files, u
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, Config
 from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.given import GAMES
 from pragdiv.data.locations import absolute, data_files
 from pragdiv.data.module import GameDataModule
 from pragdiv.data.truth import Truth
@@ -64,10 +65,13 @@ class DataSession:
         """Give the decoder the data set's defaults, without reading the data."""
         # Faults in the data's options are reported by whatever needs the data, if anything does.
         with suppress(UserError):
-            node = self.data_node
-            unread = build(node, cache=self.guarded_cache, runtime=self.runtime_for(node))
-            if defaults := getattr(unread, "decoder_defaults", None):
+            if defaults := getattr(self.unread_data, "decoder_defaults", None):
                 self.config = self.config.with_defaults(defaults)
+
+    @property
+    def unread_data(self) -> GameDataModule:
+        """The data set, without fetching or reading anything."""
+        return build(self.data_node, cache=self.guarded_cache, runtime=self.runtime_for(self.data_node))
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -141,6 +145,11 @@ class DataSession:
         if not name.replace("+", "").replace("-", "_").isidentifier():
             raise UserError(f"{self.checkpoint} names no data set that pragdiv knows. Give dataset=.")
         return name
+
+    @property
+    def models_dataset(self) -> str:
+        """The data set whose trained listeners may serve. A notebook's own games may name a related one."""
+        return self.data_node.get("related", GAMES) if self.dataset == GAMES else self.dataset
 
     @cached_property
     def data_node(self) -> Node:
@@ -248,6 +257,8 @@ class DataSession:
         return with_history(games, source, self.config.seed)
 
     def _given_games(self, limit: int | None) -> list[Game]:
+        if self.memory.games:
+            return list(self.memory.games)
         config, data = self.config, self.data
         context = (self.split, self.distractors, config.distractor_source)
         values = (*context, limit, config.keep_single, config.seed)
@@ -304,9 +315,13 @@ class DataSession:
 
     def _property(self, key: str, games: Sequence[Game]) -> Mapping[Id, str]:
         """Return a property by item. The games of dialogues carry two, even if they are a notebook's."""
+        if function := self.memory.properties.get(key):
+            return {game.id: str(value) for game in games if (value := function(game)) is not None}
         placed = [(game, game.place) for game in games if game.place]
         if not placed or key not in ("dialogue", "repetition"):
-            return self.data.item_property(key)
+            # A notebook's game may have the id of an item with another target.
+            known, targets = self.data.item_property(key), self._targets
+            return {g.id: known[g.id] for g in games if g.id in known and targets.get(g.id) == g.target}
         return {
             game.id: str(game.dialogue if key == "dialogue" else place.repetition) for game, place in placed
         }
@@ -314,6 +329,8 @@ class DataSession:
     @cached_property
     def distractor_encoder(self) -> str | None:
         """The backbone that finds visual distractors, if any. Built-in data uses its built-in backbone."""
+        if self.memory.games:
+            return None
         config, data = self.config, self.data
         _, source = resolve_context(data.corpus, self.split, self.distractors, config.distractor_source)
         if source != "visual":
@@ -367,7 +384,10 @@ class DataSession:
             return self.memory.get(kind, (self.cache.key(*key), self.key(node), *classes(node), *where), make)
 
     def training_command(self, model: str | None = None) -> str:
-        named = [] if self.dataset == PICTURES else [f"dataset={self.dataset}"]
+        dataset = self.models_dataset
+        named = {PICTURES: [], GAMES: ["dataset=custom", "dataset.file=FILE"]}.get(
+            dataset, [f"dataset={dataset}"]
+        )
         node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
         words += [f"dataset.{key}={node[key]}" for key in ("file", "where", "box_unit") if node.get(key)]

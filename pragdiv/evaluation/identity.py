@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pragdiv.config.hydra_internals import Node
+from pragdiv.config.supplied import supplied_in
 from pragdiv.data.distractors import resolve_context
 from pragdiv.data.locations import files_under
 from pragdiv.evaluation.session import Session
@@ -74,7 +75,11 @@ def describe(session: Session, generator: Generator | None) -> Description:
 
 def _games(session: Session) -> Record:
     config, corpus = session.config, session.data.corpus
-    count, source = resolve_context(corpus, session.split, session.distractors, config.distractor_source)
+    if given := session.memory.games:
+        counts: set[int | str] = {len(game.distractors) for game in given}
+        count, source = counts.pop() if len(counts) == 1 else "all", "given"
+    else:
+        count, source = resolve_context(corpus, session.split, session.distractors, config.distractor_source)
     has_history = session.history == "none" or any(game.place for game in session.games)
     return {
         "dataset": session.dataset,
@@ -119,7 +124,7 @@ def _decoder(session: Session) -> Record:
         digests = session.cache.digests(map(str, files_under(path) if path.is_dir() else [path]))
         digest = digests.get(str(path)) or fingerprint(digests)
         return named | {"decoder": "predictions", "predictions": str(path), "predictions_sha256": digest}
-    written, decoder = flattened(config.written["decoder"]), {"decoder": config.choices["decoder"]}
+    written, decoder = flattened(config.written["decoder"]), {"decoder": config.decoder_name}
     resolved = flattened(config.decoder)
     decoder |= {key: value for key, value in resolved.items() if written.get(key) != "${seed}"}
     if session.guide:
@@ -153,4 +158,6 @@ def _settings(session: Session, node: Node, prefix: str = "") -> Record:
 
 def _users_code(session: Session, node: Node | None, prefix: str) -> Record:
     code = session.users_code(node)
+    if versions := [each.version for each in supplied_in(node)]:  # an object's code and state are in no file
+        code = fingerprint(code, versions)
     return {f"{prefix}code_sha256": code} if code else {}

@@ -1,12 +1,13 @@
 """What the cells of one command, or the calls of one Lab, share: loaded data sets and models."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from pragdiv.games import Game
 from pragdiv.progress import collected_notices, say_once
 from pragdiv.storage.cache import Cache
 
@@ -21,6 +22,9 @@ class Memory:
 
     def __init__(self, in_notebook: bool = False) -> None:
         self.in_notebook = in_notebook
+        # What a notebook's present call brings: games in place of the split's, and a function for `by=`.
+        self.games: Sequence[Game] = ()
+        self.properties: Mapping[str, Callable[[Game], object]] = {}
         self._kept: dict[str, LRUCache[Hashable, Any]] = {}
         self._caches: dict[tuple[Path, bool], Cache] = {}
 

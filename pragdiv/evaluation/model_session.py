@@ -10,8 +10,10 @@ from typing import Any
 from pragdiv.config.building import build, builds_a, classes, is_built_in, users_classes, vouched_digests
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, SERVER
+from pragdiv.config.supplied import supplied
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
+from pragdiv.evaluation.seeding import seeded
 from pragdiv.games import Task
 from pragdiv.listeners.base import Listener, ScoringListener
 from pragdiv.listeners.chat import ChatListener, LocalChat, ServedChat
@@ -175,12 +177,12 @@ class ModelSession(DataSession):
                 return path
         if beside := self._beside(model):
             return beside
-        newest = newest_model(self.config.path("output_root"), model, self.dataset)
+        newest = newest_model(self.config.path("output_root"), model, self.models_dataset)
         return newest.path if newest else None
 
     @cached_property
     def _usual_listener(self) -> str:
-        has_judge = self.dataset == PICTURES and self._beside("vse")
+        has_judge = self.models_dataset == PICTURES and self._beside("vse")
         is_trained = has_judge or self.data.corpus.task == "reg"
         return self.data.default_listener or ("vse" if is_trained else "siglip")
 
@@ -278,8 +280,8 @@ class ModelSession(DataSession):
     def _beside(self, model: str) -> Path | None:
         """Return the listener of the speaker's run, if it is for this data set or a user's pictures."""
         path = self.checkpoint and self.checkpoint.with_name(f"{model}.ckpt")
-        is_for_data = self.run.get("dataset") == self.dataset
-        fits = not self.config.speaker if self.dataset == PICTURES else is_for_data
+        is_for_data = self.run.get("dataset") == self.models_dataset
+        fits = not self.config.speaker if self.models_dataset == PICTURES else is_for_data
         return path if path and fits and path.is_file() else None
 
     def _listener(self, node: Node, role: str, name: str | None) -> Listener | None:
@@ -298,6 +300,10 @@ class ModelSession(DataSession):
         return self._model("listener", settings, name, runtime, **({"checkpoint": path} if path else {}))
 
     def _model(self, kind: str, node: Node, name: str | None, runtime: Runtime, **files: Path) -> Any:
+        if supplied(node):  # the notebook keeps it, and `Lab` gives it a name and a digest
+            with seeded(self.config.seed):
+                return build(node, runtime=runtime)
+
         def make() -> Any:
             return self._completed(node | files, build(node, runtime=runtime, **files), name)
 

@@ -12,6 +12,7 @@ from pragdiv.config.building import build, builds_a, takes, users_classes
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, Config
 from pragdiv.data.distractors import resolve_context
+from pragdiv.data.given import GAMES
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
 from pragdiv.evaluation.memory import Memory
@@ -196,7 +197,7 @@ class Session(ModelSession):
     def _explain_stand_in(self, passed_over: str, name: str, is_trained: bool) -> None:
         cause = f"The listener {passed_over} takes part in writing the texts, which inflates its accuracy"
         remedy = f"Train another with `{self.training_command(name)}`"
-        remedy = "Name another with listener=" if self.dataset == PICTURES else remedy
+        remedy = "Name another with listener=" if self.models_dataset in (PICTURES, GAMES) else remedy
         lacking = f"accuracy is null. {remedy}, or add self_judging=true for the inflated figure"
         outcome = f"{name} judges in its place" if is_trained else lacking
         say_once(log, f"{cause}, so {outcome}.", logging.WARNING)
@@ -217,7 +218,13 @@ class Session(ModelSession):
             remedy = f"Train one with `{self.training_command(node['trained'])}`."
             if len(self.listener_nodes) > 1:
                 raise UserError(f"The listener {name} is not trained yet. {remedy}")
-            say_once(log, f"Accuracy is null, since no listener is trained yet. {remedy}", logging.WARNING)
+            cause = "no listener is trained yet"
+            if self.models_dataset == GAMES:
+                cause, remedy = (
+                    "these games have no listener",
+                    "Give listener= a name, an object or a function.",
+                )
+            say_once(log, f"Accuracy is null, since {cause}. {remedy}", logging.WARNING)
         return listener
 
 

@@ -20,7 +20,7 @@ from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
-from pragdiv.games import Game, Origin, Task, Utterance
+from pragdiv.games import Game, Origin, Task, Utterance, task_of
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
@@ -161,8 +161,7 @@ class Generator:
 
 def check_task(models: Mapping[str, Any], games: Sequence[Game]) -> None:
     """Refuse a model, named by its role, that is for another task than the games."""
-    tasks = {game.task for game in games}
-    task: Task = "reg" if "reg" in tasks else min(tasks, default="captioning")
+    task = task_of(games)
     for role, model in models.items():
         if model and model.task and model.task != task:
             raise UserError(

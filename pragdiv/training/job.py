@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from more_itertools import always_iterable
 from omegaconf import OmegaConf
 from pytorch_lightning.loggers.logger import DummyLogger
@@ -286,9 +285,8 @@ def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
     if "dataset" not in config.given and earlier.get("dataset") != config.choices["dataset"]:
         if earlier.get("dataset") not in config.catalogue.names("dataset"):
             raise UserError(f"{config.ckpt_path} names no data set that pragdiv knows. Give dataset=.")
-        job = HydraConfig.get()
-        overrides = [f"dataset={quoted(earlier['dataset'])}", *job.overrides.task]
-        config = Config.of(config.catalogue.compose(job.job.config_name, overrides), config.catalogue)
+        overrides = [f"dataset={quoted(earlier['dataset'])}", *config.overrides]
+        config = Config.of(config.catalogue.compose(config.config_name, overrides), config.catalogue)
     if earlier.get("dataset") != config.choices["dataset"]:
         return config
     settings = earlier.get("config", {})
@@ -306,12 +304,12 @@ def _as_a_command(config: Config) -> Iterator[None]:
 
     Under `-m` or a launcher, that would be the whole sweep, so it is shown this job's own command instead.
     """
-    main, job = sys.modules["__main__"], HydraConfig.get()
+    main = sys.modules["__main__"]
     first, *others = config.catalogue.sources
-    flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={job.job.config_name}"]
+    flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={config.config_name}"]
     searched = [f"hydra.searchpath=[{','.join(map(quoted, others))}]"] if others else []
     before = sys.argv, main.__spec__
-    sys.argv = [sys.argv[0], *flags, *searched, *job.overrides.task]
+    sys.argv = [sys.argv[0], *flags, *searched, *config.overrides]
     main.__spec__ = find_spec("pragdiv.commands.train")
     os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # `process_group` restores it
     try:

@@ -186,5 +186,5 @@ def test_a_game_may_hold_texts_a_history_and_an_id_of_its_own(code):
     history = (Turn(pub, (cafe,), "Aromi", cafe.id),)
     games = [Game(pub, (cafe,), id="first"), Game(pub, (cafe,), id="second", history=history)]
     lab = Lab(config_dir="conf", speaker="mute", listener="matching", metrics=["informativity"])
-    items = lab.items(games, lab.decode(games, "recalling"))
+    items = lab.items(games, lab.decode(games, "recalling"), memory_weight=0)
     assert items[["id", "correct"]].values.tolist() == [["first", True], ["second", False]]

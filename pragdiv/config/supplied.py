@@ -1,0 +1,71 @@
+"""Objects that a notebook supplies. A config names one by a `_target_`, as it would name a class."""
+
+import hashlib
+import inspect
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType, SimpleNamespace
+from typing import Any
+
+
+@dataclass(eq=False)
+class Supplied:
+    """A user's instance, class or function, for the length of one call of `Lab`."""
+
+    name: str  # as results show it
+    source: Any  # as the user gave it
+    make: Callable[..., Any]  # takes the node's arguments, and returns the object that runs
+    settings: dict[str, Any] = field(default_factory=dict)  # fixed in an instance, and shown in its label
+
+    def __call__(self, **arguments: Any) -> Any:
+        return self.make(**arguments)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.make)
+
+    @cached_property
+    def version(self) -> str:
+        return state_digest(self.source)
+
+
+_TARGETS: ContextVar[Mapping[str, Supplied]] = ContextVar("supplied", default=MappingProxyType({}))
+
+
+@contextmanager
+def supplying(targets: Mapping[str, Supplied]) -> Iterator[None]:
+    token = _TARGETS.set(targets)
+    try:
+        yield
+    finally:
+        _TARGETS.reset(token)
+
+
+def supplied(node: Any) -> Supplied | None:
+    """Return the object that a node's `_target_` names, if a notebook supplies it."""
+    return _TARGETS.get().get(node.get("_target_", "")) if isinstance(node, Mapping) else None
+
+
+def supplied_in(node: Any) -> list[Supplied]:
+    """Return the objects that a node and the nodes within it name."""
+    children = node.values() if isinstance(node, Mapping) else ()
+    return [*filter(None, [supplied(node)]), *(each for child in children for each in supplied_in(child))]
+
+
+def state_digest(value: object) -> str:
+    """Hash an object's state, with the code and variables of a notebook that it uses.
+
+    What cannot be pickled gets a random hash, and so counts as different from everything else.
+    """
+    import cloudpickle
+
+    digest = hashlib.sha256()
+    try:
+        cloudpickle.dump(value, SimpleNamespace(write=digest.update))
+    except Exception:
+        return uuid.uuid4().hex
+    return digest.hexdigest()

@@ -1,0 +1,231 @@
+"""Plain functions as rules, decoders, metrics, listeners and speakers."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pragdiv.decoding.decoder import Describer
+from pragdiv.decoding.rules import Rule, Step
+from pragdiv.errors import UserError
+from pragdiv.games import Game, Utterance
+from pragdiv.listeners.base import ScoringListener
+from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.speakers.base import Speaker
+
+# The parameters that a function may have in each role. With other names, it has the first of its length.
+SIGNATURES = {
+    "decoder": ("log_probs", "log_probs evidence", "log_probs step", "log_probs evidence step", "game",
+                "speaker games"),
+    "metric": ("text", "game text", "text references", "texts", "games texts"),
+    "listener": ("referent text", "game text"),
+    "speaker": ("referent", "game"),
+}  # fmt: skip
+UNSAID = math.log(1e-30)  # for a text that a speaker does not offer; with −∞, ES and RSA would give NaN
+
+
+class Function:
+    """A user's function, and which of a role's inputs each of its parameters gets.
+
+    A parameter with a default or a name among `settings` is a setting, unless it is named after an input.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, role: str, settings: Collection[str] = ()
+    ) -> None:
+        self.function, self.name, self.role = function, name, role
+        forms = [form.split() for form in SIGNATURES[role]]
+        known = {name for form in forms for name in form}
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:  # as for some functions that are written in C
+            self.signature = inspect.Signature()
+        filled = [
+            name
+            for name, parameter in self.signature.parameters.items()
+            if name in known or (_is_required(parameter) and name not in settings)
+        ]
+        named = known.intersection(filled)
+        form = next((form for form in forms if len(form) == len(filled) and named <= set(form)), None)
+        if form is None:
+            choices = ", ".join(f"{name}({', '.join(form)})" for form in forms)
+            raise UserError(
+                f"The {role} {name}({', '.join(filled)}) has the wrong parameters. Write one of: {choices}."
+            )
+        rest = (name for name in form if name not in named)
+        self.inputs = {name: name if name in named else next(rest) for name in filled}
+
+    def takes(self, name: str) -> bool:
+        return name in self.inputs.values()
+
+    def __call__(self, settings: Mapping[str, Any] | None = None, **inputs: Any) -> Any:
+        bound = self.signature.bind_partial()
+        bound.arguments.update({name: inputs[given] for name, given in self.inputs.items()}, **settings or {})
+        try:
+            return self.function(*bound.args, **bound.kwargs)
+        except Exception as error:
+            given = ", ".join(f"{name}=<the {given}>" for name, given in self.inputs.items())
+            error.add_note(f"pragdiv called the {self.role} as {self.name}({given}).")
+            raise
+
+    def refusal(self, result: object, wanted: str) -> UserError:
+        return UserError(f"The {self.role} {self.name} returned {result!r:.80}. It must return {wanted}.")
+
+
+@dataclass
+class FunctionRule(Rule):
+    function: Function
+    settings: Mapping[str, Any]
+
+    def score(self, log_probs: Tensor, evidence: Tensor, step: Step | None = None) -> Tensor:
+        return self.function(self.settings, log_probs=log_probs, evidence=evidence, step=step)
+
+
+@dataclass
+class FunctionDecoder(Describer):
+    function: Function
+    settings: Mapping[str, Any]
+
+    def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]:
+        if self.function.takes("games"):
+            texts = self.function(self.settings, speaker=speaker, games=games)
+        else:
+            texts = [self.function(self.settings, game=game) for game in games]
+        is_list = isinstance(texts, list | tuple) and len(texts) == len(games)
+        if not is_list or not all(isinstance(text, str | Utterance) for text in texts):
+            raise self.function.refusal(texts, "one text for each game")
+        pairs = zip(games, texts, strict=True)
+        return [text if isinstance(text, Utterance) else Utterance(game.id, text) for game, text in pairs]
+
+
+@dataclass
+class FunctionMetric(Metric):
+    """The score is the mean of the items' numbers, or the percentage of them that are true."""
+
+    function: Function
+
+    def score(self, submission: Submission) -> Scores:
+        function, games, texts = self.function, submission.games, submission.texts
+        if function.takes("texts"):
+            results = _plain(function(games=games, texts=texts))
+            if not isinstance(results, list | tuple):
+                return Scores(self._numbers(results))
+            if len(results) != len(games):
+                raise function.refusal(results, f"one number, or one for each of the {len(games)} texts")
+        else:
+            pairs = zip(games, texts, strict=True)
+            results = [function(game=game, text=text, references=game.references) for game, text in pairs]
+        rows = list(map(self._numbers, results))
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns: dict[str, Sequence[Any]] = {name: [row.get(name) for row in rows] for name in names}
+        means = {name: _mean(column) for name, column in columns.items()}
+        return Scores(means, columns, averages={name: name for name in names})
+
+    def _numbers(self, result: Any) -> dict[str, Any]:
+        named = result if isinstance(result, Mapping) else {self.function.name: result}
+        numbers = {str(name): _plain(value) for name, value in named.items()}
+        if not all(n is None or (isinstance(n, int | float) and not math.isinf(n)) for n in numbers.values()):
+            raise self.function.refusal(result, "a finite number, True or False, None, or a dict of these")
+        return {name: None if number != number else number for name, number in numbers.items()}
+
+
+@dataclass
+class FunctionListener(ScoringListener):
+    function: Function
+
+    def logits(
+        self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
+    ) -> list[np.ndarray]:
+        pairs = zip(games, texts, strict=True)
+        return [np.array([self._scores(game, text) for text in said], dtype=float) for game, said in pairs]
+
+    def _scores(self, game: Game, text: str) -> Sequence[float]:
+        if self.function.takes("game"):
+            scores = _plain(self.function(game=game, text=text))
+        else:
+            scores = [self.function(referent=referent, text=text) for referent in game.referents]
+        numbers = list(map(_plain, scores)) if isinstance(scores, list | tuple) else []
+        are_finite = all(isinstance(number, int | float) and math.isfinite(number) for number in numbers)
+        if len(numbers) != len(game.referents) or not are_finite:
+            raise self.function.refusal(scores, "a finite number for each referent")
+        return numbers
+
+
+@dataclass
+class _TextThenEnd:
+    scores: Tensor
+
+    def logits(self) -> Tensor:
+        return self.scores.clone()
+
+    def extend(self, parents: Tensor, tokens: Tensor) -> "_TextThenEnd":
+        scores = self.scores.new_full((len(parents), self.scores.shape[1]), UNSAID)
+        scores[:, 0] = 0
+        return _TextThenEnd(scores)
+
+
+class FunctionSpeaker(Speaker):
+    """Chooses among the texts that a function offers. Each text is one token, so every decoder works."""
+
+    def __init__(self, function: Function) -> None:
+        self.function, self._numbers = function, {"<end>": 0}
+        self.tokens: list[str] = ["<end>"]
+        self._offers: dict[Game, dict[str, float]] = {}
+
+    @property
+    def sees_context(self) -> bool:
+        return self.function.takes("game")
+
+    def prepare_games(self, games: Sequence[Game]) -> None:
+        offers = {game: self._offer(game) for game in dict.fromkeys(games) if game not in self._offers}
+        self._offers |= offers
+        for text in sorted({text for offer in offers.values() for text in offer}):
+            self.encode(text)
+
+    def encode(self, text: str) -> list[int]:
+        if text not in self._numbers:
+            self._numbers[text] = len(self.tokens)
+            self.tokens.append(text)
+        return [self._numbers[text]]
+
+    def begin_games(self, games: Sequence[Game]) -> _TextThenEnd:
+        self.prepare_games(games)
+        scores = torch.full((len(games), len(self.tokens)), UNSAID)
+        for row, game in zip(scores, games, strict=True):
+            for text, weight in self._offers[game].items():
+                row[self._numbers[text]] = math.log(weight)
+        return _TextThenEnd(scores)
+
+    def _offer(self, game: Game) -> dict[str, float]:
+        result = self.function(game=game, referent=game.target)
+        texts = [result] if isinstance(result, str) else result
+        offer = dict.fromkeys(texts, 1) if isinstance(texts, list | tuple) else texts
+        weights = {text: _plain(w) for text, w in offer.items()} if isinstance(offer, Mapping) else {}
+        fits = all(
+            isinstance(t, str) and isinstance(w, int | float) and 0 <= w < math.inf
+            for t, w in weights.items()
+        )
+        if not fits or not (total := sum(weights.values())):
+            raise self.function.refusal(result, "a text, a list of texts, or a dict of texts' probabilities")
+        return {text: weight / total for text, weight in weights.items() if weight}
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    return is_positional and parameter.default is parameter.empty
+
+
+def _plain(value: Any) -> Any:
+    """Turn NumPy's and PyTorch's values into Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _mean(column: Sequence[Any]) -> float | None:
+    known = [value for value in column if value is not None]
+    return fmean(known) * (100 if all(isinstance(value, bool) for value in known) else 1) if known else None

@@ -1,0 +1,335 @@
+"""For notebooks: train or load a speaker, build games, decode, score and sweep."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from more_itertools import always_iterable
+
+from pragdiv.config.building import classes
+from pragdiv.config.hydra_internals import CHOSEN_LATER, Catalogue
+from pragdiv.config.job import Config, refuse_unused
+from pragdiv.data.given import GivenGames
+from pragdiv.data.user_files.columns import note_oddities
+from pragdiv.decoding.trace import trace
+from pragdiv.errors import UserError
+from pragdiv.evaluation.cell import Outcome, run_cell
+from pragdiv.evaluation.histories import as_played, placed
+from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.sweeping import run_sweep
+from pragdiv.evaluation.texts import check_task, generate, notice_truncated
+from pragdiv.games import Game, Id, Utterance, id_order
+from pragdiv.notebook import ownership
+from pragdiv.notebook.calls import Call, as_user_errors, call, key_named
+from pragdiv.notebook.choices import members
+from pragdiv.notebook.lists import Games, Texts, Trace, Traces
+from pragdiv.progress import forget_notices
+from pragdiv.reporting.results import Results
+from pragdiv.speakers.base import Speaker
+from pragdiv.storage.runs import newest_model
+from pragdiv.training.data import TrainingDataModule
+from pragdiv.training.job import Training
+
+Said = Sequence[Utterance | str]
+NAMING_A_RUN = ("dataset", "checkpoint", "images", "listener_checkpoint")
+
+
+class Lab:
+    """One speaker with one data set. Every call sees files, code and objects as they are then.
+
+    Args:
+        config_dir: A folder of your own config files.
+        options: The keys of the commands, for every call of this lab. Write `lambda` as `lambda_`, and a
+            nested key as `**{"dataset.file": "mine.csv"}`. `decoder`, `rule`, `metrics`, `listener`, `guide`
+            and `speaker` take names, instances, classes and functions, and `by` takes a function of the game.
+
+    Example:
+        lab = Lab(dataset="shapes")
+        games = lab.games(split="val")
+        lab.score(games, lab.decode(games, "rsa", alpha=5))["accuracy"]
+    """
+
+    def __init__(self, *, config_dir: Path | str | None = None, **options: Any) -> None:
+        self._sources, self._options = Catalogue.with_folder(config_dir).sources, options
+        self._memory = Memory(in_notebook=True)
+        self._names_a_run = any(map(options.get, NAMING_A_RUN))
+        self._decoded: dict[frozenset[tuple[Id, str]], dict[Id, Utterance]] = {}  # for plain strings
+        with self._session() as session:  # pinned, so that a later training does not change this lab
+            self._options = options | {"dataset": session.dataset}
+            if session.checkpoint and not options.get("speaker"):
+                self._options["checkpoint"] = session.checkpoint
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The file of the trained speaker, or None if there is none yet or `speaker=` names another."""
+        return self._options.get("checkpoint")
+
+    @property
+    def speaker(self) -> Speaker:
+        """The loaded speaker. What you do to it holds for this lab's later calls, and for nothing else."""
+        with self._session() as session:
+            object.__setattr__(session.speaker, "is_vouched", True)  # or the next call would build it anew
+            return session.speaker
+
+    def train(self, **options: Any) -> Path:
+        """Train as train.py does with these keys, and return the run's folder.
+
+        From then on, this lab uses the speaker that was trained.
+
+        Example:
+            lab = Lab(dataset="shapes")
+            if not lab.checkpoint:
+                lab.train()
+        """
+        keys = {*self._catalogue().file(None, "train"), *CHOSEN_LATER}
+        named = {key: value for key, value in self._options.items() if key.partition(".")[0] in keys}
+        with self._call(named | options) as training:
+            composed = training.catalogue.compose("train", training.overrides())
+            config, folder = Config.of(composed, training.catalogue), Path(composed.hydra.run.dir).absolute()
+            if config.trainer.get("devices") != 1 or config.trainer.get("num_nodes", 1) != 1:
+                raise UserError("Lab.train uses one device. For several, run train.py.")
+            Training(config, folder).run()
+            trained = newest_model(folder, training.catalogue.names("trained_speakers"))
+        if trained:
+            kept = {
+                k: v for k, v in self._options.items() if k.partition(".")[0] not in ("speaker", "pretrained")
+            }
+            self._options = kept | {"dataset": trained.dataset, "checkpoint": trained.path}
+            self._names_a_run = True
+        return folder
+
+    def games(self, **options: Any) -> list[Game]:
+        """Return a split's games. It takes `split`, `distractors`, `limit`, `history` and their like."""
+        with self._session(**options) as session:
+            session.fetch_pictures(session.games, download=False)
+            return Games(session.games)
+
+    def datamodule(
+        self, model: str | None = None, batch_size: int = 60, workers: int = 0, **options: Any
+    ) -> TrainingDataModule:
+        """Return a model's batches of this data set, for your Trainer. It takes backbone, limit and seed."""
+        with self._session(**options) as session:
+            config, model = session.config, model or session.data.default_speaker
+            kind = classes(config.catalogue.option("models", model)[model])[0].data_class
+            seed = config.seed if "seed" in config.given else None
+            runtime = session.runtime
+            data = kind(session.data, config.backbone, batch_size, config.limit, workers, seed, runtime)
+            data.origin |= {"dataset": session.dataset, "data": session.data_options}
+            return data
+
+    def decode(self, games: Sequence[Game], decoder: Any = None, **parameters: Any) -> list[Utterance]:
+        """Return one utterance for each game.
+
+        Args:
+            games: The data set's games, or your own.
+            decoder: A name, a rule or a whole decoder. The default is beam search, which a rule gets too.
+            parameters: The decoder's keys, such as `alpha`, and the parameters of your class or function.
+                `rule=` puts a rule into a named decoder.
+
+        Example:
+            lab.decode(games, "rsa", alpha=5)
+            lab.decode(games, lambda log_probs: log_probs[:, 0] - 0.5 * log_probs.amax(dim=1))
+            lab.decode(games, "nucleus", rule=StrongestRival, rivalry=0.8)
+        """
+        if not (games := _checked(games)):
+            return Texts()
+        with self._session(
+            games, **parameters | ({} if decoder is None else {"decoder": decoder})
+        ) as session:
+            given, config = [key.removesuffix("_") for key in parameters], session.config
+            refuse_unused(given, {config.decoder_name: config.written["decoder"]})
+            notice_truncated(utterances := generate(session, games))
+        self._decoded[_said(utterances)] = {utterance.id: utterance for utterance in utterances}
+        return Texts(utterances, games)
+
+    def trace(self, games: Sequence[Game], texts: Said) -> list[Trace]:
+        """Return what the literal speaker and listener make of each token of each game's text."""
+        said = self._utterances(games := _checked(games), texts)
+        with self._session(games) as session:
+            if not (speaker := session.speaker).scores_tokens:
+                raise UserError("A trace needs the score of every token, and this speaker gives whole texts.")
+            check_task({"speaker": speaker}, games)
+            session.fetch_pictures(games := as_played(session.told(games, said), said, human=False))
+            tokens = [(session.wrote([each]) and each.tokens) or speaker.encode(each.text) for each in said]
+            return Traces(map(Trace, games, trace(speaker, games, tokens, session.config.allow_unknown)))
+
+    def score(
+        self, games: Sequence[Game], texts: Said, human: bool = False, **options: Any
+    ) -> dict[str, Any]:
+        """Return the scores of one text for each game, and the flags that give reasons to doubt them.
+
+        Args:
+            games: The data set's games, or your own.
+            texts: Utterances or strings, in the order of the games.
+            human: Whether the texts are references, which have no overlap scores.
+            options: Keys such as `metrics` and `listener`.
+
+        Example:
+            lab.score(games, texts, metrics=["informativity", {"says_big": lambda text: "big" in text}])
+        """
+        _, outcome = self._run(games, texts, human, options)
+        scores = {
+            name: value
+            for name, value in outcome.scores.values.items()
+            if name != "truncated" or value is not None
+        }
+        return scores | outcome.flags
+
+    def items(self, games: Sequence[Game], texts: Said, human: bool = False, **options: Any) -> pd.DataFrame:
+        """Return a row for each game, in their order: its id, its text, its scores and its `by` group."""
+        order, outcome = self._run(games, texts, human, options)
+        table, columns = pd.DataFrame(outcome.items, index=order).sort_index(), outcome.scores.per_item
+        for name in (name for name in columns if name.partition("_")[0] == "choice"):
+            table[name] = pd.Series(columns[name], order, object)  # or ids become floats beside None
+        table.insert(2, "text", [text.text if isinstance(text, Utterance) else text for text in texts], True)
+        return table
+
+    def sweep(self, games: Sequence[Game] | None = None, **options: Any) -> Results:
+        """Evaluate many settings as sweep.py does, write the report, and return the `Results`.
+
+        Args:
+            games: Games to use in place of a split's.
+            options: The keys of sweep.py. A list holds the values to try, and a decoder is crossed only with
+                its own parameters. `metrics`, `listener` and `split` take a list as one value.
+
+        Example:
+            results = lab.sweep(decoder=["rsa", StrongestRival], alpha=[1, 5], rivalry=0.8, against="rsa")
+            results.compare(score="accuracy")
+        """
+        values, given, dataset = self._merged(options), None, ""
+        if games is not None:
+            games = sorted(_checked(games), key=lambda game: id_order(game.id))
+            _check_sweep_of(games, options)
+            ruling = {k: v for k, v in options.items() if k.partition(".")[0] in (*NAMING_A_RUN, "listener")}
+            if speakers := members(options.get("speaker")):
+                ruling["speaker"] = speakers[0][1]
+            with self._session(**ruling) as session:
+                given, dataset = self._own_games(session, games, None, options), session.dataset
+                splits = ["test"] if given else ownership.splits_of(session, games)
+            values = {key: value for key, value in values.items() if key not in ownership.OF_THE_GAMES}
+            values |= {"split": splits, "distractors": None}  # which keeps a grid from varying them
+        with self._call(values, given, dataset, sweeping=True) as sweep:
+            self._memory.games = games or ()
+            swept = {"decoder", *map(key_named, options)}
+            return run_sweep(sweep.overrides(swept), sweep.catalogue, self._memory)
+
+    def _run(
+        self, games: Sequence[Game], texts: Said, human: bool, options: dict[str, Any]
+    ) -> tuple[list[int], Outcome]:
+        """Return the games' positions in order of id, which TTR depends on, and the outcome in that order."""
+        said = self._utterances(games := _checked(games), texts)
+        order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
+        with self._session(games, said, **options | ({"decoder": "human"} if human else {})) as session:
+            note_oddities("this call", [utterance.text for utterance in said])
+            return order, run_cell(session, [games[at] for at in order], [said[at] for at in order])
+
+    def _utterances(self, games: Sequence[Game], texts: Said) -> list[Utterance]:
+        """Check the texts. Strings that this lab decoded are known again, with the models that wrote them."""
+        if isinstance(texts, str) or len(texts) != len(games) or not games:
+            count = 1 if isinstance(texts, str) else len(texts)
+            raise UserError(
+                f"There are {len(games)} games and {count} texts. Give a list of one text per game."
+            )
+        pairs = zip(games, texts, strict=True)
+        said = [text if isinstance(text, Utterance) else Utterance(game.id, text) for game, text in pairs]
+        if [utterance.id for utterance in said] != [game.id for game in games]:
+            raise UserError(
+                "The utterances are of other games, or in another order. Give them as decode did."
+            )
+        if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
+            raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
+        decoded = self._decoded.get(_said(said), {})
+        known = (each if each.origin else decoded.get(each.id, each) for each in said)
+        return [
+            replace(each, origin=k.origin, refused=k.refused) for each, k in zip(said, known, strict=True)
+        ]
+
+    @contextmanager
+    def _session(
+        self, games: Sequence[Game] = (), utterances: Sequence[Utterance] | None = None, /, **options: Any
+    ) -> Iterator[Session]:
+        """Yield the session of one call. If `games` are not the data set's, they are its data set."""
+        with self._call(self._merged(options)) as present:
+            session = present.session()
+            if not (games and (given := self._own_games(session, games, utterances, options))):
+                yield session
+                return
+        with self._call(self._merged(options), given, session.dataset) as present:
+            yield present.session()
+
+    def _merged(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Return the lab's options under a call's. A call may name another speaker for the same data."""
+        kept = dict(self._options)
+        if options.get("checkpoint"):
+            kept.pop("speaker", None)
+        elif options.get("speaker") is not None and self.checkpoint:
+            with self._session() as session:
+                kept = {} if "dataset" in options else session.data_pins
+            kept |= {key: value for key, value in self._options.items() if key != "checkpoint"}
+        return kept | options
+
+    def _own_games(
+        self,
+        session: Session,
+        games: Sequence[Game],
+        utterances: Sequence[Utterance] | None,
+        options: Mapping[str, Any],
+    ) -> GivenGames | None:
+        """Return the games as a data set, or None if they are those of the session's."""
+        if ownership.are_of(games, referents := ownership.known_referents(session)):
+            return None
+        is_named = self._names_a_run or any(map(options.get, NAMING_A_RUN))
+        is_related = is_named or ownership.uses_run(session, utterances)
+        return GivenGames(games, session.unread_data, referents, is_related)
+
+    @contextmanager
+    def _call(
+        self, options: dict[str, Any], games: GivenGames | None = None, dataset: str = "", **how: Any
+    ) -> Iterator[Call]:
+        forget_notices()  # a warning holds for this call as much as for one of hours ago
+        self._memory.renew()
+        with (
+            as_user_errors(),
+            call(self._catalogue(), self._memory, options, games, dataset, **how) as present,
+        ):
+            yield present
+
+    def _catalogue(self) -> Catalogue:
+        folders = (Path(source.removeprefix("file://")) for source in self._sources)
+        files = frozenset((file, file.read_bytes()) for folder in folders for file in folder.rglob("*.yaml"))
+        return self._memory.get("catalogue", files, lambda: Catalogue(self._sources))
+
+
+def _checked(games: Sequence[Game]) -> list[Game]:
+    games = [games] if isinstance(games, Game) else list(games)
+    if odd := [game for game in games if not isinstance(game, Game)]:
+        raise UserError(
+            f"{odd[0]!r:.60} is no Game. Give a list from lab.games(), or of Game(target, distractors)."
+        )
+    return placed(list(map(_with_tuples, games)))  # before the order of their turns is lost
+
+
+def _check_sweep_of(games: Sequence[Game], options: Mapping[str, Any]) -> None:
+    if unused := options.keys() & {*ownership.OF_THE_GAMES, "choose"}:
+        raise UserError(f"{min(unused)} works on a data set's splits, so it cannot go with a list of games.")
+    if not games:
+        raise UserError("The list of games is empty. Leave it out, to sweep over the data set's.")
+    if repeated := [name for name, count in Counter(game.id for game in games).items() if count > 1]:
+        raise UserError(f"Two games have the id {repeated[0]}. If a target recurs, give each Game an id=.")
+
+
+def _with_tuples(game: Game) -> Game:
+    """Lists are a natural slip, and a game must be hashable."""
+    references = tuple(always_iterable(game.references))
+    return replace(
+        game, distractors=tuple(game.distractors), references=references, history=tuple(game.history)
+    )
+
+
+def _said(utterances: Sequence[Utterance]) -> frozenset[tuple[Id, str]]:
+    return frozenset((utterance.id, utterance.text) for utterance in utterances)
