@@ -8,10 +8,12 @@ from typing import Any
 from pragdiv.config.building import build, builds_a, takes, users_classes
 from pragdiv.config.job import PICTURES, SERVER
 from pragdiv.decoding.decoder import FOR_SERVERS, Decoder
+from pragdiv.decoding.rerank import Reranker
 from pragdiv.errors import UserError
 from pragdiv.evaluation.histories import is_self_play
 from pragdiv.evaluation.session import Session
 from pragdiv.listeners.chat import ServedChat
+from pragdiv.progress import say_once
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,11 @@ def _requests(session: Session) -> Iterator[tuple[str, object, int]]:
             yield speaker.server.url, (asked, "literal"), len(games)
     orders = sum(len(game.referents) for game in games if game.distractors)
     texts = [(listener, 1 + has_literal) for listener in session.listeners.values()]
-    texts.append((session.guide, session.config.parameters.get("samples", 1)))
+    if session.guide and builds_a(session.config.decoder, Reranker):
+        texts.append((session.guide, session.config.parameters.get("samples", 1)))
+    elif isinstance(session.guide, ServedChat):
+        say_once(log, "The guide makes requests beyond those below. Their number depends on the texts.")
+        yield session.guide.server.url, "guide", 0
     if session.decodes and is_self_play(games):
         texts.append((session.partner, 1))
     for number, (listener, count) in enumerate(texts):

@@ -26,6 +26,7 @@ from pragdiv.vision.images import content_keys
 
 PROMPT = 'Someone described one of these options as "{text}". Which one? Answer with its letter alone.'
 ABOUT_BOXES = "Each option is the object inside the red rectangle. "
+OPENING = "Option"  # is put into a local model's mouth, so that the letter comes next
 TRUST = 0.9  # the probability that a server's answer gives to the option that it names
 TIE_BREAK = 1e-6
 ANSWER_TOKENS = 32
@@ -154,7 +155,7 @@ class ServedChat(ChatListener):
 
 
 class LocalChat(ChatListener):
-    """Reads each letter's probability as the first token of a pretrained model's answer."""
+    """Reads each letter's probability as the next token of a pretrained model's answer."""
 
     def __init__(self, name: str, speaker: Any, runtime: Runtime, prompt: str | None, region: str) -> None:
         super().__init__(name, runtime, [speaker.digest, speaker.settings], prompt, region)
@@ -173,7 +174,7 @@ class LocalChat(ChatListener):
 
     @torch.inference_mode()
     def _answer(self, question: Question) -> Answer:
-        logits = self.speaker.reply_logits(self.parts(question)).float().cpu()
+        logits = self.speaker.reply_logits(self.parts(question), OPENING).float().cpu()
         labels = self._label_tokens[: len(question.options)]
         log_probs = torch.stack([logits[tokens].logsumexp(dim=0) for tokens in labels]).log_softmax(dim=0)
         place = next((at for at, tokens in enumerate(labels) if int(logits.argmax()) in tokens), None)
