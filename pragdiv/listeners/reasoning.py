@@ -1,6 +1,7 @@
 """Listeners that ask of which referent a speaker would have said the text (Monroe et al. 2017)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -48,6 +49,8 @@ class Bayes(Listener):
 
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
         """Return the log-probability of each game's referents, up to a constant."""
+        if isinstance(self.speaker, SubwordSpeaker):  # one prompt then serves all trials with a referent
+            games = [replace(game, history=()) for game in games]
         imagined = [game.about(referent) for game in games for referent in game.referents]
         said = [text for game, text in zip(games, texts, strict=True) for _ in game.referents]
         key = [self._key, game_keys(imagined, self._cache), said]
