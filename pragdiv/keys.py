@@ -14,7 +14,7 @@ OF_A_SERVER = re.compile(r"(?:^|\.)server\.(.+)")
 NAMES_A_SECRET = re.compile(
     r"\b(?:(?:\w*api_?)?key|token|secret|password|authorization)\W?[=:]", re.IGNORECASE
 )
-LOOKS_LIKE_A_KEY = re.compile(r"\b(?:sk-|hf_|gsk_|AIza)[\w-]{16,}|\bBearer\s")
+LOOKS_LIKE_A_KEY = re.compile(r"\b(?:sk-[\w-]*|hf_|gsk_|AIza)[A-Za-z0-9]{16}|\bBearer\s")
 
 
 class ExposedKey(UserError):
@@ -44,7 +44,7 @@ def refuse_keys(settings: Mapping[str, object]) -> None:
             raise ExposedKey(f"{name} names no environment variable that is set. Give its name, not the key.")
         if found and found[1] == "url" and text not in ("", "null"):
             for url in text.split(","):  # a sweep may list several
-                _check_address(name, url)
+                _check_address(name, url.strip("'\""))
 
 
 def refuse_keys_in(arguments: Sequence[str]) -> None:

@@ -36,6 +36,7 @@ class Request(NamedTuple):
     about: Any  # plain values that determine the message, which is made only if it has to be sent
     message: Callable[[], Any]
     fields: Mapping[str, Any]  # such as the temperature
+    item: object = None  # its id, for the message if it fails
 
 
 class Reply(NamedTuple):
@@ -141,9 +142,11 @@ class Server:
             if status not in (400, 422) or not self._learns_to_omit(fields, body):
                 problem = self._failed(status, body)
                 break
+        self._rejected.clear()  # since it failed without them too
+        item = "" if request.item is None else f", asked about item {request.item},"
         # Raised here, it carries none of the library's errors, which hold the key in their headers.
         raise UserError(
-            f"The server at {self.url} {problem} Its answers so far are kept for the command's next run."
+            f"The server at {self.url}{item} {problem} Its answers so far are kept for the next run."
         )
 
     def _fields(self, request: Request) -> dict[str, Any]:

@@ -26,12 +26,12 @@ class Messages:
         self._region, self._url = region, lru_cache(maxsize=64)(partial(data_url, region=region))
         self._keys = dict(zip(referents, content_keys(referents, cache), strict=True))
 
-    def request(self, parts: Parts, fields: Mapping[str, Any]) -> Request:
+    def request(self, parts: Parts, fields: Mapping[str, Any], item: object = None) -> Request:
         about = [
             part if isinstance(part, str) else [PICTURES_VERSION, self._keys[part], part.box and self._region]
             for part in parts
         ]
-        return Request(about, partial(self._content, parts), fields)
+        return Request(about, partial(self._content, parts), fields, item)
 
     def _content(self, parts: Parts) -> Any:
         if all(isinstance(part, str) for part in parts):  # servers of language models may take no list

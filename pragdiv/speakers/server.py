@@ -78,7 +78,7 @@ class ServerSpeaker(TextSpeaker):
             parts = self._parts(game, max_length)
             for number in range(count):
                 drawn = sampling | {"seed": seed_of("sample", seed, game.id, number) % 2**31}
-                requests.append(messages.request(parts, fields | drawn if temperature else fields))
+                requests.append(messages.request(parts, fields | drawn if temperature else fields, game.id))
         replies = self.server.ask(requests)
         samples = [_scored(group, max_length) for group in chunked(replies, count)]
         self._notice_faults(games, samples)

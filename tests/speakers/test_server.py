@@ -153,7 +153,7 @@ def test_requests_run_side_by_side_up_to_the_limit(stand_in, speaker):
 @pytest.mark.parametrize("fault", [(500, "down"), (429, "busy"), (200, "<html>")])
 def test_a_run_that_failed_goes_on_without_repeating_a_request(stand_in, speaker, fault):
     stand_in.respond = lambda request: fault if echo(request) == "input4" else echo(request)
-    with pytest.raises(UserError, match=fault[1]):
+    with pytest.raises(UserError, match=f"item 4.*{fault[1]}"):
         GREEDY.decode(speaker(retries=2, concurrency=1), GAMES)
     assert list(map(echo, stand_in.requests)) == [f"input{number}" for number in (0, 1, 2, 3, 4, 4, 4)]
     stand_in.requests, stand_in.respond = [], echo
@@ -172,6 +172,14 @@ def test_fields_that_a_server_rejects_are_left_out(stand_in, speaker):
     stand_in.respond = respond
     assert texts(Decoder(Literal(), Sampling()).decode(speaker(), GAMES)) == ["a thing"] * 6
     assert len(stand_in.requests) == 8 and stand_in.requests[-1]["max_completion_tokens"]
+
+
+def test_a_request_that_fails_for_another_reason_costs_later_ones_no_field(stand_in, speaker):
+    stand_in.respond = lambda request: (400, "Too long") if echo(request) == "input0" else "a thing"
+    with pytest.raises(UserError, match="Too long"):
+        (served := speaker()).sample(GAMES[:1], 1, 0, 1, 20)
+    served.sample(GAMES[1:2], 1, 0, 1, 20)
+    assert {"seed", "generation_config"} <= stand_in.requests[-1].keys()
 
 
 def test_no_other_address_is_contacted(stand_in, start_stand_in, speaker, monkeypatch):
@@ -224,4 +232,8 @@ def test_a_key_on_the_command_line_is_refused_and_not_repeated(argument, monkeyp
 
 def test_a_placeholder_for_a_key_forbids_no_word(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "test")
-    assert refuse_keys_in(["split=test", "server.max_tokens=9", "server.url=http://[::1]:8000/v1"]) is None
+    urls = "server.url='http://[::1]:8000/v1','http://localhost/v1'"
+    assert (
+        refuse_keys_in(["split=test", "server.max_tokens=9", "server.model=hf_models_of_the_lab/a", urls])
+        is None
+    )
