@@ -59,10 +59,13 @@ def describe_pictures(session: Session, folder: Path) -> None:
     for position, game in enumerate(games):
         print(game.id)
         for row in rows:
-            print(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position]}")
+            print(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position] or '(no text)'}")
     notice_truncated(said)
     if not generator.decoder.uses_distractors or len(games) == 1:
-        print("To tell pictures from each other, give two or more, and add decoder=rsa or decoder=es.")
+        advised = (
+            "decoder=rsa or decoder=es" if session.speaker.scores_tokens else "decoder=rerank guide=siglip"
+        )
+        print(f"To tell pictures from each other, give two or more, and add {advised}.")
     print(f"Trace: {folder / 'trace.html'}")
 
 
@@ -107,10 +110,11 @@ def write_captions(
         # One that needs no pixels holds people's answers, which are to the pragmatic texts only.
         for prefix, said in [("", pragmatic), ("literal_", literal)][: 2 if listener.needs_pixels else 1]:
             verdicts = listener.judge(games, [plain_text(utterance.text) for utterance in said])
-            for record, verdict in zip(records, verdicts, strict=True):
+            for record, verdict, utterance in zip(records, verdicts, said, strict=True):
                 if isinstance(verdict, TrialVerdict):
                     record["trials"] = len(verdict.trials)
                     record["right"] = sum(right for _, right in verdict.trials)
                 else:
-                    record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": verdict.correct}
+                    is_right = None if utterance.refused else verdict.correct
+                    record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": is_right}
     write_records(folder / CAPTIONS, records)
