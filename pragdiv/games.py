@@ -1,6 +1,7 @@
 """The game that every task plays: describe a target so that a listener can tell it from the distractors."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -146,7 +147,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """The text for the game with this id."""
+    """The text for the game with this id. With `outputs=N` it is the first of several `texts`."""
 
     id: Id
     text: str
@@ -154,6 +155,22 @@ class Utterance:
     truncated: bool | None = field(default=None, compare=False)  # cut at max_length; None if unknown
     origin: Origin | None = field(default=None, compare=False, repr=False)  # None if unknown
     refused: bool | None = field(default=None, repr=False)  # a server gave no text; None for other speakers
+    others: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text, *self.others)
+
+
+def copies_apart(games: Sequence[Game]) -> list[Game]:
+    """Give each further copy of a game an id of its own, since samples follow from the seed and the id."""
+    if len({game.id for game in games}) == len(games):
+        return list(games)
+    seen, renamed = Counter[Game](), []
+    for game in games:
+        seen[game] += 1
+        renamed.append(game if seen[game] == 1 else replace(game, id=f"{game.id} (copy {seen[game]})"))
+    return renamed
 
     def _repr_html_(self) -> str:
         return display.table(["id", "text"], [[self.id, self.text]])

@@ -5,6 +5,7 @@ search:
   _target_: pragdiv.decoding.guided.GuidedBeam
   width: ${beam_width}
   max_length: ${max_length}
+  length_penalty: ${length_penalty}
   guide: ${guide}
   weight: ${guide_weight}
   candidates: ${candidates}

@@ -160,6 +160,7 @@ class EvaluationSettings:
     partner: str | None = key(None, "The listener that chooses under history=own. null is the guide")
     partner_checkpoint: str | None = key(None, "A trained partner. null is the one of the speaker's run")
     decoder: Any = key(GROUP, "How texts are found. It takes the parameters that its file names")
+    outputs: int | None = key(None, "Texts for each item. null is 1, or all that a file lists", (1, 1000))
     metrics: Any = key(GROUP, "A list of the metrics to compute")
     photo_metrics: Any = key(None, "Metrics that join the default ones, except on drawn data and texts")
     by: str | None = key(None, "A property to split the scores by, such as category or your own column")
@@ -183,6 +184,15 @@ class DecoderParameters:
     min_p: Number = key(0.1, "Min-p: the share of the best token's probability that a token needs")
     temperature: Number = key(1, "The temperature of sampling")
     beam_width: int = key(5, "Hypotheses in a beam")
+    length_penalty: Number = key(
+        0, "A beam ranks by score / tokens^length_penalty. Above 0 favours long texts"
+    )
+    beam_groups: int | None = key(
+        None, "Diverse beam: the groups of the beam. null is one for each hypothesis"
+    )
+    diversity_penalty: Number = key(
+        0.5, "Diverse beam: the cost of a token that an earlier group has just taken"
+    )
     max_length: int = key(20, "Words at which a text is cut")
     word_cost: Number = key(0, "What each word takes from a text's score, in a beam or in convention")
     plausibility: Number = key(0, "Keep only tokens with this share of the best one's literal probability")

@@ -1,8 +1,8 @@
 """A decoder is a rule times a search."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 from more_itertools import map_reduce
@@ -14,7 +14,7 @@ from pragdiv.decoding.sampling import Sampling
 from pragdiv.decoding.search import Candidate, CutCandidate, Search
 from pragdiv.decoding.truncations import Nucleus
 from pragdiv.errors import UserError, check_number, check_switch, require_members
-from pragdiv.games import Game, Utterance
+from pragdiv.games import Game, Utterance, copies_apart
 from pragdiv.progress import in_batches, progress
 from pragdiv.speakers.base import BaseSpeaker, ScoredText, Speaker, TextSpeaker
 from pragdiv.text import words
@@ -34,6 +34,8 @@ FOR_SERVERS = (
 
 class Describer(Protocol):
     """Anything that `decoder=` can name. `decode` returns one utterance for each game, in their order.
+
+    To serve `outputs=N`, it gives `with_outputs(count)`: a copy of itself whose utterances have `others`.
 
     Example:
         class Category(Describer):
@@ -56,6 +58,7 @@ class Decoder:
     plausibility: float = 0.0  # keep only tokens with p_t ≥ plausibility · max p_t
     allow_unknown: bool = False  # emit the unknown token and delete it afterwards, as the papers do
     word_cost: float = 0.0  # what each word takes from a text's score
+    outputs: int = 1
 
     def __post_init__(self) -> None:
         require_members(self.rule, Rule, "score")
@@ -68,13 +71,18 @@ class Decoder:
     def uses_distractors(self) -> bool:
         return self.rule.uses_distractors or getattr(self.search, "uses_distractors", True)
 
+    def with_outputs(self, count: int) -> Self:
+        several = getattr(self.search, "with_outputs", None)
+        return replace(self, search=several(count) if several else self.search, outputs=count)
+
     def decode(self, speaker: Speaker | TextSpeaker, games: Sequence[Game]) -> list[Utterance]:
         proposals = zip(games, self.propose(speaker, games), strict=True)
-        return [Utterance(game.id, best.text, best.tokens, best.truncated) for game, (best, *_) in proposals]
+        return [uttered(game, candidates[: self.outputs]) for game, candidates in proposals]
 
     @torch.inference_mode()
     def propose(self, speaker: Any, games: Sequence[Game]) -> list[list[ScoredText]]:
         """Return each game's finished texts, the search's choice first. The speaker is of either level."""
+        games = copies_apart(games)
         return self._search(speaker, games) if speaker.scores_tokens else self._sample_texts(speaker, games)
 
     def _search(self, speaker: Speaker, games: Sequence[Game]) -> list[list[ScoredText]]:
@@ -130,6 +138,11 @@ class Decoder:
                 f"{name}.sample gave over {search.max_length} words. Raise max_length, or cut its texts."
             )
         return sampled
+
+
+def uttered(game: Game, chosen: Sequence[ScoredText]) -> Utterance:
+    first, *others = chosen
+    return Utterance(game.id, first.text, first.tokens, first.truncated, others=tuple(o.text for o in others))
 
 
 def in_equal_batches(

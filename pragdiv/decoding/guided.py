@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pragdiv.decoding.beam import Beam, best_continuations
+from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.rerank import guide_scores
 from pragdiv.decoding.search import MAX_SLOTS, Slots, ToText
@@ -30,8 +30,8 @@ class GuidedBeam(Beam):
         check_count("candidates", self.candidates, self.width, MAX_SLOTS)
 
     def step(self, beam: Slots, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> Slots:
-        pool = best_continuations(beam, hypotheses, self.candidates)
-        merit = pool.totals.to("cpu", copy=True)
+        pool = self.best_continuations(beam, hypotheses, self.candidates)
+        merit = self.merits(pool.totals, pool.lengths).cpu()
         # Listening costs more than speaking, so empty slots go unjudged, as do games with nothing to choose.
         is_filled = merit.isfinite()
         is_judged = is_filled & (is_filled.sum(dim=1, keepdim=True) > 1)

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Self
 
 from more_itertools import chunked
 
-from pragdiv.decoding.beam import Beam, best_continuations
-from pragdiv.decoding.decoder import MAX_WORD_COST, NEEDS_TOKEN_SCORES, Decoder
+from pragdiv.decoding.beam import Beam
+from pragdiv.decoding.decoder import MAX_WORD_COST, NEEDS_TOKEN_SCORES, Decoder, uttered
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.decoding.rerank import GAMES_AT_ONCE
 from pragdiv.decoding.rules import Literal
@@ -69,13 +70,14 @@ class ConsensusBeam(Beam):
         check_number("consensus", self.consensus, 0, 100)
 
     def step(self, beam: Slots, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> Slots:
-        pool = best_continuations(beam, hypotheses, CANDIDATES_PER_SLOT * self.width)
+        pool = self.best_continuations(beam, hypotheses, CANDIDATES_PER_SLOT * self.width)
         gains = [
             [0.0 if ids[-1] < 0 else self._gain(game, ids) for ids in candidates]
             for game, candidates in zip(games, pool.tokens.tolist(), strict=True)
         ]
         pool.totals = pool.totals + pool.totals.new_tensor(gains)
-        return pool.take(pool.totals.sort(dim=1, descending=True, stable=True).indices[:, : self.width])
+        merits = self.merits(pool.totals, pool.lengths)
+        return pool.take(merits.sort(dim=1, descending=True, stable=True).indices[:, : self.width])
 
     def _gain(self, game: Game, tokens: list[int]) -> float:
         return self.bonus - (self.consensus and self.consensus * self.phrases[game.id].surprise(tokens))
@@ -91,11 +93,15 @@ class Reconstruct:
     fit: float = 1.0
     allow_unknown: bool = False
     word_cost: float = 0.0
+    outputs: int = 1
     uses_distractors = False
 
     def __post_init__(self) -> None:
         check_number("guide_fit", self.fit, 0, 100)
         check_number("word_cost", self.word_cost, 0, MAX_WORD_COST)
+
+    def with_outputs(self, count: int) -> Self:
+        return replace(self, search=self.search.with_outputs(count), outputs=count)
 
     def decode(self, speaker: Speaker, games: Sequence[Game]) -> list[Utterance]:
         if not speaker.scores_tokens:
@@ -107,8 +113,8 @@ class Reconstruct:
             fits = self.guide.logits([replace(game, distractors=()) for game in batch], texts)
             for game, candidates, logits in zip(batch, proposals, fits, strict=True):
                 pairs = zip(candidates, logits[:, 0].tolist(), strict=True)
-                best, _ = max(pairs, key=lambda p: (not p[0].truncated, p[0].score + self.fit * p[1]))
-                utterances.append(Utterance(game.id, best.text, best.tokens, best.truncated))
+                ranked = sorted(pairs, key=lambda p: (p[0].truncated, -p[0].score - self.fit * p[1]))
+                utterances.append(uttered(game, [candidate for candidate, _ in ranked[: self.outputs]]))
         return utterances
 
     def propose(self, speaker: Speaker, games: Sequence[Game]) -> list[list[ScoredText]]:

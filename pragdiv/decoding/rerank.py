@@ -1,13 +1,15 @@
 """Propose several utterances, then let a listener help to choose (Andreas & Klein 2016)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from more_itertools import unique_everseen
 from scipy.special import log_softmax
 
-from pragdiv.decoding.decoder import Decoder
-from pragdiv.errors import check_number
+from pragdiv.decoding.decoder import Decoder, uttered
+from pragdiv.errors import UserError, check_number
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import ScoringListener
 from pragdiv.speakers.base import Speaker, TextSpeaker
@@ -23,11 +25,17 @@ class Reranker:
     guide: ScoringListener
     weight: float = 0.9
     fit: float = 0.0
+    outputs: int = 1  # how many of the best distinct candidates to keep
     uses_distractors = True
 
     def __post_init__(self) -> None:
         check_number("guide_weight", self.weight, 0, 1)
         check_number("guide_fit", self.fit, 0, 100)
+
+    def with_outputs(self, count: int) -> Self:
+        if count > (offered := getattr(self.proposer.search, "slots", None) or count):
+            raise UserError(f"outputs={count} is more than the {offered} texts to rerank. Raise samples=.")
+        return replace(self, outputs=count)
 
     def decode(self, speaker: Speaker | TextSpeaker, games: Sequence[Game]) -> list[Utterance]:
         proposals = self.proposer.propose(speaker, games)
@@ -38,8 +46,9 @@ class Reranker:
             judged = self.merits(batch, texts)
             for game, candidates, merits in zip(batch, offered, judged, strict=True):
                 scores = np.array([candidate.score for candidate in candidates])
-                best = candidates[int(np.argmax((1 - self.weight) * scores + self.weight * merits))]
-                utterances.append(Utterance(game.id, best.text, best.tokens, best.truncated))
+                order = np.argsort(-((1 - self.weight) * scores + self.weight * merits), kind="stable")
+                ranked = list(unique_everseen((candidates[at] for at in order), key=lambda each: each.text))
+                utterances.append(uttered(game, ranked[: self.outputs]))
         return utterances
 
     def merits(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> list[np.ndarray]:

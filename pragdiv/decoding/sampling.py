@@ -1,7 +1,8 @@
 """Sampling: temperature first, then a truncation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ class Sampling:
     seed: int = 0
     max_length: int = 20
     samples: int = 1
+    nested: bool = False  # more samples then leave the first ones as they are
     uses_distractors = False
 
     def __post_init__(self) -> None:
@@ -37,6 +39,9 @@ class Sampling:
     @property
     def slots(self) -> int:
         return self.samples
+
+    def with_outputs(self, count: int) -> Self:
+        return replace(self, samples=count, nested=True)
 
     def run(self, hypotheses: Hypotheses, games: Sequence[Game], text: ToText) -> list[list[Candidate]]:
         steps, device = hypotheses.constraints.max_steps, hypotheses.constraints.device
@@ -57,6 +62,8 @@ class Sampling:
 
     def _draws(self, game: Game, steps: int) -> np.ndarray:
         generator = np.random.default_rng(seed_of("sample", self.seed, game.id))
+        if self.nested:
+            return generator.random((self.samples, steps), dtype=np.float32).T
         return generator.random((steps, self.samples), dtype=np.float32)
 
     def _pick(self, scores: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,6 +32,9 @@ class CutCandidate(Candidate):
 class Search(Protocol):
     """How texts are chosen from a rule's scores, without seeing a model. `Slots` keeps the books.
 
+    With `outputs=N`, its first N candidates are kept. If it must search otherwise for several, it gives
+    `with_outputs(count)`, which returns that search.
+
     Example:
         class OneWord(Search):
             max_length = 1
@@ -68,6 +71,11 @@ class Slots:
             rows=torch.arange(games, device=device)[:, None].expand(-1, slots),
             tokens=torch.empty(games, slots, 0, dtype=torch.long, device=device),
         )
+
+    @property
+    def lengths(self) -> Tensor:
+        """Each hypothesis's tokens, with the one that ended it."""
+        return (self.tokens >= 0).sum(dim=2) + self.ended
 
     def take(self, picks: Tensor) -> "Slots":
         games = torch.arange(len(picks), device=picks.device)[:, None]

@@ -10,6 +10,7 @@ from pragdiv.config.building import users_classes
 from pragdiv.errors import UserError
 from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.histories import as_played
+from pragdiv.evaluation.outputs import notice_fewer
 from pragdiv.evaluation.refusals import score_answered
 from pragdiv.evaluation.remembering import memory_record
 from pragdiv.evaluation.seeding import seeded
@@ -54,6 +55,7 @@ def run_cell(
         utterances = utterances or generate(session, games)
         keep_texts(utterances)
         notice_truncated(utterances)
+        notice_fewer(utterances, session.config)
         games = as_played(games, utterances, session.is_human)
         scores = score_answered(partial(score, session), games, utterances)
         items = item_records(session, games, utterances, scores)
@@ -76,9 +78,10 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         session.fetch_pictures(games)
     human, has_users_metric = session.is_human, bool(users_classes(session.metric_nodes))
     judges = session.judges(games)
+    sets = [[text if human else plain_text(text) for text in utterance.texts] for utterance in utterances]
     submission = Submission(
         games,
-        [utterance.text if human else plain_text(utterance.text) for utterance in utterances],
+        [texts[0] for texts in sets],
         session.guarded_cache if has_users_metric else session.cache,
         lambda: training_text(session, games, utterances),
         vocabulary(session, utterances),
@@ -90,8 +93,11 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         clusters=session.groups(games).get("cluster", ()),
         inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
         partner_choices=[said.origin and said.origin.partner_choice for said in utterances],
+        sets=sets if any(utterance.others for utterance in utterances) else (),
     )
     total = Scores({}, settings=memory_record(judges))
+    if submission.sets:
+        total.settings["texts_per_item"] = sum(map(len, sets)) / len(sets)
     for name, metric in session.metrics.items():
         with seeded(session.config.seed, name):
             scores = metric.score(submission)

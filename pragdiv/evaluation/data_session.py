@@ -204,7 +204,9 @@ class DataSession:
         if targets.items() <= self._targets.items():
             return self._predictions.utterances(games)
         path, columns = self.config.path("predictions"), self.columns["predictions"]
-        return Predictions(path, self._targets | targets, columns).utterances(games)
+        return Predictions(path, self._targets | targets, columns, outputs=self.config.outputs).utterances(
+            games
+        )
 
     @cached_property
     def _targets(self) -> dict[Id, Referent]:
@@ -214,7 +216,7 @@ class DataSession:
     def _predictions(self) -> Predictions:
         path, items = self.config.path("predictions"), self.data.numbered_file
         numbered = bool(items and items.resolve() == path.resolve())
-        return Predictions(path, self._targets, self.columns["predictions"], numbered)
+        return Predictions(path, self._targets, self.columns["predictions"], numbered, self.config.outputs)
 
     @property
     def predictions_settings(self) -> Record:

@@ -6,6 +6,7 @@ from pragdiv.config.hydra_internals import Node
 from pragdiv.config.supplied import supplied_in
 from pragdiv.data.distractors import resolve_context
 from pragdiv.data.locations import files_under
+from pragdiv.evaluation.outputs import outputs_of
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator
 from pragdiv.evaluation.training_text import vocabulary
@@ -33,6 +34,8 @@ def describe(session: Session, generator: Generator | None) -> Description:
     if session.guide:
         parameters = parameters | {"guide_sha256": session.guide.digest}
     decoder = _decoder(session)
+    several = {"outputs": count} if (count := outputs_of(config)) else {}
+    parameters, decoder = parameters | several, decoder | several
     partner = {}
     if session.plays_itself:
         partner = {"partner": session.partner.name, "partner_sha256": session.partner.digest}
@@ -56,7 +59,9 @@ def describe(session: Session, generator: Generator | None) -> Description:
         seed=config.seed,
         other_listeners=others,
     )
-    label = cell_label(decoder["decoder"], parameters, [] if config.predictions else config.changed)
+    label = cell_label(
+        decoder["decoder"], parameters, [] if config.predictions else [*config.changed, *several]
+    )
     label += f" history={session.history}" * (games.get("history", "given") != "given")
     label += f" partner={config.partner}" * bool(partner and config.partner)
     record = {"cell": identity.key, "label": label} | games | {"decoder": decoder["decoder"]} | parameters

@@ -200,6 +200,8 @@ def _baselines(jobs: Sequence[Job]) -> list[Overrides]:
             alike = widths.setdefault(tuple(search.values()), [])
             alike += [(width,)] if width and job.description.record["decoder"] != "greedy" else []
     greedy = [("decoder=greedy", *shared) for shared in widths]
-    beams = [("decoder=beam", *shared, *width) for shared in widths for width in widths[shared] or [()]]
+    outputs = session.config.outputs or 1
+    usual = (f"beam_width={outputs}",) if outputs > session.config.beam_width else ()
+    beams = [("decoder=beam", *shared, *width) for shared in widths for width in widths[shared] or [usual]]
     human = [("decoder=human",)] if all(game.references for game in session.games) else []
     return list(dict.fromkeys([*greedy, *beams * bool(can_search), *human]))

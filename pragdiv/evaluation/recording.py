@@ -47,8 +47,10 @@ def record_cell(session: Session, folder: Path) -> Cell:
         (folder / "metrics.json").unlink(missing_ok=True)
 
         def lines(utterances: Sequence[Utterance]) -> list[Record]:
+            several = any(said.others for said in utterances)
             return [
                 {"id": game.id, "text": said.text, "distractors": [other.id for other in game.distractors]}
+                | ({"texts": list(said.texts)} if several else {})
                 | {"truncated": said.truncated, "cell": record["cell"], "label": record["label"]}
                 | ({} if said.refused is None else {"refused": said.refused})
                 | _origin(said)

@@ -11,6 +11,7 @@ from pragdiv.decoding.decoder import FOR_SERVERS, Decoder
 from pragdiv.decoding.rerank import Reranker
 from pragdiv.errors import UserError
 from pragdiv.evaluation.histories import is_self_play
+from pragdiv.evaluation.outputs import with_outputs
 from pragdiv.evaluation.session import Session
 from pragdiv.listeners.chat import ServedChat
 from pragdiv.progress import say_once
@@ -29,7 +30,8 @@ def served_sampling(session: Session) -> dict[str, Any] | None:
     proposer = node.get("proposer", node)
     if not builds_a(proposer, Decoder) or takes(proposer, "guide"):
         raise UserError(FOR_SERVERS)
-    return build(proposer).sampling(session.speaker)
+    decoder = build(proposer) if "proposer" in node else with_outputs(build(node), session.config)
+    return decoder.sampling(session.speaker)
 
 
 def announce_requests(sessions: Sequence[Session]) -> None:

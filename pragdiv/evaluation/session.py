@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -42,7 +43,7 @@ class Session(ModelSession):
     def with_decoder(self, name: str, **parameters: Any) -> Self:
         """Return a session with another decoder, and the same games and speaker."""
         other = copy.copy(self)
-        other.config = self.config.with_decoder(name, **parameters)
+        other.config = replace(self.config.with_decoder(name, **parameters), outputs=None)
         for stale in ("guide_node", "guide", "partner", "writers", "listeners"):
             vars(other).pop(stale, None)
         return other

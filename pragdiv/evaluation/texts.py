@@ -16,11 +16,12 @@ from pragdiv.decoding.rules import EmitterSuppressor
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.evaluation.histories import is_self_play
+from pragdiv.evaluation.outputs import outputs_of, with_outputs
 from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
-from pragdiv.games import Game, Origin, Task, Utterance, task_of
+from pragdiv.games import Game, Origin, Task, Utterance, copies_apart, task_of
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
@@ -39,7 +40,7 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
     if session.config.predictions:
         return session.read_predictions(games)
     if session.is_human:
-        return build(session.config.decoder).decode(None, games)
+        return with_outputs(build(session.config.decoder), session.config).decode(None, games)
     for task in {game.task for game in games}:
         session.check_pretrained(task)
     games, speak = session.told(games), Generator(session).decode
@@ -66,8 +67,10 @@ class Generator:
             guided = {"guide": self.guide} if self.guide else {}
             self.decoder: Describer = build(node, runtime=session.runtime_for(node), **guided)
         require_members(self.decoder, Describer, "decode")
+        self.decoder, self.outputs = with_outputs(self.decoder, session.config), outputs_of(session.config)
         self.speaker = session.speaker
         self.search = _search_settings(self.decoder, session.config.parameters)
+        self.search |= {"outputs": self.outputs} if self.outputs else {}
         if session.is_pretrained and _suppresses_unmasked(self.decoder):
             advice = (
                 "ES below lambda=0.5 tends to give a pretrained speaker word salad. Add plausibility=0.1."
@@ -83,8 +86,10 @@ class Generator:
         session, node, speaker = self.session, self.session.config.decoder, self.speaker
         guides, digests = session.guide_digests, vouched_digests(node, self.decoder)
         is_vouched = digests is not None and getattr(self.guide, "is_vouched", True)
-        key = [session.key(node), digests, guides, session.key(session.guide_node)]
-        stored = self._in_parts("predictions", key, self._decode_part, games, is_vouched=is_vouched)
+        key = [session.key(node), digests, guides, session.key(session.guide_node), self.outputs or 1]
+        stored = self._in_parts(
+            "predictions", key, self._decode_part, copies_apart(games), is_vouched=is_vouched
+        )
         seen = images_seen(speaker.training_images, [game.target for game in games], session.cache)
         return [
             Utterance(
@@ -94,8 +99,9 @@ class Generator:
                 cut,
                 Origin(speaker.digest, guides, saw),
                 not text if speaker.is_served else None,
+                others=tuple(others),
             )
-            for game, (text, ids, cut), saw in zip(games, stored, seen, strict=True)
+            for game, (text, ids, cut, others), saw in zip(games, stored, seen, strict=True)
         ]
 
     def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
@@ -120,7 +126,7 @@ class Generator:
         if [utterance.id for utterance in utterances] != [game.id for game in games]:
             name = type(self.decoder).__name__
             raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
-        return [(utterance.text, utterance.tokens, utterance.truncated) for utterance in utterances]
+        return [(said.text, said.tokens, said.truncated, said.others) for said in utterances]
 
     def _in_parts(
         self,

@@ -37,6 +37,7 @@ class Submission:
     clusters: Sequence[str] = ()  # each game's value of `cluster=`, if there is one
     inputs: Callable[[], Iterable[str | None]] = tuple  # the data set's text referents, of every split
     partner_choices: Sequence[Id | None] = ()  # in self-play, for each game
+    sets: Sequence[Sequence[str]] = ()  # each game's texts, its entry of `texts` first, if any has several
 
     @cached_property
     def by_character(self) -> bool:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from pragdiv.data.corpus import TrainingText
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.metrics.variety import variety
 from pragdiv.stats.significance import WINDOW
 from pragdiv.text import characters_apart, words
 
@@ -28,6 +29,11 @@ class Diversity(Metric):
             each["novel"] = [
                 characters_apart(" ".join(said)) not in training.utterances for said in utterances
             ]
+        sets = [[words(text, submission.by_character) for text in texts] for texts in submission.sets]
+        within = variety(sets) if sets else {}
+        means = {
+            name: mean(value for value in column if value is not None) for name, column in within.items()
+        }
         return Scores(
             {
                 "ttr1": ttr(tokens, 1),
@@ -39,8 +45,9 @@ class Diversity(Metric):
                 "token_rank": mean(rank[word] for word in tokens if word in rank),
                 "length": mean(each["length"]),
                 "empty": percent(each["empty"]),
+                **means,
             },
-            each,
+            {**each, **within},
             submission.segmentation,
         )
 

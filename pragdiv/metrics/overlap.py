@@ -21,6 +21,7 @@ Vector = tuple[dict[tuple[str, ...], float], list[float], int]  # weights, each 
 
 class Overlap(ReferenceMetric):
     names = (*BLEU, "rouge_l", "cider")
+    set_names = ("mean_cider", "best_cider")
 
     def measure(self, texts: list[str], references: References) -> Measured:
         references = tuple(map(tuple, references))
@@ -32,6 +33,14 @@ class Overlap(ReferenceMetric):
             each["cider"] = _cider_scorer(references).scores(texts)
         means = {name: fmean(each[name]) if name in each else None for name in ("rouge_l", "cider")}
         return values | means, each
+
+    def measure_sets(self, sets: References, references: References) -> Measured:
+        if len(sets) < 2:
+            return dict.fromkeys(self.set_names), {}
+        scorer = _cider_scorer(tuple(map(tuple, references)))
+        scores = [[scorer.score(text, item) for text in texts] for item, texts in enumerate(sets)]
+        each = {"mean_cider": list(map(fmean, scores)), "best_cider": list(map(max, scores))}
+        return {name: fmean(column) for name, column in each.items()}, each
 
 
 def cider(texts: Sequence[str], references: References) -> float:
@@ -53,8 +62,13 @@ class Cider:
         self._references = [list(map(self._vector, group)) for group in references]
 
     def scores(self, texts: Sequence[str]) -> list[float]:
-        pairs = zip(map(self._vector, texts), self._references, strict=True)
-        return [10 * fmean(_similarity(text, reference) for reference in group) for text, group in pairs]
+        return [
+            self.score(text, item) for text, item in zip(texts, range(len(self._references)), strict=True)
+        ]
+
+    def score(self, text: str, item: int) -> float:
+        vector = self._vector(text)
+        return 10 * fmean(_similarity(vector, reference) for reference in self._references[item])
 
     def _vector(self, text: str) -> Vector:
         counts = count_ngrams(text)

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 class ReferenceMetric(Metric):
     names: tuple[str, ...]
+    set_names: tuple[str, ...] = ()  # the scores of `measure_sets`
 
     def __init__(self, tokeniser: str = "nltk") -> None:
         self.tokeniser = str(tokeniser).lower()
@@ -34,6 +35,10 @@ class ReferenceMetric(Metric):
     @abstractmethod
     def measure(self, texts: list[str], references: References) -> Measured:
         """Score tokenised texts, each of which has a reference."""
+
+    def measure_sets(self, sets: References, references: References) -> Measured:
+        """Return further scores for items that have several texts."""
+        raise NotImplementedError
 
     def dependencies(self) -> list[object] | None:
         """Return all that costly scores depend on besides the tokens, so that they are cached, or None."""
@@ -46,24 +51,31 @@ class ReferenceMetric(Metric):
         games, settings = submission.games, {"tokeniser": self.tokeniser, **submission.segmentation}
         scored = [position for position, game in enumerate(games) if game.references]
         if submission.human or not scored:
-            return Scores(dict.fromkeys(self.names), settings=settings)
+            return Scores(
+                dict.fromkeys(self.names + self.set_names * bool(submission.sets)), settings=settings
+            )
         if len(scored) < len(games):
             lacking = f"{len(games) - len(scored)} of {len(games)} items have no reference"
             say_once(logger, f"{lacking}, so the overlap scores leave them out.", logging.WARNING)
         groups = [games[position].references for position in scored]
         given = [submission.texts[position] for position in scored], *groups
-        flat = TOKENISERS[self.tokeniser]([text for group in given for text in group])
-        if submission.by_character:
-            flat = list(map(characters_apart, flat))
-        texts, *references = split_into(flat, map(len, given))
+        texts, *references = self.tokenised(given, submission.by_character)
         if (dependencies := self.dependencies()) is None:
             values, columns = self.measure(texts, references)
         else:
             key = [type(self).__name__, dependencies, texts, references]
             values, columns = submission.cache.get("scores", key, lambda: self.measure(texts, references))
+        if submission.sets and self.set_names:
+            sets = self.tokenised([submission.sets[position] for position in scored], submission.by_character)
+            of_sets = self.measure_sets(sets, references)
+            values, columns = values | of_sets[0], columns | of_sets[1]
         placed = {name: dict(zip(scored, column, strict=True)) for name, column in columns.items()}
         per_item = {name: list(map(column.get, range(len(games)))) for name, column in placed.items()}
         return Scores({**values}, {**per_item}, settings)
+
+    def tokenised(self, groups: References, by_character: bool) -> list[list[str]]:
+        flat = TOKENISERS[self.tokeniser]([text for group in groups for text in group])
+        return list(split_into(map(characters_apart, flat) if by_character else flat, map(len, groups)))
 
 
 def nltk_tokenise(texts: Sequence[str]) -> list[str]:

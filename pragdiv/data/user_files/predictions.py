@@ -25,7 +25,10 @@ SWITCHES = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Predictions:
-    """A file of texts, matched to the games whose `targets` are given by id. `numbered` rows need none."""
+    """A file of texts, matched to the games whose `targets` are given by id. `numbered` rows need none.
+
+    A cell may list several texts. With `outputs`, they may also stand in several rows or numbered columns.
+    """
 
     def __init__(
         self,
@@ -33,6 +36,7 @@ class Predictions:
         targets: Mapping[Id, Referent],
         columns: Named | None = None,
         numbered: bool = False,
+        outputs: int | None = None,
     ) -> None:
         self.file = file = Columns(absolute(path), columns)
         if numbered:
@@ -44,9 +48,10 @@ class Predictions:
         records = (file.table.outer, *(row.cells for row in file.rows))
         for version in {str(record["format_version"]) for record in records if record.get("format_version")}:
             check_version({"format_version": as_id(version)}, "predictions", file.path)
-        self.column, by_input = _text_column(file), file.input_column(targets)
+        self.outputs, self.columns = outputs, _text_columns(file, outputs)
+        self.column, by_input = self.columns[0], file.input_column(targets)
         key = by_input or file.id_column(any(r.box for r in targets.values()))
-        file.announce(**{"input" if by_input else "id": key}, text=self.column)
+        file.announce(**{"input" if by_input else "id": key}, text=self.columns)
         self.rows: dict[Id, list[Row]] = {}  # by game
         self.strangers: dict[Id, list[Row]] = {}  # by the name that fits no game
         matched = _by_input(file.rows, key, targets) if by_input else file.items(targets, key)
@@ -59,9 +64,10 @@ class Predictions:
     def utterances(self, games: Sequence[Game]) -> list[Utterance]:
         if missing := [game for game in games if game.id not in self.rows]:
             raise self._lacking(missing, len(games))
-        said = [_utterance(game.id, self.rows[game.id][-1], self.column) for game in games]
+        said = [self._utterance(game.id) for game in games]
+        self._refuse_tokens(said)
         _refuse_references(self.file, self.column, games, said)
-        path, texts = self.file.path, [utterance.text for utterance in said]
+        path, texts = self.file.path, [text for utterance in said for text in utterance.texts]
         references = [text for game in games for text in game.references]
         if "format_version" not in self.file.table.columns and (cause := unclear_answers(texts, references)):
             raise UserError(f"In {path}, {cause}")
@@ -89,10 +95,38 @@ class Predictions:
         say_once(log, f"{self.file.path} goes beyond the test split, so split={split} is scored.")
         return split
 
+    def _utterance(self, game: Id) -> Utterance:
+        rows = self.rows[game] if (self.outputs or 1) > 1 else self.rows[game][-1:]
+        texts = [text for row in rows for text in self._texts(row)]
+        return _flagged(game, rows[0], *texts[: self.outputs])
+
+    def _texts(self, row: Row) -> tuple[str, ...]:
+        if "format_version" in row.cells and not isinstance(row.get(self.column), list):
+            text = plain_text(row.text(self.column))  # our own, whose texts are what they seem
+            listed = texts_in(row, "texts") if _is_ours(self.file) and row.get("texts") else [text]
+            if listed[0] != text:
+                raise row.error("'text' is not the first of 'texts'. Make them agree, or remove one of them.")
+            return tuple(listed)
+        texts = [text for column in self.columns for text in texts_in(row, column)]
+        # Among several columns, a blank cell means that the item has fewer texts.
+        return tuple(filter(None, texts) if self.columns[1:] else texts) or ("",)
+
+    def _refuse_tokens(self, said: Sequence[Utterance]) -> None:
+        """Refuse lists of single words, which may be one text's tokens."""
+        lists = [utterance.texts for utterance in said if utterance.others]
+        is_stated = self.outputs or self.columns[1:] or "format_version" in self.file.table.columns
+        if lists and not is_stated and not any(" " in text for texts in lists for text in texts):
+            raise UserError(
+                f"In {self.file.path}, '{self.column}' lists single words ({examples(lists[0])}). If they "
+                f"are one text's tokens, join them. If each is a text, add outputs={max(map(len, lists))}."
+            )
+
     def _refuse_several_systems(self) -> None:
+        """Refuse differing rows for one item, unless `outputs` asks for all their texts."""
         file, groups = self.file, self.rows | self.strangers
-        differing = [item for item, rows in groups.items() if len({_text(r, self.column) for r in rows}) > 1]
-        if not differing:
+        differing = [item for item, rows in groups.items() if len(set(map(self._texts, rows))) > 1]
+        most = max((sum(len(self._texts(row)) for row in groups[item]) for item in differing), default=0)
+        if most <= (self.outputs or 1):
             return
         problem = f"In {file.path}, {len(differing):,} items ({examples(differing)}) have differing texts"
         if "predictions" in file.table.outer and set(file.table.columns) == {"ref_id", "sent"}:
@@ -110,7 +144,10 @@ class Predictions:
         telling.sort(key=misfit)
         condition = f"{telling[0]}:{first.label(telling[0])}" if telling else "COLUMN:VALUE"
         example = f"where={AND.join(filter(None, [file.where, condition]))}"
-        raise UserError(f"{problem}. Keep one text for each, or choose rows, as with {shlex.quote(example)}")
+        raise UserError(
+            f"{problem}. If they are one system's, add outputs={most} to score them all. Otherwise keep one "
+            f"text for each, or choose rows, as with {shlex.quote(example)}"
+        )
 
     def _lacking(self, missing: Sequence[Game], count: int) -> UserError:
         problem = f"{len(missing):,} of the {count:,} items ({examples(game.id for game in missing)})"
@@ -132,35 +169,36 @@ def _by_input(rows: Sequence[Row], key: str, targets: Mapping[Id, Referent]) -> 
     return [(row, text, game) for row, text in named for game in games.get(input_key(text), [None])]
 
 
-def _utterance(game: Id, row: Row, column: str) -> Utterance:
-    """Return a row's text with the flags that pragdiv's own files carry."""
+def _flagged(game: Id, row: Row, text: str, *others: str) -> Utterance:
+    """Return the texts with the flags that a row of pragdiv's own files carries."""
     cut, saw_item = (SWITCHES.get(str(row.get(name)).lower()) for name in ("truncated", "speaker_saw_item"))
     guides = tuple(filter(None, texts_in(row, "guides_sha256")))
     chosen = row.get("partner_choice")
     speaker = row.text("speaker_sha256")
     origin = Origin(speaker, guides, saw_item, row.text("history") or None, chosen) if speaker else None
-    text, refused = _text(row, column), SWITCHES.get(str(row.get("refused")).lower())
-    return Utterance(game, text, truncated=cut, origin=origin, refused=refused and not text)
+    refused = SWITCHES.get(str(row.get("refused")).lower())
+    return Utterance(game, text, truncated=cut, origin=origin, refused=refused and not text, others=others)
 
 
-def _text_column(file: Columns) -> str:
-    if "format_version" in file.table.columns and "text" in file.table.columns and "text" not in file.named:
-        return "text"
+def _text_columns(file: Columns, outputs: int | None) -> list[str]:
+    """Return the text's column. Several are those that the user named, or with `outputs` numbered ones."""
+    if _is_ours(file):
+        return ["text"]
     if not (found := file.texts(unless=BY_PEOPLE)):
         raise file.table.lacks(
             "'text'", "text", taken=[*NAMES["input"].split(), *file.named.get("input", ())]
         )
-    if len(found) > 1:
-        raise file.undecided("text", *found[:2])
-    return found[0]
+    are_numbered = all(name[-1].isdigit() for name in found[1:])
+    if len(found) > 1 and "text" not in file.named and not (are_numbered and outputs):
+        remedy = f" To score them as several texts of an item, add outputs={len(found)}." * are_numbered
+        raise UserError(f"{file.undecided('text', *found[:2])}{remedy}")
+    return found
 
 
-def _text(row: Row, column: str) -> str:
-    if "format_version" in row.cells:  # our own, whose texts are what they seem
-        return plain_text(row.text(column))
-    if len(texts := texts_in(row, column)) > 1:
-        raise row.error(f"'{column}' must be one text, and is a list of {len(texts)}. Keep the one to score.")
-    return "".join(texts)
+def _is_ours(file: Columns) -> bool:
+    return {"format_version", "text"} <= {*file.table.columns} and file.named.get("text", ["text"]) == [
+        "text"
+    ]
 
 
 def _refuse_references(file: Columns, column: str, games: Sequence[Game], said: list[Utterance]) -> None:

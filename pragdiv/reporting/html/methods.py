@@ -24,7 +24,8 @@ STUDY_TEXTS = ("answers_methods", "answers_note")
 METHODS = {
     "es": "Emitter-Suppressor decoding (ES; Vedantam et al. 2017)",
     "rsa": "word-level Rational Speech Acts (RSA; Cohn-Gordon et al. 2018)",
-    "beam": "beam search without length normalisation",
+    "beam": "beam search",
+    "diverse_beam": "diverse beam search (Vijayakumar et al. 2018)",
     "greedy": "greedy search",
     "topk": "top-k sampling",
     "nucleus": "nucleus sampling (Holtzman et al. 2020)",

@@ -6,6 +6,7 @@ from pragdiv.reporting.analysis.sections import Section
 # The page's opening explains beam search, ES, RSA, the measure of likelihood and TTR.
 DECODERS = {
     "greedy": "Takes the likeliest word at each step, without regard to the distractors.",
+    "diverse_beam": "Beam search in groups, each of which avoids the words that earlier ones chose.",
     "topk": "Draws each word at random from the k likeliest. A higher temperature t evens their chances.",
     "nucleus": "Draws each word from the likeliest that together hold the probability p, at temperature t.",
     "minp": "Draws each word from those that are at least p times as likely as the best, at temperature t.",
@@ -30,6 +31,11 @@ SCORES = {
     "surprisal": "How unexpected a text is to a language model, in nats per token. Garbled text scores high.",
     "bleu4": "Overlap with people's texts in runs of up to four words. ROUGE-L and METEOR are akin to it.",
     "spice": "Overlap with people's texts in the objects, attributes and relations that they name.",
+    "mean_cider": "The mean CIDEr of an item's several texts. Scores of single texts take its first.",
+    "best_cider": "The highest CIDEr among an item's several texts.",
+    "self_bleu": "How much each of an item's several texts overlaps with the others. Low is diverse.",
+    "div1": "The distinct words of an item's texts, as a share of their words. Div-2 counts pairs of words.",
+    "distinct_texts": "The percentage of an item's texts that remain when repeats are dropped.",
     "types": "The number of distinct words in all of a decoder's texts.",
     "novel": "The percentage of texts that the speaker's training text does not contain.",
     "coverage": "The percentage of the speaker's vocabulary that the texts use.",

@@ -26,7 +26,10 @@ ROUGH_NOTE = (
     f"{names.INTERPOLATED}: mostly interpolation, since the nearest settings on either side are more than "
     f"{WIDEST_GAP}% of beam's score apart. Do not quote it: run a setting between them."
 )
+WITHIN_AN_ITEM = ("mean_cider", "best_cider", "self_bleu", "div1", "div2", "distinct_texts")
 NOTES = {
+    "self_bleu": "Each item has several texts. Mean and best CIDEr, Self-BLEU, Div-n and the distinct texts "
+    "are about them all, and every other score is about the first.",
     "slot_error": "Slot error: wrong, missing, added and repeated slots, in percent of the inputs' slots.",
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
     "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
@@ -101,7 +104,7 @@ def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) 
 
 def _main_scores(section: Section) -> list[str]:
     cut = ["truncated"] if any(row.mean("truncated") for row in section.rows) else []
-    return [*MAIN, *cut, *section.user_scores]
+    return [*MAIN, *WITHIN_AN_ITEM, *cut, *section.user_scores]
 
 
 def _scores(section: Section, name: str, title: str, wanted: Sequence[str], interval: bool = False) -> Table:
