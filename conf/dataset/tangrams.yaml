@@ -12,3 +12,8 @@ dataset:
   archive:
     url: https://raw.githubusercontent.com/refbank/refbank-import/b55cb0da954f77e5314d12e6137671ef170cdae6
   image_url: ${.archive.url}/image_data
+
+models:
+  l0:
+    hidden: 64
+    recipe: {epochs: 5, batch_size: 128, decay_after: 2, half_life: 0.6}

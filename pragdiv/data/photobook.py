@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from more_itertools import map_reduce, split_before
@@ -59,7 +60,9 @@ class PhotoBookDataModule(RepositoryDataModule):
     `items` is a file of Takmaz et al.'s test items, which then take the place of the test split.
     """
 
-    default_backbone, default_listener = "resnet50", "l0"
+    default_backbone = "resnet50"
+    default_listener, spare_listeners = "bag", ("l0",)
+    decoder_defaults = MappingProxyType({"guide": "l0"})
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache as memoised
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from more_itertools import map_reduce
@@ -38,7 +39,9 @@ class TangramsDataModule(RepositoryDataModule):
         unseen: Whether the test split's shapes are taken out of the other two.
     """
 
-    default_backbone, default_listener = "resnet50", "l0"
+    default_backbone = "resnet50"
+    default_listener, spare_listeners = "bag", ("l0",)
+    decoder_defaults = MappingProxyType({"guide": "l0"})
     has_photographs = False
 
     def __init__(

@@ -63,8 +63,11 @@ class L0DataModule(PooledDataModule):
 
 
 class L0Module(ListenerModule):
-    name, listener_class = "l0", L0Listener
-    data_class, network_class, sizes_class = L0DataModule, L0Network, L0Sizes
+    name = "l0"
+    listener_class: ClassVar[Any] = L0Listener
+    data_class = L0DataModule
+    network_class: ClassVar[Any] = L0Network
+    sizes_class: ClassVar[Any] = L0Sizes
     defaults: ClassVar = {"embedding": 64, "hidden": 96, "width": 128, "joint": 64, "dropout": 0.3}
 
     def sizes(self, data: Any, **computed: Any) -> L0Sizes:
