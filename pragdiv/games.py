@@ -157,6 +157,13 @@ class Utterance:
     refused: bool | None = field(default=None, repr=False)  # a server gave no text; None for other speakers
     others: tuple[str, ...] = field(default=(), kw_only=True)
 
+    @classmethod
+    def of(cls, game: Game, said: "Utterance | str | Sequence[str]") -> "Utterance":
+        """Return an utterance as it is, or make one of a string or of a list of several."""
+        if isinstance(said, list | tuple) and said and all(isinstance(text, str) for text in said):
+            return cls(game.id, said[0], others=tuple(said[1:]))
+        return said if isinstance(said, Utterance) else cls(game.id, cast(str, said))
+
     @property
     def texts(self) -> tuple[str, ...]:
         return (self.text, *self.others)

@@ -35,7 +35,7 @@ from pragdiv.storage.runs import newest_model
 from pragdiv.training.data import TrainingDataModule
 from pragdiv.training.job import Training
 
-Said = Sequence[Utterance | str]
+Said = Sequence[Utterance | str | Sequence[str]]
 NAMING_A_RUN = ("dataset", "checkpoint", "images", "listener_checkpoint")
 
 
@@ -165,7 +165,7 @@ class Lab:
 
         Args:
             games: The data set's games, or your own.
-            texts: Utterances or strings, in the order of the games.
+            texts: Utterances, strings or lists of several strings, in the order of the games.
             human: Whether the texts are references, which have no overlap scores.
             options: Keys such as `metrics` and `listener`.
 
@@ -186,7 +186,10 @@ class Lab:
         table, columns = pd.DataFrame(outcome.items, index=order).sort_index(), outcome.scores.per_item
         for name in (name for name in columns if name.partition("_")[0] == "choice"):
             table[name] = pd.Series(columns[name], order, object)  # or ids become floats beside None
-        table.insert(2, "text", [text.text if isinstance(text, Utterance) else text for text in texts], True)
+        said = list(map(Utterance.of, _checked(games), texts))
+        table.insert(2, "text", [utterance.text for utterance in said], True)
+        if any(utterance.others for utterance in said):
+            table.insert(3, "texts", pd.Series([utterance.texts for utterance in said]), True)
         return table
 
     def sweep(self, games: Sequence[Game] | None = None, **options: Any) -> Results:
@@ -236,7 +239,7 @@ class Lab:
                 f"There are {len(games)} games and {count} texts. Give a list of one text per game."
             )
         pairs = zip(games, texts, strict=True)
-        said = [text if isinstance(text, Utterance) else Utterance(game.id, text) for game, text in pairs]
+        said = [Utterance.of(game, text) for game, text in pairs]
         if [utterance.id for utterance in said] != [game.id for game in games]:
             raise UserError(
                 "The utterances are of other games, or in another order. Give them as decode did."
