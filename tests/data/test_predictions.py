@@ -89,7 +89,7 @@ def test_our_own_file_warns_of_other_distractors(tmp_path, caplog):
         ("", GAMES, "empty"),
         ('{"id": 7, "text": "a"}\n{"id": 42, "te', GAMES, "line 2"),
         ('{"id": 7, "text": "a"}\n{"id": 42}', GAMES, "line 2: 'text' is missing"),
-        ('{"id": 7, "text": ["a", "b"]}', GAMES, "one text"),
+        ('{"id": 7, "text": ["a", "b"]}', GAMES[:1], "one text's tokens"),
         ('{"id": 7, "text": "a", "format_version": 99}', GAMES, "Upgrade"),
         ('{"images": [], "annotations": []}', GAMES, "annotations"),
     ],
