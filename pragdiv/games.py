@@ -168,6 +168,9 @@ class Utterance:
     def texts(self) -> tuple[str, ...]:
         return (self.text, *self.others)
 
+    def _repr_html_(self) -> str:
+        return display.table(["id", "text"], [[self.id, text] for text in self.texts])
+
 
 def copies_apart(games: Sequence[Game]) -> list[Game]:
     """Give each further copy of a game an id of its own, since samples follow from the seed and the id."""
@@ -178,9 +181,6 @@ def copies_apart(games: Sequence[Game]) -> list[Game]:
         seen[game] += 1
         renamed.append(game if seen[game] == 1 else replace(game, id=f"{game.id} (copy {seen[game]})"))
     return renamed
-
-    def _repr_html_(self) -> str:
-        return display.table(["id", "text"], [[self.id, self.text]])
 
 
 def distinct_turns(games: Iterable[Game]) -> list[Turn]:

@@ -71,9 +71,8 @@ class Texts(_Shown[Utterance]):
 
     def _row(self, member: Utterance) -> Sequence[object]:
         game = self._games.get(id(member))
-        return *(game.html_row()[:2] if game else (member.id, "")), member.text + " …" * bool(
-            member.truncated
-        )
+        texts = " | ".join([member.text + " …" * bool(member.truncated), *member.others])
+        return *(game.html_row()[:2] if game else (member.id, "")), texts
 
 
 class Traces(_Shown[Trace]):
