@@ -3,7 +3,7 @@ defaults:
   - pragdiv/TrainingSettings
   - pragdiv/SpeakerSettings
   - _self_
-  - models: [adaptive, vse, mcn, l0, bag, language_model, detector, seq2seq, reconstructor, ngram]
+  - models: [adaptive, dialogue, vse, mcn, l0, bag, language_model, detector, seq2seq, reconstructor, ngram]
   - optimizer: adam
   - scheduler: null
   - callbacks: null

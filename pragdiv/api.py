@@ -10,6 +10,7 @@ from pragdiv.notebook.lab import Lab
 from pragdiv.reporting.results import Results
 from pragdiv.speakers.base import ScoredText, Speaker, TextSpeaker
 from pragdiv.training.detector import DetectorDataModule, DetectorModule
+from pragdiv.training.dialogue import DialogueDataModule, DialogueModule
 from pragdiv.training.l0 import L0DataModule, L0Module
 from pragdiv.training.mcn import McnDataModule, McnModule
 from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
@@ -24,5 +25,5 @@ __all__ = [  # noqa: RUF022
     "Listener", "ScoringListener", "RankingListener", "Verdict", "Speaker", "TextSpeaker", "ScoredText",
     "SpeakerModule", "SpeakerDataModule", "VseModule", "VseDataModule", "L0Module", "L0DataModule",
     "McnModule", "McnDataModule", "DetectorModule", "DetectorDataModule",
-    "Seq2SeqModule", "ReconstructorModule", "NgramModule",
+    "DialogueModule", "DialogueDataModule", "Seq2SeqModule", "ReconstructorModule", "NgramModule",
 ]  # fmt: skip

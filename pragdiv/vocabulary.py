@@ -13,13 +13,13 @@ class Vocabulary:
     def __init__(self, known_words: Sequence[str]) -> None:
         self.words = list(known_words)
         self.tokens = [*SPECIAL_TOKENS, *self.words]
-        self._ids = {token: index for index, token in enumerate(self.tokens)}
+        self.ids = {token: index for index, token in enumerate(self.tokens)}
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(word, UNKNOWN) for word in words(text)]
+        return [self.ids.get(word, UNKNOWN) for word in words(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
         return " ".join(self.tokens[index] for index in ids if index >= len(SPECIAL_TOKENS))

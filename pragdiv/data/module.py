@@ -65,6 +65,8 @@ class GameDataModule(LightningDataModule):
         """Choose the defaults that suit repeated games. A constructor calls this."""
         self.has_dialogues, self.default_by = True, "repetition"
         self.extra_metrics = (*self.extra_metrics, "dialogue")
+        if self.default_speaker == "adaptive":  # inputs that are text keep their own speaker and grid
+            self.default_speaker, self.default_grid = "dialogue", "dialogues"
 
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""

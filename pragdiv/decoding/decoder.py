@@ -24,7 +24,7 @@ T = TypeVar("T")
 MAX_WORD_COST = 100
 NEEDS_TOKEN_SCORES = (
     "This decoder needs the score of every next token, and the speaker gives only whole texts. "
-    "Use decoder=rerank without plausibility=, or sample plainly with decoder=nucleus p=1."
+    "Use decoder=rerank or convention without plausibility=, or sample plainly with decoder=nucleus p=1."
 )
 FOR_SERVERS = (
     "This decoder needs the score of every next token, and a server gives only whole texts. "

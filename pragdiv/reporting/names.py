@@ -31,6 +31,7 @@ DECODERS = {
     "frontier": "Frontier",
     "faithful": "Faithful",
     "reconstruct": "Reconstruct",
+    "convention": "Convention",
     "human": "Human",
 }
 # The parameters that every label shows, and how.

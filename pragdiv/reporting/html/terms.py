@@ -19,6 +19,7 @@ DECODERS = {
     "frontier": "Draws several texts with ES, and a guiding listener helps to choose one.",
     "faithful": "Draws and chooses texts with the help of a detector of the words that fit the target.",
     "reconstruct": "Prefers, among likely texts, those from which a guiding listener can recover the input.",
+    "convention": "Weighs the words of a text against its chance with a partner who remembers the dialogue.",
     "human": "One of people's texts for each target.",
 }
 SCORES = {

@@ -1,0 +1,1 @@
+_target_: pragdiv.speakers.dialogue.DialogueSpeaker.load
