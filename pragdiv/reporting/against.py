@@ -76,7 +76,7 @@ class Against:
             return True
         files = (record["label"], Path(record["label"]).stem) if record["decoder"] == "predictions" else ()
         named = not self.name or self.name in files or self.decoder_among([record["decoder"]])
-        wanted = self.settings_for(record)
+        wanted, record = self.settings_for(record), names.speaker_names(record) | record
         return bool(named) and all(key in record and _is(key, record[key], wanted[key]) for key in wanted)
 
 
@@ -92,7 +92,8 @@ def _keys(words: Sequence[str]) -> list[str]:
 def _is(key: str, value: Any, typed: str) -> bool:
     """Return whether a recorded value is the one that was typed. A checkpoint may be named by its run."""
     if key in ("checkpoint", "predictions") and value:
-        return typed in Path(value).parts or Path(value).is_relative_to(Path(typed).expanduser().absolute())
+        path = Path(value)
+        return typed in (*path.parts, path.stem) or path.is_relative_to(Path(typed).expanduser().absolute())
     try:
         typed_as = names.setting_text(float(typed))
     except ValueError:

@@ -53,6 +53,8 @@ FIRST_DEFAULTS |= dict.fromkeys([*VARIANTS, "rsa_softmax", "allow_unknown", "gui
 SCORES = {
     "accuracy": ("Accuracy", 1),
     "true_accuracy": ("Accuracy with true texts", 1),
+    "accuracy_without_memory": ("Accuracy without memory", 1),
+    "partner_accuracy": ("Partner's accuracy", 1),
     "slot_error": ("Slot error", 2),
     "slots_right": ("% without slot error", 1),
     "chair_s": ("CHAIRs", 1),
@@ -78,6 +80,11 @@ SCORES = {
     "type_rank": ("Type rank", 1),
     "token_rank": ("Token rank", 1),
     "length": ("Length", 1),
+    "reused": ("% words used before", 1),
+    "divergence": ("Divergence", 1),
+    "shortening_after_hit": ("% shorter after a hit", 1),
+    "shortening_after_miss": ("% shorter after a miss", 1),
+    "shortening_for_new_partner": ("% shorter for a new partner", 1),
     "empty": ("% empty", 1),
     "truncated": ("% truncated", 1),
     "refused": ("% refused", 1),
@@ -97,8 +104,18 @@ SCORES = {
     "choice_log_prob": ("log p of people's choice", 3),
 }
 PERCENTAGES = ("accuracy", "true_accuracy", "chair_s", "chair_i", "contradicted", "people_accuracy")
-LOWER_IS_BETTER = ("slot_error", "chair_s", "chair_i", "contradicted", "self_bleu", "empty", "truncated")
-FRACTIONS = ("rouge_l", "meteor", "spice")
+UP_TO_100 = ("reused", "divergence", "nonsense", "distinct_texts")
+LOWER_IS_BETTER = (
+    "slot_error",
+    "chair_s",
+    "chair_i",
+    "contradicted",
+    "self_bleu",
+    "empty",
+    "truncated",
+    "refused",
+)
+FRACTIONS = ("rouge_l", "meteor", "spice", "self_bleu", "div1", "div2")
 CONSTRUCTIONS = ("comparative", "negative", "superlative")
 BESIDE_PEOPLE = (
     "people_accuracy",
@@ -117,7 +134,13 @@ INFLATED = FLAGS["listener_steered"][0]
 INTERPOLATED = "~"
 SIMULATED_NOTE = "The participants' answers are simulated, and say nothing about people."
 # For data whose `image_id` is no image's.
-UNIT_NOTES = {"colors": "All rounds of one pair of players count as one image."}
+UNIT_NOTES = {"colors": "In the colour games, all rounds of one pair of players take the place of an image."}
+HISTORY_NOTES = {
+    "given": "Speaker and listener know the earlier turns as people played them (history=given).",
+    "none": "Speaker and listener know no earlier turn (history=none).",
+    "shuffled": "As a control, both agents are told another pair's earlier turns (history=shuffled).",
+    "own": "The earlier turns are the speaker's own texts and its partner's choices (history=own).",
+}
 MISSING = "–"
 MOST_DECIMALS = 7  # a smaller number is written with an exponent
 
@@ -187,9 +210,14 @@ def flag_marks(metrics: Record) -> str:
     return "".join(mark for key, (mark, _) in FLAGS.items() if metrics.get(key))
 
 
+def is_named_accuracy(score: str) -> bool:
+    """Return whether a score is the accuracy of one of several listeners, such as accuracy_vse."""
+    return score.startswith("accuracy_") and score not in SCORES
+
+
 def steering_flag(score: str) -> str:
     """Return the flag that says whether the listener behind a score took part in writing the texts."""
-    return "listener_steered" + score.removeprefix("accuracy") * score.startswith("accuracy_")
+    return "listener_steered" + score.removeprefix("accuracy") * is_named_accuracy(score)
 
 
 def inflation_mark(record: Record, score: str) -> str:
@@ -237,11 +265,18 @@ def context_settings(identity: Identity) -> Record:
     return identity.speaker | listener | identity.games | metrics | identity.computation
 
 
+def speaker_names(record: Record) -> Record:
+    """Return what tells a trained speaker from others in words: its rewards, and else the name of its run."""
+    if not (checkpoint := record.get("checkpoint")):
+        return {}
+    return {"rewards": record.get("rewards", "none"), "run": Path(checkpoint).parent.name}
+
+
 def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[Record]:
     """Return the few settings that tell each record from others of its label, names before hashes."""
     found: list[Record] = [{} for _ in records]
     keys = dict.fromkeys(key for record in records for key in record)
-    for key in sorted(keys, key=lambda key: key.endswith("_sha256")):
+    for key in sorted(keys, key=lambda key: (key.endswith("_sha256"), key == "run")):
         for alike in grouped(range(len(records)), lambda n: (labels[n], str(found[n]))):
             if len({setting_text(records[n].get(key)) for n in alike}) > 1:
                 for n in (n for n in alike if key in records[n]):

@@ -19,15 +19,18 @@ from pragdiv.reporting.analysis.sections import build_sections
 from pragdiv.reporting.chapters import Chapter, build_chapters
 from pragdiv.reporting.figures.canvas import Picture
 from pragdiv.reporting.html import methods
+from pragdiv.reporting.html.dialogues import whole_dialogues
 from pragdiv.reporting.html.page import section_gallery, write_page
 from pragdiv.reporting.summary import csv_bytes, entry_labels, read_entries, records_csv
 from pragdiv.reporting.tables.choice import choice_sentences, choice_table
 from pragdiv.reporting.tables.csv_files import csv_tables
+from pragdiv.reporting.tables.dialogues import repetition_records
 from pragdiv.reporting.tables.examples import check_examples, example_files
 from pragdiv.reporting.tables.groups import GROUPS, group_records, group_test_records
 from pragdiv.reporting.tables.items import item_lines
 from pragdiv.reporting.tables.latex import latex_document, latex_table
 from pragdiv.reporting.tables.people import people_records
+from pragdiv.reporting.tables.siblings import sibling_records
 from pragdiv.reporting.tables.table import Table
 from pragdiv.reporting.thumbnails import Thumbnails
 from pragdiv.storage.cells import Record
@@ -88,7 +91,11 @@ class Report:
         """The lines of the CSV files that only some reports have."""
         groupings = [grouping for chapter in self.chapters for grouping in chapter.groupings]
         people = [score for chapter in self.chapters for score in chapter.people]
+        repeated = [chapter.repetitions for chapter in self.chapters if chapter.repetitions]
+        families = dict.fromkeys(family for chapter in self.chapters for family in chapter.families)
         return {
+            "repetitions.csv": [line for found in repeated for line in repetition_records(found)],
+            "section-tests.csv": [line for family in families for line in sibling_records(family.siblings)],
             "people.csv": [line for score in people for line in people_records(score)],
             GROUPS: [line for grouping in groupings for line in group_records(grouping)],
             "group-tests.csv": [line for grouping in groupings for line in group_test_records(grouping)],
@@ -99,6 +106,7 @@ class Report:
         """Write `report.html`, `paper/` and `thumbnails.json` under `output`, and return the first."""
         self.thumbnails.folders = [*self.folders, output]
         galleries = {found.section.slug: section_gallery(found, self.thumbnails) for found in self.analyses}
+        dialogues = {section.slug: whole_dialogues(section, self.thumbnails) for section in self.sections}
         _write_paper(output / "paper", self._paper_files())
         self.thumbnails.keep(output)
         labelled = zip(entry_labels(self.entries), self.entries, strict=True)
@@ -108,6 +116,7 @@ class Report:
             galleries,
             self.thumbnails,
             chapters=self.chapters,
+            dialogues=dialogues,
             unfinished=[(label, entry) for label, entry in labelled if not entry.cell],
             cells=len(self.entries),
             share=HEADLINE_SHARE,

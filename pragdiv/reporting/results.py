@@ -90,6 +90,11 @@ class Results:
         return pd.DataFrame(self._report.records["group-tests.csv"])
 
     @property
+    def repetitions(self) -> pd.DataFrame:
+        """The tests of the dialogues' last repetition against their first, as in repetitions.csv."""
+        return pd.DataFrame(self._report.records["repetitions.csv"])
+
+    @property
     def choice(self) -> pd.DataFrame:
         """Every setting that `choose=` weighed, as in choice.csv."""
         return pd.DataFrame(self._report.records["choice.csv"])
@@ -130,7 +135,8 @@ class Results:
 
     def _short(self, name: str, always: bool = False) -> str:
         """Return a file's name without that of its section, if there is only one section or `always`."""
-        slugs = [section.slug for section in self.sections if always or len(self.sections) == 1]
+        chapters = self._report.chapters if always or len(self.sections) == 1 else []
+        slugs = [slug for c in chapters for slug in (c.section.slug, *(part.name for part in c.shared))]
         return min([name, *(name.removeprefix(f"{slug}-") for slug in slugs)], key=len)
 
     def _repr_html_(self) -> str:

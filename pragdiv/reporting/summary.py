@@ -23,6 +23,7 @@ from pragdiv.storage.files import write_bytes
 from pragdiv.storage.results import is_finished, read_cell, read_failure, read_plan
 
 HEADLINE = ("accuracy", "true_accuracy", "slot_error", "sacrebleu", "cider")
+OF_DIALOGUES = ("length", "accuracy", "accuracy_without_memory", "people_accuracy", "reused", "divergence")
 FURTHER = ("contradicted", "ttr1", "ttr2", "types", "bleu4")
 SCORE_COLUMNS = 6  # as many as 80 characters hold
 LONGEST_OF_THREE = 14  # letters of a score's name, if three are to fit side by side
@@ -64,6 +65,10 @@ def entry_labels(entries: Sequence[Entry]) -> list[str]:
             zip(records, identities, strict=True) if len(identities) == len(alike) else ()
         ):
             record |= identity.decoder | names.context_settings(identity)
+        if len({entry.record.get("checkpoint_sha256") for entry in alike}) > 1:
+            records = [
+                names.speaker_names(e.record) | record for e, record in zip(alike, records, strict=True)
+            ]
         texts = names.told_apart([entry.record["label"] for entry in alike], records)
         labels |= dict(zip(alike, texts, strict=True))
     return [labels[entry] for entry in entries]
@@ -148,7 +153,8 @@ def print_cell(cell: Cell) -> None:
 def print_groups(records: Sequence[Record]) -> None:
     """Print the records of one cell's groups.csv, with a row for each group."""
     present = {record["score"] for record in records}
-    scores = [key for key in (*HEADLINE, "length", *names.SCORES) if key in present]
+    first = OF_DIALOGUES if "reused" in present else ()
+    scores = [key for key in (*first, *HEADLINE, "length", *names.SCORES) if key in present]
     scores = list(dict.fromkeys(scores))[: SCORE_COLUMNS - 1]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for number, key in enumerate((records[0]["by"], "items", *scores)):
@@ -186,7 +192,8 @@ def _chosen_scores(entries: Sequence[Entry]) -> list[str]:
     cells = [entry.cell for entry in entries if entry.cell]
     present = dict.fromkeys(key for cell in cells for key in cell.scores if cell.metrics.get(key) is not None)
     users = [key for key in present if key not in names.SCORES and key not in names.BESIDE_PEOPLE]
-    usual = [key for key in dict.fromkeys([*HEADLINE, *FURTHER, *names.SCORES]) if key in present]
+    first = [key for key in OF_DIALOGUES[:3] if "reused" in present]
+    usual = [key for key in dict.fromkeys([*first, *HEADLINE, *FURTHER, *names.SCORES]) if key in present]
     return usual[: max(SCORE_COLUMNS - len(users), 3)] + users[:3]
 
 

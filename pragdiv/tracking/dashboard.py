@@ -11,6 +11,27 @@ from pragdiv.tracking.wandb_run import wandb_logged_in
 
 TRADE_OFFS = (("cider", "accuracy"), ("ttr1", "accuracy"), ("ttr2", "accuracy"), ("ttr2", "cider"))
 BARS = ("accuracy", "cider", "ttr1", "ttr2", "types", "novel")
+# The scatter plots and bar charts of the runs that have further scores. Their sections start closed.
+FURTHER = {
+    "Truth": (
+        (("cider", "true_accuracy"), ("chair_s", "accuracy")),
+        ("chair_s", "contradicted", "surprisal"),
+    ),
+    "Texts as referents": (
+        (("sacrebleu", "slot_error"), ("sacrebleu", "accuracy")),
+        ("sacrebleu", "slot_error"),
+    ),
+    "Dialogues": (
+        (("length", "accuracy"), ("length", "accuracy_without_memory")),
+        ("length", "accuracy_without_memory", "reused", "divergence", "shortening_after_hit"),
+    ),
+    "Several texts for an item": (
+        (("self_bleu", "mean_cider"), ("div2", "accuracy")),
+        ("self_bleu", "div1", "div2", "distinct_texts", "best_cider"),
+    ),
+    "Servers and chat listeners": ((), ("refused", "position_bias", "nonsense")),
+}
+TUNING = ("reward", "val_reward")
 TRAINING = ("loss", "val_cider", "val_accuracy", "lr")
 
 
@@ -22,15 +43,9 @@ def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
         columns = [wr.ParallelCoordinatesPlotColumn(metric=m) for m in (*map(wr.Config, settings), *scores)]
         return wr.ParallelCoordinatesPlot(title=title, columns=columns)
 
-    title, summary = names.score_title, wr.SummaryMetric
     panels: dict[str, list[Any]] = {
-        "Trade-offs": [
-            wr.ScatterPlot(title=f"{title(y)} against {title(x)}", x=summary(x), y=summary(y))
-            for x, y in TRADE_OFFS
-        ],
-        "Scores by decoder": [
-            wr.BarPlot(title=title(score), metrics=[score], groupby=wr.Config("decoder")) for score in BARS
-        ],
+        "Trade-offs": [_scatter(*pair) for pair in TRADE_OFFS],
+        "Scores by decoder": list(map(_bars, BARS)),
         "Settings": [
             coordinates("All decoders", "decoder", "distractors"),
             coordinates("ES", "lambda", "distractors"),
@@ -41,13 +56,25 @@ def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
             wr.WeavePanelSummaryTable(table_name="samples"),
             wr.MediaBrowser(title="Figures", media_keys=["figures"]),
         ],
-        "Training": [wr.LinePlot(title=key, x="step", y=[key]) for key in TRAINING],
+        "Training": list(map(_curve, TRAINING)),
     }
+    closed = {
+        heading: [*(_scatter(*pair) for pair in pairs), *map(_bars, scores)]
+        for heading, (pairs, scores) in FURTHER.items()
+    }
+    closed["Dialogues"].append(_bars("accuracy", by="history"))
+    closed["Tuning on rewards"] = [
+        *map(_curve, TUNING),
+        *(_bars(s, by="rewards") for s in ("accuracy", "cider")),
+    ]
     return ws.Workspace(
         entity=entity,
         project=project,
         name=name,
-        sections=[ws.Section(name=heading, panels=panels[heading], is_open=True) for heading in panels],
+        sections=[
+            ws.Section(name=heading, panels=shown, is_open=heading in panels)
+            for heading, shown in (panels | closed).items()
+        ],
         settings=ws.WorkspaceSettings(max_runs=100),
         runset_settings=ws.RunsetSettings(groupby=[ws.Config("decoder")]),
     )
@@ -65,3 +92,16 @@ def save_dashboard(entity: str, project: str) -> str:
             f"W&B did not save the dashboard to {entity}/{project} ({error}). "
             "Check the network and both names. The project exists once a run has been synced to it."
         ) from error
+
+
+def _scatter(x: str, y: str) -> Any:
+    title = f"{names.score_title(y)} against {names.score_title(x)}"
+    return wr.ScatterPlot(title=title, x=wr.SummaryMetric(x), y=wr.SummaryMetric(y))
+
+
+def _bars(score: str, by: str = "decoder") -> Any:
+    return wr.BarPlot(title=f"{names.score_title(score)} by {by}", metrics=[score], groupby=wr.Config(by))
+
+
+def _curve(key: str) -> Any:
+    return wr.LinePlot(title=key, x="step", y=[key])

@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 from sacrebleu.metrics import BLEU
 
@@ -120,3 +121,43 @@ def sweep(make_cell, tmp_path_factory):
     folder = write_sweep(tmp_path_factory.mktemp("sweep"), cells)
     build_report([folder], folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def dialogue_cell(make_cell):
+    """A cell of ten dialogues, each with three targets in four repetitions."""
+
+    def make(decoder, history="given"):
+        cell = make_cell(decoder, 120, dataset="tangrams")
+        random = np.random.default_rng(list(f"{decoder}{history}".encode()))
+        for n, (item, said) in enumerate(zip(cell.items, cell.predictions, strict=True)):
+            dialogue, repetition = f"d{n // 12}", n % 12 // 3 + 1
+            length = int(random.integers(2, 14 - 2 * repetition))
+            said["text"] = " ".join([f"{decoder}{n}", *["<b>"] * (length - 1)])
+            item |= {"image_id": n % 3, "dialogue": dialogue, "cluster": dialogue, "turn": n % 12 + 1}
+            item |= {"by_repetition": str(repetition), "length": length}
+            item |= {key: bool(random.random() < 0.7) for key in ("correct", "correct_without_memory")}
+            item["reused"] = None if repetition == 1 else 100 * random.random()
+            if decoder == "human":
+                trials = [[f"{dialogue}-{m}", bool(random.random() < 0.8)] for m in range(1 + n % 3)]
+                share = 100 * np.mean([right for _, right in trials])
+                item |= {"people_accuracy_trials": trials, "people_accuracy": share}
+        items = pd.DataFrame(cell.items)
+        scores = {"accuracy": 100 * items.correct.mean(), "length": items.length.mean()}
+        scores |= {"accuracy_without_memory": 100 * items.correct_without_memory.mean()}
+        scores |= {"reused": items.reused.mean(), "ttr1": None, "ttr2": None, "types": None}
+        if decoder == "human":
+            scores["people_accuracy"] = 100 * np.mean(
+                [right for _, right in items.people_accuracy_trials.sum()]
+            )
+        cell.scores = list(dict.fromkeys([*cell.scores, *scores]))
+        cell.averages["accuracy_without_memory"] = "correct_without_memory"
+        partner = {"partner": "bag"} if history == "own" and decoder != "human" else {}
+        cell.identity.games["history"] = history
+        cell.identity.decoder.update(partner)
+        cell.metrics |= scores | partner | {"by": "repetition", "cluster": "dialogue", "history": history}
+        cell.metrics["cell"] = cell.identity.key
+        cell.metrics["label"] += f" history={history}" * (history != "given")
+        return cell
+
+    return make

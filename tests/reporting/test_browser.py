@@ -5,6 +5,7 @@ import pytest
 from benchmarks.synthetic_sweep import write_sweep
 from pragdiv.reporting.html.page import TraceRow, write_trace_page
 from pragdiv.reporting.report import build_report
+from pragdiv.storage.games import write_games
 from pragdiv.storage.results import read_cell
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -240,3 +241,29 @@ def test_the_trace_page_of_ones_own_pictures(visit, make_cell, tmp_path):
     assert page.locator(".game mark").all_inner_texts() == ["brown"]
     page.get_by_role("button", name="Trace").click()
     assert page.locator(".trace").is_visible()
+
+
+def test_a_whole_dialogue_shows_by_target_and_turn_by_turn(visit, dialogue_cell, tmp_path, without_figures):
+    cells = [dialogue_cell("convention"), dialogue_cell("human")]
+    folder, shown = write_sweep(tmp_path, cells), cells[0].gallery[0]["referents"]
+    games = [
+        {"id": said["id"], "references": ["a"]}
+        | {"referents": [shown[said["id"] % 3], *(shown[0] | {"id": n} for n in said["distractors"])]}
+        for said in cells[0].predictions
+    ]
+    write_games(folder / "0", cells[0], games)
+    page = visit(build_report([folder], folder), width=390)
+    page.select_option("select[name=dialogue]", index=1)
+    first = 12 * int(page.input_value("select[name=dialogue]")[1:])
+    texts = page.locator(".dialogues p:not(.beside-people) .text")
+    said = [line["text"] for line in cells[0].predictions[first : first + 12]]
+    assert texts.all_text_contents() == said[0::3] + said[1::3] + said[2::3]
+    page.select_option("select[name=order]", "turn by turn")
+    assert texts.all_text_contents() == said
+    assert (
+        page.locator(".beside-people .text").first.text_content()
+        == f"People: {cells[1].predictions[first]['text']}"
+    )
+    misses = sum(not item["correct"] for item in cells[0].items[first : first + 12])
+    assert page.locator(".dialogues .wrong", has_text="listener").count() == misses
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

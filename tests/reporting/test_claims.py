@@ -129,9 +129,9 @@ def test_the_judges_of_text_stand_beside_peoples_row(point):
     assert (human["% contradicted"].text, human["Surprisal"].text) == (
         "8.0",
         "4.00",
-    ) and "floor" in table.note
+    ) and "even people's texts" in table.note
     [sentence] = [sentence for sentence in answer(findings) if "contradict" in sentence]
-    assert "30.0% of its texts, against beam's 20.0%" in sentence and "People's texts get 8.0%" in sentence
+    assert "30.0% of its texts, against beam's 20.0%" in sentence and "people's texts get 8.0%" in sentence
 
 
 def test_stored_warnings_and_unknown_flags_are_shown(make_cell, tmp_path, without_figures):

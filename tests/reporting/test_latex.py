@@ -3,8 +3,11 @@ import subprocess
 
 import pytest
 
+from pragdiv.errors import UserError
+from pragdiv.reporting.results import Results
 from pragdiv.reporting.tables.latex import latex_document, latex_table
 from pragdiv.reporting.tables.table import Line, Table, Value
+from pragdiv.storage.results import read_cell
 
 pytestmark = [
     pytest.mark.external,
@@ -34,3 +37,20 @@ def test_any_character_compiles_and_a_long_table_fits_its_page(tmp_path):
     (tmp_path / "tables.tex").write_text(latex_document(["all.tex"]))
     text = compiled(tmp_path)
     assert "input{absent}" in text and "[U+1F600]" in text and text.count("1.5") == len(labels)
+
+
+def test_chosen_games_compile_with_their_pictures_and_texts(sweep, tmp_path):
+    boxes, captions = read_cell(sweep / "9"), read_cell(sweep / "5")
+    results = Results(sweep, examples=[0, 3])
+    for name, content in results._report._appendix.items():
+        (tmp_path / name).write_bytes(content)
+    files = [path.name for path in tmp_path.glob("*-examples.tex")]
+    (tmp_path / "tables.tex").write_text(latex_document(files))
+    text = " ".join(compiled(tmp_path).split())
+    assert text.count("Game 0") == text.count("Game 3") == 2 and "Game 6" not in text
+    assert captions.predictions[3]["text"] in text and boxes.predictions[3]["text"] in text
+    assert "window.attacked" in text
+    pictures = subprocess.check_output(["pdfimages", "-list", "tables.pdf"], cwd=tmp_path, text=True)
+    assert pictures.count("jpeg") == 2 * 2 * 3
+    with pytest.raises(UserError, match="examples= names 999"):
+        Results(sweep, examples=[999])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from pragdiv.errors import UserError
+from pragdiv.reporting import names
 from pragdiv.storage.results import read_cell
 from pragdiv.tracking import dashboard
 from pragdiv.tracking.local import CsvTracker, TensorBoardTracker
@@ -39,11 +40,11 @@ def table(run, key):
     return [dict(zip(content["columns"], row, strict=True)) for row in content["data"]]
 
 
-def named_keys():
+def named_keys(is_open=True):
     """(source, key) for everything that the saved view would ask the service for."""
     workspace = dashboard.build_dashboard("someone", "pragdiv")
     keys = {("config", key.name) for key in workspace.runset_settings.groupby}
-    for panel in (panel for section in workspace.sections for panel in section.panels):
+    for panel in (panel for part in workspace.sections if part.is_open == is_open for panel in part.panels):
         for field in ("x", "y", "metrics", "groupby", "columns", "media_keys", "table_name"):
             value = getattr(panel, field, None) or []
             for member in value if isinstance(value, list) else [value]:
@@ -136,6 +137,11 @@ def test_the_dashboard_serialises_with_its_panels_grouped_by_decoder():
     for kind in ("Scatter Plot", "Bar Chart", "Parallel Coordinates Plot", "Media Browser"):
         assert f'"viewType":"{kind}"' in view
     assert '"grouping":[{"section":"config","name":"decoder' in view
+
+
+def test_the_closed_sections_name_only_scores_that_the_report_knows():
+    scores = {key for source, key in named_keys(is_open=False) if source == "history"}
+    assert {"sacrebleu", "slot_error", "self_bleu", "reused", "refused"} <= scores <= names.SCORES.keys()
 
 
 def test_saving_a_dashboard_needs_a_login(monkeypatch):

@@ -46,6 +46,7 @@ class Grouping:
         is_known = self.members.keys() <= {*ORDERED}
         self.is_ordered = is_known or all(isinstance(as_id(value), int) for value in self.members)
         order = ORDERED.index if is_known else lambda value: id_order(as_id(value))
+        self.is_repetition = key == "repetition" and "history" in section.context
         self._parts: dict[tuple[Row, str], Row] = {}
         self.parts = {
             group: Section(section.context, [self.part_of(row, group) for row in section.rows])
@@ -80,7 +81,9 @@ class Grouping:
             levels, gains = dict[Between, Contrast](), dict[Between, Contrast]()
             for ((row, against), values), (group, other) in product(series.items(), sides):
                 second = ~marks[group] if other is REST else marks[other]
-                if values is not None and (test := _contrast(values, section.clusters, marks[group], second)):
+                if values is not None and (
+                    test := group_contrast(values, section.clusters, marks[group], second)
+                ):
                     (gains if against else levels)[Between(row, against, group, other)] = test
             found[score] = corrected(levels) | corrected(gains)
         return {score: tests for score, tests in found.items() if tests}
@@ -106,7 +109,7 @@ def groupings(section: Section) -> list[Grouping]:
     return [Grouping(section, *pair, number) for alike in namesakes for number, pair in enumerate(alike)]
 
 
-def _contrast(
+def group_contrast(
     values: np.ndarray, clusters: np.ndarray, first: np.ndarray, second: np.ndarray
 ) -> Contrast | None:
     if (found := group_difference(values, clusters, first, second)) is None:

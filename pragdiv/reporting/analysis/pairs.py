@@ -7,7 +7,7 @@ from itertools import product
 from pragdiv.reporting import names
 from pragdiv.reporting.against import PEOPLE, Against
 from pragdiv.reporting.analysis.rows import Pair, Result, Row
-from pragdiv.reporting.analysis.sections import Section
+from pragdiv.reporting.analysis.sections import BY_LISTENER, Section
 from pragdiv.storage.cells import Record
 
 
@@ -21,46 +21,63 @@ def pair_rows(sections: Sequence[Section], against: Against) -> None:
         return
     listener = against.listener_among([row.record for section in sections for row in section.rows])
     for section in sections:
+        section.against = against.text
         if listener:
-            pairs = [pair for row in section.rows for pair in _by_listener(section, row, listener)]
             elsewhere = [other for other in sections if other.context.get("listener") == listener]
-            pairs = pairs or twins(section, elsewhere, {other: other.rows for other in elsewhere})
+            pairs = [pair for row in section.rows for pair in _by_listener(section, row, listener)]
+            section.pairs, section.tested_scores = pairs or twins(section, elsewhere), list(BY_LISTENER)
         else:
-            pairs = _with_named_rows(section, sections, against)
-        section.against, section.pairs = against.text, pairs
-        section.tested_scores = ["accuracy", "true_accuracy"] if listener else section.scores
+            other, section.pairs = _with_named_rows(section, sections, against)
+            section.tested_scores = comparable_scores(section, other or section)
+
+
+def comparable_scores(section: Section, other: Section) -> list[str]:
+    """Return the scores of a section that may be tested against another's. Accuracy needs the same judge."""
+    judges = (
+        {k: v for k, v in s.context.items() if k.startswith(("listener", "also"))} for s in (section, other)
+    )
+    if next(judges) == next(judges):
+        return section.scores
+    return [
+        score for score in section.scores if score not in BY_LISTENER and not score.startswith("accuracy")
+    ]
 
 
 def twins(
-    section: Section,
-    others: Sequence[Section],
-    named: dict[Section, list[Row]],
-    apart_from: Sequence[str] = (),
+    section: Section, others: Sequence[Section], named: Sequence[Row] = (), apart_from: Sequence[str] = ()
 ) -> list[Pair]:
-    """Pair each row with the `named` row of the same settings, in the section that is most like its own."""
+    """Pair each row with the one of the same settings, in the section that is most like its own.
+
+    That row must be among the `named` ones, if any are, and may differ in the settings `apart_from`.
+    """
     if (other := _nearest(section, others)) is None:
         return []
+    if section.context.get("history") != other.context.get("history"):  # only self-play has a partner
+        apart_from = [*apart_from, "partner", "partner_sha256"]
 
     def settings(row: Row) -> Record:
         return {key: value for key, value in row.settings.items() if key not in apart_from}
 
-    crossed = product(section.rows, named[other])
+    crossed = product(section.rows, named or other.rows)
     return _labelled(section, other, [(a, b) for a, b in crossed if settings(a) == settings(b)])
 
 
-def _with_named_rows(section: Section, sections: Sequence[Section], against: Against) -> list[Pair]:
+def _with_named_rows(
+    section: Section, sections: Sequence[Section], against: Against
+) -> tuple[Section | None, list[Pair]]:
+    """Return the section that holds the rows which `against` names, and the pairs with them."""
     named = {s: [s.rows[at] for at in against.select([row.record for row in s.rows])] for s in sections}
     keys = against.settings_for([key for row in section.rows for key in row.record])
     parameters = {key for row in section.rows for key in (*row.parameters, *row.settings)}
     # Only a setting such as history= or checkpoint= leads to another section.
     leaves = not named[section] and keys.keys() - parameters
     others = [other for other in (sections if leaves else [section]) if named[other]]
-    if not against.name and against.settings:
-        return twins(section, others, named, _paths(section, keys))
     if (other := _nearest(section, others)) is None:
-        return []
+        return None, []
+    if not against.name and against.settings:
+        return other, twins(section, [other], named[other], _paths(section, keys))
     rows = [row for row in section.rows if row not in named[other]]
-    return _labelled(section, other, list(product(rows, named[other])))
+    return other, _labelled(section, other, list(product(rows, named[other])))
 
 
 def _paths(section: Section, keys: Record) -> list[str]:
@@ -85,7 +102,12 @@ def _nearest(section: Section, others: Sequence[Section]) -> Section | None:
 def _labelled(section: Section, other: Section, pairs: Sequence[tuple[Row, Row]]) -> list[Pair]:
     """Leave out a row's pair with itself, and say in the label if a baseline is of another section."""
     added = {key: value for key, value in other.added.items() if section.added.get(key) != value}
-    copies = {row: replace(row, added=row.added | added) if other is not section else row for _, row in pairs}
+    copies = {row: row for _, row in pairs}
+    for row in copies if other is not section else ():
+        unsaid = {
+            key: value for key, value in added.items() if names.setting_label(key, value) not in row.label
+        }
+        copies[row] = replace(row, added=row.added | unsaid)
     return [Pair(a, copies[b]) for a, b in pairs if a.results[0].cell is not b.results[0].cell]
 
 

@@ -60,4 +60,8 @@ class TrialScore:
 
 def trial_scores(section: Section) -> list[TrialScore]:
     """Return a section's scores over trials. Among several listeners, `accuracy` only repeats the first's."""
-    return [TrialScore(section, s) for s in section.by_trial if s != "accuracy" or not section.listeners]
+    left_out = [
+        "people_accuracy",
+        *["accuracy"] * bool(section.listeners),
+    ]  # the first is of the corpus itself
+    return [TrialScore(section, score) for score in section.by_trial if score not in left_out]

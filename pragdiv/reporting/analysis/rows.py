@@ -14,15 +14,15 @@ import pandas as pd
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
 from pragdiv.reporting.names import grouped
-from pragdiv.stats.clusters import cluster_by
+from pragdiv.stats.clusters import cluster_by, number_clusters
 from pragdiv.stats.intervals import Interval, mean_interval, share_interval
 from pragdiv.stats.trials import Trial, item_trials, trial_accuracy
-from pragdiv.storage.cells import Cell, Record, canonical, is_mean
+from pragdiv.storage.cells import Cell, Record, canonical, group_column, is_mean
 from pragdiv.storage.files import fingerprint
 from pragdiv.text import words
 
 NOT_DECODED = ("human", "predictions")
-SAMPLERS = ("topk", "nucleus", "minp", "typical")
+LITERAL = ("topk", "nucleus", "minp", "typical", "diverse_beam")  # like the baselines, they see no distractor
 NOT_SCORES = ("id", "image_id", "choice", "format_version")
 # These should change no result. Cells that differ in them are kept apart, but side by side.
 OF_A_ROW = ("code_sha256", "device")
@@ -48,6 +48,8 @@ class Result:
         self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
         numbers = ("boolean", "integer", "floating", "mixed-integer-float")
         self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+        if "history" in self.identity.games and self.columns.get("length") is not None:
+            self.scores.setdefault("length", float(self.columns["length"].mean()))  # whichever the metrics
         for score in (CORPUS_SCORES.keys() & self.scores.keys()).difference(self.columns):
             self.columns[score] = pseudo_values(score, cell.items)
 
@@ -66,6 +68,16 @@ class Result:
         """Return the counted texts, with an empty one for each item that the other's speaker refused."""
         pairs = zip(self.counted_texts, other.cell.predictions, strict=True)
         return tuple("" if theirs.get("refused") else text for text, theirs in pairs)
+
+    def influences(self, column: str) -> np.ndarray:
+        """Return per-item values that have the column's mean, and that vary as much as that mean does."""
+        values = self.columns[column]
+        if column != "divergence":
+            return values.to_numpy()
+        # A text also enters the divergence of every text that it is compared with, so it counts twice.
+        group = group_column(self.cell.metrics.get("by") or "")
+        compared = number_clusters((item["image_id"], item.get(group)) for item in self.cell.items)
+        return (2 * values - values.groupby(compared).transform("mean")).to_numpy()
 
     def averages(self, score: str, column: str, factor: int) -> bool:
         return column in self.columns and is_mean(self.scores[score], factor * self.columns[column].mean())
@@ -103,7 +115,7 @@ class Row:
         self.cell_label = names.record_label(cell.metrics, cell.parameters)
         self.settings = self.results[0].settings | {"attempt": self.attempt}
         self.key = fingerprint(canonical(self.settings))
-        self.pragmatic = self.decoder not in (*names.BASELINES, *NOT_DECODED, *SAMPLERS)
+        self.pragmatic = self.decoder not in (*names.BASELINES, *NOT_DECODED, *LITERAL)
         self.steered = bool(self.flag("listener_steered"))
         self.mark = names.INFLATED * self.steered
 
@@ -126,8 +138,21 @@ class Row:
         return self.label + self.mark
 
     @cached_property
+    def is_by_dialogue(self) -> bool:
+        """Whether dialogues alone are the units. Their few pictures are fixed material, and no sample."""
+        first = self.results[0]
+        return "history" in first.identity.games and any(len({*way}) > 1 for way in self.units.values())
+
+    @cached_property
+    def _images(self) -> list[Hashable]:
+        """Each item's image, or its dialogue where that takes the image's place as a unit."""
+        if self.is_by_dialogue:
+            return next(iter(self.units.values()))
+        return [item["image_id"] for item in self.results[0].cell.items]
+
+    @cached_property
     def clusters(self) -> np.ndarray:
-        return cluster_by((item["image_id"] for item in self.results[0].cell.items), *self.units.values())
+        return cluster_by(self._images, *self.units.values())
 
     def flag(self, key: str) -> bool | None:
         """Return whether any result raises a flag, or None if none does and one cannot tell."""
@@ -147,10 +172,10 @@ class Row:
             trial
             for result in self.results
             if score in result.by_trial
-            for item, *clusters in zip(result.cell.items, *self.units.values(), strict=True)
-            for trial in item_trials(
-                item["id"], item["image_id"], item.get(names.trials_column(score)) or (), *clusters
+            for item, image, *clusters in zip(
+                result.cell.items, self._images, *self.units.values(), strict=True
             )
+            for trial in item_trials(item["id"], image, item.get(names.trials_column(score)) or (), *clusters)
         ]
 
     def mean(self, score: str) -> float | None:
@@ -167,7 +192,7 @@ class Row:
         column, factor = self.averaged.get(score, (None, 1))
         if not scored or any(column not in result.columns for result in scored):
             return None
-        values = np.ma.masked_invalid([factor * result.columns[column].to_numpy() for result in scored])
+        values = np.ma.masked_invalid([factor * result.influences(column) for result in scored])
         return values.mean(axis=0).filled(np.nan)  # an item that one seed lacks still counts for the others
 
     def is_share(self, score: str) -> bool:
@@ -186,6 +211,8 @@ class Row:
         """Return the range of a per-item score. That of a user's score can only be told from its values."""
         if score in CORPUS_SCORES:  # whose pseudo-values know no range
             return 0, 100 if score == "sacrebleu" or self.is_share(score) else math.inf
+        if score in names.UP_TO_100:
+            return 0, 100
         values, (_, factor) = self.per_item(score), self.averaged[score]
         assert values is not None
         low, high = np.nanmin(values), np.nanmax(values)

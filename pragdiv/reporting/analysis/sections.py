@@ -15,7 +15,7 @@ from pragdiv.storage.games import read_games
 
 USUAL_WIDTH = 5
 OF_ONE_TRAINING = ("training_seed", "checkpoint_sha256")
-BY_LISTENER = ("accuracy", "true_accuracy")
+BY_LISTENER = ("accuracy", "true_accuracy", "accuracy_without_memory")
 
 
 @dataclass(eq=False)
@@ -62,6 +62,12 @@ class Section:
         """The data set, the split and the items' ids. Sections that share these can be tested in pairs."""
         ids = [item["id"] for item in self.results[0].cell.items]
         return self.context.get("data_sha256"), self.context.get("split"), ids
+
+    @property
+    def speaker(self) -> Record:
+        """The settings of the speaker, which are none for people's texts and for files."""
+        keys = {key for result in self.results for key in result.identity.speaker}
+        return {key: value for key, value in self.context.items() if key in keys}
 
     @cached_property
     def games(self) -> dict[Id, GalleryItem]:
@@ -189,16 +195,29 @@ def _parts(identity: Identity) -> set[str]:
     return {fingerprint(canonical(part)) for part in (*wholes, *settings) if part[1] != {}}
 
 
+def _in_words(section: Section, sections: Sequence[Section]) -> Record:
+    """Return a section's settings, after the names of its speaker if the sections have several."""
+    named = {repr(found): found for r in section.results if (found := names.speaker_names(r.cell.metrics))}
+    several = len({repr(other.speaker) for other in sections if other.speaker}) > 1
+    shared = {
+        k: v for found in named.values() for k, v in found.items() if all(f[k] == v for f in named.values())
+    }
+    return (shared if several else {}) | section.context
+
+
 def _named(sections: list[Section]) -> list[Section]:
-    places = {}
+    places, varied = {}, any(section.context.get("history", "given") != "given" for section in sections)
     for section in sections:
         dataset, split, count = map(section.context.get, ("dataset", "split", "distractors"))
         rivals = f", {count} distractor{'' if count == 1 else 's'}" if isinstance(count, int) else ""
         section.title = f"{dataset} {split}{rivals}"
+        section.title += (
+            f", history {section.context['history']}" if "history" in section.context and varied else ""
+        )
         places[section] = str(dataset), str(split), count if isinstance(count, int) else 0
-    added = names.distinctions([s.title for s in sections], [s.context for s in sections])
+    added = names.distinctions([s.title for s in sections], [_in_words(s, sections) for s in sections])
     for section, settings in zip(sections, added, strict=True):
-        section.added = {"distractors": section.context.get("distractors")} | settings
+        section.added = {key: section.context.get(key) for key in ("distractors", "history")} | settings
         for key, value in settings.items():
             section.title += f", {key.removesuffix('_sha256')} {names.setting_text(value, key)}"
     for alike in grouped(sections, lambda section: slug(section.title)):

@@ -33,7 +33,10 @@ def figures(findings: Findings, grouping: Grouping) -> list[Picture]:
     for score in grouping.compared_scores if len(groups) > 1 else ():
         axes = canvas.new_axes(grouping.key, plots.axis_title(score, section))
         lines = {
-            row.title: (points([grouping.part_of(row, group) for group in groups], score), style)
+            row.title: (
+                points({x: grouping.part_of(row, group) for x, group in enumerate(groups)}, score),
+                style,
+            )
             for row, style in line_styles(rows).items()
         }
         legend = draw_lines(axes, lines, joined=grouping.is_ordered)
@@ -53,12 +56,14 @@ def shown_rows(findings: Findings) -> list[Row]:
     section = findings.section
     if len(section.rows) <= MOST_LINES:
         return section.rows
+    conventions = [row for row in section.rows if row.decoder == "convention"]
     middles = [curve.rows[len(curve.rows) // 2] for curve in findings.featured]
     named = [pair.against for pair in section.pairs if pair.against in section.rows]
     wanted = [
         *section.baselines[:1],
         section.human,
         *named[:1],
+        *conventions[:1],
         *(findings.leading or middles or section.rows),
     ]
     kept = [row for row in dict.fromkeys(wanted) if row][:MOST_LINES]
@@ -73,8 +78,8 @@ def line_styles(rows: Sequence[Row]) -> dict[Row, Style]:
     return {row: (plain | coloured)[row] for row in rows}
 
 
-def points(rows: Sequence[Row], score: str, first: int = 0) -> list[Point]:
-    means = ((x, row, row.mean(score)) for x, row in enumerate(rows, first))
+def points(rows: Mapping[int, Row], score: str) -> list[Point]:
+    means = ((x, row, row.mean(score)) for x, row in rows.items())
     return [(x, mean, row.intervals.get(score)) for x, row, mean in means if mean is not None]
 
 

@@ -34,6 +34,8 @@ BASELINE_MARKERS = {"greedy": ("D", "white", 5), "beam": ("D", "black", 5), "hum
 BACKGROUND: Style = {"color": "#cfcfcf", "linewidth": 0.7, "zorder": 1.8}
 AXIS_TITLES = {"accuracy": "Listener accuracy (%)", "chair_s": "Texts that name an absent object (CHAIRs, %)"}
 AXIS_TITLES |= {"slot_error": "Slot error (%)", "surprisal": "Surprisal (nats per token)"}
+AXIS_TITLES |= {"length": "Length (words)", "accuracy_without_memory": "Listener accuracy without memory (%)"}
+AXIS_TITLES |= {"reused": "Words used before (%)", "people_accuracy": "People's accuracy (%)"}
 PAPERS = ("es", "rsa")
 
 
@@ -128,7 +130,7 @@ def _overview(findings: Findings, x: str, y: str) -> Picture:
     caption += f" {COST_LINE}" if _draw_cost(axes, findings, x) else ""
     caption += _gap_note(featured, x, y)
     if rest:
-        caption += " In colour: the papers' decoders and the leading others."
+        caption += " ES, RSA and the leading other decoders are in colour."
     else:
         _label_settings(axes, findings, x, y)
     return canvas.finish(axes, legend, f"{findings.section.slug}-{file_name(y)}-{x}", caption)

@@ -25,15 +25,17 @@ def answer(findings: Findings) -> list[str]:
     at_cost = [sentence for each in findings.matches for sentence in _at_equal_cost(findings, each)]
     best = [_best(findings), *_truth_of_best(findings), _under_all_listeners(findings)]
     diversity = section.diversity("ttr2")
+    varied = _tally(findings, "div2", "more varied within an item than beam, by Div-2")
     accurate = _tally(findings, "accuracy", "more accurate than beam")
     diverse = _tally(findings, diversity, f"more diverse than beam, by {names.score_title(diversity)}")
-    method = "Differences are paired, game by game, and brackets hold their 95% intervals."
+    method = "Each difference compares two rows on the same games, and brackets hold its 95% interval."
     found = at_cost + best if matched and matched.contenders else best + at_cost
     found += [
         _fewest_slot_errors(findings),
         _baselines(section),
         accurate,
         diverse,
+        varied,
         method * bool(findings.contrasts),
     ]
     return list(filter(None, found))
@@ -56,7 +58,7 @@ def _at_equal_cost(findings: Findings, matched: Matched) -> Iterator[str | None]
         yield (
             f"At {cost}, the listener finds the target in {_percent(reached)} "
             f"of games with {winner.title}{_inflated(winner.rows[0])}. Against {beam} that is {_points(gain)}"
-            f"{', within chance' * _may_be_zero(gain)}."
+            f"{', which could be chance' * _may_be_zero(gain)}."
         )
         yield from _truth_at_cost(findings, matched, winner) if matched is findings.matched else ()
         yield _source(matched, winner)
@@ -72,7 +74,7 @@ def _at_equal_cost(findings: Findings, matched: Matched) -> Iterator[str | None]
 def _source(matched: Matched, curve: Curve) -> str:
     settings = _neighbours(matched, curve)
     if matched.accuracy[curve][HEADLINE_SHARE].bound:
-        return f"No setting of {curve.title} costs that much, so these figures are of {settings}."
+        return f"No setting of {curve.title} costs that much, so these figures are those of {settings}."
     return f"The figures at that cost are interpolated between {settings}."
 
 
@@ -100,7 +102,7 @@ def _truth_at_cost(findings: Findings, matched: Matched, winner: Curve) -> Itera
         yield (
             f"{_verdict(demand, has_gain, survives)} Under it, {winner.title} "
             f"at that cost scores {ours['true_accuracy']} against {theirs['true_accuracy']}: "
-            f"{changes['true_accuracy']}{', within chance' * _may_be_zero(gain)}."
+            f"{changes['true_accuracy']}{', which could be chance' * _may_be_zero(gain)}."
         )
     elif has_gain:
         yield NO_TEST_OF_TRUTH.format(demand)
@@ -144,7 +146,7 @@ def _truth_of_best(findings: Findings) -> Iterator[str]:
 
 def _verdict(demand: str, has_gain: bool, survives: bool) -> str:
     if not has_gain:
-        return f"There is no gain to put to {TEST_OF_TRUTH.format(demand)}."
+        return f"There is no gain that could survive {TEST_OF_TRUTH.format(demand)}."
     return f"That gain {'survives' if survives else 'does not survive'} {TEST_OF_TRUTH.format(demand)}."
 
 
@@ -171,7 +173,7 @@ def _costs(findings: Findings, row: Row) -> str:
 
 def _floor(section: Section) -> str:
     floor = section.human.mean("contradicted") if section.human else None
-    return "" if floor is None else f" People's texts get {floor:.1f}%, which is the judge's floor."
+    return "" if floor is None else f" The judge errs too: even people's texts get {floor:.1f}%."
 
 
 def _lead(matched: Matched, winner: Curve, second: Curve) -> str:
@@ -188,8 +190,14 @@ def _lead(matched: Matched, winner: Curve, second: Curve) -> str:
         return opening
     if (gap := at.get(HEADLINE_SHARE)) is None or gap.interval is None:
         return opening
-    verdict = "" if gap.bound else ", within chance" if _may_be_zero(gap) else ", beyond chance"
-    caveat = " These same items picked the leader, which flatters it." if rivals > 1 else ""
+    verdict = (
+        ""
+        if gap.bound
+        else ", which could be chance"
+        if _may_be_zero(gap)
+        else ", which is unlikely to be chance"
+    )
+    caveat = " The leader was picked on these same items, so its lead may be overstated." * (rivals > 1)
     return f"{opening} {first} minus {other} is {_points(gap)}{verdict}.{caveat}"
 
 

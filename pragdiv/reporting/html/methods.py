@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 import yaml
@@ -26,9 +27,25 @@ METHODS = {
     "rsa": "word-level Rational Speech Acts (RSA; Cohn-Gordon et al. 2018)",
     "beam": "beam search",
     "diverse_beam": "diverse beam search (Vijayakumar et al. 2018)",
+    "convention": "RSA over whole texts, with a cost for each word and a model of a listener that remembers "
+    "(after Hawkins et al. 2020)",
     "greedy": "greedy search",
     "topk": "top-k sampling",
     "nucleus": "nucleus sampling (Holtzman et al. 2020)",
+}
+HISTORIES = {
+    "given": "The items are turns of dialogues, and the models were given people's earlier turns.",
+    "none": "The items are turns of dialogues, but the models were given no earlier turn.",
+    "shuffled": "The items are turns of dialogues. As a control, the models were given another "
+    "pair's earlier turns.",
+    "own": "The speaker played each dialogue from its start with a model as its partner ({partner}), so the "
+    "earlier turns were its own texts and that partner's choices.",
+}
+# What a decoder's parameter adds to the description, where it is not 0.
+PARAMETERS = {
+    "word_cost": "a cost for each word of {}",
+    "length_penalty": "a length penalty with the exponent {}",
+    "outputs": "{} texts for each item",
 }
 MEASURES = {
     "sacrebleu": "BLEU, as sacrebleu computes it (Post 2018; {sacrebleu_signature})",
@@ -38,6 +55,12 @@ MEASURES = {
     "slot_error": "the rate of wrong, missing, added and repeated slots (after Dušek et al. 2019)",
     "true_accuracy": "the accuracy when a text must also {truth}, which checks no other falsehood",
     "contradicted": "the share of texts that their references contradict according to {entailment_model}",
+    "accuracy_without_memory": "the same listener's accuracy without the earlier turns",
+    "reused": "the share of a text's words that its dialogue had used for that target before",
+    "divergence": "one minus the mean cosine between different dialogues' sets of content words for a target",
+    "self_bleu": "Self-BLEU (Zhu et al. 2018), Div-1 and Div-2 (Shetty et al. 2017) among each item's texts",
+    "refused": "the share of items without an answer, which all other scores leave out",
+    "position_bias": "how far the listener favours the option that it is shown first",
     "surprisal": "a text's mean surprisal per token, in nats, under {fluency_model}",
 }
 
@@ -65,6 +88,9 @@ def methods_paragraph(section: Section) -> str:
         sentences.append(
             f"The speaker was {model if speaker == 'adaptive' else speaker}, decoded with {used}."
         )
+        sentences += _speaker_details(section)
+    if history := context.get("history"):
+        sentences.append(HISTORIES[history].format_map(defaultdict(lambda: "a model", provenance(section))))
     if "accuracy" in section.scores:
         model = context.get("listener_model") or context["listener"]
         first, *others = section.listeners or [model]
@@ -72,6 +98,11 @@ def methods_paragraph(section: Section) -> str:
         sentences.append(
             f"Accuracy is the percentage of games in which the listener ({first}) found the target.{further}"
         )
+        if "memory_source" in record and history != "none":
+            sentences.append(
+                f"The listener remembered the turns that it had heard, with the weight "
+                f"{record['memory_weight']:.3g} ({record['memory_source']})."
+            )
     sentences += [section.choice] if section.choice else []
     sentences += _self_judging(section)
     settings = defaultdict(lambda: "a model", provenance(section), truth=section.truth.demand)
@@ -81,6 +112,17 @@ def methods_paragraph(section: Section) -> str:
     for found in people:
         sentences += _participants(found) if found.is_accuracy else []
     return " ".join(sentences)
+
+
+def _speaker_details(section: Section) -> list[str]:
+    sentences = []
+    if rewards := section.context.get("rewards"):
+        sentences.append(f"It had been tuned by REINFORCE on these rewards: {rewards.replace('+', ', ')}.")
+    for key, phrase in PARAMETERS.items():
+        decoders = ((row.parameters.get(key), names.cell_label(row.decoder, {})) for row in section.rows)
+        for value, titles in map_reduce(dict.fromkeys(decoders), itemgetter(0), itemgetter(1)).items():
+            sentences += [f"For {names.listed(titles)} we used {phrase.format(value)}."] if value else []
+    return sentences
 
 
 def _self_judging(section: Section) -> list[str]:
@@ -103,6 +145,13 @@ def _statistics(section: Section) -> list[str]:
             "a two-sided paired randomisation test over whole clusters, with Holm's correction "
             f"(p < {LEVEL})."
         )
+    if any(cell.metrics.get("by") for result in section.results for cell in result.cells):
+        groups = (
+            "The last repetition was compared with the first"
+            if "history" in section.context
+            else "Groups were compared"
+        )
+        sentences.append(f"{groups} by t-tests with cluster-robust standard errors and Holm's correction.")
     if len(section.clusters) > 1:
         sentences.append(
             "As the clusters cross, intervals and tests allow for the variance of each way of clustering "

@@ -56,7 +56,11 @@ def templates() -> jinja2.Environment:
 
 def write_page(path: Path, template: str, galleries: Record, thumbnails: Thumbnails, **content: Any) -> Path:
     thumbnails.warn_of_missing()
-    data = {"galleries": galleries, "pictures": thumbnails.pictures}
+    data = {
+        "galleries": galleries,
+        "pictures": thumbnails.pictures,
+        "dialogues": content.pop("dialogues", {}),
+    }
     page = templates().get_template(template).render(data=data, **content)
     write_bytes(path, page.encode(errors="replace"))
     return path

@@ -10,8 +10,8 @@ DECODERS = {
     "topk": "Draws each word at random from the k likeliest. A higher temperature t evens their chances.",
     "nucleus": "Draws each word from the likeliest that together hold the probability p, at temperature t.",
     "minp": "Draws each word from those that are at least p times as likely as the best, at temperature t.",
-    "typical": "Draws each word from those of the most typical surprisal that hold the probability p.",
-    "es_control": "ES against a neutral referent, which shows what ES does without seeing the distractors.",
+    "typical": "Draws each word from those that are about as surprising as expected, up to probability p.",
+    "es_control": "ES with a neutral stand-in for the distractors, to show what ES does without them.",
     "es_sample": "Draws each word at random by the scores of ES.",
     "rsa_sample": "Draws each word at random by the scores of RSA.",
     "rerank": "Draws several texts, and a guiding listener with the weight w helps to choose one.",
@@ -24,9 +24,19 @@ DECODERS = {
 }
 SCORES = {
     "accuracy": "The percentage of games in which the listener finds the target.",
-    "true_accuracy": "The same, counting only texts that {truth}. Other falsehoods pass.",
+    "true_accuracy": "Accuracy when a text must also {truth}. Other falsehoods go unnoticed.",
+    "accuracy_without_memory": "The accuracy of the same listener when it is told no earlier turn.",
+    "partner_accuracy": "The accuracy of the partner in self-play. It took part, so it is no fair judge.",
+    "reused": "The percentage of a text's words that its dialogue has used for the same target before.",
+    "divergence": "How far other pairs' texts for the same target differ, from 0 to 100 (no shared word).",
+    "shortening_after_hit": "How much shorter a text is than the last one for its target, if that was "
+    "understood. The columns for a miss and for a new partner cover the other cases.",
+    "refused": "The percentage of items that the speaker refused, or answered with no text.",
+    "position_bias": "By how many points more often than chance the listener picks the option that is shown "
+    "first. Each option takes each place, so this does not favour the target.",
+    "nonsense": "The percentage of the listener's answers that name none of the options.",
     "slot_error": "Wrong, missing, added and repeated slots, in percent of all the inputs' slots.",
-    "chair_s": "The percentage of texts that name an absent object. CHAIRi is that percentage of mentions.",
+    "chair_s": "The percentage of texts that name an absent object. CHAIRi counts mentions, not texts.",
     "mentions": "How many checkable things a text names, on average. Fewer give fewer chances to err.",
     "contradicted": "The percentage of texts that people's references contradict, as a model judges it.",
     "surprisal": "How unexpected a text is to a language model, in nats per token. Garbled text scores high.",
@@ -40,16 +50,27 @@ SCORES = {
     "types": "The number of distinct words in all of a decoder's texts.",
     "novel": "The percentage of texts that the speaker's training text does not contain.",
     "coverage": "The percentage of the speaker's vocabulary that the texts use.",
-    "type_rank": "The mean frequency rank of the distinct words. Token rank counts each use. High is rare.",
+    "type_rank": "How rare the distinct words are, as their mean rank by frequency. Token rank counts "
+    "every use of a word.",
     "wordnet_depth": "How specific the nouns are, by their mean depth in WordNet.",
     "truncated": "The percentage of texts that were cut at max_length.",
+}
+# Each is explained if a row's label shows it.
+SETTINGS = {
+    "mask": "Allows only words whose probability is at least this fraction of the likeliest word's.",
+    "word_cost": "What each word takes from a text's score, so that shorter texts are preferred.",
+    "length_penalty": "A text's score is divided by its length to this power, which favours long texts.",
+    "outputs": "The number of texts for each item. Scores of single texts are about the first.",
 }
 
 
 def terms(section: Section) -> dict[str, str]:
     used = {row.decoder for row in section.rows}
     found = {names.DECODERS[decoder]: text for decoder, text in DECODERS.items() if decoder in used}
-    if any(row.parameters.get("plausibility") for row in section.rows):
-        found["mask"] = "Allows only words that are at least this share as likely as the likeliest."
+    found |= {key: text for key, text in SETTINGS.items() if any(f" {key}=" in r.label for r in section.rows)}
+    if rewards := section.context.get("rewards"):
+        found["rewards"] = (
+            f"After its usual training, this speaker was tuned to earn these rewards: {rewards}."
+        )
     scores = filter(section.scores.__contains__, SCORES)
     return found | {section.score_name(key): SCORES[key].format(truth=section.truth.demand) for key in scores}

@@ -20,9 +20,19 @@ def warnings(section: Section) -> list[str]:
     notes += names.truncation_notes((row.label, row.mean("truncated")) for row in section.rows)
     checkpoints = {frozenset(result.checkpoint for result in row.results) for row in section.rows}
     if len(checkpoints - {frozenset([None])}) > 1:
-        notes.append("Not every row was run with every training seed, so means are of different speakers.")
+        notes.append("Not every row was run with every training seed, so rows average different speakers.")
     if again := [row.cell_label for row in section.rows if row.attempt == 2]:
         notes.append(f"The same settings gave different results, so each has a row: {names.listed(again)}.")
+    if section.pairs and "accuracy" in section.scores and "accuracy" not in section.tested_scores:
+        notes.append(
+            f"Accuracy is not tested against {section.against}, since another listener judged those texts. "
+            "Give both the same listener= and listener_checkpoint=."
+        )
+    if refused := [f"{row.label} ({share:.3g}%)" for row in section.rows if (share := row.mean("refused"))]:
+        notes.append(
+            f"The speaker refused some items or gave no text: {names.listed(refused)}. The scores leave "
+            "those items out, and a test uses only the items that both of its rows answered."
+        )
     alone = [row.label for row, beam in section.beams.items() if not beam]
     if alone and len(section.rows) > 1 and not section.against:
         notes.append(

@@ -26,6 +26,8 @@ OF_TEXTS = (
     "sacrebleu",
     "cider",
     "length",
+    "reused",
+    "divergence",
     *DIVERSITY_SCORES,
     *names.CONSTRUCTIONS,
 )
@@ -33,7 +35,8 @@ OF_TEXTS = (
 
 def group_tables(grouping: Grouping) -> list[Table]:
     tables = [_accuracy(grouping), _texts(grouping), *[_within(grouping)] * bool(grouping.section.against)]
-    tables += [_between(grouping, of_gains=False), _between(grouping, of_gains=True)]
+    if not grouping.is_repetition:  # of which only the first and the last are compared
+        tables += [_between(grouping, of_gains=False), _between(grouping, of_gains=True)]
     return [found for found in tables if found.columns[1:] and found.lines]
 
 
@@ -61,9 +64,7 @@ def group_test_records(grouping: Grouping) -> Iterator[Record]:
         for (row, against, group, other), test in tests.items():
             record: Record = {"section": grouping.section.title, "label": row.label}
             record |= {"gain_over": against and against.label, "by": grouping.key, "group": group}
-            record |= {"minus": other, "score": score, "difference": test.difference}
-            record["low"], record["high"] = test.interval or (None, None)
-            record |= {"p": test.p, "p_holm": test.p_holm}
+            record |= {"minus": other, "score": score} | table.contrast_record(test)
             yield record | {"listener_steered": row.inflated(score), "cell": cell_keys([row])}
 
 
@@ -80,7 +81,10 @@ def _present(grouping: Grouping, scores: Sequence[str]) -> list[str]:
 
 def _accuracy(grouping: Grouping) -> Table:
     section, listeners = grouping.section, grouping.section.listeners
-    scores = _present(grouping, [*["accuracy"] * (not listeners), "true_accuracy", "people_accuracy"])
+    scores = _present(
+        grouping,
+        [*["accuracy"] * (not listeners), "true_accuracy", "accuracy_without_memory", "people_accuracy"],
+    )
     titles = {f"accuracy_{name}": name + section.listener_marks(name) for name in listeners}
     titles |= {score: section.score_title(score) for score in scores}
     tested = [score for score in titles if any(score in found for found in grouping.contrasts.values())]
@@ -105,8 +109,8 @@ def _texts(grouping: Grouping) -> Table:
     def values(group: str, row: Row) -> list[Value]:
         return [table.score_value(grouping.section, grouping.part_of(row, group), score) for score in scores]
 
-    note = "CIDEr weighs words over all items. " * ("cider" in scores)
-    note += f"Types grow with a group's size. {table.SHORT_NOTE}"
+    note = "CIDEr takes its weights of words from all groups together. " * ("cider" in scores)
+    note += f"A larger group has more types. {table.SHORT_NOTE}"
     return _table(grouping, "Texts", list(map(grouping.section.score_title, scores)), values, note)
 
 

@@ -26,7 +26,7 @@ def item_lines(sections: Sequence[Section], cells: Sequence[Cell]) -> Iterator[S
     parameters = [key for cell in cells for key in cell.parameters]
     settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
     settings += sorted({key for cell in cells for key in cell.metrics if key.startswith("listener_steered_")})
-    frames = {cell.folder: pd.DataFrame(cell.items, dtype=object) for cell in cells}
+    frames = {cell.folder: _items(cell) for cell in cells}
     keys = (key for frame in (*frames.values(), *games.values()) for key in frame)
     columns = [
         key for key in dict.fromkeys(["id", "text", *keys]) if key not in ("cell", "label", "format_version")
@@ -35,10 +35,15 @@ def item_lines(sections: Sequence[Section], cells: Sequence[Cell]) -> Iterator[S
     for cell in cells:
         head = [cell.metrics["cell"], str(cell.folder), cell.folder not in counted]
         head += map(cell.metrics.get, settings)
-        items = frames[cell.folder].assign(text=[said["text"] for said in cell.predictions])
+        items = frames[cell.folder]
         items = items.join(games_of[cell.folder].drop(columns=items.columns, errors="ignore"))
         table = items.reindex(columns=columns).to_numpy(object, na_value=None)
         yield from (head + line for line in table.tolist())
+
+
+def _items(cell: Cell) -> pd.DataFrame:
+    texts = ({key: said[key] for key in ("text", "texts") if key in said} for said in cell.predictions)
+    return pd.DataFrame([item | said for item, said in zip(cell.items, texts, strict=True)], dtype=object)
 
 
 def _games(section: Section) -> pd.DataFrame:

@@ -44,8 +44,8 @@ def _side_by_side(findings: Findings) -> Table | None:
         values += [_agreement(row, section.listeners), Value(verdict) if findings.gains(row) else Value()]
         lines.append(row_line(row, values))
     note = (
-        "Agreement: the percentage of games that all listeners get right or all get wrong. A gain holds "
-        "where accuracy is significantly above beam's."
+        "Agreement: the percentage of games that all listeners get right or all get wrong. The last "
+        "column names the listeners under which the row is significantly more accurate than beam search."
     )
     columns = [name + section.listener_marks(name) for name in section.listeners]
     columns += ["Agreement", "Gain holds under"]
@@ -77,8 +77,8 @@ def _against_people(section: Section) -> Table | None:
         values = [Value(names.score_text(like, human.mean(key))) for key, like in keys.items()]
         lines.append(Line((name or str(section.context["listener"])) + section.listener_marks(name), values))
     note = (
-        "On people's own texts. The third and fourth columns are people's accuracy on the games that the "
-        "listener gets right, and on those that it gets wrong."
+        "The listeners and people heard the same texts, which people wrote. The third and fourth columns "
+        "give people's accuracy on the games that the listener gets right, and on those that it gets wrong."
     )
     name, title = f"{section.slug}-people", "Listeners beside people"
     return Table(name, title, [*BESIDE_PEOPLE], lines, table_notes([section], note), heading="Listener")

@@ -34,7 +34,7 @@ NOTES = {
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
     "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
     "contradicted": "Contradicted: the percentage of texts that a model finds the references to contradict. "
-    "It errs too, so people's row is the floor.",
+    "That model errs too, so even people's texts score above 0.",
     "surprisal": "Surprisal: nats per token under a language model. Compare it with people's row, since a "
     "low value is no goal in itself.",
 }
@@ -103,7 +103,8 @@ def _family_lines(family: list[Section], scores: Sequence[str], interval: bool) 
 
 
 def _main_scores(section: Section) -> list[str]:
-    cut = ["truncated"] if any(row.mean("truncated") for row in section.rows) else []
+    cut = [score for score in ("truncated", "refused") if any(row.mean(score) for row in section.rows)]
+    cut += ["accuracy_without_memory", "length", "reused", "divergence"] * ("history" in section.context)
     return [*MAIN, *WITHIN_AN_ITEM, *cut, *section.user_scores]
 
 
@@ -150,7 +151,7 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
         f"Each row minus {'the one named under Against' if several else 'beam search'} on the same items, "
         "with 95% intervals. The tests are two-sided paired randomisation tests that exchange whole "
         f"clusters, with Holm's correction within each column. Bold: p < {LEVEL}. "
-        "≤: no draw was as extreme."
+        "Where it says p ≤, no random exchange gave so large a difference."
     )
     return Table(f"{section.slug}-{name}", title, columns, lines, table_notes([section], note))
 
@@ -179,20 +180,23 @@ def _matched_tables(findings: Findings, matched: Matched) -> list[Table]:
     pairs = [two for two in matched.differences if len(matched.differences) == 1 or [*two] == matched.papers]
     lines += [_estimates(pair, matched.differences[pair], "+") for pair in pairs]
     note = (
-        f"Accuracy where each curve, starting at beam search, first falls to a share of beam's {measure}, by "
-        "linear interpolation. ≥ and ≤: a curve ends above that share, and its last setting stands in."
+        f"Each decoder's accuracy where its {measure} has fallen to a share of beam search's, interpolated "
+        "linearly between the two nearest settings. ≥ and ≤ mark a bound: no setting of a decoder costs that "
+        "much, so its strongest setting is used."
     )
     tables = [by_share("", f"Accuracy at matched {measure}", lines, note)]
     if matched.over_papers and len(matched.differences) > 1:
         lines = [_estimates([curve], at, "+") for curve, at in matched.over_papers.items()]
         note = (
-            f"Points of accuracy at matched {measure}. ≥: this curve ends above that share. "
-            "≤: its rival does. A dash: both do."
+            f"The difference in points of accuracy at equal {measure}. Where no setting costs that much, the "
+            "strongest is used. ≥ says so of this decoder, ≤ of its rival, and a dash of both."
         )
         tables.append(by_share("-gain", f"Gain over {matched.papers_title}", lines, note))
     if not number and (truth := findings.matched_truth.get("true_accuracy")):
         lines = [_estimates([curve], at, "+") for curve, at in truth.gain.items()]
-        note = "Points over beam search, at the same costs. ≥: a curve's last setting stands in."
+        note = (
+            "The gain over beam search, in points. ≥: no setting costs that much, so the strongest is used."
+        )
         title = f"Gain at matched {measure} if a text must {section.truth.demand}"
         tables.append(by_share("-true", title, lines, f"{_truth_note(section)} {note}"))
     return tables
@@ -206,7 +210,9 @@ def _linguistic(findings: Findings) -> Table:
     for line, row in zip(lines, section.rows, strict=True):
         line.values.extend(_words(findings.words.get(row, {}).get(change)) for change in changes)
     columns = [*map(names.score_title, scores), *(f"Words {change}" for change in changes)]
-    note = ["Words gained are those that greedy never uses; words lost are those that only greedy uses."]
+    note = [
+        "A row gains the words that greedy search never uses, and loses those that only greedy search uses."
+    ]
     title = "Parts of speech, depth and words" if scores else "Words gained and lost"
     caption = table_notes([section], *(note if changes else []))
     return Table(f"{section.slug}-linguistic", title, columns, lines, caption, published_note(section))

@@ -8,6 +8,7 @@ from pragdiv.reporting.analysis.published import published_values
 from pragdiv.reporting.analysis.rows import Pair, Row, cell_keys
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats.significance import WINDOW
+from pragdiv.storage.cells import Record
 
 SHORT_NOTE = f"TTR is undefined for under {WINDOW:,} words."
 SPREAD_NOTE = "Values with ± are the mean and standard deviation over seeds."
@@ -75,14 +76,15 @@ def table_notes(sections: list[Section], *notes: str, trials: bool = True) -> st
 def counting_notes(section: Section) -> list[str]:
     """Say what counts as one observation, and what as one word."""
     unit = "input" if section.is_text else "image"
-    ways = names.listed([f"by {name}" for name in (*section.clustered_by, unit)])
+    units = [*section.clustered_by, *[unit] * (not section.rows[0].is_by_dialogue)]
+    ways = names.listed([f"by {name}" for name in units])
     notes = [f"Intervals and tests are clustered {ways}.", names.UNIT_NOTES.get(section.context["dataset"])]
     return [*filter(None, notes), *[CHARACTER_NOTE] * any(result.by_character for result in section.results)]
 
 
 def listener_mark(row: Row, score: str) -> str:
     """Return the mark of a named listener's inflated accuracy. The first listener's is in the row's title."""
-    return names.INFLATED if score.startswith("accuracy_") and row.inflated(score) else ""
+    return names.INFLATED if names.is_named_accuracy(score) and row.inflated(score) else ""
 
 
 def row_line(row: Row, values: list[Value]) -> Line:
@@ -100,6 +102,17 @@ def score_value(section: Section, row: Row | None, score: str, interval: bool = 
         detail=names.interval_text(score, row.intervals.get(score), places) if interval else "",
         published=" / ".join(published_values(section, row, score)),
     )
+
+
+def contrast_record(contrast: Contrast) -> Record:
+    low, high = contrast.interval or (None, None)
+    return {
+        "difference": contrast.difference,
+        "low": low,
+        "high": high,
+        "p": contrast.p,
+        "p_holm": contrast.p_holm,
+    }
 
 
 def pair_value(section: Section, pair: Pair, score: str, contrast: Contrast | None) -> Value:
