@@ -66,6 +66,7 @@ def generated_scores(network, inputs, tokens):
     return torch.cat(network.generate(**inputs, logits_processor=[force], **options).logits).log_softmax(1)
 
 
+@torch.inference_mode()
 def check_random_search(prefixes, network, inputs):
     """Shuffle, repeat and drop rows, give each its own tokens, and compare all that the last rows saw."""
     draw, rows = random.Random(0), [(source, [], []) for source in range(len(inputs))]

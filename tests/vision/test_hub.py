@@ -14,16 +14,18 @@ from huggingface_hub import constants, hf_api
 from pragdiv.api import Lab
 from pragdiv.errors import UserError
 from pragdiv.runtime.hub import is_cached, model_digest, model_folder
+from pragdiv.runtime.loading import Loading
 from pragdiv.runtime.pretrained import Pretrained
+from pragdiv.speakers.pretrained import PretrainedSpeaker
 
-NAME, COMMIT = "owner/model", "c" * 40
+NAME, COMMIT, OLDER = "owner/model", "c" * 40, "d" * 40
 NEEDED = {"config.json", "model.safetensors", "vocab.txt"}
 
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A model hub on loopback with one model, and an empty Hugging Face cache."""
-    state = SimpleNamespace(status=200, requests=0, refused=None)
+    state = SimpleNamespace(status=200, requests=0, refused=None, paths=[], bodies={})
     state.files = NEEDED | {"pytorch_model.bin", "README.md", "onnx/config.json"}
 
     class Handler(BaseHTTPRequestHandler):
@@ -31,19 +33,24 @@ def hub(tmp_path, monkeypatch):
             state.requests += 1
             path = urlsplit(self.path).path
             name = path.rsplit("/", 1)[1]
+            state.paths.append(path)
+            commit = OLDER if OLDER in path else COMMIT
             if "/resolve/" in path:
-                body = name
+                body = state.bodies.get(name, name)
             elif "/tree/" in path:
                 body = json.dumps(
-                    [{"type": "file", "path": f, "size": len(f), "oid": f} for f in state.files]
+                    [
+                        {"type": "file", "path": f, "size": len(state.bodies.get(f, f)), "oid": f}
+                        for f in state.files
+                    ]
                 )
             else:
                 body = json.dumps(
-                    {"id": NAME, "sha": COMMIT, "siblings": [{"rfilename": f} for f in state.files]}
+                    {"id": NAME, "sha": commit, "siblings": [{"rfilename": f} for f in state.files]}
                 )
             self.send_response(403 if name == state.refused else state.status)
             self.send_header("Content-Length", str(len(body)))
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", commit)
             self.send_header("ETag", hashlib.sha1(name.encode()).hexdigest())
             self.end_headers()
             if self.command == "GET":
@@ -68,6 +75,34 @@ def hub(tmp_path, monkeypatch):
 
 def names_in(folder):
     return {path.name for path in folder.iterdir()}
+
+
+def test_a_pinned_revision_is_fetched_beside_the_newest_and_then_needs_no_hub(hub, runtime):
+    hub.bodies["config.json"] = "{}"
+    assert model_folder(NAME).name == COMMIT and not is_cached(NAME, OLDER)
+    assert Pretrained(NAME, runtime, "AutoModel", loading=Loading(OLDER)).folder.name == OLDER
+    hub.requests = 0
+    assert Pretrained(NAME, runtime, "AutoModel", loading=Loading(OLDER)).folder.name == OLDER
+    assert model_folder(NAME).name == COMMIT and hub.requests == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "clip", "vision_config": {}}, "neither describes pictures"),
+        ({"model_type": "blip"}, "processor"),
+        (
+            {"model_type": "new", "auto_map": {"AutoConfig": "a.B", "AutoModelForImageTextToText": "a.C"}},
+            "trust_",
+        ),
+        ({"model_type": "blip", "quantization_config": {"quant_method": "awq"}}, "quantisation"),
+    ],
+)
+def test_a_speaker_that_cannot_work_is_refused_before_its_weights_are_fetched(config, message, hub, runtime):
+    hub.bodies["config.json"] = json.dumps(config)
+    with pytest.raises(UserError, match=message):
+        PretrainedSpeaker(NAME, runtime)
+    assert not [path for path in hub.paths if path.endswith((".safetensors", ".bin"))]
 
 
 def test_only_needed_files_are_fetched_and_only_once(hub):
