@@ -137,7 +137,7 @@ def measure(paths: list[str], warm_up: str, runtime: Runtime) -> dict[str, Any]:
 def main() -> None:
     parser = options_of(__doc__, device=True)
     parser.add_argument("--images", type=Path, required=True, help="a folder of JPEG, PNG or WebP files")
-    parser.add_argument("--items", type=int, default=4)
+    parser.add_argument("--items", type=int, default=3)
     parser.add_argument("--precision", choices=list(DTYPES), default="fp32")
     options = parser.parse_args()
     suffixes = (".jpg", ".jpeg", ".png", ".webp")

@@ -24,4 +24,4 @@ hydra:
         python evaluate.py decoder=es lambda=0.5
         python evaluate.py dataset=coco predictions=captions.json 'metrics=[overlap,diversity]'
         python evaluate.py speaker=smolvlm 'images=[a.jpg,b.jpg]' decoder=rsa
-        python evaluate.py speaker=smolvlm images=photos decoder=rsa
+        python evaluate.py speaker=smolvlm images=photos

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from pragdiv.commands import launch
 from pragdiv.config.job import Config, refuse_unused
 from pragdiv.data.locations import names_files, picture_files
+from pragdiv.evaluation.speaker_defaults import with_pictures_decoder
 from pragdiv.keys import ExposedKey
 from pragdiv.storage.team import TEAM
 
@@ -20,7 +21,7 @@ def main() -> None:
 def evaluate(composed: DictConfig) -> None:
     folder = Path(HydraConfig.get().runtime.output_dir)
     try:
-        config = Config.of(composed)
+        config = with_pictures_decoder(Config.of(composed))
     except ExposedKey:  # in a config file of the user's, which Hydra has just copied
         shutil.rmtree(folder / ".hydra", ignore_errors=True)
         raise

@@ -200,7 +200,9 @@ class DecoderParameters:
     rsa_softmax: bool = key("${as_authors}", "RSA: take a softmax of probabilities, as the authors do")
     samples: int = key(20, "Texts to rerank")
     candidates: int = key(20, "Continuations that a guide chooses among at each word")
-    guide: str = key("vse", "The listener that steers: vse, l0, bag, detector, siglip, clip or reconstructor")
+    guide: str = key(
+        "vse", "The listener that steers: vse, l0, bag, detector, siglip, siglip2, clip or reconstructor"
+    )
     guide_checkpoint: str | None = key(None, "A trained guide. null is the one of the speaker's run")
     guide_weight: Number = key(0.9, "The guide's share of the score")
     guide_fit: Number = key(0, "The weight of the guide's fit to the target alone")

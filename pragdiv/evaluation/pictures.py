@@ -62,10 +62,8 @@ def describe_pictures(session: Session, folder: Path) -> None:
             print(f"  {row.label + ':':<{len(label) + 8}} {row.texts[position] or '(no text)'}")
     notice_truncated(said)
     if not generator.decoder.uses_distractors or len(games) == 1:
-        advised = (
-            "decoder=rsa or decoder=es" if session.speaker.scores_tokens else "decoder=rerank guide=siglip"
-        )
-        print(f"To tell pictures from each other, give two or more, and add {advised}.")
+        advised = "add decoder=rerank" if session.speaker.is_served else "leave out decoder="
+        print(f"To tell pictures from each other, give two or more, and {advised}.")
     print(f"Trace: {folder / 'trace.html'}")
 
 

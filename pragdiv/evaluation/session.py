@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,8 +18,9 @@ from pragdiv.data.given import GAMES
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
 from pragdiv.evaluation.memory import Memory
-from pragdiv.evaluation.model_session import ModelSession
+from pragdiv.evaluation.model_session import SEES_PICTURES, ModelSession
 from pragdiv.evaluation.remembering import remembering
+from pragdiv.evaluation.speaker_defaults import ABOUT_PICTURES, pretrained_defaults
 from pragdiv.games import Game, Utterance, shown_referents
 from pragdiv.listeners.base import Listener
 from pragdiv.listeners.memory import Remembering
@@ -39,11 +41,13 @@ class Session(ModelSession):
         super().__init__(config, memory, device)
         if config.decoder and not config.predictions:
             self.adopt_decoder_defaults()
+            self._adopt_speaker_defaults()
 
     def with_decoder(self, name: str, **parameters: Any) -> Self:
         """Return a session with another decoder, and the same games and speaker."""
         other = copy.copy(self)
         other.config = replace(self.config.with_decoder(name, **parameters), outputs=None)
+        other._adopt_speaker_defaults(stated=parameters)
         for stale in ("guide_node", "guide", "partner", "writers", "listeners"):
             vars(other).pop(stale, None)
         return other
@@ -202,6 +206,18 @@ class Session(ModelSession):
         lacking = f"accuracy is null. {remedy}, or add self_judging=true for the inflated figure"
         outcome = f"{name} judges in its place" if is_trained else lacking
         say_once(log, f"{cause}, so {outcome}.", logging.WARNING)
+
+    def _adopt_speaker_defaults(self, stated: Container[str] = ()) -> None:
+        config = self.config
+        with suppress(UserError):  # a fault in the speaker's options is reported by whatever needs it
+            if self.is_pretrained:
+                sees_pictures = (self.speaker_node or {})["_target_"] == SEES_PICTURES
+                defaults = pretrained_defaults(config.choices["decoder"], sees_pictures)
+            else:  # no guide was trained on a user's pictures
+                is_unguided = config.speaker and config.images is not None
+                defaults = {"guide": ABOUT_PICTURES["guide"]} if is_unguided else {}
+            if unset := {key: value for key, value in defaults.items() if key not in stated}:
+                self.config = config.with_defaults(unset)
 
     def _metric(self, node: Node) -> Metric:
         run = users_classes(node) and self.guarded_cache.author  # a user's metric is kept for one run

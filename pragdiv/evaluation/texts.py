@@ -12,7 +12,6 @@ from more_itertools import flatten
 
 from pragdiv.config.building import build, vouched_digests
 from pragdiv.decoding.decoder import Describer
-from pragdiv.decoding.rules import EmitterSuppressor
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
 from pragdiv.evaluation.histories import is_self_play
@@ -22,7 +21,6 @@ from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance, copies_apart, task_of
-from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
 from pragdiv.vision.images import game_keys, images_seen
@@ -71,11 +69,6 @@ class Generator:
         self.speaker = session.speaker
         self.search = _search_settings(self.decoder, session.config.parameters)
         self.search |= {"outputs": self.outputs} if self.outputs else {}
-        if session.is_pretrained and _suppresses_unmasked(self.decoder):
-            advice = (
-                "ES below lambda=0.5 tends to give a pretrained speaker word salad. Add plausibility=0.1."
-            )
-            say_once(log, advice, logging.WARNING)
 
     def decode(self, games: Sequence[Game]) -> list[Utterance]:
         check_task({"speaker": self.speaker, "guide": self.guide}, games)
@@ -180,11 +173,6 @@ def notice_truncated(utterances: Sequence[Utterance]) -> None:
     if cut := sum(bool(utterance.truncated) for utterance in utterances):
         notice = f"{cut:,} of {len(utterances):,} texts were cut at max_length, and are marked as truncated."
         log.warning(f"{notice} Raise max_length to let them end.")
-
-
-def _suppresses_unmasked(decoder: Describer) -> bool:
-    rule = getattr(decoder, "rule", None)
-    return isinstance(rule, EmitterSuppressor) and rule.lam < 0.5 and not getattr(decoder, "plausibility", 0)
 
 
 def _search_settings(decoder: Describer, parameters: Record) -> Record:

@@ -74,7 +74,8 @@ class Pretrained:
                 f"{self.name} has no processor for both images and text. Choose a vision-language model, "
                 "or save its processor and tokeniser into the same folder."
             )
-        known = {*processor.image_processor.valid_kwargs.__annotations__, *vars(processor)}
+        kinds = getattr(processor.image_processor, "valid_kwargs", None)  # a model's own code may lack these
+        known = {*getattr(kinds, "__annotations__", vars(processor.image_processor)), *vars(processor)}
         if unknown := sorted(set(self._processor_options) - known):
             raise UserError(
                 f"The processor of {self.name} has no option {unknown[0]}. "

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 import transformers
+from more_itertools import collapse
 from torch import Tensor
 from transformers.utils import ModelOutput
 
@@ -54,10 +55,9 @@ class ImageFeatures:
         answers, fresh, original = [], [], getattr(*self._methods[0])
 
         def encode(*arguments: Any, **options: Any) -> Any:
-            key, compute = (
-                _digest([*arguments, *options.values()]),
-                lambda: original(*arguments, **options),
-            )
+            compute = functools.partial(original, *arguments, **options)
+            if (key := _digest([arguments, options.values()])) is None:
+                return compute()
             if (answer := self._stored(key, compute)) is None:
                 fresh.append((key, *self._flattened(answer := compute())))
             answers.append(answer)
@@ -177,9 +177,11 @@ def _output(fields: dict[str, Any]) -> ModelOutput:
     return output
 
 
-def _digest(arguments: Sequence[Any]) -> str:
+def _digest(arguments: Sequence[Any]) -> str | None:
+    """Return None if the picture is not among the arguments as a tensor."""
     digest = hashlib.sha256()
-    for tensor in (argument for argument in arguments if isinstance(argument, Tensor)):
+    tensors = [part for part in collapse(arguments, base_type=Tensor) if isinstance(part, Tensor)]
+    for tensor in tensors:
         digest.update(f"{list(tensor.shape)}{tensor.dtype}".encode())
         digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]
+    return digest.hexdigest()[:32] if tensors else None

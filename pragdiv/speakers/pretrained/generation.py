@@ -130,9 +130,8 @@ class Generation:
         def walk(parts: Sequence[Any], name: object = "") -> Any:
             first = parts[0]
             if isinstance(first, Tensor):
-                axis = (
-                    -2 if str(name).endswith("position_ids") else 0
-                )  # these may first have an axis of space
+                # Positions may first have an axis for time, height and width.
+                axis = -2 if str(name).endswith("position_ids") else 0
                 return combine(parts, axis if first.ndim > 1 and first.shape[axis] == rows else None)
             if isinstance(first, list | tuple):
                 return type(first)(map(walk, zip(*parts, strict=True)))

@@ -72,13 +72,12 @@ class Prompts:
         if processor.chat_template:
             return self._chat([referent, prompt])
         image, placeholder = picture(referent, self._region), str(getattr(processor, "image_token", ""))
+        token = processor.tokenizer.convert_tokens_to_ids(placeholder)
         # Some processors want no text, some add the picture's placeholder, and others expect it in the text.
         for text in [None] * (not prompt) + [prompt]:
             with suppress(ValueError, TypeError):
                 inputs = processor(images=image, text=text, return_tensors="pt")
-                if not placeholder or processor.tokenizer.convert_tokens_to_ids(placeholder) in inputs.get(
-                    "input_ids", ()
-                ):
+                if not placeholder or token in inputs.get("input_ids", ()):
                     return self._taken(inputs)
         return self._taken(processor(images=image, text=placeholder + prompt, return_tensors="pt"))
 
