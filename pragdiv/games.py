@@ -125,7 +125,7 @@ class Game:
         return replace(self, target=referent, distractors=tuple(others), references=(), place=None)
 
     def html_row(self) -> tuple[object, ...]:
-        """Return the HTML under each of `GAME_COLUMNS`. The earlier texts are those about this target."""
+        # One value for each of GAME_COLUMNS. The earlier texts are those about this target.
         shown = display.referents([referent.content for referent in self.referents])
         earlier = (turn.text for turn in self.history if turn.target == self.target)
         return self.id, shown, display.lines(earlier), display.lines(self.references)

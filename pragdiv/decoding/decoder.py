@@ -45,7 +45,7 @@ class Describer(Protocol):
 
     @property
     def uses_distractors(self) -> bool:
-        """If not, one decoding serves every number of distractors."""
+        """Whether the texts depend on the distractors. If not, a sweep decodes once for all counts."""
         return True
 
     def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]: ...

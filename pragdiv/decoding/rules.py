@@ -49,7 +49,13 @@ class Rule:
         return (game.target, *sorted(game.distractors, key=lambda referent: id_order(referent.id)))
 
     def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
-        """Return [H, V] from log p_r(token) as [H, R, V] and log p_r(prefix) as [H, R], changing neither."""
+        """Return the next token's scores as [hypotheses, tokens], and change neither argument.
+
+        Args:
+            log_probs: The speaker's log-probability of each next token, as [hypotheses, referents, tokens].
+                The first referent is the target.
+            evidence: Its log-probability of each unfinished text so far, as [hypotheses, referents].
+        """
         raise NotImplementedError
 
 

@@ -16,6 +16,8 @@ IOU_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a listener made of one text."""
+
     correct: bool
     choice: Id | None = None  # None for a tie, an empty text or a box listener
     box: Box | None = None

@@ -79,6 +79,8 @@ class Submission:
 
 @dataclass(frozen=True)
 class Scores:
+    """What a metric returns: the values of the whole split and, if it has them, those of each item."""
+
     values: dict[str, float | int | None]  # an undefined score is None, never 0 or NaN
     per_item: dict[str, Sequence[Any]] = field(default_factory=dict)
     settings: dict[str, Value] = field(default_factory=dict)  # recorded beside the scores, like the tokeniser

@@ -19,6 +19,8 @@ MAX_SCORED_TOKENS = 200  # a longer text is scored by its beginning
 
 
 class ScoredText(NamedTuple):
+    """A text that a speaker or a decoder proposes, with its score."""
+
     text: str
     score: float  # its log-probability or, from a decoder, the sum of the rule's scores
     truncated: bool = False  # it reached max_length before it ended

@@ -19,6 +19,8 @@ DOUBTED_USES = 2  # so that two people's agreement on a rare word counts for lit
 
 
 class DetectorDataModule(PooledDataModule):
+    """Batches of referents with the words that people used for them, for `DetectorModule`."""
+
     @cached_property
     def examples(self) -> list[Item]:
         return self.items
@@ -49,6 +51,8 @@ class DetectorDataModule(PooledDataModule):
 
 
 class DetectorModule(ListenerModule):
+    """The listener `detector`, which predicts the words that people would use for a picture."""
+
     name, listener_class = "detector", Detector
     data_class, network_class, sizes_class = DetectorDataModule, DetectorNetwork, DetectorSizes
     defaults: ClassVar = {"width": 512, "dropout": 0.3}

@@ -63,6 +63,8 @@ class L0DataModule(PooledDataModule):
 
 
 class L0Module(ListenerModule):
+    """The listener `l0`, which learns to pick the target of a text among its distractors."""
+
     name = "l0"
     listener_class: ClassVar[Any] = L0Listener
     data_class = L0DataModule

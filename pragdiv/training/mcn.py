@@ -52,6 +52,8 @@ class McnDataModule(TrainingDataModule):
 
 
 class McnModule(ListenerModule):
+    """The listener `mcn`, which finds the box that a referring expression means."""
+
     name = "mcn"
     data_class, network_class, sizes_class = McnDataModule, McnNetwork, McnSizes
     defaults: ClassVar = {"image_size": 256, "embedding": 300, "width": 128, "dropout": 0.1}

@@ -165,10 +165,14 @@ class ReaderModule(TextModule, ListenerModule):
 
 
 class ReconstructorModule(ReaderModule):
+    """The listener `reconstructor`, which reads an input's attributes back from a text."""
+
     name, listener_class, network_class = "reconstructor", Reconstructor, ConvolutionalReader
     defaults: ClassVar = {"width": 96, "dropout": 0.0}
 
 
 class NgramModule(ReaderModule):
+    """The listener `ngram`, which reads an input's attributes back from a text's n-grams."""
+
     name, listener_class, network_class = "ngram", NgramListener, NgramReader
     defaults: ClassVar = {"width": 32, "dropout": 0.0}

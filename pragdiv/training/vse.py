@@ -17,6 +17,8 @@ from pragdiv.training.module import ListenerModule
 
 
 class VseDataModule(PooledDataModule):
+    """Batches of referents with their texts, for `VseModule`."""
+
     @cached_property
     def examples(self) -> list[tuple[Referent, str]]:
         return [(item.referent, text) for item in self.items for text in item.references]
@@ -48,7 +50,10 @@ class VseDataModule(PooledDataModule):
 
 
 class VseModule(ListenerModule):
-    """For the first `warmup` epochs every negative counts, since the hardest ones are mere noise at first."""
+    """The listener `vse`, which embeds pictures and texts in one space.
+
+    For the first `warmup` epochs every negative counts, since the hardest ones are mere noise at first.
+    """
 
     name, listener_class = "vse", VseListener
     data_class, network_class, sizes_class = VseDataModule, VseNetwork, VseSizes

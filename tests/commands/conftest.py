@@ -29,6 +29,18 @@ def trained(session_folder, session_cache):
     return folder
 
 
+@pytest.fixture(scope="session")
+def demo(session_folder, session_cache):
+    """A folder whose outputs hold the run that `make demo` trains."""
+    folder = session_folder / "demo"
+    with session_cache.lock("demo"):
+        if not (folder / "done").exists():
+            folder.mkdir(exist_ok=True)
+            run(folder, "train", "dataset=shapes", "logger=csv")
+            (folder / "done").touch()
+    return folder
+
+
 @pytest.fixture
 def home(trained, tmp_path):
     """A working folder of one's own, as it is after training."""

@@ -1,5 +1,6 @@
 """What training on the built-in data should achieve."""
 
+import shutil
 from pathlib import Path
 from statistics import mean
 
@@ -14,8 +15,8 @@ from tests.running import run
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_shows_the_papers_finding(tmp_path):
-    run(tmp_path, "train", "dataset=shapes", "logger=csv")
+def test_the_demo_shows_the_papers_finding(demo, tmp_path):
+    shutil.copytree(demo / "outputs", tmp_path / "outputs")
     result = run(tmp_path, "sweep", "dataset=shapes", "distractors=2", "logger=csv")
     assert result.output.splitlines()[-1].endswith("report.html")
 
