@@ -284,7 +284,7 @@ class Lab:
         options: Mapping[str, Any],
     ) -> GivenGames | None:
         """Return the games as a data set, or None if they are those of the session's."""
-        if ownership.are_of(games, referents := ownership.known_referents(session)):
+        if ownership.are_of(games, referents := ownership.known_referents(session, games)):
             return None
         is_named = self._names_a_run or any(map(options.get, NAMING_A_RUN))
         is_related = is_named or ownership.uses_run(session, utterances)

@@ -71,7 +71,7 @@ class Texts(_Shown[Utterance]):
 
     def _row(self, member: Utterance) -> Sequence[object]:
         game = self._games.get(id(member))
-        texts = " | ".join([member.text + " …" * bool(member.truncated), *member.others])
+        texts = display.lines([member.text + " …" * bool(member.truncated), *member.others])
         return *(game.html_row()[:2] if game else (member.id, "")), texts
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pragdiv.errors import UserError
@@ -15,11 +16,13 @@ OF_THE_GAMES = (
 )  # fmt: skip
 
 
-def known_referents(session: Session) -> dict[Id, Referent]:
-    """Return the referents of the session's data set, or none if that is not on this machine."""
+def known_referents(session: Session, games: Sequence[Game]) -> dict[Id, Referent]:
+    """Return the referents of the session's data set, or none if that would first have to be fetched."""
     with suppress(UserError):
         files = getattr(session.unread_data, "annotation_files", ())
-        if not any(file.url and not file.path.exists() for file in files):  # which would be downloaded
+        # The built-in data lives in the cache, and is made again if that was deleted.
+        is_drawn = Path(games[0].target.image).is_relative_to(session.cache.root)
+        if all(file.path.exists() or (is_drawn and not file.url) for file in files):
             return session.data.corpus.referents()
     return {}
 

@@ -65,10 +65,11 @@ def texts(utterances):
     return [utterance.text for utterance in utterances]
 
 
-@pytest.fixture
-def faces(tmp_path):
+@pytest.fixture(scope="module")
+def faces(tmp_path_factory):
     """A lab without any trained run."""
-    return Lab(output_root=tmp_path, speaker=any_true_word, listener=is_true_of, metrics=["informativity"])
+    folder = tmp_path_factory.mktemp("faces")
+    return Lab(output_root=folder, speaker=any_true_word, listener=is_true_of, metrics=["informativity"])
 
 
 @pytest.fixture
@@ -130,6 +131,7 @@ def test_metrics_and_listeners_mix_with_names_and_keep_apart(faces):
     assert vars(listeners[0]) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guide", [is_true_of, Simplest, Simplest()], ids=["function", "class", "instance"])
 def test_a_guide_does_not_judge_the_texts_that_it_chose(faces, guide):
     said = faces.decode(GAMES, "rerank", guide=guide)
@@ -147,6 +149,7 @@ def test_nor_does_a_guide_within_a_decoder(faces):
     assert faces.score(GAMES, faces.decode(GAMES, decoder), listener=decoder.guide)["accuracy"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -240,3 +243,21 @@ def test_a_sweep_of_ones_own_games_keeps_different_objects_in_different_rows(fac
     assert set(tests.against) == {"Suppressor strength=-0.5"}
     assert tests.difference["RSA α=3"] == pytest.approx(200 / 3)
     assert set(results.groups.group) == {"False", "True"} and "my\\_rule\\_2" in results.latex()
+
+
+def test_objects_give_several_texts_and_play_a_dialogue(faces):
+    [several] = faces.decode(GAMES[2:], suppressor, outputs=2)
+    assert list(several.texts) == ["hat", "glasses"]
+    assert faces.score(GAMES[2:], [several], metrics=[lambda text: len(text)])["my_metric"] == 3
+
+    def counting(game):
+        return f"{game.target.text.split()[-1]} {len(game.history)}"
+
+    games = [replace(game, id=f"{turn}{game.id}", dialogue="pair") for turn in "ab" for game in GAMES]
+    said = faces.decode(games, speaker=counting, history="own", partner=lambda referent, text: referent.id)
+    assert texts(said) == ["face 0", "glasses 1", "hat 2", "face 3", "glasses 4", "hat 5"]
+    assert [utterance.origin.partner_choice for utterance in said] == [2] * 6
+    items = faces.items(
+        games, said, metrics=["informativity", {"heard": lambda game, text: len(game.history)}]
+    )
+    assert list(items.heard) == list(range(6)) and list(items.by_repetition) == list("111222")
