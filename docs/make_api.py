@@ -69,7 +69,7 @@ def prose(thing: Any) -> str:
 
 
 def code(text: str) -> str:
-    return f"```py\n{textwrap.dedent(text).strip()}\n```"
+    return f"```python\n{textwrap.dedent(text).strip()}\n```"
 
 
 if __name__ == "__main__":
