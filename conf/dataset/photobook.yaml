@@ -14,7 +14,7 @@ dataset:
 
 models:
   bag:
-    recipe: {epochs: 4, decay_after: 2, half_life: 0.6}
+    recipe: {epochs: 4, batch_size: 256, lr: 4e-3, decay_after: 2, half_life: 0.6}
   l0:
     hidden: 64
     recipe: {epochs: 4, batch_size: 128, decay_after: 2, half_life: 0.6}

@@ -14,6 +14,8 @@ dataset:
   image_url: ${.archive.url}/image_data
 
 models:
+  bag:
+    recipe: {lr: 1e-3}
   l0:
     hidden: 64
     recipe: {epochs: 5, batch_size: 128, decay_after: 2, half_life: 0.6}

@@ -1,7 +1,7 @@
 bag:
   _target_: pragdiv.training.bag.BagModule
   joint: 64
-  dropout: 0.3
+  dropout: 0.5
   recipe:
     _target_: pragdiv.training.recipe.Recipe
     epochs: 6

@@ -61,7 +61,7 @@ class PhotoBookDataModule(RepositoryDataModule):
     """
 
     default_backbone = "resnet50"
-    default_listener, spare_listeners = "bag", ("l0",)
+    default_listener, spare_listeners = "backoff", ("l0",)
     decoder_defaults = MappingProxyType({"guide": "l0"})
 
     def __init__(

@@ -47,8 +47,8 @@ class MemorySettings:
 class Remembering(ScoringListener):
     """Any listener, with a memory of the turns that it heard (`game.shared_history`).
 
-    An option's logit is the base's, plus weight × spread × recall. The spread makes the choice independent of
-    the scale of the base's logits. Recall is 0 for an option without earlier turns, and only shared words
+    An option's logit is the base's, plus weight × spread × evidence. The spread makes the choice independent
+    of the scale of the base's logits. Evidence is 0 for an option without earlier turns, and only shared words
     raise it. So an option never gains from not having been described yet, which would be elimination.
 
     Example:
@@ -77,7 +77,7 @@ class Remembering(ScoringListener):
         literal = logits_of(self.base, games, texts, keep)
         scored = zip(games, texts, literal, self.spreads(games, literal), strict=True)
         return [
-            logits + self.settings.weight * spread * self.recall(game, said) if game.history else logits
+            logits + self.settings.weight * spread * self.evidence(game, said) if game.history else logits
             for game, said, logits, spread in scored
         ]
 
@@ -85,35 +85,61 @@ class Remembering(ScoringListener):
         verdicts = list(self.base.judge(games, texts))
         literal = [_as_logits(game, verdict)[None] for game, verdict in zip(games, verdicts, strict=True)]
         for at, (game, spread) in enumerate(zip(games, self.spreads(games, literal), strict=True)):
-            if verdicts[at].box is None and (recall := self.recall(game, [texts[at]])).any():
-                logits = literal[at] + self.settings.weight * spread * recall
+            if verdicts[at].box is None and (evidence := self.evidence(game, [texts[at]])).any():
+                logits = literal[at] + self.settings.weight * spread * evidence
                 verdicts[at] = ranking_verdict(game, texts[at], logits[0])
         return verdicts
 
     def diagnostics(self, games: Sequence[Game], texts: Sequence[str]) -> dict[str, list[float | None]]:
         return self.base.diagnostics(games, texts)
 
-    def recall(self, game: Game, texts: Sequence[str]) -> np.ndarray:
-        """Return [texts, referents], from 0 to 1: how much each text resembles each option's earlier ones.
+    def evidence(self, game: Game, texts: Sequence[str]) -> np.ndarray:
+        """Return [texts, referents], from 0 to 1: how far the history speaks for each option.
 
-        Each turn is a chance to recognise the text, with a probability of their squared TF-IDF cosine. A word
-        counts for less if it was said of several referents.
+        An option without earlier turns cannot match even by chance. While there is one, the others must
+        therefore match a whole earlier text, and not just share a word with it.
+        """
+        described = {turn.target.id for turn in game.shared_history}
+        is_fair = all(referent.id in described for referent in game.referents)
+        return self.coverage(game, texts) if is_fair else self.recall(game, texts)
+
+    def coverage(self, game: Game, texts: Sequence[str]) -> np.ndarray:
+        """Return the share of each text's words that were said of each option, as [texts, referents].
+
+        A word counts by the square root of the share of that option's turns that have it.
+        """
+        said, specific, earlier, about = self._compared(game, texts)
+        turns = np.count_nonzero(about, axis=0).clip(min=1)
+        return (said**2 * specific) @ np.sqrt((earlier > 0).T @ about / turns)
+
+    def recall(self, game: Game, texts: Sequence[str]) -> np.ndarray:
+        """Return the chance that each text is recognised from each option's turns, as [texts, referents].
+
+        Each turn is one chance, with a probability of the squared cosine of the two texts.
+        """
+        said, specific, earlier, about = self._compared(game, texts)
+        cosines = (said * specific) @ earlier.T
+        return 1 - (1 - cosines[:, :, None] ** 2 * about).prod(axis=1)
+
+    def _compared(self, game: Game, texts: Sequence[str]) -> tuple[np.ndarray, ...]:
+        """Return the texts' vectors, each term's weight, the turns' vectors, and what the turns were about.
+
+        A term weighs less if it was said of several referents. The last is [turns, referents], and holds each
+        turn's strength in its target's column.
         """
         turns, columns = game.shared_history, {referent.id: at for at, referent in enumerate(game.referents)}
         earlier, said = [self._vectors(turn.text) for turn in turns], list(map(self._vectors, texts))
         terms = {term: at for at, term in enumerate(dict.fromkeys(term for row in said for term in row))}
         meant: dict[str, set[Id]] = {term: set() for term in terms}
-        for turn, vector in zip(turns, earlier, strict=True):
+        about = np.zeros((len(turns), len(game.referents)))
+        for row, (turn, vector) in enumerate(zip(turns, earlier, strict=True)):
             for term in vector.keys() & terms.keys():
                 meant[term].add(turn.target.id)
-        specific = np.array([max(len(referents), 1) ** -0.5 for referents in meant.values()])
-        cosines = (_matrix(said, terms) * specific) @ _matrix(earlier, terms).T
-        missed = np.ones((len(texts), len(game.referents)))
-        for turn, cosine in zip(turns, cosines.T, strict=True):
             if turn.target.id in columns:
-                strength = 1 if turn.choice in (None, turn.target.id) else self.settings.after_miss
-                missed[:, columns[turn.target.id]] *= 1 - strength * cosine**2
-        return 1 - missed
+                was_missed = turn.choice not in (None, turn.target.id)
+                about[row, columns[turn.target.id]] = self.settings.after_miss if was_missed else 1
+        specific = np.array([max(len(referents), 1) ** -0.5 for referents in meant.values()])
+        return _matrix(said, terms), specific, _matrix(earlier, terms), about
 
     def spreads(self, games: Sequence[Game], literal: Sequence[np.ndarray]) -> list[np.ndarray | float]:
         """Return the unit of each game's memory: the deviation of the base's logits in the first turns.

@@ -29,8 +29,8 @@ def fit_memory(base: Listener, games: Sequence[Game], source: str = "fitted") ->
     fits = []
     for after_miss in STRENGTHS_AFTER_A_MISS:
         listener = Remembering(base, replace(usual, after_miss=after_miss))
-        recall = [listener.recall(game, [text])[0] for game, text in zip(games, texts, strict=True)]
-        memory = np.concatenate(recall) * np.repeat(spreads, sizes) / unit
+        evidence = [listener.evidence(game, [text])[0] for game, text in zip(games, texts, strict=True)]
+        memory = np.concatenate(evidence) * np.repeat(spreads, sizes) / unit
         loss, weight = _fit_weight(logits, memory, sizes, usual.weight)
         fits.append(
             (loss + _penalty(after_miss - usual.after_miss, AFTER_MISS_DEVIATION), weight, after_miss)

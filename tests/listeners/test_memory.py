@@ -86,6 +86,23 @@ def test_recall_is_the_squared_cosine_and_grows_with_use():
     assert recall(game(SHAPES[0], missed), ["skater"])[0, 0] == pytest.approx(MemorySettings.after_miss / 4)
 
 
+def test_once_every_option_has_been_described_a_kept_word_is_enough():
+    history = [turn(shape, f"{NAMES[shape.id]} leaning forward holding something") for shape in SHAPES]
+    evidence, played = Remembering(Guessing()).evidence, game(SHAPES[0], *history)
+    assert evidence(played, ["skater", "skater ghost"]) == pytest.approx(np.outer([1, 0.5], np.eye(4)[0]))
+    assert evidence(played, ["leaning"])[0] == pytest.approx([0.5] * 4)
+    assert evidence(game(SHAPES[0], *history, turn(SHAPES[0], "dancer")), ["skater"])[0, 0] == pytest.approx(
+        0.5**0.5
+    )
+    assert evidence(game(SHAPES[0], *history[:3]), ["skater"])[0, 0] == pytest.approx(1 / 5)
+
+
+def test_unrelated_turns_leave_a_listener_at_chance_even_at_the_end_of_a_repetition():
+    games = [each for each in dialogues(150, 0) if len(each.history) % 4 == 3]
+    verdicts = Remembering(Guessing(), MemorySettings(weight=20)).judge(games, said(games))
+    assert np.mean([verdict.correct for verdict in verdicts]) < 0.28
+
+
 def test_no_option_is_found_by_elimination():
     base = Guessing()
     games = [each for each in dialogues(10, 0.7) if all(t.target != each.target for t in each.history)]
