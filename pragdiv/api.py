@@ -5,10 +5,12 @@ from pragdiv.decoding.rules import Rule
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, Turn, Utterance
 from pragdiv.listeners.base import Listener, RankingListener, ScoringListener, Verdict
+from pragdiv.listeners.memory import Remembering
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.notebook.lab import Lab
 from pragdiv.reporting.results import Results
 from pragdiv.speakers.base import ScoredText, Speaker, TextSpeaker
+from pragdiv.training.bag import BagDataModule, BagModule
 from pragdiv.training.detector import DetectorDataModule, DetectorModule
 from pragdiv.training.dialogue import DialogueDataModule, DialogueModule
 from pragdiv.training.l0 import L0DataModule, L0Module
@@ -22,8 +24,9 @@ __all__ = [  # noqa: RUF022
     "Lab", "Results",
     "Game", "Referent", "Turn", "Utterance", "UserError",
     "Rule", "Describer", "Metric", "Submission", "Scores",
-    "Listener", "ScoringListener", "RankingListener", "Verdict", "Speaker", "TextSpeaker", "ScoredText",
+    "Listener", "ScoringListener", "RankingListener", "Verdict", "Remembering",
+    "Speaker", "TextSpeaker", "ScoredText",
     "SpeakerModule", "SpeakerDataModule", "VseModule", "VseDataModule", "L0Module", "L0DataModule",
-    "McnModule", "McnDataModule", "DetectorModule", "DetectorDataModule",
+    "BagModule", "BagDataModule", "McnModule", "McnDataModule", "DetectorModule", "DetectorDataModule",
     "DialogueModule", "DialogueDataModule", "Seq2SeqModule", "ReconstructorModule", "NgramModule",
 ]  # fmt: skip

@@ -48,8 +48,8 @@ class Remembering(ScoringListener):
     """Any listener, with a memory of the turns that it heard (`game.shared_history`).
 
     An option's logit is the base's, plus weight × spread × evidence. The spread makes the choice independent
-    of the scale of the base's logits. Evidence is 0 for an option without earlier turns, and only shared words
-    raise it. So an option never gains from not having been described yet, which would be elimination.
+    of the scale of the base's logits. Evidence is 0 for an option without earlier turns, and only shared
+    words raise it. So an option never gains from not having been described, which would be elimination.
 
     Example:
         listener = Remembering(SomeListener())
