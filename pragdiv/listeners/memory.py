@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from statistics import fmean
 
 import numpy as np
+from more_itertools import map_reduce
 
 from pragdiv.config.building import is_built_in
 from pragdiv.data.neighbours import STOP_WORDS
@@ -21,6 +23,8 @@ STEM = 4  # letters, by which "skater" resembles "skating"
 SPREAD_TURNS = 8  # a dialogue's first turns show how far apart the base listener's logits lie
 # Word counts start from this many imagined texts, of which these shares hold a stop word and any other word.
 PRIOR_TEXTS, COMMON, RARE = 100, 0.2, 0.002
+# A pair's consistency starts from this many imagined mentions, each with the usual cosine.
+PRIOR_MENTIONS, USUAL_COSINE = 6, 1 / 3
 _STOP_WORDS = frozenset(STOP_WORDS.split())
 
 
@@ -69,6 +73,7 @@ class Remembering(ScoringListener):
         self.digest = fingerprint(digest, repr(self.settings), sorted(self.settings.word_counts.items()))
         self.part_digests = (digest, *base.part_digests)
         self._vectors = lru_cache(2**16)(self._vector)
+        self._cosines = lru_cache(2**16)(self._cosine)
         self._spreads: dict[Turn, float] = {}
 
     def logits(
@@ -94,14 +99,20 @@ class Remembering(ScoringListener):
         return self.base.diagnostics(games, texts)
 
     def evidence(self, game: Game, texts: Sequence[str]) -> np.ndarray:
-        """Return [texts, referents], from 0 to 1: how far the history speaks for each option.
+        """Return [texts, referents]: how far the history speaks for each option.
 
         An option without earlier turns cannot match even by chance. While there is one, the others must
         therefore match a whole earlier text, and not just share a word with it.
         """
         described = {turn.target.id for turn in game.shared_history}
         is_fair = all(referent.id in described for referent in game.referents)
-        return self.coverage(game, texts) if is_fair else self.recall(game, texts)
+        return self.consistency(game) * (self.coverage if is_fair else self.recall)(game, texts)
+
+    def consistency(self, game: Game) -> float:
+        """Return how alike this pair's successive mentions of a referent have been. A usual pair has 1."""
+        mentions = map_reduce(game.shared_history, lambda turn: turn.target.id, lambda turn: turn.text)
+        cosines = [self._cosines(*pair) for texts in mentions.values() for pair in pairwise(texts)]
+        return (sum(cosines) / USUAL_COSINE + PRIOR_MENTIONS) / (len(cosines) + PRIOR_MENTIONS)
 
     def coverage(self, game: Game, texts: Sequence[str]) -> np.ndarray:
         """Return the share of each text's words that were said of each option, as [texts, referents].
@@ -154,6 +165,10 @@ class Remembering(ScoringListener):
             heard = logits_of(self.base, replayed, [[turn.text] for turn in new], keep=True)
             self._spreads.update(zip(new, (_deviations(logits).item() for logits in heard), strict=True))
         return [fmean([self._spreads[turn] for turn in turns] or [0]) or 1.0 for turns in first]
+
+    def _cosine(self, text: str, other: str) -> float:
+        vector = self._vectors(other)
+        return sum(weight * vector.get(term, 0) for term, weight in self._vectors(text).items())
 
     def _vector(self, text: str) -> dict[str, float]:
         """Return the text's words and their stems, weighted by rarity, with a length of 1."""

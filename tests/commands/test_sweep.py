@@ -62,7 +62,15 @@ def test_the_reg_grid_has_no_sampling_and_no_count(home):
 def test_the_frontier_runs_every_decoder_and_a_cell_equals_its_own_evaluation(home):
     result = run(home, "sweep", "experiment=frontier", "limit=8", *QUICK)
     assert (
-        sorted({"convention", "diverse_beam", "faithful", "reconstruct", *(row["decoder"] for row in result.rows)})
+        sorted(
+            {
+                "convention",
+                "diverse_beam",
+                "faithful",
+                "reconstruct",
+                *(row["decoder"] for row in result.rows),
+            }
+        )
         == DECODERS
     )
     assert {(row["listener"], row["listener_steered"]) for row in result.rows} == {("l0", "False")}

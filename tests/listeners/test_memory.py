@@ -91,9 +91,9 @@ def test_once_every_option_has_been_described_a_kept_word_is_enough():
     evidence, played = Remembering(Guessing()).evidence, game(SHAPES[0], *history)
     assert evidence(played, ["skater", "skater ghost"]) == pytest.approx(np.outer([1, 0.5], np.eye(4)[0]))
     assert evidence(played, ["leaning"])[0] == pytest.approx([0.5] * 4)
-    assert evidence(game(SHAPES[0], *history, turn(SHAPES[0], "dancer")), ["skater"])[0, 0] == pytest.approx(
-        0.5**0.5
-    )
+    assert Remembering(Guessing()).coverage(game(SHAPES[0], *history, turn(SHAPES[0], "dancer")), ["skater"])[
+        0, 0
+    ] == pytest.approx(0.5**0.5)
     assert evidence(game(SHAPES[0], *history[:3]), ["skater"])[0, 0] == pytest.approx(1 / 5)
 
 
@@ -169,3 +169,14 @@ def test_the_fit_trusts_memory_as_far_as_pairs_keep_their_names():
 def test_a_negative_weight_is_refused():
     with pytest.raises(UserError, match="memory_weight=-1"):
         MemorySettings(weight=-1)
+
+
+def test_a_pair_that_keeps_its_words_is_trusted_more():
+    def consistency(*texts):
+        return Remembering(Guessing()).consistency(
+            game(SHAPES[0], *(turn(SHAPES[1], text) for text in texts))
+        )
+
+    assert (
+        consistency("monk", "ghost") < consistency() == consistency("monk") == 1 < consistency("monk", "monk")
+    )
