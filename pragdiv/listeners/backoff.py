@@ -1,18 +1,20 @@
 """A trained listener for the pictures that it was taught, and a pretrained one for all others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from pragdiv.games import Game
 from pragdiv.listeners.bag import BagListener
-from pragdiv.listeners.base import ScoringListener
+from pragdiv.listeners.base import ScoringListener, Verdict
 from pragdiv.runtime import Runtime
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
 from pragdiv.vision.images import images_seen
+
+T = TypeVar("T")
 
 
 class Backoff(ScoringListener):
@@ -36,12 +38,19 @@ class Backoff(ScoringListener):
     def logits(
         self, games: Sequence[Game], texts: Sequence[Sequence[str]], keep: bool = False
     ) -> list[np.ndarray]:
+        return self._divided(games, texts, lambda listener, *asked: listener.logits(*asked, keep=keep))
+
+    def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:
+        return self._divided(games, texts, lambda listener, *asked: listener.judge(*asked))
+
+    def _divided(self, games: Sequence[Game], texts: Sequence[Any], ask: Callable[..., list[T]]) -> list[T]:
+        """Ask each listener about its share of the games, and return the answers in the games' order."""
         referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
         seen = dict(zip(referents, images_seen(self.training_images, referents, self._cache), strict=True))
         judges = [self.trained if all(map(seen.get, game.referents)) else self.pretrained for game in games]
-        found: dict[int, np.ndarray] = {}
+        found: dict[int, T] = {}
         for listener in dict.fromkeys(judges):
             share = [at for at, judge in enumerate(judges) if judge is listener]
-            logits = listener.logits([games[at] for at in share], [texts[at] for at in share], keep)
-            found.update(zip(share, logits, strict=True))
+            answers = ask(listener, [games[at] for at in share], [texts[at] for at in share])
+            found.update(zip(share, answers, strict=True))
         return [found[at] for at in range(len(games))]
