@@ -8,6 +8,7 @@ defaults:
   - decoder: beam
   - listener: null # the data set's default
   - metrics: [overlap, diversity, linguistic, informativity, truthfulness]
+  - rewards: null # for Lab.reward, and for the experiments that train.py takes too
   - logger: wandb
   - experiment: null
   - override hydra/job_logging: plain

@@ -4,6 +4,8 @@ defaults:
   - pragdiv/SpeakerSettings
   - _self_
   - models: [adaptive, dialogue, vse, mcn, l0, bag, language_model, detector, seq2seq, reconstructor, ngram]
+  - rewards: null
+  - tuning: reinforce
   - optimizer: adam
   - scheduler: null
   - callbacks: null
@@ -11,6 +13,7 @@ defaults:
   - listener: null # trained after the speaker, if it needs training; null is the data set's default
   - logger: wandb
   - experiment: null
+  - optional experiment/tuned_on: ${experiment}_${dataset} # what an experiment changes on one data set
   - override hydra/job_logging: plain
   - override hydra/hydra_logging: quiet
 
@@ -27,3 +30,4 @@ hydra:
         python train.py ckpt_path=outputs/train/RUN trainer.max_epochs=12
         python train.py dataset=e2e speaker=flan_t5
         python train.py experiment=paper_coco
+        python train.py dataset=colors experiment=amortised

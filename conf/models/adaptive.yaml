@@ -4,6 +4,7 @@ adaptive:
   hidden: 512
   attention: 49
   dropout: 0.5
+  sees_distractors: false
   allow_unknown: ${allow_unknown}
   recipe:
     _target_: pragdiv.training.recipe.Recipe

@@ -67,6 +67,8 @@ class TrainingSettings:
     guides: Any = key(None, "Further models to train, as in 'guides=[detector]'")
     models: Any = key(GROUP, "Each model's sizes and recipe, as in models.adaptive.recipe.lr=1e-3")
     trainer: Any = key({"max_epochs": None, "devices": 1}, "Lightning's Trainer, as in trainer.max_epochs=3")
+    rewards: Any = key(None, "What the speaker is then tuned on, as in 'rewards=[cider,listener]'")
+    tuning: Any = key(GROUP, "How it is tuned on them, as in tuning.anchor=0.05")
     optimizer: Any = key(GROUP, "adam, adamw or sgd, at each recipe's lr")
     scheduler: Any = key(None, "cosine, plateau or step. null is each recipe's half_life")
     callbacks: Any = key(None, "Lightning's callbacks, as in 'callbacks=[early_stopping,lr_monitor]'")

@@ -271,7 +271,7 @@ class DataSession:
             build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool, only=only
         )
         if self.distractor_encoder:  # not kept, since these games follow the pictures' content
-            return make(embed=self._embed)
+            return make(embed=self.embed)
         return self._kept("games", [self._data[0], values, config.distractor_pool, only and list(only)], make)
 
     def fetch_pictures(self, games: Sequence[Game], download: bool = True) -> None:
@@ -370,7 +370,7 @@ class DataSession:
         key = self.cache.key(node, version, str(Path.cwd()))
         return key, self._kept("data", [key], lambda: unread)
 
-    def _embed(self, referents: Sequence[Referent]) -> np.ndarray:
+    def embed(self, referents: Sequence[Referent]) -> np.ndarray:
         self.data.fetch_images(referents)
         name = str(self.distractor_encoder)
         say_once(log, f"Finding the distractors among {len(referents):,} pictures with {name}")

@@ -141,8 +141,15 @@ class ModelSession(DataSession):
 
     @property
     def guide_digests(self) -> tuple[str, ...]:
-        """The digests of the guide and of the models that it consists of."""
-        return (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+        """The digests of the guide, of the models that it consists of, and of those that paid the speaker."""
+        guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
+        return (*guides, *self.speaker.part_digests)
+
+    def named_listener(self, name: str, checkpoint: Path | None) -> Listener:
+        """Return the listener of a file in conf/listener, with these weights if it is a trained one."""
+        node = {key: value for key, value in self.config.option("listener", name).items() if key != "trained"}
+        files = {"checkpoint": checkpoint} if checkpoint else {}
+        return self._model("listener", node, name, self.runtime_for(node), **files)
 
     @cached_property
     def partner(self) -> Listener:
@@ -228,7 +235,13 @@ class ModelSession(DataSession):
     def _trained_speaker(self, path: Path, kind: str, runtime: Runtime) -> Speaker:
         node = self.config.option("trained_speakers", self._about_speaker(path)[0])
         runtime = self.runtime_for(node) if users_classes(node) else runtime
-        return complete_speaker(self._model(kind, node, None, runtime, checkpoint=path))
+        speaker = complete_speaker(self._model(kind, node, None, runtime, checkpoint=path))
+        training = self._about_speaker(path)[1]
+        if paid_by := training.get("paid_by"):
+            speaker.part_digests = tuple(paid_by)
+        if rewards := training.get("rewards"):
+            speaker.settings = speaker.settings | {"tuned_on": "+".join(rewards)}
+        return speaker
 
     def _reasoner(self, node: Node, role: str, name: str | None) -> Listener | None:
         """Build a listener that reasons about a speaker. That is cheap, since its models are kept."""

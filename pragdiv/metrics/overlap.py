@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -59,7 +59,7 @@ class Cider:
         documents = Counter(ngram for group in references for ngram in set().union(*map(count_ngrams, group)))
         self._unseen_idf = math.log(len(references))
         self._idf = {ngram: self._unseen_idf - math.log(count) for ngram, count in documents.items()}
-        self._references = [list(map(self._vector, group)) for group in references]
+        self._groups = references
 
     def scores(self, texts: Sequence[str]) -> list[float]:
         return [
@@ -69,6 +69,15 @@ class Cider:
     def score(self, text: str, item: int) -> float:
         vector = self._vector(text)
         return 10 * fmean(_similarity(vector, reference) for reference in self._references[item])
+
+    def against(self, texts: Sequence[str], references: Sequence[str]) -> list[float]:
+        """Score several texts against one item's references, which need not be among the corpus's."""
+        wanted = list(map(self._vector, references))
+        return [10 * fmean(_similarity(text, each) for each in wanted) for text in map(self._vector, texts)]
+
+    @cached_property
+    def _references(self) -> list[list[Vector]]:
+        return [list(map(self._vector, group)) for group in self._groups]
 
     def _vector(self, text: str) -> Vector:
         counts = count_ngrams(text)

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Protocol
 
 import torch
+from more_itertools import chunked
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from pragdiv.games import Referent
+from pragdiv.games import Game, Referent
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.speakers.adaptive_step import AdaptivePrefixes, Encodings, StepWeights
@@ -20,6 +22,7 @@ from pragdiv.vocabulary import Vocabulary
 
 ENCODING_BYTES = 2**30  # holds the 5,000 images of COCO's test split, so a sweep encodes each once
 ENCODED_AT_ONCE = 16
+POOLED_AT_ONCE = 512
 
 
 class Grids(Protocol):
@@ -27,6 +30,25 @@ class Grids(Protocol):
         """Compute the grids, and return the key of each referent's pixels if those can change."""
 
     def read(self, referents: Sequence[Referent]) -> Tensor: ...
+
+
+def contexts(features: Grids, games: Sequence[Game], located: bool) -> tuple[Tensor, Tensor]:
+    """Return the arguments of `Comparison`: each game's pooled referents, and which distractors are real."""
+    referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
+    means = [features.read(some).float().mean(dim=1).cpu() for some in chunked(referents, POOLED_AT_ONCE)]
+    pooled = torch.cat([torch.cat(means), torch.tensor(locations(referents, located))], dim=1)
+    places = {referent: place for place, referent in enumerate(referents)}
+    # Every game ends in a spare place, so that one without distractors has something to pool over.
+    rows = [torch.tensor([*map(places.__getitem__, game.referents), -1]) for game in games]
+    shown = pad_sequence(rows, batch_first=True, padding_value=-1)[:, : max(2, max(map(len, rows)) - 1)]
+    return pooled[shown], shown[:, 1:] >= 0
+
+
+def network_inputs(features: Grids, games: Sequence[Game], sizes: Sizes) -> tuple[Tensor, ...]:
+    """Return the arguments of `AdaptiveNetwork.encode` for the games' targets."""
+    targets, located = [game.target for game in games], bool(sizes.location)
+    context = contexts(features, games, located) if sizes.sees_distractors else ()
+    return features.read(targets).float(), torch.tensor(locations(targets, located)), *context
 
 
 class AdaptiveSpeaker(Speaker):
@@ -78,12 +100,34 @@ class AdaptiveSpeaker(Speaker):
         self._pixels |= pixels
 
     def begin(self, referents: Sequence[Referent]) -> Prefixes:
-        if (author := self.runtime.cache.author) != self._author:  # a notebook may have changed the network
-            self._author, self._encodings = author, None
-            vars(self).pop("weights", None)
+        self._follow_edits()
         encodings = self._encode(list(dict.fromkeys(referents)))
         places = torch.tensor([self._places[referent] for referent in referents], device=self.device)
         return AdaptivePrefixes.begin(self.weights, encodings, places)
+
+    @property
+    def sees_context(self) -> bool:
+        return (
+            self.network.sizes.sees_distractors or type(self).begin_games is not AdaptiveSpeaker.begin_games
+        )
+
+    @torch.no_grad()
+    def begin_games(self, games: Sequence[Game]) -> Prefixes:
+        if not self.network.sizes.sees_distractors:
+            return self.begin([game.target for game in games])
+        # A target looks different in each game, so its encodings are not kept.
+        self._follow_edits()
+        inputs = network_inputs(self.features, games, self.network.sizes)
+        values, summaries = self.network.encode(*(part.to(self.device) for part in inputs))
+        self._use_average([game.target for game in games], values, summaries)
+        keys, gates = self.weights.value_key(values).float(), self.weights.image_gates(summaries)
+        encodings = Encodings(values.to(self.runtime.dtype), keys, gates)
+        return AdaptivePrefixes.begin(self.weights, encodings, torch.arange(len(games), device=self.device))
+
+    def _follow_edits(self) -> None:
+        if (author := self.runtime.cache.author) != self._author:  # a notebook may have changed the network
+            self._author, self._encodings = author, None
+            vars(self).pop("weights", None)
 
     @cached_property
     def weights(self) -> StepWeights:
@@ -106,10 +150,14 @@ class AdaptiveSpeaker(Speaker):
     def _project(self, referents: list[Referent]) -> tuple[Tensor, Tensor]:
         places = torch.tensor(locations(referents, bool(self.network.sizes.location)), device=self.device)
         values, summaries = self.weights.project(self.features.read(referents).to(self.device), places)
+        self._use_average(referents, values, summaries)
+        return values, summaries
+
+    def _use_average(self, referents: Sequence[Referent], values: Tensor, summaries: Tensor) -> None:
+        """Encode the neutral referent, which has no picture, as the mean of the training referents."""
         for row, referent in enumerate(referents):
             if not referent.image and self.network.average_summary.any():
                 values[row], summaries[row] = self.network.average_values, self.network.average_summary
-        return values, summaries
 
     def _empty_encodings(self, at_least: int) -> Encodings:
         sizes, dtype = self.network.sizes, self.runtime.dtype

@@ -3,11 +3,14 @@
 Shapes: N referents, C grid cells, B utterances, T steps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+EXAGGERATION_PACE = 20  # Adam moves each weight by about lr a step, and this one must get to about 1
+SCALES = 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,38 @@ class Sizes:
     embedding: int = 256
     hidden: int = 512
     attention: int = 49
+    sees_distractors: bool = False
+
+
+class Comparison(nn.Module):
+    """What the distractors change in the speaker's view of the target. Their order does not matter.
+
+    It moves the target's features away from their mean, and adds to the summary what it finds by comparing
+    the target with each one. Both begin at zero, so a trained speaker that gains it says what it said before.
+    """
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        width, inputs = sizes.embedding, 2 * (sizes.channels + sizes.location) + SCALES
+        self.pair = nn.Sequential(
+            nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, width), nn.LayerNorm(width)
+        )
+        self.output = nn.Linear(2 * width, width, bias=False)
+        nn.init.zeros_(self.output.weight)
+        self.exaggeration = nn.Parameter(torch.zeros(()))
+
+    def forward(self, shown: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the [N, inputs] and [N, embedding] to add, from [N, 1 + D, inputs] and the real [N, D]."""
+        target, present = shown[:, :1], present[:, :, None]
+        differences, shares = target - shown[:, 1:], present / present.sum(dim=1, keepdim=True).clamp(min=1)
+        away = EXAGGERATION_PACE * self.exaggeration * (shares * differences).sum(dim=1)
+        # Nearness is given outright, at several scales. People's texts alone were too weak a teacher.
+        distances = differences.norm(dim=2, keepdim=True) / target.norm(dim=2, keepdim=True).clamp(min=1e-6)
+        nearness = 4 * torch.exp(-distances * torch.arange(1, SCALES + 1, device=shown.device) / 2)
+        pairs = self.pair(torch.cat([differences, differences.abs(), nearness], dim=2)) * present
+        # The floor keeps padding from counting, so that a game does not depend on its batch.
+        strongest = pairs.amax(dim=1).clamp(min=0)
+        return away, self.output(torch.cat([strongest, (shares * pairs).sum(dim=1)], dim=1))
 
 
 class AdaptiveNetwork(nn.Module):
@@ -45,9 +80,23 @@ class AdaptiveNetwork(nn.Module):
         self.register_buffer("average_summary", torch.zeros(sizes.embedding))
         for layer in (self.to_values, self.to_summary):
             nn.init.kaiming_uniform_(layer.weight)
+        if sizes.sees_distractors:
+            self.see_distractors()
 
-    def encode(self, grids: Tensor, locations: Tensor) -> tuple[Tensor, Tensor]:
-        """Map [N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding]."""
+    def see_distractors(self) -> None:
+        self.sizes = replace(self.sizes, sees_distractors=True)
+        self.comparison = Comparison(self.sizes).to(self.average_summary.device)
+
+    def encode(self, grids: Tensor, locations: Tensor, *context: Tensor) -> tuple[Tensor, Tensor]:
+        """Map [N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding].
+
+        `context` holds the arguments of `Comparison`, for a network that sees the distractors.
+        """
+        if context:
+            away, found = self.comparison(*context)
+            moved, placed = away.split([self.sizes.channels, self.sizes.location], dim=1)
+            values, summaries = self.encode(grids + moved[:, None], locations + placed)
+            return values, summaries + found
         pooled = torch.cat([self.dropout(grids.mean(dim=1)), locations], dim=1)
         return self.to_values(self.dropout(grids)).relu(), self.to_summary(pooled).relu()
 

@@ -62,6 +62,7 @@ class BaseSpeaker:
     task: Task | None = None  # None if it can do any
     device = torch.device("cpu")
     training_images: frozenset[str] = UNKNOWN_TRAINING  # or the `image_identities` that it was trained on
+    part_digests: tuple[str, ...] = ()  # of the listeners that paid it in training
     scores_tokens = False
     is_served = False  # if so, `sample` also takes temperature 0 and `p`, and an empty text is a refusal
 

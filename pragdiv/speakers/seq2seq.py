@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from pragdiv.games import Game, Referent
 from pragdiv.placeholders import Placeholders, Reading
@@ -50,10 +51,31 @@ class Seq2SeqSpeaker(Speaker):
         for referent in referents:  # so that an input is refused before any is decoded
             self.placeholders.read(referent)
 
-    def begin(self, referents: Sequence[Referent]) -> "Seq2SeqPrefixes":
+    @property
+    def sees_context(self) -> bool:
+        return self.network.sizes.sees_distractors or type(self).begin_games is not Seq2SeqSpeaker.begin_games
+
+    def begin_games(self, games: Sequence[Game]) -> "Seq2SeqPrefixes":
+        if not self.network.sizes.sees_distractors:
+            return self.begin([game.target for game in games])
+        return self.begin([game.target for game in games], self.shares_lacking(games))
+
+    def shares_lacking(self, games: Sequence[Game]) -> Tensor:
+        """Return, as [games, units], the share of a game's distractors that lack each unit of its target."""
+        names, rows = list(self.placeholders.entries), []
+        for game in games:
+            target, *others = (
+                [(entry, copied.get(names[entry])) for entry, _ in units]
+                for units, copied in map(self.placeholders.read, game.referents)
+            )
+            counts = torch.tensor([sum(unit not in other for other in others) for unit in target])
+            rows.append(counts / max(len(others), 1))
+        return pad_sequence(rows, batch_first=True).to(self.device)
+
+    def begin(self, referents: Sequence[Referent], lacking: Tensor | None = None) -> "Seq2SeqPrefixes":
         readings = [self.placeholders.read(referent) for referent in referents]
         with self.runtime.autocast():
-            state = self.network.begin(padded_units(readings).to(self.device))
+            state = self.network.begin(padded_units(readings).to(self.device), lacking)
         prefixes = Seq2SeqPrefixes(self, readings, state, torch.full_like(state.summary[:, 0], START).long())
         prefixes.contrast(1)
         return prefixes

@@ -1,7 +1,7 @@
 """An LSTM that attends to an input's slots or words, and keeps count of what it has attended to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +19,7 @@ class Seq2SeqSizes:
     entries: int
     embedding: int
     hidden: int
+    sees_distractors: bool = False
 
 
 class State(NamedTuple):
@@ -54,9 +55,19 @@ class Seq2SeqNetwork(nn.Module):
         with torch.no_grad():
             self.entries.weight *= 0.3
             self.embedding.weight *= 0.5
+        if sizes.sees_distractors:
+            self.see_distractors()
 
-    def begin(self, units: Tensor) -> State:
+    def see_distractors(self) -> None:
+        """Gain a mark for the units that distractors lack. It begins at zero, and so changes nothing yet."""
+        self.sizes = replace(self.sizes, sees_distractors=True)
+        self.telling = nn.Parameter(torch.zeros_like(self.summary.bias))
+
+    def begin(self, units: Tensor, lacking: Tensor | None = None) -> State:
+        """`lacking` is [rows, units], as `shares_lacking` gives it. Without it there are no distractors."""
         absent, embedded = units[:, :, 0] == PAD, self.entries(units).sum(dim=2)
+        if self.sizes.sees_distractors:
+            embedded = embedded + (0 if lacking is None else lacking[:, :, None]) * self.telling
         packed = pack_padded_sequence(embedded, (~absent).sum(dim=1).cpu(), True, enforce_sorted=False)
         with torch.autocast("cuda", enabled=False):  # under bfloat16 autocast, cuDNN would run in float16
             memory = (

@@ -149,7 +149,7 @@ class Progress(Callback):
         self._bar.update()
         if self._batches % trainer.log_every_n_steps == 0 or trainer.is_last_batch:
             if not math.isfinite(loss := self._loss):
-                raise UserError(f"The loss is {loss}. Lower models.{module.name}.recipe.lr.")
+                raise UserError(f"The loss is {loss}. Lower {module.settings_key}.recipe.lr.")
             self._bar.set_postfix(epoch=module.epoch, loss=f"{loss:.3f}", refresh=False)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:

@@ -39,12 +39,12 @@ INSTEAD = {
     "overfit_batches": "Set limit=",
 }
 STOPPERS = ("Timer", "EarlyStopping")
-MODELS_SCORES = (None, "val_cider", "val_likelihood", "val_accuracy")
+MODELS_SCORES = (None, "val_cider", "val_likelihood", "val_accuracy", "val_reward")
 # Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
 COPIES_OF_WEIGHTS = 12
 OUT_OF_MEMORY = (
     "Training ran out of memory. Set batch_size= to fewer texts at once, or precision=bf16, or lower "
-    "models.{}.recipe.batch_size."
+    "{}.recipe.batch_size."
 )
 ADVICE = (
     "does not have many workers",
@@ -87,6 +87,10 @@ def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
         data.prepare_features()
 
 
+def file_stem(model: str, role: str) -> str:
+    return f"{model}-{role}" if role else model
+
+
 @dataclass
 class Run:
     """One model's training. `trainer` holds Lightning's arguments, and objects are given as `_target_`s."""
@@ -98,6 +102,12 @@ class Run:
     callbacks: Sequence[Mapping[str, Any]] = ()
     save_seconds: float = 300
     continues: Path | None = None  # a finished model, with its last state beside it
+    role: str = ""  # tells it from the run's main model of its kind, which alone can be found as the newest
+
+    @property
+    def name(self) -> str:
+        """The name of its checkpoint and of its logs in the run's folder."""
+        return file_stem(self.module.name, self.role)
 
     @property
     def last(self) -> Path:
@@ -150,7 +160,7 @@ class Run:
                     raise
                 # The other ranks would not know of it.
                 if self.ranks.count > 1 or module.passes >= module.data.batch_size:
-                    raise UserError(OUT_OF_MEMORY.format(module.name)) from error
+                    raise UserError(OUT_OF_MEMORY.format(module.settings_key)) from error
             module.passes *= 2
             log.warning("Out of memory, so a batch now takes %d passes. See batch_size=.", module.passes)
             module.zero_grad()
@@ -192,7 +202,7 @@ class Run:
             raise KeyboardInterrupt
 
     def publish(self, folder: Path, output_root: Path) -> None:
-        module, path = self.module, folder / f"{self.module.name}.ckpt"
+        module, path = self.module, folder / f"{self.name}.ckpt"
         training = Checkpoint.load(self.best).training  # refuses a damaged one
         if self.last.exists():
             state = read_checkpoint(self.last)
@@ -202,7 +212,8 @@ class Run:
         elif self.continues:
             write_bytes(state_file(path), state_file(self.continues).read_bytes())
         write_bytes(path, self.best.read_bytes())
-        announce(path, module.name, training["dataset"], output_root)
+        if not self.role:
+            announce(path, module.name, training["dataset"], output_root)
         score = training[module.monitor]
         outcome = "" if score is None else f", {module.monitor} {score:.3f}"
         log.info("Saved %s (epoch %d%s).", path, training["epoch"], outcome)
@@ -252,7 +263,7 @@ class Run:
             watches = isinstance(node, Mapping) and node.get("monitor", "") in MODELS_SCORES
             node = {"mode": "max", **node, "monitor": module.monitor} if watches else node
             if isinstance(node, Mapping) and str(node.get("_target_")).endswith(".ModelCheckpoint"):
-                node = {"dirpath": str(root / module.name / "checkpoints"), **node}
+                node = {"dirpath": str(root / self.name / "checkpoints"), **node}
             callback = _built(node)
             if not isinstance(callback, Callback):
                 raise UserError(f"The callback {node} is not one of Lightning's. Give it a _target_.")

@@ -22,7 +22,7 @@ from pragdiv.storage.migrations import UNKNOWN_IMAGES
 from pragdiv.text import words
 from pragdiv.trained import Checkpoint
 from pragdiv.training.data import TrainingDataModule
-from pragdiv.training.module import TrainingModule
+from pragdiv.training.speaking import SpeakingModule
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vocabulary import Vocabulary
 
@@ -59,7 +59,7 @@ class LanguageModelDataModule(TrainingDataModule):
         return forced(examples, self.start)
 
 
-class LanguageModelModule(TrainingModule):
+class LanguageModelModule(SpeakingModule):
     """All the weights of the model that `base` names are tuned. It is validated by greedy `val_cider`.
 
     Example:
@@ -88,6 +88,11 @@ class LanguageModelModule(TrainingModule):
 
     def speaker(self) -> LanguageSpeaker:
         return LanguageSpeaker(self.network.body, self.network.wording, self.runtime)
+
+    def forced_logits(self, games: Sequence[Game], replies: Sequence[Sequence[int]]) -> Tensor:
+        wording = self.network.wording
+        pairs = [(wording.prompt(game.target), reply) for game, reply in zip(games, replies, strict=True)]
+        return forced_logits(self.network.body, forced(pairs, wording.start))[0]
 
     def loss(self, batch: Batch) -> Tensor:
         return F.cross_entropy(*forced_logits(self.network.body, batch))

@@ -1,46 +1,32 @@
 """What the LightningModules share. A step's randomness follows from the seed, the epoch and the batch."""
 
-import logging
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as distributed
 from omegaconf import OmegaConf
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.checkpoint import checkpoint as recomputed
 
-from pragdiv.data.learnt_text import LearntText, joined, learnt_text
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Task, seed_of
+from pragdiv.games import Game, seed_of
 from pragdiv.listeners.base import Listener
 from pragdiv.runtime import Runtime
-from pragdiv.storage.cells import Record
-from pragdiv.storage.files import fingerprint
-from pragdiv.storage.migrations import upgraded_checkpoint
-from pragdiv.storage.runs import model_file
-from pragdiv.storage.source import code_version
-from pragdiv.trained import Checkpoint
 from pragdiv.training.data import GameBatch, TrainingDataModule, chosen_seed
 from pragdiv.training.recipe import OPTIMISATION, Factory, Recipe
-from pragdiv.vision.backbone import Backbone
+from pragdiv.training.saving import SavedModule
 from pragdiv.vision.backbone_sources import backbone_name
 from pragdiv.vision.images import LOCATION_FEATURES
-from pragdiv.vocabulary import Vocabulary
 
-log = logging.getLogger(__name__)
-
-TORCH_CLASS = re.compile(r"torch\.optim\.(lr_scheduler\.)?\w+")
+SAMPLES = 8
 
 
-class TrainingModule(LightningModule):
+class TrainingModule(SavedModule):
     """A network with its loss and its validation score. It is built once its data is known.
 
     Args:
@@ -49,27 +35,16 @@ class TrainingModule(LightningModule):
         optimizer, scheduler: A class, a partial, or a dict with a `_target_`.
         **given: Hyper-parameters, in place of the class's `defaults`.
 
-    A subclass sets the class attributes, and writes `loss`, `play` and `summarise`. One of an existing
-    model needs only what differs:
+    A subclass sets the class attributes, with those of `SavedModule`, and writes `loss`, `play` and
+    `summarise`. One of an existing model needs only what differs:
 
         class Regularised(SpeakerModule):
             def loss(self, batch):
                 return super().loss(batch) + 1e-4 * self.network.embedding.weight.norm()
     """
 
-    name: ClassVar[str]  # the kind of model, as its checkpoint and its file in conf/models name it
-    score_name: ClassVar[str]
-    defaults: ClassVar[Record]  # the hyper-parameters, with `dropout` among them
     data_class: ClassVar[type[TrainingDataModule]]
-    network_class: ClassVar[Any]  # takes the sizes and the dropout
-    sizes_class: ClassVar[Any]  # a dataclass
     passes = 1  # the number of parts that a batch is divided into, to save memory
-
-    network: Any
-    data: Any
-    task: Task
-    vocabulary: Vocabulary
-    score: float | None
 
     def __init__(
         self,
@@ -94,11 +69,6 @@ class TrainingModule(LightningModule):
         self.save_hyperparameters(
             _plain(self.defaults | given | values | factories | dict.fromkeys(self._callables))
         )
-        self.network = self.data = None
-        self.epoch, self.score = 0, None  # of the present weights; epochs count from 1
-        self._stored: Checkpoint | None = None  # what it was loaded from
-        self._images: set[str] = set()
-        self._text: LearntText | None = None  # None for a listener, or where some of it is unknown
         if data is not None:
             self.attach(data)
 
@@ -112,9 +82,6 @@ class TrainingModule(LightningModule):
         sizes = self.sizes(data)
         torch.manual_seed(seed_of("weights", self.name, self.hparams["seed"]))
         return self.network_class(sizes, self.hparams["dropout"])
-
-    def stored_network(self, stored: Checkpoint) -> nn.Module:
-        return stored.network(self.network_class, self.sizes_class, dropout=self.hparams["dropout"])
 
     def loss(self, batch: Any) -> Tensor:
         raise NotImplementedError
@@ -131,21 +98,13 @@ class TrainingModule(LightningModule):
         raise NotImplementedError
 
     @property
-    def monitor(self) -> str:
-        """The logged score that picks the best epoch. Higher is better."""
-        return f"val_{self.score_name}"
+    def settings_key(self) -> str:
+        """Where train.py's config holds this module's settings."""
+        return f"models.{self.name}"
 
     @property
     def runtime(self) -> Runtime:
         return replace(self.data.runtime, device=self.device)
-
-    def trained_backbone(self) -> Backbone:
-        return self._backbone
-
-    def built(self) -> None:
-        """Finish setting up, once the network and the backbone are known."""
-        if self.hparams["finetune_after"] is not None:
-            raise UserError(f"model={self.name} trains on frozen features only. Set its finetune_after=null.")
 
     def attach(self, data: Any) -> None:
         """Build the network for this data. Once it is built, the data adapts to the network instead."""
@@ -173,7 +132,7 @@ class TrainingModule(LightningModule):
         if stage == "fit":
             self.data.prepare_features()
             self._images.update(self.data.image_identities)
-            self._text = self._text_after(self._stored.training if self._stored else None)
+            self._text = self._text_after(self.stored.training if self.stored else None)
             self.train()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -216,6 +175,16 @@ class TrainingModule(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         self._log_score(f"test_{self.score_name}")
+
+    def log_samples(self, games: Sequence[Game], texts: Sequence[str]) -> None:
+        """Show the first validation texts beside people's, in the loggers that take tables."""
+        pairs = zip(games[:SAMPLES], texts, strict=False)
+        rows = [[game.id, text, " | ".join(game.references)] for game, text in pairs]
+        for logger in self.loggers if self.global_rank == 0 and not self.trainer.sanity_checking else ():
+            if hasattr(logger, "log_table"):
+                logger.log_table(
+                    "samples", ["id", "text", "references"], rows, step=self.trainer.global_step - 1
+                )
 
     def _log_score(self, name: str) -> float:
         """Log the score of all games at once, since a mean of the batches' CIDEr would be another number."""
@@ -262,115 +231,11 @@ class TrainingModule(LightningModule):
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         clip(parameters, gradient_clip_val or self.hparams["clip"])
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Whichever Trainer saves it, the file is a finished model that every command can open."""
-        images, weights = sorted(self._images), self.network.state_dict()
-        sizes, backbone = vars(self.network.sizes), self.trained_backbone()
-        model = Checkpoint(
-            self.name, self.task, sizes, weights, self.vocabulary.words, backbone, images, self._record()
-        )
-        checkpoint.update(model.content())
-        saved = checkpoint["state_dict"]  # it holds a backbone that is to be tuned, which is large
-        checkpoint["backbone"]["weights"] = {
-            name: saved.get(f"backbone.body.{name}", value) for name, value in backbone.weights.items()
-        }
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if (checkpoint["vocabulary"], checkpoint["backbone"]["name"]) != (
-            self.vocabulary.words,
-            self._backbone.name,
-        ):
-            raise UserError(
-                "The checkpoint has another vocabulary or backbone than this model. "
-                f"Open it with {type(self).__name__}.load_from_checkpoint instead."
-            )
-        self._images.update(upgraded_checkpoint(checkpoint)["training_images"])
-        if self._trainer and self.trainer.state.fn == "fit":
-            self._text = self._text_after(checkpoint["training"])
-        self.epoch, self.score = checkpoint["training"]["epoch"], checkpoint["training"][self.monitor]
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls,
-        checkpoint_path: str | Path,
-        map_location: Any = None,
-        strict: bool | None = None,
-        weights_only: bool | None = None,
-        **overrides: Any,
-    ) -> Self:
-        """Open a file or a run's folder, always strictly and with weights only."""
-        stored = Checkpoint.load(model_file(checkpoint_path, cls.name, "checkpoint_path"), cls.name)
-        values = cls.stored_hyperparameters(stored)
-        data = overrides.pop("data", None)
-        module = cls(**values | overrides)
-        module.restore(stored)
-        if data is not None:
-            module.attach(data)
-        return module.to(map_location or "cpu")
-
-    @classmethod
-    def stored_hyperparameters(cls, stored: Checkpoint) -> Record:
-        """Return a checkpoint's hyper-parameters. Where it has none, its config and sizes give them."""
-        known = {*cls.defaults, *OPTIMISATION}
-        config = stored.model_config | stored.model_config.get("recipe", {}) | stored.sizes
-        values = dict(stored.hyperparameters) or {key: config[key] for key in known & config.keys()}
-        for key in ("optimizer", "scheduler"):  # a file does not get to choose which module is imported
-            if values.get(key) and not TORCH_CLASS.fullmatch(str(values[key].get("_target_"))):
-                log.warning("The %s of %s is not torch's own, so give it again.", key, stored.path)
-                del values[key]
-        return values
-
-    def restore(self, stored: Checkpoint) -> None:
-        """Take a trained model's network, vocabulary and backbone."""
-        for key in stored.sizes.keys() & self.hparams.keys():
-            if self.hparams[key] != stored.sizes[key]:
-                raise UserError(f"{stored.path} has {key}={stored.sizes[key]}, which cannot be changed.")
-        self.network = self.stored_network(stored)
-        self.task, self.vocabulary, self._backbone = (
-            stored.task,
-            Vocabulary(stored.vocabulary),
-            stored.backbone,
-        )
-        self._stored, self._images = stored, set(stored.training_images)
-        self._text = stored.training.get("text")
-        self.epoch, self.score = stored.training.get("epoch", 0), stored.training.get(self.monitor)
-        self.built()
-        self.train()
-
-    def _text_after(self, earlier: Record | None) -> LearntText | None:
-        """Return all that a speaker will have learnt from, given how its weights were trained so far."""
-        if isinstance(self, ListenerModule):
-            return None
-        data = self.data
-        text = learnt_text(data.dataset.corpus, data.items)
-        if not earlier:
-            return text
-        if "text" in earlier:
-            return earlier["text"] and joined(earlier["text"], text)
-        same = earlier.get("data_sha256") == data.origin["data_sha256"]  # format 1 says no more
-        return text if same and earlier.get("items", math.inf) <= len(data.items) else None
-
-    def _record(self) -> Record:
-        data, hyperparameters = self.data, dict(self.hparams)
-        backbone = None if self.task == "text" else self._backbone.name
-        record = {"backbone": backbone, "code_version": code_version()} | data.origin
-        # Reports pool the seeds of one recipe. This is all that can be known of a user's Trainer.
-        record.setdefault(
-            "recipe_sha256",
-            fingerprint(
-                hyperparameters | {"seed": None},
-                [data.origin, data.batch_size, data.limit, self._backbone.name, self.trainer.max_epochs],
-                self._stored and self._stored.training,
-            ),
-        )
-        outcome = {"epoch": self.epoch, self.monitor: self.score, "text": self._text}
-        return record | outcome | {"seed": hyperparameters["seed"], "items": len(data.items)}
-
 
 class ListenerModule(TrainingModule):
     """A listener, which is validated by its accuracy on people's texts."""
 
-    score_name = "accuracy"
+    score_name, speaks = "accuracy", False
     listener_class: ClassVar[Any]
 
     def listener(self) -> Listener:

@@ -15,24 +15,25 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pragdiv.data.corpus import Item
+from pragdiv.data.distractors import COUNTED, build_games, resolve_context
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import Literal
 from pragdiv.decoding.search import MAX_LENGTH
-from pragdiv.games import Game, Referent, seed_of
+from pragdiv.errors import UserError, check_switch
+from pragdiv.games import Game, Id, Referent, seed_of
 from pragdiv.metrics.overlap import cider
 from pragdiv.runtime import Runtime
-from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids
+from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids, contexts, network_inputs
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
 from pragdiv.training.data import TrainingDataModule, divided
-from pragdiv.training.module import TrainingModule
+from pragdiv.training.speaking import SpeakingModule
 from pragdiv.vision.backbone import Backbone, BackboneNetwork
 from pragdiv.vision.images import locations, referent_image
 from pragdiv.vocabulary import END, PAD, START
 
 log = logging.getLogger(__name__)
 
-SAMPLES = 8
 AVERAGED_REFERENTS = 256
 LEAST_CROP = 224 / 256
 
@@ -40,17 +41,35 @@ LEAST_CROP = 224 / 256
 class SpeakerDataModule(TrainingDataModule):
     """A batch holds all texts of each of its referents, so that an image is projected once.
 
-    It is (features or pixels, locations, each text's referent, tokens), with the longest text first.
+    It is (features or pixels, locations, each text's referent, tokens), with the longest text first. For a
+    speaker that sees the distractors, the two arguments of its `Comparison` follow.
     """
 
     pixels_from: float = math.inf  # the epoch from which a tuned backbone needs augmented images
+    shows_distractors = False
 
     @cached_property
     def examples(self) -> list[Item]:
         return self.items
 
     def build_games(self, split: str) -> list[Game]:
-        return [item.game() for item in self.described(split)]
+        """Only distractors that the person saw are shown. Searched ones would give the references away."""
+        items, corpus = self.described(split), self.dataset.corpus
+        if not self.shows_distractors or resolve_context(corpus, split)[1] in COUNTED:
+            return [item.game() for item in items]
+        return build_games(corpus, self.runtime.cache, split, keep_single=True, only={i.id for i in items})
+
+    @cached_property
+    def _game_of(self) -> dict[Id, Game]:
+        return {game.id: game for game in self.games("train")}
+
+    def show_distractors(self) -> None:
+        if not self.shows_distractors:
+            self.adopt(shows_distractors=True, _games={})
+
+    def referents(self) -> list[Referent]:
+        games = self.games("train") if self.shows_distractors else []
+        return list(dict.fromkeys([*super().referents(), *(r for game in games for r in game.distractors)]))
 
     def collate(self, examples: list[Item], epoch: int) -> tuple[Tensor, ...]:
         referents = [item.referent for item in examples]
@@ -65,7 +84,10 @@ class SpeakerDataModule(TrainingDataModule):
         ]
         owners, tokens = zip(*sorted(texts, key=lambda text: -len(text[1])), strict=True)
         padded = pad_sequence(list(tokens), batch_first=True, padding_value=PAD)
-        return seen, torch.tensor(locations(referents, self.located)), torch.tensor(owners), padded
+        batch = seen, torch.tensor(locations(referents, self.located)), torch.tensor(owners), padded
+        if not self.shows_distractors:
+            return batch
+        return *batch, *contexts(self.features, [self._game_of[item.id] for item in examples], self.located)
 
     def _augmented(self, referent: Referent, epoch: int) -> Image.Image:
         rng = random.Random(seed_of("augment", self.seed, epoch, referent.id))
@@ -77,7 +99,7 @@ class SpeakerDataModule(TrainingDataModule):
         return ImageOps.mirror(image) if self.task == "captioning" and rng.random() < 0.5 else image
 
 
-class SpeakerModule(TrainingModule):
+class SpeakerModule(SpeakingModule):
     """The adaptive-attention speaker, which is validated by `val_cider`, the CIDEr of greedy decoding."""
 
     name, score_name = "adaptive", "cider"
@@ -88,11 +110,17 @@ class SpeakerModule(TrainingModule):
         "attention": 49,
         "dropout": 0.5,
         "allow_unknown": False,
+        "sees_distractors": False,
     }
     backbone: BackboneNetwork | None  # only if it is to be tuned
     tuning = False  # whether the backbone has begun to change
 
     def built(self) -> None:
+        check_switch("sees_distractors", self.hparams["sees_distractors"])
+        if self.network.sizes.sees_distractors and self.hparams["finetune_after"] is not None:
+            raise UserError(
+                "A speaker that sees the distractors needs frozen features. Set finetune_after=null."
+            )
         self.backbone = None if self.hparams["finetune_after"] is None else self._backbone.network()
         for parameter in self.backbone.tunable_parameters() if self.backbone else ():
             parameter.requires_grad_(True)
@@ -101,6 +129,30 @@ class SpeakerModule(TrainingModule):
         super().attach(data)
         data.pixels_from = math.inf if self.backbone is None else self.hparams["finetune_after"]
         data.needs_features &= data.pixels_from > 0
+        if self.network.sizes.sees_distractors:
+            data.show_distractors()
+
+    def speaker(self) -> AdaptiveSpeaker:
+        return AdaptiveSpeaker(self.network, self.vocabulary, self._grids(), self.runtime)
+
+    def see_distractors(self) -> bool:
+        if not self.network.sizes.sees_distractors:
+            self.network.see_distractors()
+            self.hparams["sees_distractors"] = True
+        return True
+
+    def forced_logits(self, games: Sequence[Game], replies: Sequence[Sequence[int]]) -> Tensor:
+        places = {game: place for place, game in enumerate(dict.fromkeys(games))}
+        inputs = network_inputs(self._grids(), list(places), self.network.sizes)
+        encoded = self.network.encode(*(part.to(self.device) for part in inputs))
+        # The network takes the longest text first, and gives its logits step by step.
+        lengths = torch.tensor(list(map(len, replies)), device=self.device)
+        order = lengths.argsort(descending=True, stable=True)
+        read = pad_sequence([torch.tensor([START, *reply[:-1]]) for reply in replies], True, PAD)
+        real = torch.arange(read.shape[1], device=self.device) < lengths[order, None]
+        owners = torch.tensor([places[game] for game in games], device=self.device)
+        logits = self.network(*encoded, owners[order], read.to(self.device)[order], real)
+        return logits.index_select(0, order[real.T.nonzero()[:, 1]].argsort(stable=True))
 
     def trained_backbone(self) -> Backbone:
         if self.backbone is None or not self.tuning:
@@ -111,17 +163,20 @@ class SpeakerModule(TrainingModule):
         return replace(self._backbone, weights=weights, tuned=True)
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
-        seen, places, owners, tokens = batch
+        seen, places, owners, tokens, *context = batch
         self.tuning = seen.dtype == torch.uint8
         grids = self.backbone(seen) if self.backbone and self.tuning else seen.float()
         real = tokens[:, 1:] != PAD
-        logits = self.network(*self.network.encode(grids, places), owners, tokens[:, :-1], real)
+        logits = self.network(*self.network.encode(grids, places, *context), owners, tokens[:, :-1], real)
         return F.cross_entropy(logits.float(), tokens[:, 1:].T[real.T])
 
     def parts(self, batch: tuple[Tensor, ...]) -> list[tuple[Tensor, Any]]:
-        seen, places, owners, tokens = batch
+        seen, places, owners, tokens, *context = batch
         return [
-            ((said[:, 1:] != PAD).sum() / (tokens[:, 1:] != PAD).sum(), (seen[at], places[at], whose, said))
+            (
+                (said[:, 1:] != PAD).sum() / (tokens[:, 1:] != PAD).sum(),
+                (seen[at], places[at], whose, said, *(part[at] for part in context)),
+            )
             for at, _, whose, said in divided(owners, tokens, self.passes)
         ]
 
@@ -131,8 +186,10 @@ class SpeakerModule(TrainingModule):
 
     def on_validation_epoch_start(self) -> None:
         super().on_validation_epoch_start()
-        if self.trainer.state.fn != "fit":
-            return
+        if self.trainer.state.fn == "fit":
+            self.follow_weights()
+
+    def follow_weights(self) -> None:
         items = self.data.items
         step = max(len(items) // AVERAGED_REFERENTS, 1)
         referents = [item.referent for item in items[::step][:AVERAGED_REFERENTS]]
@@ -146,18 +203,11 @@ class SpeakerModule(TrainingModule):
         self.tuning = checkpoint["backbone"]["tuned"]
 
     def play(self, games: Sequence[Game]) -> list[str]:
-        speaker = AdaptiveSpeaker(self.network, self.vocabulary, self._grids(), self.runtime)
         greedy = Decoder(Literal(), Beam(width=1), allow_unknown=self.hparams["allow_unknown"])
-        return [utterance.text for utterance in greedy.decode(speaker, games)]
+        return [utterance.text for utterance in greedy.decode(self.speaker(), games)]
 
     def summarise(self, games: Sequence[Game], outcomes: list[Any]) -> float:
-        pairs = zip(games[:SAMPLES], outcomes, strict=False)
-        rows = [[game.id, text, " | ".join(game.references)] for game, text in pairs]
-        for logger in self.loggers if self.global_rank == 0 and not self.trainer.sanity_checking else ():
-            if hasattr(logger, "log_table"):
-                logger.log_table(
-                    "samples", ["id", "text", "references"], rows, step=self.trainer.global_step - 1
-                )
+        self.log_samples(games, outcomes)
         return cider(outcomes, [game.references for game in games])
 
     def _grids(self) -> Grids:

@@ -24,9 +24,11 @@ from pragdiv.listeners.reconstructing import (
     reconstruction,
 )
 from pragdiv.placeholders import Placeholders, Reading, holds, learn_vocabulary, values_of
+from pragdiv.speakers.seq2seq import NEVER, Seq2SeqSpeaker
 from pragdiv.speakers.seq2seq_network import Seq2SeqNetwork, Seq2SeqSizes, padded_units
 from pragdiv.training.data import TrainingDataModule
 from pragdiv.training.module import ListenerModule, TrainingModule
+from pragdiv.training.speaking import SpeakingModule
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
@@ -112,19 +114,54 @@ class TextModule(TrainingModule):
     def sizes(self, data: Any, **computed: Any) -> Any:
         counts = {"tokens": len(data.placeholders.tokens), "entries": len(data.placeholders.entries)}
         known = counts | {"vocabulary": len(data.vocabulary)} | dict(self.hparams)
-        return self.sizes_class(**{size: known[size] for size in self.sizes_class.__annotations__})
+        return self.sizes_class(
+            **{size: known[size] for size in self.sizes_class.__annotations__ if size in known}
+        )
 
     def parts(self, batch: tuple[Tensor, Tensor]) -> list[tuple[Tensor, Any]]:
         parts = zip(*(whole.chunk(self.passes) for whole in batch), strict=True)
         return [(torch.tensor(len(part[0]) / len(batch[0])), part) for part in parts]
 
 
-class Seq2SeqModule(TextModule):
+class Seq2SeqModule(TextModule, SpeakingModule):
     """The speaker for text, which is validated by the log-likelihood of a token of people's texts."""
 
     name, score_name = "seq2seq", "likelihood"
     data_class, network_class, sizes_class = Seq2SeqDataModule, Seq2SeqNetwork, Seq2SeqSizes
     defaults: ClassVar = {"embedding": 96, "hidden": 192, "dropout": 0.1}
+
+    def speaker(self) -> Seq2SeqSpeaker:
+        return Seq2SeqSpeaker(self.network, self.data.placeholders, self.runtime)
+
+    def see_distractors(self) -> bool:
+        if not self.network.sizes.sees_distractors:
+            self.network.see_distractors()
+        return True
+
+    def tokens_of(self, games: Sequence[Game], texts: Sequence[str]) -> list[list[int]]:
+        read, encode = self.data.placeholders.read, self.data.placeholders.encode
+        return [encode(text, read(game.target).copied) for game, text in zip(games, texts, strict=True)]
+
+    def forced_logits(self, games: Sequence[Game], replies: Sequence[Sequence[int]]) -> Tensor:
+        placeholders, network, device = self.data.placeholders, self.network, self.device
+        readings = [placeholders.read(game.target) for game in games]
+        lacking = self.speaker().shares_lacking(games) if network.sizes.sees_distractors else None
+        read = pad_sequence([torch.tensor([START, *reply[:-1]]) for reply in replies], True, PAD).to(device)
+        features = network(network.begin(padded_units(readings).to(device), lacking), read)[0]
+        lengths = torch.tensor(list(map(len, replies)), device=device)
+        logits = network.output(
+            features[torch.arange(read.shape[1], device=device) < lengths[:, None]]
+        ).float()
+        # As in decoding, a placeholder that the input cannot fill gives its mass to the padding.
+        unfilled = torch.zeros(len(games), logits.shape[1], dtype=torch.bool)
+        for row, (_, copied) in zip(unfilled, readings, strict=True):
+            row[[token for token, name in placeholders.placeholder_of.items() if name not in copied]] = True
+        unfilled[:, PAD] = True
+        unfilled = unfilled.to(device).repeat_interleave(lengths, dim=0)
+        lost = logits.masked_fill(~unfilled, -torch.inf).logsumexp(dim=1)
+        logits = logits + NEVER * unfilled
+        logits[:, PAD] = lost
+        return logits
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         """It is a text's and not a token's, or a batch of short texts would weigh as much as one of long."""

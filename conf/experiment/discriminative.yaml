@@ -1,0 +1,10 @@
+# @package _global_
+# After Luo et al. 2018: the speaker is paid for CIDEr, for being understood, and for supported words.
+defaults:
+  - override /rewards: [cider, listener, support]
+
+rewards:
+  listener: {weight: 1.5}
+tuning:
+  sees_distractors: true # false gives their speaker, which sees the target alone
+  anchor: 0 # CIDEr holds it to people's language

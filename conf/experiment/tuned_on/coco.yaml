@@ -1,0 +1,13 @@
+# @package _global_
+# What the experiments with rewards use on COCO. A small speaker on strong features takes many more steps an hour.
+backbone: facebook/dinov2-small
+models:
+  adaptive:
+    embedding: 128
+    hidden: 256
+    attention: 32
+    dropout: 0.3
+    recipe: {epochs: 6, lr: 2e-3, half_life: 1}
+tuning:
+  temperature: 0.8
+  recipe: {epochs: 2, lr: 4e-4, decay_after: 1, half_life: 0.7}

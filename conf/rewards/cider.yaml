@@ -1,0 +1,3 @@
+cider:
+  _target_: pragdiv.rewards.cider.CiderReward
+  weight: 1

@@ -1,0 +1,80 @@
+"""What training knows of a reward, and the weighted sum of several."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pragdiv.errors import UserError, check_number
+from pragdiv.games import Game
+from pragdiv.listeners.base import Listener
+
+Texts = Sequence[Sequence[str]]  # equally many for each game
+
+
+class Reward(ABC):
+    """Pays for texts. A subclass writes `__call__`, whose values the caller multiplies by `weight`.
+
+    A listener that is one of its attributes is recorded in the checkpoint as having paid the speaker.
+
+    Example:
+        class NoRepeats(Reward):
+            def __call__(self, games, texts):
+                return np.array([[len(set(words(t))) - len(words(t)) for t in said] for said in texts])
+    """
+
+    weight: float = 1.0
+
+    def __init__(self, weight: float = 1.0) -> None:
+        self.weight = weight
+
+    def prepare(self, games: Sequence[Game]) -> None:  # noqa: B027
+        """Learn what is needed of all the training games, before the first call."""
+
+    @abstractmethod
+    def __call__(self, games: Sequence[Game], texts: Texts) -> np.ndarray:
+        """Return an array of [games, texts]. A game's first referent is its target."""
+
+
+class Rewards:
+    """Several rewards by name. Those of weight 0 are left out."""
+
+    def __init__(self, rewards: Mapping[str, Reward] | Sequence[Reward]) -> None:
+        named = dict(rewards) if isinstance(rewards, Mapping) else _by_class(rewards)
+        for name, reward in named.items():
+            if not isinstance(reward, Reward):
+                raise UserError(f"The reward {name} must extend pragdiv.rewards.base.Reward.")
+            check_number(f"rewards.{name}.weight", reward.weight, -1e6, 1e6)
+        self.named = {name: reward for name, reward in named.items() if reward.weight}
+        if not self.named:
+            raise UserError(
+                "No reward has a weight. Give one, as in 'rewards=[cider]' rewards.cider.weight=1."
+            )
+
+    @property
+    def listeners(self) -> list[Listener]:
+        members = (member for reward in self.named.values() for member in vars(reward).values())
+        return [member for member in members if isinstance(member, Listener)]
+
+    def prepare(self, games: Sequence[Game]) -> None:
+        for reward in self.named.values():
+            reward.prepare(games)
+
+    def each(self, games: Sequence[Game], texts: Texts) -> dict[str, np.ndarray]:
+        """Return every reward's values, without its weight."""
+        values = {name: np.asarray(reward(games, texts), float) for name, reward in self.named.items()}
+        for name, paid in values.items():
+            if paid.shape != (shape := (len(games), len(texts[0]))) or not np.isfinite(paid).all():
+                raise UserError(f"The reward {name} must give finite numbers, as an array of shape {shape}.")
+        return values
+
+    def total(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.sum([reward.weight * values[name] for name, reward in self.named.items()], axis=0)
+
+
+def _by_class(rewards: Sequence[Reward]) -> dict[str, Reward]:
+    named: dict[str, Reward] = {}
+    for number, reward in enumerate(rewards, 1):
+        name = type(reward).__name__
+        named[f"{name}{number}" if name in named else name] = reward
+    return named
