@@ -9,12 +9,14 @@ from pragdiv.listeners.memory import Remembering
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.notebook.lab import Lab
 from pragdiv.reporting.results import Results
+from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import ScoredText, Speaker, TextSpeaker
 from pragdiv.training.bag import BagDataModule, BagModule
 from pragdiv.training.detector import DetectorDataModule, DetectorModule
 from pragdiv.training.dialogue import DialogueDataModule, DialogueModule
 from pragdiv.training.l0 import L0DataModule, L0Module
 from pragdiv.training.mcn import McnDataModule, McnModule
+from pragdiv.training.reward import RewardDataModule, RewardModule
 from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
 from pragdiv.training.text import NgramModule, ReconstructorModule, Seq2SeqModule
 from pragdiv.training.vse import VseDataModule, VseModule
@@ -29,4 +31,5 @@ __all__ = [  # noqa: RUF022
     "SpeakerModule", "SpeakerDataModule", "VseModule", "VseDataModule", "L0Module", "L0DataModule",
     "BagModule", "BagDataModule", "McnModule", "McnDataModule", "DetectorModule", "DetectorDataModule",
     "DialogueModule", "DialogueDataModule", "Seq2SeqModule", "ReconstructorModule", "NgramModule",
+    "Reward", "RewardModule", "RewardDataModule",
 ]  # fmt: skip

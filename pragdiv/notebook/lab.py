@@ -1,7 +1,7 @@
 """For notebooks: train or load a speaker, build games, decode, score and sweep."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import Outcome, run_cell
 from pragdiv.evaluation.histories import as_played, placed
 from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.rewards import reward_function
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.sweeping import run_sweep
 from pragdiv.evaluation.texts import check_task, generate, notice_truncated
@@ -220,6 +221,28 @@ class Lab:
             self._memory.games = games or ()
             swept = {"decoder", *map(key_named, options)}
             return run_sweep(sweep.overrides(swept), sweep.catalogue, self._memory)
+
+    def reward(
+        self, games: Sequence[Game], rewards: Any = None, **options: Any
+    ) -> Callable[..., list[float]]:
+        """Return a reward function as TRL's trainers take it. Its argument `id` names each text's game.
+
+        Args:
+            games: All the games that will be asked about. CIDEr takes its document frequencies from them.
+            rewards: Names, or a dict of names and weights. By default this lab's, or else the listener.
+            options: Keys such as `rewards.listener.checkpoint`.
+
+        Example:
+            reward = lab.reward(games, {"cider": 1, "listener": 2})
+            reward(completions=["a red circle"], id=[games[0].id])
+        """
+        if isinstance(rewards, Mapping) and all(isinstance(each, int | float) for each in rewards.values()):
+            options |= {f"rewards.{name}.weight": weight for name, weight in rewards.items()}
+            rewards = list(rewards)
+        if rewards is not None or not {"rewards", "experiment"} & {*self._options, *options}:
+            options["rewards"] = ["listener"] if rewards is None else rewards
+        with self._session(games := _checked(games), **options) as session:
+            return reward_function(session, games)
 
     def _run(
         self, games: Sequence[Game], texts: Said, human: bool, options: dict[str, Any]

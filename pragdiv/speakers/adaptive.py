@@ -33,7 +33,7 @@ class Grids(Protocol):
 
 
 def contexts(features: Grids, games: Sequence[Game], located: bool) -> tuple[Tensor, Tensor]:
-    """Return the arguments of `Comparison`: each game's pooled referents, and which distractors are real."""
+    """Return each game's pooled referents and which distractors are real, as `Comparison` takes them."""
     referents = list(dict.fromkeys(referent for game in games for referent in game.referents))
     means = [features.read(some).float().mean(dim=1).cpu() for some in chunked(referents, POOLED_AT_ONCE)]
     pooled = torch.cat([torch.cat(means), torch.tensor(locations(referents, located))], dim=1)
@@ -118,7 +118,9 @@ class AdaptiveSpeaker(Speaker):
         # A target looks different in each game, so its encodings are not kept.
         self._follow_edits()
         inputs = network_inputs(self.features, games, self.network.sizes)
-        values, summaries = self.network.encode(*(part.to(self.device) for part in inputs))
+        grids, places, found = self.network.comparison(*(part.to(self.device) for part in inputs))
+        values, summaries = self.weights.project(grids, places)
+        summaries += found
         self._use_average([game.target for game in games], values, summaries)
         keys, gates = self.weights.value_key(values).float(), self.weights.image_gates(summaries)
         encodings = Encodings(values.to(self.runtime.dtype), keys, gates)

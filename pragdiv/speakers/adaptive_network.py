@@ -42,8 +42,11 @@ class Comparison(nn.Module):
         nn.init.zeros_(self.output.weight)
         self.exaggeration = nn.Parameter(torch.zeros(()))
 
-    def forward(self, shown: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the [N, inputs] and [N, embedding] to add, from [N, 1 + D, inputs] and the real [N, D]."""
+    def forward(self, grids: Tensor, locations: Tensor, shown: Tensor, present: Tensor) -> tuple[Tensor, ...]:
+        """Return the moved grids and locations, and the [N, embedding] to add to the summaries.
+
+        `shown` is [N, 1 + D, inputs] with the target first, and `present` says which of the [N, D] are real.
+        """
         target, present = shown[:, :1], present[:, :, None]
         differences, shares = target - shown[:, 1:], present / present.sum(dim=1, keepdim=True).clamp(min=1)
         away = EXAGGERATION_PACE * self.exaggeration * (shares * differences).sum(dim=1)
@@ -53,7 +56,9 @@ class Comparison(nn.Module):
         pairs = self.pair(torch.cat([differences, differences.abs(), nearness], dim=2)) * present
         # The floor keeps padding from counting, so that a game does not depend on its batch.
         strongest = pairs.amax(dim=1).clamp(min=0)
-        return away, self.output(torch.cat([strongest, (shares * pairs).sum(dim=1)], dim=1))
+        found = self.output(torch.cat([strongest, (shares * pairs).sum(dim=1)], dim=1))
+        channels = grids.shape[2]
+        return grids + away[:, None, :channels], locations + away[:, channels:], found
 
 
 class AdaptiveNetwork(nn.Module):
@@ -90,12 +95,11 @@ class AdaptiveNetwork(nn.Module):
     def encode(self, grids: Tensor, locations: Tensor, *context: Tensor) -> tuple[Tensor, Tensor]:
         """Map [N, C, channels] and [N, location] to V as [N, C, hidden] and v as [N, embedding].
 
-        `context` holds the arguments of `Comparison`, for a network that sees the distractors.
+        `context` holds the last two arguments of `Comparison`, for a network that sees the distractors.
         """
         if context:
-            away, found = self.comparison(*context)
-            moved, placed = away.split([self.sizes.channels, self.sizes.location], dim=1)
-            values, summaries = self.encode(grids + moved[:, None], locations + placed)
+            grids, locations, found = self.comparison(grids, locations, *context)
+            values, summaries = self.encode(grids, locations)
             return values, summaries + found
         pooled = torch.cat([self.dropout(grids.mean(dim=1)), locations], dim=1)
         return self.to_values(self.dropout(grids)).relu(), self.to_summary(pooled).relu()

@@ -210,10 +210,12 @@ def test_a_speaker_that_gains_sight_is_unchanged_until_it_learns_and_ignores_the
 
 
 def test_an_ordinary_trainer_raises_the_reward_and_saves_an_ordinary_speaker(toy, tmp_path, runtime):
-    module = toy(sees=False, sees_distractors=True, lr=0.05, samples=30, temperature=3)
+    module = toy(
+        [Table(), WordCost(-2)], sees=False, sees_distractors=True, lr=0.03, samples=30, temperature=3
+    )
     trainer = Trainer(accelerator="cpu", max_epochs=8, **QUIET)
     trainer.fit(module, module.data)
-    assert trainer.callback_metrics["val_reward"] == max(PAY.values())
+    assert trainer.callback_metrics["val_reward"] == max(PAY.values()) + 2 * 2
     trainer.save_checkpoint(path := tmp_path / "tuned.ckpt")
     opened = SpeakerModule.load_from_checkpoint(path, data=module.data.speaker_data)
     assert opened.hparams["sees_distractors"] and opened.network.average_summary.any()

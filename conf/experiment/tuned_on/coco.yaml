@@ -10,4 +10,4 @@ models:
     recipe: {epochs: 6, lr: 2e-3, half_life: 1}
 tuning:
   temperature: 0.8
-  recipe: {epochs: 2, lr: 4e-4, decay_after: 1, half_life: 0.7}
+  recipe: {epochs: 2, lr: 1.5e-4, decay_after: 1, half_life: 0.7}
