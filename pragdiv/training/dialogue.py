@@ -13,12 +13,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.listeners.pooled import pooled_inputs
-from pragdiv.speakers.dialogue import Spelling, mention_words
+from pragdiv.speakers.dialogue import NEVER, DialogueSpeaker, Spelling, mention_words
 from pragdiv.speakers.dialogue_network import DialogueNetwork, DialogueSizes, Mention, padded_mentions
 from pragdiv.speakers.history import earlier_mentions
 from pragdiv.text import words
 from pragdiv.training.data import PooledDataModule
-from pragdiv.training.module import TrainingModule
+from pragdiv.training.speaking import SpeakingModule
 from pragdiv.vocabulary import END, PAD, START
 
 TRAINED_WORDS = 50  # a longer text is learnt by its beginning, without an end
@@ -71,7 +71,7 @@ class DialogueDataModule(PooledDataModule):
         return pooled_inputs(self.pooled, targets, self.located), padded_mentions(mentions), tokens
 
 
-class DialogueModule(TrainingModule):
+class DialogueModule(SpeakingModule):
     """The speaker for dialogues, which is validated by the log-likelihood of a token of people's texts."""
 
     name, score_name = "dialogue", "likelihood"
@@ -82,6 +82,25 @@ class DialogueModule(TrainingModule):
         super().setup(stage)
         if not self.network.scale.any():  # a trained network keeps its own
             self.network.standardise_by(self.data.some_inputs())
+
+    def speaker(self) -> DialogueSpeaker:
+        return DialogueSpeaker(self.network, self.vocabulary, self.data.pooled, self.runtime)
+
+    def see_distractors(self) -> bool:
+        return False  # its context is the history
+
+    def tokens_of(self, games: Sequence[Game], texts: Sequence[str]) -> list[list[int]]:
+        return [Spelling(self.vocabulary, g).encode(words(t)) for g, t in zip(games, texts, strict=True)]
+
+    def forced_logits(self, games: Sequence[Game], replies: Sequence[Sequence[int]]) -> Tensor:
+        spellings = [Spelling(self.vocabulary, game) for game in games]
+        examples = zip(games, spellings, replies, strict=True)
+        batch = self.data.collate([[Example(g.target, s.mentions, [START, *r]) for g, s, r in examples]], 0)
+        inputs, mentions, tokens = (part.to(self.device) for part in batch)
+        logits = self.network(self.network.begin(inputs, mentions), tokens[:, :-1])[0].clamp(min=1e-30).log()
+        known = tokens.new_tensor([len(self.vocabulary) + len(spelling.spare) for spelling in spellings])
+        is_unused = torch.arange(logits.shape[2], device=self.device) >= known[:, None, None]
+        return logits.masked_fill(is_unused, NEVER)[tokens[:, 1:] != PAD]
 
     def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
         """It is a text's and not a token's, or a batch of short texts would weigh as much as one of long."""

@@ -29,11 +29,18 @@ from pragdiv.runtime.loading import Loading
 from pragdiv.storage.files import fingerprint, holding, write_bytes
 from pragdiv.storage.runs import state_file
 from pragdiv.trained import Checkpoint
+from pragdiv.training.earlier import (
+    INHERITED,
+    model_kinds,
+    starting_models,
+    with_earlier_rewards,
+    with_earlier_settings,
+)
 from pragdiv.training.fit import Run, check_trainer_options, lightning_errors, prepare
 from pragdiv.training.module import ListenerModule, TrainingModule
 from pragdiv.training.ranks import Ranks, process_group
 from pragdiv.training.reward import RewardModule
-from pragdiv.training.tuning import UNTUNED, Part, Tuning, with_earlier_rewards
+from pragdiv.training.tuning import UNTUNED, Part, Tuning
 from pragdiv.vision.backbone_sources import BUILT_IN
 from pragdiv.vision.images import content_keys
 
@@ -41,11 +48,7 @@ log = logging.getLogger(__name__)
 
 # A run may go on with other values of these.
 RESUMABLE = ("max_epochs", "max_time", "max_steps", "enable_progress_bar", "log_every_n_steps", "profiler")
-# What `ckpt_path=` takes from its run, besides the data set and the model's own settings.
-INHERITED = ("seed", "limit", "precision")
-INHERITED_BY_TRAINER = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
 LANGUAGE_MODEL = "language_model"  # the kind that `speaker=` trains
-USUAL_DATASET = "shapes"  # as in conf/train.yaml
 ITEMS_PER_TRIAL_BATCH = 128
 TRAINING_SOURCE = sorted(
     path for part in ("training", "rewards") for path in Path(__file__).parents[1].glob(f"{part}/*.py")
@@ -57,12 +60,12 @@ class Training:
 
     def __init__(self, config: Config, folder: Path) -> None:
         check_trainer_options(config.trainer)
-        self.folder, self.starts = folder, _starting_models(config)
+        self.folder, self.starts = folder, starting_models(config)
         speakers = config.catalogue.names("trained_speakers")
         first = next((kind for kind in self.starts if kind in speakers), next(iter(self.starts), ""))
         earlier = self.starts[first].training if self.starts else {}
         if earlier:
-            config = with_earlier_rewards(_with_earlier_settings(config, earlier), earlier)
+            config = with_earlier_rewards(with_earlier_settings(config, earlier), earlier)
         self.config = config
         self.repeats = (
             earlier.get("dataset") == config.choices["dataset"] and "experiment" not in config.given
@@ -84,8 +87,8 @@ class Training:
             *always_iterable(config.guides),
         ]
         self.models = list(self.starts or dict.fromkeys([config.model] if config.model else usual))
-        if unknown := [name for name in self.models if name not in _kinds(config)]:
-            key, choices = "model" if config.model else "guides", ", ".join(_kinds(config))
+        if unknown := [name for name in self.models if name not in model_kinds(config)]:
+            key, choices = "model" if config.model else "guides", ", ".join(model_kinds(config))
             raise UserError(f"{key}={unknown[0]} is unknown. Choose from: {choices}.")
         if config.speaker:
             self._check_tunable()
@@ -350,52 +353,6 @@ class Training:
         state = self.session.cache.key(recipe, run.module.hparams["seed"], start and start.path)
         run.folder = config.path("output_root") / "unfinished" / f"{model}-{state[:16]}"
         return run
-
-
-def _kinds(config: Config) -> list[str]:
-    return list(dict.fromkeys([*config.models, *config.catalogue.names("models")]))
-
-
-def _starting_models(config: Config) -> dict[str, Checkpoint]:
-    """Return the models that `ckpt_path=` names: one file's, or those of a run's folder."""
-    if not config.ckpt_path:
-        return {}
-    path = config.path("ckpt_path")
-    if not path.is_dir():
-        stored = Checkpoint.load(path, config.model)
-        if stored.model not in _kinds(config):
-            raise UserError(f"{path} holds a model of kind '{stored.model}', which conf/models lacks.")
-        return {stored.model: stored}
-    files = {model: path / f"{model}.ckpt" for model in ([config.model] if config.model else _kinds(config))}
-    if not (
-        found := {model: Checkpoint.load(file, model) for model, file in files.items() if file.is_file()}
-    ):
-        names = " or ".join(file.name for file in files.values())
-        raise UserError(
-            f"ckpt_path={config.ckpt_path} has no {names}. Give a finished run's folder or a file."
-        )
-    return found
-
-
-def _with_earlier_settings(config: Config, earlier: dict[str, Any]) -> Config:
-    """Return the config with what the user has not set as it was in the run of `ckpt_path=`."""
-    # An experiment with rewards suits any data set, so it goes on with the speaker's unless it names one.
-    if "experiment" in config.given and not (config.rewards and config.choices["dataset"] == USUAL_DATASET):
-        return config
-    if "dataset" not in config.given and earlier.get("dataset") != config.choices["dataset"]:
-        if earlier.get("dataset") not in config.catalogue.names("dataset"):
-            raise UserError(f"{config.ckpt_path} names no data set that pragdiv knows. Give dataset=.")
-        overrides = [f"dataset={quoted(earlier['dataset'])}", *config.overrides]
-        config = Config.of(config.catalogue.compose(config.config_name, overrides), config.catalogue)
-    if earlier.get("dataset") != config.choices["dataset"]:
-        return config
-    settings = earlier.get("config", {})
-    inherited = {key: settings[key] for key in INHERITED if key in settings and key not in config.given}
-    trainer = {
-        key: value for key, value in settings.get("trainer", {}).items() if key in INHERITED_BY_TRAINER
-    }
-    numbers = {key: value for key, value in trainer.items() if isinstance(value, int | float)}
-    return replace(config, **inherited, trainer=numbers | config.trainer)
 
 
 @contextmanager

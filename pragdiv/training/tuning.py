@@ -4,13 +4,9 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pragdiv.config.building import build, classes
-from pragdiv.config.hydra_internals import Node
-from pragdiv.config.job import Config
 from pragdiv.data.distractors import resolve_context
-from pragdiv.errors import UserError
 from pragdiv.evaluation.rewards import PAYING, build_rewards, reward_nodes, trained_kind
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import check_task
@@ -80,38 +76,3 @@ class Tuning:
         count, source = (self.node[key] for key in OF_THE_GAMES)
         looking = Session(replace(config, distractor_source=source, split="train"), session.memory)
         return RewardDataModule(speakers, size, count, source, looking.embed)
-
-
-def with_earlier_rewards(config: Config, earlier: Mapping[str, Any]) -> Config:
-    """Return the config with the rewards and the tuning of the run of `ckpt_path=`, unless it has its own."""
-    if "rewards" not in earlier or "experiment" in config.given:
-        return config
-    stored = earlier.get("config", {})
-    tuning = _inherited(config.tuning, stored.get("tuning", {}), "tuning", config.given)
-    if config.rewards or "rewards" in config.given:
-        return replace(config, tuning=tuning)
-    rewards = {}
-    for name in stored.get("rewards") or earlier["rewards"]:
-        # Classes come from the config's own files, since a checkpoint must not choose what is imported.
-        node = (
-            config.option("rewards", name).get(name, {}) if name in config.catalogue.names("rewards") else {}
-        )
-        before = stored.get("rewards", {}).get(name, {})
-        if not node or node["_target_"] != before.get("_target_"):
-            raise UserError(
-                f"{config.ckpt_path} was tuned on the reward {name}, which conf/rewards lacks. Name the "
-                "rewards with rewards=, or give 'rewards=[]' to go on with people's texts instead."
-            )
-        rewards[name] = _inherited(node, before, f"rewards.{name}", config.given)
-    return replace(config, rewards=rewards, tuning=tuning)
-
-
-def _inherited(node: Node, earlier: Node, place: str, given: frozenset[str]) -> Node:
-    """Return the node with the earlier run's plain values, except for those that the user has set."""
-    merged = dict(node)
-    for key in earlier.keys() - {"_target_"}:
-        if isinstance(earlier[key], Mapping) and isinstance(node.get(key), Mapping):
-            merged[key] = _inherited(node[key], earlier[key], f"{place}.{key}", given)
-        elif not isinstance(earlier[key], Mapping) and f"{place}.{key}" not in given:
-            merged[key] = earlier[key]
-    return merged

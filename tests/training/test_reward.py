@@ -15,13 +15,14 @@ from pragdiv.api import Lab
 from pragdiv.data.corpus import Corpus, Item
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
-from pragdiv.games import Referent
+from pragdiv.games import Referent, Turn
 from pragdiv.rewards.base import Reward
 from pragdiv.rewards.word_cost import WordCost
 from pragdiv.speakers.adaptive import network_inputs
 from pragdiv.speakers.base import ScoredText
 from pragdiv.trained import Checkpoint
 from pragdiv.training.collapse import Signs, symptoms
+from pragdiv.training.dialogue import DialogueDataModule, DialogueModule
 from pragdiv.training.fit import Run
 from pragdiv.training.language_model import LanguageModelModule
 from pragdiv.training.ranks import Ranks
@@ -184,6 +185,19 @@ def test_speakers_of_text_score_as_they_decode_and_as_they_sample(kind, text_lab
     assert any(cut for _, cut in outcomes) and 0.3 < sum(chances.values()) < 1.0001
     for outcome, count in Counter(outcomes).most_common(5):
         assert abs(count - 400 * chances[outcome]) < 4 * (400 * chances[outcome]) ** 0.5 + 2
+
+
+def test_the_speaker_for_dialogues_scores_as_it_decodes_and_can_be_tuned(runtime):
+    data = DialogueDataModule(TwoColours("two", runtime.cache, min_count=1), runtime=runtime)
+    module = shaken(DialogueModule(data, embedding=4, hidden=4), 0)
+    first, second, *_ = data.games("val")
+    games = [replace(first, history=(Turn(first.target, (), "rusty red"),)), second]
+    texts = ["rusty", "blue red"]
+    expected = module.eval().speaker().log_likelihoods(games, texts)
+    assert module.log_likelihoods(games, texts).tolist() == pytest.approx(expected, abs=1e-4)
+    tuning = RewardModule(module, [WordCost()], max_length=3, lr=0.1)
+    Trainer(accelerator="cpu", max_epochs=1, **QUIET).fit(tuning, RewardDataModule(data, batch_size=3))
+    assert module.log_likelihoods(games, texts).tolist() != pytest.approx(expected, abs=1e-4)
 
 
 def test_a_speaker_that_gains_sight_is_unchanged_until_it_learns_and_ignores_the_order(toy):
