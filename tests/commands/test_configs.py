@@ -24,6 +24,8 @@ COMMANDS = {
     "logger": ("train", "evaluate"),
     "metrics": ("evaluate",),
     "models": ("train",),
+    "rewards": ("train",),
+    "tuning": ("train",),
     "hydra/launcher": ("sweep",),
 }
 
@@ -55,10 +57,21 @@ def test_every_file_composes_and_names_real_code(command, choice):
     assert all(map(callable, targets))
 
 
+@pytest.mark.parametrize("name", [name for name in names("experiment/tuned_on") if "_" in name])
+def test_an_experiment_takes_its_settings_for_a_data_set(name):
+    experiment, _, dataset = name.rpartition("_")
+    here, elsewhere = (
+        Config.of(compose("train", [f"experiment={experiment}", f"dataset={each}"]))
+        for each in (dataset, "refcoco")
+    )
+    assert here.rewards.keys() == elsewhere.rewards.keys() and here.tuning != elsewhere.tuning
+
+
 def test_no_group_escapes_the_test_above():
     groups = {str(path.parent.relative_to(CONF)) for path in CONF.rglob("*.yaml")}
     others = {
         ".",
+        "experiment/tuned_on",
         "grids",
         "speakers",
         "trained_speakers",

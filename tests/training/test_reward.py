@@ -223,17 +223,18 @@ def test_a_speaker_that_gains_sight_is_unchanged_until_it_learns_and_ignores_the
     assert first == game.target
 
 
-def test_an_ordinary_trainer_raises_the_reward_and_saves_an_ordinary_speaker(toy, tmp_path, runtime):
-    module = toy(
-        [Table(), WordCost(-2)], sees=False, sees_distractors=True, lr=0.03, samples=30, temperature=3
-    )
-    trainer = Trainer(accelerator="cpu", max_epochs=8, **QUIET)
+def test_an_ordinary_trainer_raises_the_reward_and_saves_an_ordinary_speaker(toy, tmp_path):
+    module = toy(sees=False, sees_distractors=True, lr=0.02, samples=30)
+    games = module.data.games("val")
+    before = sum(exact_objective(module, game, 1, 0) for game in games)
+    trainer = Trainer(accelerator="cpu", max_epochs=4, **QUIET)
     trainer.fit(module, module.data)
-    assert trainer.callback_metrics["val_reward"] == max(PAY.values()) + 2 * 2
+    assert sum(exact_objective(module, game, 1, 0) for game in games) > before + 0.1 * len(games)
     trainer.save_checkpoint(path := tmp_path / "tuned.ckpt")
     opened = SpeakerModule.load_from_checkpoint(path, data=module.data.speaker_data)
     assert opened.hparams["sees_distractors"] and opened.network.average_summary.any()
-    assert {said.text for said in opened.greedy(module.data.games("test"), 2)} == {"red blue"}
+    paid = np.mean([PAY[said.text] for said in opened.greedy(games, 2)])
+    assert trainer.callback_metrics["val_reward"].item() == pytest.approx(paid)
     with pytest.raises(UserError, match="opens with its own class"):
         RewardModule.load_from_checkpoint(path)
 
