@@ -116,9 +116,9 @@ class Config(Settings):
             given=frozenset(key for key in self.given if not key.startswith("decoder.")),
         )
 
-    def with_defaults(self, defaults: Mapping[str, Any]) -> "Config":
-        """Return these settings with a data set's defaults for the decoder's keys that nobody has set."""
-        stated = self.given | self.catalogue.file("decoder", self.choices["decoder"]).keys()
+    def with_defaults(self, defaults: Mapping[str, Any], kept: Iterable[str] = ()) -> "Config":
+        """Return the settings with these defaults for the decoder's keys that are not set or `kept`."""
+        stated = self.given.union(kept, self.catalogue.file("decoder", self.choices["decoder"]))
         unset = [key for key in defaults if key not in stated and self.written[key] == self.usual[key]]
         values = {key: defaults[key] for key in unset}
         decoder = OmegaConf.to_container(OmegaConf.create(self.written | values)["decoder"], resolve=True)

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -47,7 +47,7 @@ class Session(ModelSession):
         """Return a session with another decoder, and the same games and speaker."""
         other = copy.copy(self)
         other.config = replace(self.config.with_decoder(name, **parameters), outputs=None)
-        other._adopt_speaker_defaults(stated=parameters)
+        other._adopt_speaker_defaults(kept=parameters)
         for stale in ("guide_node", "guide", "partner", "writers", "listeners"):
             vars(other).pop(stale, None)
         return other
@@ -207,7 +207,7 @@ class Session(ModelSession):
         outcome = f"{name} judges in its place" if is_trained else lacking
         say_once(log, f"{cause}, so {outcome}.", logging.WARNING)
 
-    def _adopt_speaker_defaults(self, stated: Container[str] = ()) -> None:
+    def _adopt_speaker_defaults(self, kept: Iterable[str] = ()) -> None:
         config = self.config
         with suppress(UserError):  # a fault in the speaker's options is reported by whatever needs it
             if self.is_pretrained:
@@ -216,8 +216,7 @@ class Session(ModelSession):
             else:  # no guide was trained on a user's pictures
                 is_unguided = config.speaker and config.images is not None
                 defaults = {"guide": ABOUT_PICTURES["guide"]} if is_unguided else {}
-            if unset := {key: value for key, value in defaults.items() if key not in stated}:
-                self.config = config.with_defaults(unset)
+            self.config = config.with_defaults(defaults, kept) if defaults else config
 
     def _metric(self, node: Node) -> Metric:
         run = users_classes(node) and self.guarded_cache.author  # a user's metric is kept for one run

@@ -47,4 +47,5 @@ def test_the_literal_text_is_unmasked_and_as_long(session):
     literal = pragmatic.with_decoder("beam")
     assert literal.config.parameters.items() >= {"plausibility": 0, "max_length": 60}.items()
     assert literal.with_decoder("es").config.decoder["plausibility"] == PLAUSIBILITY["es"]
-    assert literal.with_decoder("es", plausibility=0).config.decoder["plausibility"] == 0
+    unmasked = literal.with_decoder("es", plausibility=0).config
+    assert unmasked.decoder["plausibility"] == 0 and unmasked.changed == ["plausibility"]

@@ -101,7 +101,7 @@ class Explorer:
             "listeners": list(self.listeners),
             "warnings": self._warnings,
             "games": len(self.games),
-            "sliders": {key: config.resolved[key] for key in SLIDERS},
+            "sliders": {key: session.with_decoder("rsa").config.resolved[key] for key in SLIDERS},
             "strip": "lambda" if config.choices["decoder"] == "es" else "alpha",
         }
 
@@ -212,7 +212,7 @@ class Explorer:
 
         keys: Record = {} if setting.given else {"decoder": setting.decoder}
         for key, value in setting.parameters.items():
-            keys[key] = setting_text(value) if key in STRIPS or value != config.usual[key] else None
+            keys[key] = setting_text(value) if key in STRIPS or value != session.config.usual[key] else None
         keys |= {"dataset": "custom", "dataset.file": _short(self.games.file_of(game))}
         keys["dataset.box_unit"] = "pixels" if game.task == "reg" else None
         keys["columns.input"] = "input" if game.task == "text" else None
