@@ -8,3 +8,4 @@ models:
     sees_distractors: true
 tuning:
   sees_distractors: true
+  anchor: 0.05 # nothing else holds it to people's language

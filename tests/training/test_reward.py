@@ -187,6 +187,28 @@ def test_speakers_of_text_score_as_they_decode_and_as_they_sample(kind, text_lab
         assert abs(count - 400 * chances[outcome]) < 4 * (400 * chances[outcome]) ** 0.5 + 2
 
 
+@pytest.mark.slow
+def test_a_language_model_is_fine_tuned_and_then_tuned_by_one_command(text_lab, tmp_path):
+    base = tiny_models.saved(tmp_path / "base", tiny_models.t5)[0]
+    brief = {"trainer.max_epochs": 1, "trainer.limit_train_batches": 1, "tuning.max_length": 2, "limit": 4}
+    folder = text_lab.train(
+        speaker=base, model="language_model", rewards=["word_cost"], logger="csv", **brief
+    )
+    before, after = (Checkpoint.load(folder / f"language_model{role}.ckpt") for role in ("-untuned", ""))
+    assert any(not torch.equal(weight, after.weights[name]) for name, weight in before.weights.items())
+    assert text_lab.speaker.settings["tuned_on"] == "word_cost"
+
+
+@pytest.mark.slow
+def test_a_trial_tunes_in_bfloat16_among_visual_distractors_and_saves_nothing(tmp_path, caplog):
+    small = {"dataset.train": 12, "dataset.val": 4, "dataset.test": 4, "dataset.min_count": 1}
+    trial = {"trainer.fast_dev_run": True, "tuning.distractor_source": "visual", "tuning.max_length": 3}
+    lab = Lab(dataset="shapes", output_root=tmp_path, precision="bf16", **small)
+    with caplog.at_level("INFO", "pragdiv"):
+        lab.train(experiment="discriminative", logger="csv", **trial)
+    assert "val_reward" in caplog.text and not list(tmp_path.rglob("*.ckpt"))
+
+
 def test_the_speaker_for_dialogues_scores_as_it_decodes_and_can_be_tuned(runtime):
     data = DialogueDataModule(TwoColours("two", runtime.cache, min_count=1), runtime=runtime)
     module = shaken(DialogueModule(data, embedding=4, hidden=4), 0)
