@@ -3,6 +3,10 @@
 import csv
 import random
 
+import pytest
+
+from tests.running import run
+
 DRAWING = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 4"><circle r="3" fill="{}"/></svg>'
 COLOURS = ("red", "green", "blue", "yellow")
 ADJECTIVES = ("round", "bright", "big", "plain", "smooth", "flat")
@@ -42,6 +46,33 @@ def played_rows(pairs=2, repetitions=3, seed=0):
                 }
             )
     return rows
+
+
+def rewritten(rows, turn, seed):
+    """Change what is said and chosen in this turn of every dialogue, and all of the later turns."""
+    rng, others = random.Random(seed), played_rows(len({row["pair"] for row in rows}), seed=seed + 1)
+    changed = []
+    for row, other in zip(rows, others, strict=True):
+        number = int(row["id"].partition("-")[2]) + 1
+        answer = {"text": other["text"], "choice": rng.choice(row["distractors"].split(";"))}
+        changed.append(row if number < turn else row | answer if number == turn else row | other)
+    return changed
+
+
+@pytest.fixture(scope="session")
+def blob_run(session_folder, session_cache):
+    """A folder with the blobs' pictures, and a speaker and three listeners that were trained on dialogues."""
+    folder = session_folder / "blobs"
+    with session_cache.lock("blobs"):
+        if not (folder / "done").exists():
+            draw_blobs(folder)
+            splits = ["test"] * 24 + ["val"] * 24 + ["train"] * 192
+            rows = [row | {"split": split} for row, split in zip(played_rows(20), splits, strict=True)]
+            data = ("dataset=custom", f"dataset.file={write_rows(folder / 'games.csv', rows)}")
+            models = ("backbone=tiny", "listener=l0", "guides=[bag,vse]", "trainer.max_epochs=6")
+            run(folder, "train", *data, "columns.dialogue=pair", *models, "logger=csv")
+            (folder / "done").touch()
+    return folder
 
 
 def refbank_trial(game, number, target, text, choices=(), **columns):

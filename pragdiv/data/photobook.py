@@ -21,7 +21,6 @@ from pragdiv.data.user_files.tables import read_table
 from pragdiv.games import Id, Referent
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
-from pragdiv.storage.files import fingerprint
 from pragdiv.text import plain_text
 
 log = logging.getLogger(__name__)
@@ -91,8 +90,7 @@ class PhotoBookDataModule(RepositoryDataModule):
             listed = json.loads(self.splits.read_bytes())
             split_of = {int(game): split for split, games in listed.items() for game in games}
         mentions = map_reduce((Mention(*row) for row in rows), lambda mention: split_of.get(mention.game))
-        corpus = Corpus("captioning", {}, self.cache.key([file.path for file in self.annotation_files]))
-        corpus.digest = fingerprint("photobook", corpus.digest)
+        corpus = Corpus("captioning", {}, self.cache.key("photobook", self.sources()))
         for split in listed:
             if split == "test" and self.numbered_file:
                 add_dialogues(corpus, split, self._published(self.numbered_file, mentions.get(split, [])))

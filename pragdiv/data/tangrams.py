@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache as memoised
 from pathlib import Path
@@ -55,11 +55,8 @@ class TangramsDataModule(RepositoryDataModule):
     ) -> None:
         super().__init__(name, cache, **settings)
         self.use_dialogue_defaults()
-        self.train, self.test, self.unseen = (
-            str(train or (HAWKINS if test == BOYCE else BOYCE)),
-            str(test),
-            unseen,
-        )
+        self.train = str(train or (HAWKINS if test == BOYCE else BOYCE))
+        self.test, self.unseen = str(test), unseen
         self.settled_options = {"train": self.train}
         self.folder = self.root / "refbank"
         self.tables: dict[str, list[Path]] = {}
@@ -126,7 +123,7 @@ class TangramsDataModule(RepositoryDataModule):
         return self.cache.get("refbank-pictures", self.metadata, lambda: read_pictures(self.metadata.parent))
 
 
-def _recorded(corpus: str, trial: RefbankTrial, referent: Any) -> Recorded:
+def _recorded(corpus: str, trial: RefbankTrial, referent: Callable[[str], Referent]) -> Recorded:
     dialogue = f"{corpus}/{trial.game:0>3}"
     return Recorded(
         id="/".join(filter(None, [dialogue, f"{trial.number:03}", trial.room])),

@@ -45,6 +45,16 @@ def test_the_number_that_ends_an_id_orders_shuffled_rows(read, caplog):
     assert "(p1, p0) are out of order" in caplog.text or "(p0, p1) are out of order" in caplog.text
 
 
+def test_turns_are_numbers_however_a_spreadsheet_writes_them(read):
+    rows = "".join(f"{turn},a,dog.jpg,a dog {turn}\n" for turn in ("1.0E+01", "2.50", "-3", "+4"))
+    assert [game.references[0][6:] for game in read(f"turn,pair,image,text\n{rows}")] == [
+        "-3",
+        "2.50",
+        "+4",
+        "1.0E+01",
+    ]
+
+
 def test_a_file_needs_no_ids_or_distractors_and_may_change_partners(read):
     rows = "a,0,Ann,dog.jpg,a dog\na,0,Ann,cat.jpg,\na,0,Ann,fox.jpg,it\na,1,Bo,dog.jpg,dog"
     first, _, last = read(f"pair,rep,partner,image,text\n{rows}")
@@ -64,8 +74,8 @@ def test_dialogues_may_share_their_ids_and_be_about_texts(read):
     ("rows", "message"),
     [
         (
-            f"turn,{HEADER}\n1,a,{DOG},\n1,b,{DOG},\n1,b,{CAT},",
-            "line 4: dialogue b repeats the turn 1, which line 3",
+            f"turn,{HEADER}\n1,a,{DOG},\n1,Team B,{DOG},\n1,team b,{CAT},",
+            "line 4: dialogue Team B repeats the turn 1, which line 3",
         ),
         (f"id,{HEADER}\nx,a,{DOG},\nx,a,{DOG},", "line 3: dialogue a repeats the id x"),
         (f"id,{HEADER}\na-10,a,{DOG},\na-2,a,{CAT},", "dialogue a are out of order: the id a-2 follows a-10"),

@@ -21,12 +21,14 @@ from pragdiv.storage.files import fingerprint
 log = logging.getLogger(__name__)
 
 NO_CHOICE = (*BLANKS, "timeout", "timed_out")
+NUMBER = re.compile(r"[-+]?\d[\d ]*([.,]\d+)?([eE][-+]\d+)?")
 LAST_NUMBER = re.compile(r"\d+$")
 
 
 def name_turns(rows: list[Entry], roles: Roles) -> None:
     """Give each row its place in its dialogue, and an id that no other row has."""
-    dialogues = map_reduce(rows, lambda entry: _dialogue(entry, roles))
+    alike = map_reduce(rows, lambda entry: _dialogue(entry, roles)).values()
+    dialogues = {turns[0].row.text(roles.dialogue): turns for turns in alike}  # as it is first spelt
     owners = map_reduce(rows, lambda entry: entry.id, lambda entry: _dialogue(entry, roles), set)
     is_shared, unsorted = any(len(names) > 1 for names in owners.values()), []
     for dialogue, turns in dialogues.items():
@@ -68,7 +70,7 @@ def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corp
         listed = listed if roles.distractors else boards[entry.dialogue]
         others = tuple(other for other in dict.fromkeys(listed) if other.id != target.id)
         trial = Recorded(entry.id, entry.dialogue, (entry.position,), target, others, tuple(entry.texts))
-        partner = as_id(label) if (label := entry.row.label(roles.partner)) else None
+        partner = None if (label := entry.row.label(roles.partner)) in BLANKS else as_id(label)
         counted = None if repetition is None else repetition + offset
         choices = _choices(entry, roles, (target, *others), things)
         trials.append(replace(trial, choices=choices, repetition=counted, partner=partner))
@@ -93,8 +95,8 @@ def _dialogue(entry: Entry, roles: Roles) -> Id:
 def _turn(entry: Entry, column: str, dialogue: Id) -> float:
     """Return the column's number, or the number that ends a name such as pair7-12."""
     text = entry.row.text(column)
-    if re.fullmatch(r"-?\d+([.,]\d+)?", text):
-        return float(text.replace(",", "."))
+    if NUMBER.fullmatch(text):
+        return entry.row.as_number(text, column)
     if not (found := LAST_NUMBER.search(text)) or re.search(r"\d:\d\d", text):
         raise entry.row.error(
             f"in dialogue {dialogue}, '{column}' is {text!r:.40}. Give the turn's number, or a name that "
