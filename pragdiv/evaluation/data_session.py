@@ -14,6 +14,7 @@ import numpy as np
 from pragdiv.config.building import build, classes, named_files, source_files, users_classes
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, Config
+from pragdiv.config.supplied import supplied_in
 from pragdiv.data.distractors import build_games, resolve_context
 from pragdiv.data.given import GAMES
 from pragdiv.data.locations import absolute, data_files
@@ -95,14 +96,16 @@ class DataSession:
 
     def key(self, node: Node | None) -> str:
         """Hash a node's settings and the files that it names. A user's class adds its source and the seed."""
-        code = self.users_code(node)
+        # Nothing is kept of a notebook's object, and hashing a large one takes time.
+        code = None if supplied_in(node) else self.users_code(node)
         return self.cache.key(canonical(node), [code, self.config.seed] if code else named_files(node))
 
     def users_code(self, node: Node | None) -> str | None:
         """Hash the user's classes in `node` and the files that it names. Return None if all are built in."""
         targets = users_classes(node)
         files = [path for path in named_files(node) if path.is_file()]  # a folder could hold anything
-        return self.cache.key(list(map(source_files, targets)), files) if targets else None
+        states = [each.version for each in supplied_in(node)]  # a notebook's code and objects are in no file
+        return self.cache.key(list(map(source_files, targets)), files, *states) if targets else None
 
     @cached_property
     def checkpoint(self) -> Path | None:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from pragdiv.config.hydra_internals import Node
-from pragdiv.config.supplied import supplied_in
 from pragdiv.data.distractors import resolve_context
 from pragdiv.data.locations import files_under
 from pragdiv.evaluation.outputs import outputs_of
@@ -165,6 +164,4 @@ def _settings(session: Session, node: Node, prefix: str = "") -> Record:
 
 def _users_code(session: Session, node: Node | None, prefix: str) -> Record:
     code = session.users_code(node)
-    if versions := [each.version for each in supplied_in(node)]:  # an object's code and state are in no file
-        code = fingerprint(code, versions)
     return {f"{prefix}code_sha256": code} if code else {}

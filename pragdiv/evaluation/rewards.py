@@ -9,6 +9,7 @@ from more_itertools import map_reduce
 
 from pragdiv.config.building import build, builds_a, classes
 from pragdiv.config.hydra_internals import Node
+from pragdiv.config.supplied import supplied
 from pragdiv.errors import UserError, check_number
 from pragdiv.evaluation.model_session import ModelSession
 from pragdiv.evaluation.texts import check_task
@@ -83,7 +84,7 @@ def build_rewards(
             settings["listener"] = found if is_built else session.named_listener(node["listener"], found)
         # A user's class need not take a weight, so that is set afterwards.
         weight = {"weight": settings.pop("weight")} if "weight" in settings else {}
-        if not builds_a(node, Reward):
+        if not (supplied(node) or builds_a(node, Reward)):
             raise UserError(f"{classes(node)[0].__name__} must extend pragdiv.rewards.base.Reward.")
         rewards[name] = build(settings, runtime=session.runtime_for(node))
         vars(rewards[name]).update(weight)

@@ -18,7 +18,7 @@ from pragdiv.notebook.choices import Choices, name_of
 from pragdiv.notebook.ownership import without_data_options
 
 # A list is one value of these keys. For any other key of a sweep, it holds the values to try.
-TAKING_LISTS = ("metrics", "photo_metrics", "listener", "split", "where", "images", "examples")
+TAKING_LISTS = ("metrics", "photo_metrics", "listener", "split", "where", "images", "examples", "rewards")
 
 
 @dataclass
@@ -100,6 +100,7 @@ def key_named(argument: str) -> str:
 
 
 def _with_names(values: dict[str, Any], choices: Choices, sweeping: bool) -> dict[str, Any]:
+    values = values | (choices.weighted(values["rewards"]) if "rewards" in values else {})
     values = {key: choices.named(key, value) for key, value in values.items()}
     decoders = choices.decoders(values.pop("decoder", None), values.pop("rule", None), sweeping)
     if not isinstance(against := values.get("against"), str | None):

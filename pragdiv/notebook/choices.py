@@ -28,10 +28,12 @@ from pragdiv.notebook.functions import (
     FunctionDecoder,
     FunctionListener,
     FunctionMetric,
+    FunctionReward,
     FunctionRule,
     FunctionSpeaker,
 )
 from pragdiv.reporting.names import SCORES
+from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import BaseSpeaker
 
 # The config group that each of these keys chooses from.
@@ -42,13 +44,17 @@ GROUPS = {
     "guide": "listener",
     "partner": "listener",
     "speaker": "speakers",
+    "rewards": "rewards",
+    "rewards.listener.listener": "listener",
 }
 # A group's role, its base class, and the class that wraps a function.
 ROLES: dict[str, tuple[str, type, Callable[[Function], Any]]] = {
     "metrics": ("metric", Metric, FunctionMetric),
     "listener": ("listener", Listener, FunctionListener),
     "speakers": ("speaker", BaseSpeaker, FunctionSpeaker),
+    "rewards": ("reward", Reward, FunctionReward),
 }
+LISTED = ("metrics", "rewards")  # the groups whose files each add an entry, so that a config holds several
 BASES = (Rule, *(base for _, base, _ in ROLES.values()), torch.nn.Module)
 PLAIN = (bool, int, float, str)
 LITERAL = {"_target_": "pragdiv.decoding.rules.Literal"}
@@ -85,14 +91,14 @@ class Choices:
     def named(self, key: str, value: Any) -> Any:
         """Return an option's value with a name in place of each object. A dict gives the names."""
         if key not in GROUPS or value is None or isinstance(value, str | Path):
-            return [value] if key == "metrics" and isinstance(value, str) else value
+            return [value] if key in LISTED and isinstance(value, str) else value
         if isinstance(value, list) and value and all(isinstance(member, list) for member in value):
             return [self.named(key, member) for member in value]
         names = [
             member if isinstance(member, str | Path) else self._model(GROUPS[key], name, member)
             for name, member in members(value)
         ]
-        is_one = len(names) == 1 and key != "metrics" and not isinstance(value, list | tuple)
+        is_one = len(names) == 1 and key not in LISTED and not isinstance(value, list | tuple)
         return names[0] if is_one else names
 
     def decoders(self, decoders: Any, rules: Any, sweeping: bool) -> list[str]:
@@ -106,6 +112,16 @@ class Choices:
         hosts = literal or (names if names and not sweeping else ["beam"])
         ruled = [self._decoder(name, rule, host) for host in hosts for name, rule in members(rules)]
         return [name for name in names if name not in hosts] + ruled
+
+    def weighted(self, rewards: Any) -> dict[str, Any]:
+        """Return the options that `rewards` stands for, which may be a dict from rewards to their weights."""
+        if not (isinstance(rewards, Mapping) and all(isinstance(w, int | float) for w in rewards.values())):
+            return {"rewards": rewards}
+        # A copy takes the weight, so that an instance keeps the one that it has.
+        copies = [copy.copy(each) if isinstance(each, Reward) else each for each in rewards]
+        names = self.named("rewards", copies)
+        weights = zip(names, rewards.values(), strict=True)
+        return {"rewards": names} | {f"++rewards.{name}.weight": weight for name, weight in weights}
 
     def supply(self, group: str, name: str, value: Any, **settings: Any) -> str:
         """Add an object that pragdiv has made itself, with further settings in its node."""
@@ -140,9 +156,12 @@ class Choices:
             make = _maker(wrap(Function(value, shown, role)))
         else:
             raise _misfit(value, role, f"an instance or subclass of {base.__name__.removeprefix('Base')}")
-        make = make if group == "metrics" else self._introduced(make, shown, value)
+        make = make if group in LISTED else self._introduced(make, shown, value)
+        if isinstance(value, Reward):  # a listener that pays needs a digest, for the checkpoint to record
+            for listener in filter(lambda member: isinstance(member, Listener), vars(value).values()):
+                self.targets[f"notebook.listener.{self._model('listener', None, listener)}"]()
         node = self._node(group, option, Supplied(shown, value, make))
-        self._files[group, option] = {group: {option: node} if group == "metrics" else node}
+        self._files[group, option] = {group: {option: node} if group in LISTED else node}
         return option
 
     def _introduced(self, make: Callable[..., Any], name: str, source: Any) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Plain functions as rules, decoders, metrics, listeners and speakers."""
+"""Plain functions as rules, decoders, metrics, listeners, speakers and rewards."""
 
 import inspect
 import math
@@ -17,6 +17,7 @@ from pragdiv.errors import UserError
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import ScoringListener
 from pragdiv.metrics.base import Metric, Scores, Submission
+from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import Speaker
 
 # The parameters that a function may have in each role. With other names, it has the first of its length.
@@ -26,6 +27,7 @@ SIGNATURES = {
     "metric": ("text", "game text", "text references", "texts", "games texts"),
     "listener": ("referent text", "game text"),
     "speaker": ("referent", "game"),
+    "reward": ("text", "game text", "text references", "games texts"),
 }  # fmt: skip
 UNSAID = math.log(1e-30)  # for a text that a speaker does not offer; with −∞, ES and RSA would give NaN
 
@@ -155,6 +157,24 @@ class FunctionListener(ScoringListener):
         if len(numbers) != len(game.referents) or not are_finite:
             raise self.function.refusal(scores, "a finite number for each referent")
         return numbers
+
+
+@dataclass
+class FunctionReward(Reward):
+    function: Function
+
+    def __call__(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> np.ndarray:
+        if self.function.takes("texts"):
+            return self.function(games=games, texts=texts)
+        return np.array(
+            [[self._paid(game, t) for t in said] for game, said in zip(games, texts, strict=True)]
+        )
+
+    def _paid(self, game: Game, text: str) -> float:
+        paid = _plain(self.function(game=game, text=text, references=game.references))
+        if not isinstance(paid, int | float):
+            raise self.function.refusal(paid, "a number")
+        return paid
 
 
 @dataclass

@@ -46,8 +46,9 @@ class Lab:
     Args:
         config_dir: A folder of your own config files.
         options: The keys of the commands, for every call of this lab. Write `lambda` as `lambda_`, and a
-            nested key as `**{"dataset.file": "mine.csv"}`. `decoder`, `rule`, `metrics`, `listener`, `guide`
-            and `speaker` take names, instances, classes and functions, and `by` takes a function of the game.
+            nested key as `**{"dataset.file": "mine.csv"}`. `decoder`, `rule`, `metrics`, `listener`, `guide`,
+            `partner`, `speaker` and `rewards` take names, instances, classes and functions. `by` also takes
+            a function of the game.
 
     Example:
         lab = Lab(dataset="shapes")
@@ -229,16 +230,16 @@ class Lab:
 
         Args:
             games: All the games that will be asked about. CIDEr takes its document frequencies from them.
-            rewards: Names, or a dict of names and weights. By default this lab's, or else the listener.
-            options: Keys such as `rewards.listener.checkpoint`.
+            rewards: Names, objects or functions, or a dict from these to their weights. By default this
+                lab's, or else the reward `listener`.
+            options: Keys such as `rewards.listener.checkpoint`. `listener` names the one that pays.
 
         Example:
             reward = lab.reward(games, {"cider": 1, "listener": 2})
             reward(completions=["a red circle"], id=[games[0].id])
         """
-        if isinstance(rewards, Mapping) and all(isinstance(each, int | float) for each in rewards.values()):
-            options |= {f"rewards.{name}.weight": weight for name, weight in rewards.items()}
-            rewards = list(rewards)
+        if (listener := options.pop("listener", None)) is not None:  # nothing is judged here
+            options["rewards.listener.listener"] = listener
         if rewards is not None or not {"rewards", "experiment"} & {*self._options, *options}:
             options["rewards"] = ["listener"] if rewards is None else rewards
         with self._session(games := _checked(games), **options) as session:

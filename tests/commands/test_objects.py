@@ -23,6 +23,8 @@ from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rerank import Reranker
 from pragdiv.decoding.rules import Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
+from pragdiv.rewards.listener import ListenerReward
+from pragdiv.rewards.word_cost import WordCost
 
 FACES = [Referent(n, text=text) for n, text in enumerate(["face", "face glasses", "face glasses hat"])]
 GAMES = [Game(face, tuple(other for other in FACES if other != face), (face.text,)) for face in FACES]
@@ -227,6 +229,14 @@ def test_a_lab_trains_and_then_uses_its_speaker(tmp_path):
     games = lab.games()
     assert len(games) == 8 and lab.score(games, lab.decode(games))["accuracy"] is not None
 
+    def payer(referent, text):
+        return referent.id % len(text + " ")
+
+    rewards = {"rewards": ["listener", lambda text: -len(text)], "rewards.listener.listener": payer}
+    tuned = lab.train(ckpt_path=folder, **rewards, **{"trainer.max_epochs": 1})
+    assert lab.checkpoint.parent == tuned and lab.speaker.settings["tuned_on"] == "listener+my_reward"
+    assert lab.score(games, lab.decode(games), listener=payer)["listener_steered_payer"]
+
 
 @pytest.mark.slow
 def test_a_sweep_of_ones_own_games_keeps_different_objects_in_different_rows(faces):
@@ -245,6 +255,7 @@ def test_a_sweep_of_ones_own_games_keeps_different_objects_in_different_rows(fac
     assert set(results.groups.group) == {"False", "True"} and "my\\_rule\\_2" in results.latex()
 
 
+@pytest.mark.slow
 def test_objects_give_several_texts_and_play_a_dialogue(faces):
     [several] = faces.decode(GAMES[2:], suppressor, outputs=2)
     assert list(several.texts) == ["hat", "glasses"]
@@ -261,3 +272,14 @@ def test_objects_give_several_texts_and_play_a_dialogue(faces):
         games, said, metrics=["informativity", {"heard": lambda game, text: len(game.history)}]
     )
     assert list(items.heard) == list(range(6)) and list(items.by_repetition) == list("111222")
+
+
+def test_rewards_mix_names_objects_and_functions(faces):
+    def paid(*arguments, **options):
+        return faces.reward(GAMES, *arguments, **options)(completions=["hat hat", "glasses"], id=[2, 1])
+
+    cost, belief = WordCost(3), 1 / (1 + np.exp(-4))  # "glasses" has the logits -100, -12 and -16
+    assert paid([cost, "word_cost", lambda game, text: game.id]) == pytest.approx([-4.02, -2.01])
+    assert paid({cost: 1, "word_cost": 2, lambda text: len(text): 10}) == pytest.approx([64, 67])
+    assert cost.weight == 3
+    assert paid(listener=is_true_of) == paid(ListenerReward(Simplest())) == pytest.approx([1 / 3, belief])
