@@ -25,6 +25,7 @@ from pragdiv.storage.results import is_finished, read_cell, read_failure, read_p
 HEADLINE = ("accuracy", "true_accuracy", "slot_error", "sacrebleu", "cider")
 OF_DIALOGUES = ("length", "accuracy", "accuracy_without_memory", "people_accuracy", "reused", "divergence")
 FURTHER = ("contradicted", "ttr1", "ttr2", "types", "bleu4")
+SHORT_NAMES = {"accuracy_without_memory": "no memory", "people_accuracy": "people"}
 SCORE_COLUMNS = 6  # as many as 80 characters hold
 LONGEST_OF_THREE = 14  # letters of a score's name, if three are to fit side by side
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -119,7 +120,7 @@ def print_results(sweep_folder: Path) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     table.add_column("decoder", overflow="fold")
     for key in ("distr.", *scores):
-        table.add_column(Text(key), justify="right", overflow="fold")
+        table.add_column(Text(SHORT_NAMES.get(key, key)), justify="right", overflow="fold")
     records = [entry.record for entry in entries]
     notes = names.flag_notes(records)
     notes += names.truncation_notes((label, entry.record.get("truncated")) for label, entry in labelled)
@@ -158,7 +159,9 @@ def print_groups(records: Sequence[Record]) -> None:
     scores = list(dict.fromkeys(scores))[: SCORE_COLUMNS - 1]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for number, key in enumerate((records[0]["by"], "items", *scores)):
-        table.add_column(Text(key), justify="right" if number else "left", overflow="fold")
+        table.add_column(
+            Text(SHORT_NAMES.get(key, key)), justify="right" if number else "left", overflow="fold"
+        )
     for group in names.grouped(records, lambda record: record["group"]):
         means = {record["score"]: record["mean"] for record in group}
         means["listener_steered"] = any(r["listener_steered"] for r in group if r["score"] == "accuracy")

@@ -120,3 +120,12 @@ def test_the_interval_of_divergence_is_as_wide_as_a_jackknife_over_dialogues_say
     without = [divergence(items[items.dialogue != name]).mean() for name in usual]
     error = 3 * np.std(without) * 8 / 9  # the jackknife's, without its factor (n - 1) / (n - 2) for pairs
     assert cell.metrics["divergence"] - low == pytest.approx(stats.t.ppf(0.975, 9) * error)
+
+
+def test_a_change_that_is_the_same_in_every_dialogue_gets_a_sign_test(dialogue_cell, tmp_path):
+    cell = dialogue_cell("beam")
+    for item in cell.items:
+        item["length"] = 9 - int(item["by_repetition"])
+    cell.metrics["length"] = 6.5
+    [found] = Results(write_sweep(tmp_path, [cell])).repetitions.query("score == 'length'").itertuples()
+    assert (found.difference, found.p) == pytest.approx((-3, stats.binomtest(10, 10).pvalue))

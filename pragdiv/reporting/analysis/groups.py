@@ -73,7 +73,7 @@ class Grouping:
         if len(self.parts) > MOST_PAIRED:
             sides = [(group, REST) for group in self.parts]
         section, found = self.section, {}
-        for score in section.averaged:
+        for score in self.compared_scores if len(self.parts) > MOST_PAIRED else section.averaged:
             series: dict[tuple[Row, Row | None], np.ndarray | None] = {
                 (row, None): row.per_item(score) for row in section.rows
             }
@@ -114,7 +114,9 @@ def group_contrast(
 ) -> Contrast | None:
     if (found := group_difference(values, clusters, first, second)) is None:
         return None
-    return Contrast(found.mean, found.interval(UNBOUNDED), 1 if found.p is None else found.p, None)
+    # If every cluster shows the same difference, there is no t-test, but there is a sign test.
+    unanimous = 2.0 ** (1 - found.clusters) if round(found.mean, 9) else 1
+    return Contrast(found.mean, found.interval(UNBOUNDED), unanimous if found.p is None else found.p, None)
 
 
 def _narrowed(row: Row, places: list[int]) -> Row:

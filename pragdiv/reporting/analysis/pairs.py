@@ -21,14 +21,23 @@ def pair_rows(sections: Sequence[Section], against: Against) -> None:
         return
     listener = against.listener_among([row.record for section in sections for row in section.rows])
     for section in sections:
-        section.against = against.text
         if listener:
+            section.against = "people" if listener == PEOPLE else f"the listener {listener}"
             elsewhere = [other for other in sections if other.context.get("listener") == listener]
             pairs = [pair for row in section.rows for pair in _by_listener(section, row, listener)]
             section.pairs, section.tested_scores = pairs or twins(section, elsewhere), list(BY_LISTENER)
         else:
             other, section.pairs = _with_named_rows(section, sections, against)
             section.tested_scores = comparable_scores(section, other or section)
+            section.against = _title(against, section.pairs)
+
+
+def _title(against: Against, pairs: Sequence[Pair]) -> str:
+    """Return the label of the only baseline, or the decoder of several, or else what was typed."""
+    labels = {pair.against.label for pair in pairs}
+    if not against.name or not pairs or (against.settings and len(labels) > 1):
+        return against.text
+    return labels.pop() if len(labels) == 1 else names.cell_label(pairs[0].against.decoder, {})
 
 
 def comparable_scores(section: Section, other: Section) -> list[str]:

@@ -13,6 +13,7 @@ from more_itertools import chunked
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.curves import HEADLINE_SHARE, STRENGTHS, WIDEST_GAP, Curve, papers_curves
+from pragdiv.reporting.analysis.dialogues import CURVES
 from pragdiv.reporting.analysis.findings import Findings
 from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section, slug
@@ -57,7 +58,8 @@ def further_figures(findings: Findings) -> list[Picture]:
     """Plot every other per-item score against likelihood, or else accuracy, or else the strengths."""
     section, usual = findings.section, (findings.section.likelihood, "accuracy")
     scores = [y for y in section.averaged if y not in usual and (section.varies(y) or y not in names.SCORES)]
-    scores = [y for y in scores if y in section.general_scores]
+    by_repetition = CURVES if "history" in section.context else ()
+    scores = [y for y in scores if y in section.general_scores and y not in by_repetition]
     plotted = ["slot_error"] * (section.likelihood in section.scores)  # among the main figures
     if x := next((x for x in usual if x in section.scores), None):
         return [_overview(findings, x, y) for y in scores if y not in plotted]

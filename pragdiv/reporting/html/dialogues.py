@@ -16,17 +16,17 @@ MOST_DIALOGUES, ENOUGH_TURNS = 4, 400
 SUBJECTS = {
     "accuracy": "the listener's accuracy",
     "accuracy_without_memory": "its accuracy without memory",
-    "people_accuracy": "their partners' accuracy",
+    "people_accuracy": "the accuracy of the people who listened",
 }
 
 
 def dialogue_answer(repetitions: Repetitions, rows: Sequence[Row]) -> list[str]:
-    """Say how each row changes. The decoder that shortens most comes first, and people follow it."""
+    """Say how each row changes. The pragmatic decoder that shortens most comes first, and then people."""
     changes = {change.row: change for change in repetitions.changes.get("length", {}) if change.row in rows}
 
-    def shortening(row: Row) -> tuple[bool, float]:
+    def shortening(row: Row) -> tuple[bool, bool, float]:
         first, last = repetitions.ends(changes[row], "length")
-        return row.decoder == "human", last / first if first else 1
+        return row.decoder == "human", not row.pragmatic, last / first if first else 1
 
     ranked = sorted(changes, key=shortening)
     ranked = [*ranked[:1], *sorted(ranked[1:], key=lambda row: row.decoder != "human")]

@@ -33,6 +33,11 @@ METHODS = {
     "topk": "top-k sampling",
     "nucleus": "nucleus sampling (Holtzman et al. 2020)",
 }
+SPEAKERS = {
+    "adaptive": "an adaptive-attention captioner (Lu et al. 2017) on {backbone} features",
+    "dialogue": "a model that also sees the target's earlier mention (after Takmaz et al. 2020), on "
+    "{backbone} features",
+}
 HISTORIES = {
     "given": "The items are turns of dialogues, and the models were given people's earlier turns.",
     "none": "The items are turns of dialogues, but the models were given no earlier turn.",
@@ -43,7 +48,7 @@ HISTORIES = {
 }
 # What a decoder's parameter adds to the description, where it is not 0.
 PARAMETERS = {
-    "word_cost": "a cost for each word of {}",
+    "word_cost": "a cost of {} for each word",
     "length_penalty": "a length penalty with the exponent {}",
     "outputs": "{} texts for each item",
 }
@@ -83,11 +88,9 @@ def methods_paragraph(section: Section) -> str:
         f"We used pragdiv {record.get('code_version')}.",
     ]
     if speaker := context.get("speaker"):
-        model = f"an adaptive-attention captioner (Lu et al. 2017) on {context.get('backbone')} features"
+        model = SPEAKERS.get(speaker, "{speaker}").format_map(defaultdict(lambda: "unknown", context))
         used = names.listed([METHODS.get(name, names.DECODERS.get(name, name)) for name in decoders])
-        sentences.append(
-            f"The speaker was {model if speaker == 'adaptive' else speaker}, decoded with {used}."
-        )
+        sentences.append(f"The speaker was {model}, decoded with {used}.")
         sentences += _speaker_details(section)
     if history := context.get("history"):
         sentences.append(HISTORIES[history].format_map(defaultdict(lambda: "a model", provenance(section))))

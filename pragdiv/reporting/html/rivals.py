@@ -8,7 +8,7 @@ MOST_NAMED = 4
 
 
 def rival_answer(findings: Findings) -> list[str]:
-    """Return a headline about the best row against its best baseline, then the count of wins and losses."""
+    """Return a headline about the best row against its best baseline, then the rows that win and lose."""
     section = findings.section
     wanted = ("accuracy", "slot_error", section.likelihood, *section.user_scores)
     if not section.against or not (scores := [score for score in wanted if score in findings.tests]):
@@ -26,18 +26,23 @@ def rival_answer(findings: Findings) -> list[str]:
         _change(findings, key, findings.tests[key][best]) for key in scores if best in findings.tests[key]
     ]
     sentences = [f"{best.row.title} against {best.against.title}: {changes[0]}."]
-    sentences += [f"Beside that: {'; '.join(changes[1:])}."] if changes[1:] else []
+    sentences += [f"For the same two rows: {change}." for change in changes[1:]]
     if len(tested) > 1:
         sentences.append(
-            f"This is the pair with the best {_name(findings, score)} of the {len(tested)} that were tested "
-            f"against {section.against}. The p-values allow for that number, and the intervals do not."
+            f"That is one of {len(tested)} tests against {section.against}. The p-values allow for their "
+            "number, and the intervals do not."
         )
-        for word, direction in (("higher", 1), ("lower", -1)):
-            found = [p for p, gain in tested.items() if gain.significant and gain.difference * direction > 0]
-            shown = [f"{row.title} than for {other.title}" for row, other in found[:MOST_NAMED]]
-            shown += [f"{len(found) - MOST_NAMED} more"] * (len(found) > MOST_NAMED)
-            where = f"for {'; for '.join(shown)}" if shown else "in no pair"
-            sentences.append(f"{section.score_name(score)} is significantly {word} {where}.")
+    for word, direction in (("higher", 1), ("lower", -1)) if len(tested) > 1 else ():
+        found = [
+            pair for pair, gain in tested.items() if gain.significant and gain.difference * direction > 0
+        ]
+        for alike in names.grouped(found, lambda pair: pair.against.title)[:MOST_NAMED]:
+            titles = [pair.row.title for pair in alike[:MOST_NAMED]]
+            titles += [f"{len(alike) - MOST_NAMED} more"] * (len(alike) > MOST_NAMED)
+            sentences.append(
+                f"Compared with {alike[0].against.title}, {_name(findings, score)} is significantly {word} "
+                f"for {names.listed(titles)}."
+            )
     return sentences
 
 
@@ -52,4 +57,5 @@ def _change(findings: Findings, score: str, gain: Contrast) -> str:
         "points" * (score in (*names.PERCENTAGES, "slot_error")),
         names.interval_text(score, gain.interval, places),
     ]
-    return f"{' '.join(filter(None, parts))}, {'' if gain.significant else 'not '}significant"
+    verdict = f"which is {'' if gain.significant else 'not '}significant"
+    return f"{' '.join(filter(None, parts))}, {verdict}"
