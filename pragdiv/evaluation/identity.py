@@ -118,8 +118,6 @@ def _speaker(session: Session) -> Record:
     config = {"config": session.speaker_node} if code else {}  # a user's class need not list its settings
     shared = fingerprint(settings | {"training_seed": None} | config)
     recipe = {} if session.speaker_node else {"training_sha256": session.run.get("recipe_sha256")}
-    if recipe and (rewards := session.run.get("rewards")):
-        recipe["rewards"] = "+".join(rewards)
     return settings | {"checkpoint_sha256": speaker.digest, "speaker_settings_sha256": shared} | recipe | code
 
 

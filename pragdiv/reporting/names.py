@@ -269,7 +269,7 @@ def speaker_names(record: Record) -> Record:
     """Return what tells a trained speaker from others in words: its rewards, and else the name of its run."""
     if not (checkpoint := record.get("checkpoint")):
         return {}
-    return {"rewards": record.get("rewards", "none"), "run": Path(checkpoint).parent.name}
+    return {"tuned_on": record.get("tuned_on", "none"), "run": Path(checkpoint).parent.name}
 
 
 def distinctions(labels: Sequence[Hashable], records: Sequence[Record]) -> list[Record]:

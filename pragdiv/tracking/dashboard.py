@@ -65,7 +65,7 @@ def build_dashboard(entity: str, project: str, name: str = "pragdiv") -> Any:
     closed["Dialogues"].append(_bars("accuracy", by="history"))
     closed["Tuning on rewards"] = [
         *map(_curve, TUNING),
-        *(_bars(s, by="rewards") for s in ("accuracy", "cider")),
+        *(_bars(s, by="tuned_on") for s in ("accuracy", "cider")),
     ]
     return ws.Workspace(
         entity=entity,

@@ -87,14 +87,14 @@ def test_speakers_are_named_by_their_rewards_and_need_one_judge(make_cell, tmp_p
     def speaker(run, digest, **settings):
         cell = make_cell("beam", checkpoint=f"{run}/adaptive.ckpt", checkpoint_sha256=digest * 64, **settings)
         if run != "plain":
-            cell.metrics["rewards"] = cell.identity.speaker["rewards"] = run.partition("-")[0]
+            cell.metrics["tuned_on"] = cell.identity.speaker["tuned_on"] = run.partition("-")[0]
         return cell
 
     cells = [speaker("cider-1", "a"), speaker("cider-2", "b"), speaker("plain", "c")]
     results = Results(write_sweep(tmp_path / "one", cells))
     titles = [section.title.partition("distractors, ")[2] for section in results.sections]
-    assert titles == ["rewards cider, run cider-1", "rewards cider, run cider-2", "rewards none"]
-    assert "Beam rewards=cider run=cider-2 & rewards=none & +0.0" in results.latex("by-speaker-tests")
+    assert titles == ["tuned_on cider, run cider-1", "tuned_on cider, run cider-2", "tuned_on none"]
+    assert r"Beam tuned\_on=cider run=cider-2 & tuned\_on=none & +0.0" in results.latex("by-speaker-tests")
     cells[:2] = [speaker("cider", "a", listener_sha256="9" * 64)]
     results = Results(write_sweep(tmp_path / "two", cells))
     assert "Accuracy is left out" in results.latex("by-speaker-tests")

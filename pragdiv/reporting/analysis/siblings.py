@@ -43,6 +43,6 @@ def siblings(sections: Sequence[Section]) -> list[Siblings]:
     for family in grouped((s for s in sections if s.speaker), lambda s: alike(s, "speaker")):
         if len({repr(section.speaker) for section in family}) == len(family) > 1:
             found.append(
-                Siblings("speaker", sorted(family, key=lambda section: "rewards" in section.context))
+                Siblings("speaker", sorted(family, key=lambda section: "tuned_on" in section.context))
             )
     return found

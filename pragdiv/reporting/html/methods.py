@@ -119,7 +119,7 @@ def methods_paragraph(section: Section) -> str:
 
 def _speaker_details(section: Section) -> list[str]:
     sentences = []
-    if rewards := section.context.get("rewards"):
+    if rewards := section.context.get("tuned_on"):
         sentences.append(f"It had been tuned by REINFORCE on these rewards: {rewards.replace('+', ', ')}.")
     for key, phrase in PARAMETERS.items():
         decoders = ((row.parameters.get(key), names.cell_label(row.decoder, {})) for row in section.rows)

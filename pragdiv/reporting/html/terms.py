@@ -68,8 +68,8 @@ def terms(section: Section) -> dict[str, str]:
     used = {row.decoder for row in section.rows}
     found = {names.DECODERS[decoder]: text for decoder, text in DECODERS.items() if decoder in used}
     found |= {key: text for key, text in SETTINGS.items() if any(f" {key}=" in r.label for r in section.rows)}
-    if rewards := section.context.get("rewards"):
-        found["rewards"] = (
+    if rewards := section.context.get("tuned_on"):
+        found["tuned_on"] = (
             f"After its usual training, this speaker was tuned to earn these rewards: {rewards}."
         )
     scores = filter(section.scores.__contains__, SCORES)

@@ -20,7 +20,7 @@ VERDICTS = {True: "found", False: "missed", None: ""}
 
 
 def check_examples(wanted: Sequence[object], ids: Iterable[Id]) -> None:
-    known = dict.fromkeys(map(str, ids))
+    known = dict.fromkeys(map(str, ids if wanted else ()))
     if len(wanted) > MOST_EXAMPLES:
         raise UserError(f"examples= takes up to {MOST_EXAMPLES} games, and has {len(wanted):,}. Give fewer.")
     if unknown := [name for name in map(str, wanted) if name not in known]:
@@ -60,7 +60,13 @@ def example_files(section: Section, wanted: Sequence[object], thumbnails: Thumbn
         shown = [_referent(referent, thumbnails, files) for referent in game["referents"][:MOST_REFERENTS]]
         shown += [f"and {more} more"] if (more := len(game["referents"]) - len(shown)) else []
         lines += [rf"\bigskip\textbf{{Game {escape(str(game['id']))}}}\par\nopagebreak"]
-        lines += [rf"\fbox{{{shown[0]}}}", *shown[1:], r"\par\nopagebreak\smallskip", *_texts(section, game)]
+        pictures = [
+            r"\parbox{\linewidth}{\raggedright\lineskip=3pt",
+            rf"\fbox{{{shown[0]}}}",
+            *shown[1:],
+            "}",
+        ]
+        lines += [*pictures, r"\par\nopagebreak\smallskip", *_texts(section, game)]
     text = "\n".join([*lines, r"\endgroup", ""])
     return {f"{section.slug}-examples.tex": text.encode(errors="replace")} | files
 
