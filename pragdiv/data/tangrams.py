@@ -102,6 +102,7 @@ class TangramsDataModule(RepositoryDataModule):
                 return Referent(name, str(images / inner_path(pictures.get(name) or name.lstrip("/"))))
 
         trials = {name: [_recorded(name, trial, referent) for trial in tables[name]] for name in tables}
+        trials = {name: self._pictured(name, members) for name, members in trials.items()}
         splits = _divided(trials[self.train], ["test", "val"] if self.train == self.test else ["val"])
         if self.train == self.test:
             say_once(
@@ -113,6 +114,17 @@ class TangramsDataModule(RepositoryDataModule):
         for split, members in (_without_test_shapes(splits) if self.unseen else splits).items():
             add_dialogues(corpus, split, members)
         return corpus
+
+    def _pictured(self, name: str, trials: list[Recorded]) -> list[Recorded]:
+        """Leave out the distractors that have no picture, if every target has one, as in Eliav's corpus."""
+        shown = {shape for trial in trials for shape in (trial.target, *trial.distractors)}
+        lacking = set(self.without_pictures(list(shown)))
+        cleared = [_without(trial, lacking) for trial in trials] if lacking else []
+        if not cleared or any(trial.target.id in lacking or not trial.distractors for trial in cleared):
+            return trials
+        shapes = f"{len(lacking):,} distractors of {name} ({examples(sorted(lacking, key=str))})"
+        say_once(log, f"{shapes} have no picture, and are left out of their trials.")
+        return cleared
 
     def _table(self, name: str) -> list[RefbankTrial]:
         files = self.tables[name]
@@ -147,19 +159,18 @@ def _divided(trials: list[Recorded], held_out: list[str]) -> dict[str, list[Reco
     return dict(map_reduce(trials, lambda trial: split_of.get(trial.dialogue, "train")))
 
 
+def _without(trial: Recorded, shapes: set[Id]) -> Recorded:
+    others = tuple(shape for shape in trial.distractors if shape.id not in shapes)
+    return replace(trial, distractors=others, choices=tuple(c for c in trial.choices if c[1] not in shapes))
+
+
 def _without_test_shapes(splits: dict[str, list[Recorded]]) -> dict[str, list[Recorded]]:
     """Leave out of train and val each trial about a test shape, and those shapes as distractors."""
     tested = {shape.id for trial in splits["test"] for shape in (trial.target, *trial.distractors)}
 
-    def cleared(trial: Recorded) -> Recorded:
-        others = tuple(shape for shape in trial.distractors if shape.id not in tested)
-        return replace(
-            trial, distractors=others, choices=tuple(c for c in trial.choices if c[1] not in tested)
-        )
-
     kept = {"test": splits["test"]}
     for split in ("train", "val"):
-        trials = [cleared(trial) for trial in splits.get(split, []) if trial.target.id not in tested]
+        trials = [_without(trial, tested) for trial in splits.get(split, []) if trial.target.id not in tested]
         kept[split] = [trial for trial in trials if trial.distractors]
         if not kept[split]:
             raise UserError(

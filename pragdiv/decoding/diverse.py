@@ -42,8 +42,10 @@ class DiverseBeam(Beam):
         for members in slots.chunk(self._groups, dim=1) if hypotheses.steps_taken else [slots] * self._groups:
             group = beam.take(members)
             penalised = scores[group.rows] - self.penalty * taken[:, None]
-            offers = (part.unflatten(0, members.shape) for part in top_k(penalised.flatten(0, 1), size))
-            parents, tokens, totals = self.choose(group, *offers, count=size)
+            gains, tokens = (
+                part.unflatten(0, members.shape) for part in top_k(penalised.flatten(0, 1), size)
+            )
+            parents, tokens, totals = self.choose(group, gains, tokens, size)
             taken.scatter_add_(1, tokens, (totals.isfinite() & ~group.ended.gather(1, parents)).float())
             chosen.append((members.gather(1, parents), tokens, totals))
         parents, tokens, totals = (torch.cat(parts, dim=1) for parts in zip(*chosen, strict=True))

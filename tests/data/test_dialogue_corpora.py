@@ -299,3 +299,8 @@ def test_photobooks_splits_and_takmaz_et_als_items(configured, sample_root, refe
     for item, previous in zip(items, pd.read_json(file, lines=True).previous.fillna(""), strict=True):
         mentions = [turn.text for turn in item.history if turn.target == item.referent]
         assert "".join(mentions[-1:]) == plain_text(previous)
+
+
+def test_a_distractor_without_a_picture_is_left_out_if_every_target_has_one(tangrams):
+    (item,) = tangrams([trial(1, 1, "A", "a dancer", option_set="A;B;lost")]).corpus.items("test")
+    assert item.distractors == ("B",)
