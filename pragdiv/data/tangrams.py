@@ -161,7 +161,7 @@ def _divided(trials: list[Recorded], held_out: list[str]) -> dict[str, list[Reco
 
 def _without(trial: Recorded, shapes: set[Id]) -> Recorded:
     others = tuple(shape for shape in trial.distractors if shape.id not in shapes)
-    return replace(trial, distractors=others, choices=tuple(c for c in trial.choices if c[1] not in shapes))
+    return replace(trial, distractors=others)
 
 
 def _without_test_shapes(splits: dict[str, list[Recorded]]) -> dict[str, list[Recorded]]:

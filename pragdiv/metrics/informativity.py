@@ -96,6 +96,9 @@ def _add_people(scores: Scores, submission: Submission, verdicts: Verdicts, suff
         for game, heard, verdict in zip(submission.games, submission.people_trials, verdicts, strict=True)
         if verdict
         for trial in heard
+        if any(
+            referent.id == trial.choice for referent in game.referents
+        )  # one without a picture is left out
     ]
     if not trials:
         return

@@ -302,5 +302,6 @@ def test_photobooks_splits_and_takmaz_et_als_items(configured, sample_root, refe
 
 
 def test_a_distractor_without_a_picture_is_left_out_if_every_target_has_one(tangrams):
-    (item,) = tangrams([trial(1, 1, "A", "a dancer", option_set="A;B;lost")]).corpus.items("test")
-    assert item.distractors == ("B",)
+    corpus = tangrams([trial(1, 1, "A", "a dancer", {2: "lost"}, option_set="A;B;lost")]).corpus
+    (item,) = corpus.items("test")
+    assert item.distractors == ("B",) and [heard.choice for heard in corpus.trials[item.id]] == ["lost"]
