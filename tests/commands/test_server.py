@@ -8,10 +8,12 @@ import signal
 import threading
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 from pragdiv.api import Game, Lab, Referent
 from pragdiv.errors import UserError
+from pragdiv.listeners.base import ScoringListener
 from tests.running import Running, read_lines, refusal, run, without_figures
 from tests.servers import prompt_of
 
@@ -157,3 +159,24 @@ def test_in_self_play_the_server_is_told_its_own_texts_but_not_its_refusals(tmp_
     assert last.count("About this one") == 1 and '"the pub" (understood)' in last
     scores = lab.score(games, said, listener="chat", self_judging=True, metrics=["informativity", "dialogue"])
     assert (scores["accuracy"], scores["partner_accuracy"], scores["reused"]) == (100, 100, 100)
+
+
+def test_a_server_forms_conventions_in_self_play(tmp_path, stand_in):
+    def overlap(game, text):
+        return [5.0 * len({*text.split()} & {*referent.text.split()}) for referent in game.referents]
+
+    class Overlap(ScoringListener):
+        def logits(self, games, texts, keep=False):
+            return [
+                np.array([overlap(game, text) for text in said])
+                for game, said in zip(games, texts, strict=True)
+            ]
+
+    long = "a cheap noisy old pub beside the river"
+    stand_in.respond = lambda request: long
+    pub, cafe = Referent("pub", text=long), Referent("cafe", text="quiet cafe")
+    games = [Game(pub, (cafe,), id=turn, dialogue="pair") for turn in range(5)]
+    lab = Lab(output_root=tmp_path, speaker="server", history="own", **stand_in.options)
+    first, *_, last = lab.decode(games, "convention", guide=Overlap(), samples=2, word_cost=0.05)
+    assert first.text == long and last.text in long and 0 < len(last.text) < len(long)
+    assert len(stand_in.requests) == 10
