@@ -15,16 +15,12 @@ from pragdiv.runtime import Runtime
 from pragdiv.storage.arrays import RowStore, rows_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.trained import Checkpoint
-from pragdiv.vision.features import Features, PooledFeatures
+from pragdiv.vision.features import Features, PooledFeatures, pooled_inputs
 from pragdiv.vision.images import content_keys, locations
 from pragdiv.vocabulary import Vocabulary
 
 MAX_WORDS = 200
 BATCH_SIZE = 256
-
-
-def pooled_inputs(features: PooledFeatures, referents: Sequence[Referent], located: bool) -> Tensor:
-    return torch.cat([features.read(referents), torch.tensor(locations(referents, located))], dim=1)
 
 
 class PooledListener(RankingListener):

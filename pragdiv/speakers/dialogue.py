@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from pragdiv.games import Game, Referent
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import MAX_SCORED_TOKENS, Speaker
 from pragdiv.speakers.dialogue_network import (
@@ -25,7 +24,7 @@ from pragdiv.speakers.dialogue_network import (
 from pragdiv.speakers.history import earlier_mentions, was_missed
 from pragdiv.text import words
 from pragdiv.trained import Checkpoint
-from pragdiv.vision.features import Features, PooledFeatures
+from pragdiv.vision.features import Features, PooledFeatures, pooled_inputs
 from pragdiv.vocabulary import START, UNKNOWN, Vocabulary
 
 MENTION_WORDS = 30  # a longer mention is read by its beginning

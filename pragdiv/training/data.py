@@ -23,13 +23,12 @@ from pragdiv.data.distractors import build_games
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError, check_count
 from pragdiv.games import Game, Referent, Task, seed_of
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.devices import find_device
 from pragdiv.storage.cells import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
-from pragdiv.vision.features import Features, PooledFeatures
+from pragdiv.vision.features import Features, PooledFeatures, pooled_inputs
 from pragdiv.vision.images import image_identities
 from pragdiv.vocabulary import PAD, Vocabulary
 

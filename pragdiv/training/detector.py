@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pragdiv.data.corpus import Item
 from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
+from pragdiv.vision.features import pooled_inputs
 
 DOUBTED_USES = 2  # so that two people's agreement on a rare word counts for little
 

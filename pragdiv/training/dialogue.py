@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from pragdiv.games import Game, Referent, seed_of
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.speakers.dialogue import NEVER, DialogueSpeaker, Spelling, mention_words
 from pragdiv.speakers.dialogue_network import DialogueNetwork, DialogueSizes, Mention, padded_mentions
 from pragdiv.speakers.history import earlier_mentions
 from pragdiv.text import words
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.speaking import SpeakingModule
+from pragdiv.vision.features import pooled_inputs
 from pragdiv.vocabulary import END, PAD, START
 
 TRAINED_WORDS = 50  # a longer text is learnt by its beginning, without an end

@@ -12,9 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.l0 import L0Listener, L0Network, L0Sizes, spelt_tokens
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
+from pragdiv.vision.features import pooled_inputs
 
 
 class L0DataModule(PooledDataModule):

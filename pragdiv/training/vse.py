@@ -9,11 +9,11 @@ from more_itertools import map_reduce
 from torch import Tensor
 
 from pragdiv.games import Id, Referent
-from pragdiv.listeners.pooled import pooled_inputs
 from pragdiv.listeners.vse import VseListener, VseNetwork, VseSizes, padded_tokens
 from pragdiv.text import normalise
 from pragdiv.training.data import PooledDataModule
 from pragdiv.training.module import ListenerModule
+from pragdiv.vision.features import pooled_inputs
 
 
 class VseDataModule(PooledDataModule):

@@ -16,7 +16,7 @@ from pragdiv.pictures import PICTURES_VERSION
 from pragdiv.runtime import Runtime
 from pragdiv.storage.files import require_free_space
 from pragdiv.vision.backbone import Backbone, BackboneNetwork, pooled
-from pragdiv.vision.images import content_keys, naming_all_unreadable, referent_image
+from pragdiv.vision.images import content_keys, locations, naming_all_unreadable, referent_image
 
 READING_THREADS = 8
 
@@ -93,6 +93,10 @@ class PooledFeatures:
 
     def read(self, referents: Sequence[Referent]) -> Tensor:
         return torch.from_numpy(self._store.read([self._keys[referent] for referent in referents]))
+
+
+def pooled_inputs(features: PooledFeatures, referents: Sequence[Referent], located: bool) -> Tensor:
+    return torch.cat([features.read(referents), torch.tensor(locations(referents, located))], dim=1)
 
 
 class Embeddings(Features):
