@@ -13,6 +13,7 @@ from pragdiv.pictures import is_colour
 __all__ = ["Box", "Game", "Id", "Origin", "Referent", "Task", "Turn", "Utterance", "id_order", "seed_of"]
 
 Id = int | str
+UNKNOWN_PARTNER = "unknown partner "  # begins the name of one who may or may not have heard earlier turns
 UNSET = cast(Id, None)  # the default of an id that is filled in from another field
 GAME_COLUMNS = ("id", "target and distractors", "said earlier", "references")  # as a notebook shows a game
 

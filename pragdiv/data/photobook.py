@@ -18,7 +18,7 @@ from pragdiv.data.locations import DataFile, absolute
 from pragdiv.data.pickles import read_pickle
 from pragdiv.data.repository import RepositoryDataModule
 from pragdiv.data.user_files.tables import read_table
-from pragdiv.games import Id, Referent
+from pragdiv.games import UNKNOWN_PARTNER, Id, Referent
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.text import plain_text
@@ -125,7 +125,7 @@ class PhotoBookDataModule(RepositoryDataModule):
             alone += 0 if is_found else len(chain)
             dialogue: Id = game if is_found else f"chain-{chain[0].number}"
             for at, line in enumerate(chain):
-                place, partner = (order[at], None) if is_found else (at, at + 1)
+                place, partner = (order[at], None) if is_found else (at, f"{UNKNOWN_PARTNER}{at}")
                 said = tuple(line.references)
                 yield Recorded(line.number, dialogue, (place,), *self._shown(line), said, partner=partner)
         if alone:

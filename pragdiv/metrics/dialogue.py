@@ -9,7 +9,7 @@ from functools import cache
 from more_itertools import map_reduce
 
 from pragdiv.data.neighbours import STOP_WORDS
-from pragdiv.games import Game, Turn
+from pragdiv.games import UNKNOWN_PARTNER, Game, Turn
 from pragdiv.listeners.base import TrialVerdict
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.metrics.diversity import mean, percent
@@ -83,7 +83,7 @@ def _add_conventions(scores: Scores, submission: Submission) -> None:
     missed = [t[-1].choice != t[-1].target.id if t and t[-1].choice is not None else None for t in mentions]
     partners = [game.place.partner if game.place else game.partner for game in games]
     is_new = [
-        all(t.partner != who for t in turns) if turns else None
+        all(t.partner != who for t in turns) if turns and not str(who).startswith(UNKNOWN_PARTNER) else None
         for who, turns in zip(partners, mentions, strict=True)
     ]
     columns |= {"previous_length": before, "after_miss": missed, "new_partner": is_new}

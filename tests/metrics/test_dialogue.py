@@ -11,7 +11,7 @@ from pragdiv.data.corpus import Corpus
 from pragdiv.data.dialogues import Recorded, add_dialogues
 from pragdiv.data.distractors import build_games
 from pragdiv.evaluation.histories import with_history
-from pragdiv.games import Referent
+from pragdiv.games import UNKNOWN_PARTNER, Referent
 from pragdiv.listeners.base import Listener, Verdict
 from pragdiv.metrics.base import Submission
 from pragdiv.metrics.dialogue import Dialogue, divergences
@@ -33,9 +33,9 @@ class NeedsHistory(Listener):
         return [Verdict(bool(game.history) or "cat" in text) for game, text in zip(games, texts, strict=True)]
 
 
-def scored(cache, history="given", texts=None):
+def scored(cache, history="given", texts=None, turns=TURNS):
     corpus, trials = Corpus("text", {}, ""), []
-    for n, (target, text, choices, partner) in enumerate(TURNS):
+    for n, (target, text, choices, partner) in enumerate(turns):
         others = (CAT if target is DOG else DOG,)
         trials.append(
             Recorded(n, "a", (n,), target, others, (text,), tuple(enumerate(choices)), None, partner)
@@ -84,3 +84,8 @@ def test_divergence_is_the_mean_over_all_pairs_of_texts_from_other_dialogues(sai
 
     found = divergences([["the", *text] if text else [] for text, _ in said], [pair for _, pair in said])
     assert found == pytest.approx([expected(*each) for each in said], abs=1e-6)
+
+
+def test_a_partner_who_is_unknown_counts_as_no_new_one(cache):
+    scores = scored(cache, turns=[(*turn[:3], f"{UNKNOWN_PARTNER}{n}") for n, turn in enumerate(TURNS)])
+    assert set(scores.per_item["new_partner"]) == {scores.values["shortening_for_new_partner"]} == {None}
