@@ -80,8 +80,9 @@ def build_rewards(
                     f"{key} is for a trained listener, and {node['listener']} is none. Remove it."
                 )
             found = (paying_file(given, kind, key) if given else trained(kind)) if kind else None
-            is_built = isinstance(found, Listener)
-            settings["listener"] = found if is_built else session.named_listener(node["listener"], found)
+            if not isinstance(found, Listener):
+                found = session.named_listener(node["listener"], found)
+            settings["listener"] = found
         # A user's class need not take a weight, so that is set afterwards.
         weight = {"weight": settings.pop("weight")} if "weight" in settings else {}
         if not (supplied(node) or builds_a(node, Reward)):

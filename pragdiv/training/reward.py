@@ -243,7 +243,7 @@ class RewardModule(TrainingModule):
             self.start.network.load_state_dict(checkpoint["start"])
 
     @classmethod
-    def load_from_checkpoint(cls, *_: Any, **options: Any) -> NoReturn:  # type: ignore[override]
+    def load_from_checkpoint(cls, *_: Any, **options: Any) -> NoReturn:
         raise UserError(
             "A tuned speaker opens with its own class, as in SpeakerModule.load_from_checkpoint. To resume "
             "its tuning, wrap that in a RewardModule, and give the file to Trainer.fit as ckpt_path."

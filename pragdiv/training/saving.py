@@ -174,6 +174,6 @@ class SavedModule(LightningModule):
                 self.stored and self.stored.training,
             ),
         )
-        outcome = {"epoch": self.epoch, self.monitor: self.score, "text": self._text}
+        outcome: Record = {"epoch": self.epoch, self.monitor: self.score, "text": self._text}
         outcome |= {"paid_by": sorted(self._paid_by)} if self._paid_by else {}
         return record | outcome | {"seed": hyperparameters["seed"], "items": len(data.items)}

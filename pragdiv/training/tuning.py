@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pragdiv.config.building import build, classes
 from pragdiv.data.distractors import resolve_context
+from pragdiv.evaluation.data_session import DataSession
 from pragdiv.evaluation.rewards import PAYING, build_rewards, reward_nodes, trained_kind
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import check_task
@@ -74,5 +75,5 @@ class Tuning:
             session.data, backbone, size, limit, 0, config.seed, session.runtime
         )
         count, source = (self.node[key] for key in OF_THE_GAMES)
-        looking = Session(replace(config, distractor_source=source, split="train"), session.memory)
+        looking = DataSession(replace(config, distractor_source=source, split="train"), session.memory)
         return RewardDataModule(speakers, size, count, source, looking.embed)

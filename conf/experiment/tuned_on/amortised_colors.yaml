@@ -4,6 +4,6 @@ defaults:
 
 rewards:
   listener: {temperature: 2}
-  word_cost: {weight: 0.008}
+  word_cost: {weight: 0.004}
 tuning:
-  anchor: 0.008
+  anchor: 0.004
