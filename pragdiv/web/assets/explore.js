@@ -243,6 +243,8 @@ async function drawGame() {
     byId("hint").textContent = (state.game ? "" : `Item ${example.id} of ${about.dataset}. `) + hint(game());
     byId("references").hidden = Boolean(state.game) || example.references.length === 0;
     byId("references").lastElementChild.replaceChildren(...example.references.map((text) => html("li", {}, text)));
+    byId("play").hash = encodeURIComponent(JSON.stringify({ referents: game().referents }));
+    byId("play").hidden = game().referents.length < 2;
     warn("missing", missing);
     playable = !missing;
     describe();

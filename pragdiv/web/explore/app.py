@@ -6,13 +6,15 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pragdiv.errors import UserError
 from pragdiv.reporting.html.page import text_referent
 from pragdiv.storage.cells import Record
 from pragdiv.web.explore.explorer import Explorer
 from pragdiv.web.explore.games import MOST_BYTES
+from pragdiv.web.explore.playing import Playing
+from pragdiv.web.explore.watching import Send
 from pragdiv.web.server import flask, make_app, posted
 
 log = logging.getLogger(__name__)
@@ -39,11 +41,11 @@ class Job:
         self._stopped.set()
         self._events.put(None)
 
-    def run(self, explorer: Explorer, request: Record, models: threading.Lock) -> None:
+    def run(self, respond: Callable[[Record, Send], None], request: Record, models: threading.Lock) -> None:
         try:
             with models:
                 self._send({"progress": "Working"})  # which ends a request that was replaced as it waited
-                explorer.respond(request, self._send)
+                respond(request, self._send)
             self._send({"done": True})
         except Replaced:
             pass
@@ -82,6 +84,7 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
         app.config["TRUSTED_HOSTS"] = ["localhost", "127.0.0.1", "[::1]"]
     models, choosing = threading.Lock(), threading.Lock()
     newest: dict[str, Job] = {}
+    responders = {"describe": explorer.respond, "play": Playing(explorer).respond}
 
     run = secrets.token_hex(8)  # by which an open page notices a restart
 
@@ -91,9 +94,10 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
         return response
 
     @app.get("/")
-    def page() -> str:
+    @app.get("/<any(play):name>")
+    def page(name: str = "explore") -> str:
         about = explorer.about | {"most_bytes": MOST_BYTES, "too_large": TOO_LARGE, "run": run}
-        return flask.render_template("explore.html", about=about)
+        return flask.render_template(f"{name}.html", about=about)
 
     @app.get("/api/games/<int:number>")
     def example(number: int) -> Record:
@@ -121,8 +125,8 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
     def card() -> Record:
         return text_referent(str(games.input(posted().get("text")).text))
 
-    @app.post("/api/describe")
-    def describe() -> flask.Response:
+    @app.post("/api/<any(describe, play):name>")
+    def answer(name: str) -> flask.Response:
         flask.request.max_content_length = MOST_REQUEST_BYTES
         request = posted()
         page, turn = str(request.get("page"))[:40], request.get("turn")
@@ -130,7 +134,7 @@ def explorer_app(explorer: Explorer, local: bool = True) -> flask.Flask:
         with choosing:
             older, newest[page] = sorted([newest.get(page, Job(-1)), job], key=lambda job: job.turn)
         older.stop()
-        threading.Thread(target=job.run, args=(explorer, request, models), daemon=False).start()
+        threading.Thread(target=job.run, args=(responders[name], request, models), daemon=False).start()
         return flask.Response(job.lines(), mimetype="application/x-ndjson")
 
     return app

@@ -33,7 +33,7 @@ STRIPS = {
     "lambda": ("es", (1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0)),
 }
 LONGEST_TEXT = 500
-NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers")
+NOTHING_TO_EXPLORE = ("predictions", "export", "export_task", "listener.answers", "history", "partner")
 # The shown command names its own game and models, in place of these.
 REPLACED = (
     *("dataset", "images", "columns", "where", "split", "limit", "keep_single", "metrics", "checkpoint"),
@@ -63,7 +63,7 @@ class Explorer:
             check_task({"speaker": session.speaker, "guide": session.guide}, session.games)
             # As in a sweep, a listener that stands in for the decoder's guide judges all the columns.
             names = [name for name, judge in session.listeners.items() if judge]
-        self._speaker = WatchedSpeaker(session.speaker)
+        self.speaker = WatchedSpeaker(session.speaker)
         names = names or list(session.listener_nodes if session.listeners else ())
         loaded = self._session(self._setting("beam", {"plausibility": 0}), names).listeners
         self.listeners = {name: listener for name in names if (listener := loaded.get(name))}
@@ -73,18 +73,18 @@ class Explorer:
             Generator(self._session(setting, []))
 
     def _start(self) -> Session:
-        session = Session(config := self._config())
+        session = Session(config := self.config())
         if session.is_human:
             raise UserError("decoder=human decodes nothing. Remove it: the page shows people's texts anyway.")
         is_unjudged = config.speaker and not config.given & {"listener", "listener_checkpoint", "dataset"}
         if not is_unjudged or session.data.corpus.task == "text":
             return session
         self._overrides.append("listener=siglip")  # as for images=: a trained one knows only its own data
-        return Session(self._config(), session.memory)
+        return Session(self.config(), session.memory)
 
-    def _config(self) -> Config:
+    def config(self, *overrides: str) -> Config:
         catalogue = Catalogue.with_folder(self._config_dir)
-        config = Config.of(catalogue.compose("evaluate", self._overrides))
+        config = Config.of(catalogue.compose("evaluate", [*self._overrides, *overrides]))
         if unused := [key for key in NOTHING_TO_EXPLORE if key in config.given]:
             raise UserError(f"The explorer decodes as you watch, so {unused[0]}= has no effect. Remove it.")
         decoders = {name: catalogue.option("decoder", name) for name in ("rsa", "es")}
@@ -136,7 +136,7 @@ class Explorer:
                 send({"point": number, "value": value, "said": point})
 
     def _hear(self, game: Game, text: str, request: Record, send: Send) -> Record:
-        self._speaker.watch("Judging your text", send)
+        self.speaker.watch("Judging your text", send)
         session = self._session(self._settings(request)[0], judges := self._judges(game))
         session.listeners = {name: self.listeners[name] for name in judges}  # none had a part in this text
         outcome = run_cell(session, [game], [Utterance(game.id, text)])
@@ -157,7 +157,7 @@ class Explorer:
         session: Any = copy.copy(self.session)
         if not setting.given:
             session = session.with_decoder(setting.decoder, **setting.parameters)
-        session.speaker, session.by, session.cluster = self._speaker, None, None
+        session.speaker, session.by, session.cluster = self.speaker, None, None
         session.metrics = {"informativity": Informativity()}
         session.metrics |= {"slot_error": SlotError()} if self.games.are_texts else {}
         session.listener_nodes = {name: self.session.judge_node(name) for name in judges}
@@ -172,7 +172,7 @@ class Explorer:
         self, game: Game, setting: Setting, literal: set[str] | None, send: Send, brief: bool = False
     ) -> Record:
         label, session = self._label(setting), self._session(setting, self._judges(game))
-        watch = self._speaker.watch
+        watch = self.speaker.watch
         watch(f"Decoding with {label}", send)
         outcome = run_cell(session, [game], keep_texts=lambda _: watch(f"Judging {label}", send))
         (said,) = outcome.utterances
