@@ -1,6 +1,6 @@
 # @package _global_
 # Chosen on validation dialogues. See docs/results.md.
-word_cost: 0.01
+word_cost: 0.005
 samples: 16
 temperature: 0.7
 

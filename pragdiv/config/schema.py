@@ -213,7 +213,7 @@ class DecoderParameters:
     support: Number = key(0.4, "Faithful: the weight of the detector's evidence for a word")
     veto: Number = key(2, "Faithful: the weight of its doubt about a concrete word")
     doubt: Number = key(0.8, "Convention: the chance that the partner takes a word otherwise than the guide")
-    retention: Number = key(0.5, "Convention: the chance that the partner recognises an earlier text")
+    retention: Number = key(0.6, "Convention: the chance that the partner recognises an earlier text")
 
 
 @dataclass

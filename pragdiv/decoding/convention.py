@@ -37,9 +37,9 @@ class Convention:
     proposer: Decoder
     guide: ScoringListener
     alpha: float = 1.0
-    word_cost: float = 0.01
+    word_cost: float = 0.005
     doubt: float = 0.8  # the chance that the partner takes a word otherwise than the guide does
-    retention: float = 0.5  # the chance that the partner recognises a text that it has understood before
+    retention: float = 0.6  # the chance that the partner recognises a text that it has understood before
     uses_distractors = True
 
     def __post_init__(self) -> None:
