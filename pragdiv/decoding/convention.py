@@ -62,15 +62,14 @@ class Convention:
         return utterances
 
     def candidates(self, game: Game, proposed: Sequence[ScoredText]) -> list[ScoredText]:
-        """Return the speaker's texts, likeliest first, and then the reductions of what the partner heard."""
+        """Return the speaker's texts, likeliest first, then the last mention, then reductions."""
         whole = [each for each in proposed if not each.truncated] or proposed
         found = sorted(whole, key=lambda each: -each.score)
-        mentions = earlier_mentions(game)
-        understood = [turn for turn in mentions if not was_missed(turn)]
-        for turn in mentions[-1:] + understood[-1:]:
-            found += [
-                ScoredText(text, 0.0) for text in reductions(turn.text, self.proposer.search.max_length)
-            ]
+        mentions, limit = earlier_mentions(game), self.proposer.search.max_length
+        found += [ScoredText(turn.text, 0.0) for turn in mentions[-1:] if len(words(turn.text)) <= limit]
+        # A reduction recalls a text that the partner understood. One that failed can only be repeated.
+        for turn in [turn for turn in mentions if not was_missed(turn)][-1:]:
+            found += [ScoredText(text, 0.0) for text in reductions(turn.text, limit)]
         distinct: dict[str, ScoredText] = {}
         for candidate in found:
             distinct.setdefault(" ".join(words(candidate.text)), candidate)

@@ -70,6 +70,11 @@ def test_a_miss_delays_the_shortening():
     assert lengths(missed=[0]) == [lengths()[0], *lengths()[:-1]]
 
 
+def test_a_text_that_failed_may_be_repeated_but_is_not_reduced():
+    game = replace(FIRST, history=(Turn(DOG, (CAT, FOX), "the big pet", "cat"),))
+    assert [candidate.text for candidate in decoder().candidates(game, [])] == ["the big pet"]
+
+
 def test_a_new_partner_starts_afresh_and_an_earlier_one_does_not():
     steady = lengths()
     assert lengths(partners="aaabbba") == [*steady[:3], *steady[:3], steady[3]]
