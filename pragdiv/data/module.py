@@ -67,6 +67,9 @@ class GameDataModule(LightningDataModule):
         self.extra_metrics = (*self.extra_metrics, "dialogue")
         if self.default_speaker == "adaptive":  # inputs that are text keep their own speaker and grid
             self.default_speaker, self.default_grid = "dialogue", "dialogues"
+            if "guide" not in self.decoder_defaults:
+                self.spare_listeners = (*self.spare_listeners, "bag")
+                self.decoder_defaults = {"guide": "bag", **self.decoder_defaults}
 
     def read(self) -> Corpus:
         """Fetch the annotations if need be, and read them."""

@@ -5,7 +5,7 @@ Once the partner would recognise a text, that insurance is no longer worth its c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -52,7 +52,8 @@ class Convention:
     def decode(self, speaker: Speaker | TextSpeaker, games: Sequence[Game]) -> list[Utterance]:
         utterances = []
         for batch in chunked(games, GAMES_AT_ONCE):
-            offered = list(map(self.candidates, batch, self.proposer.propose(speaker, batch)))
+            proposals = self.proposer.propose(speaker, list(map(without_misses, batch)))
+            offered = list(map(self.candidates, batch, proposals))
             texts = [[candidate.text for candidate in candidates] for candidates in offered]
             for game, candidates, said, logits in zip(
                 batch, offered, texts, self.guide.logits(batch, texts), strict=True
@@ -91,6 +92,11 @@ class Convention:
         literal = softmax((1 - self.doubt) * logits, axis=1)[:, 0]
         by_meaning = understood * literal + (1 - understood) / len(game.referents)
         return recognised * by_memory + (1 - recognised) * by_meaning
+
+
+def without_misses(game: Game) -> Game:
+    """Leave out the turns that failed, or a speaker that sees them would shorten as if they had not."""
+    return replace(game, history=tuple(turn for turn in game.history if not was_missed(turn)))
 
 
 def reductions(text: str, max_length: int) -> list[str]:

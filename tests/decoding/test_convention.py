@@ -75,6 +75,17 @@ def test_a_text_that_failed_may_be_repeated_but_is_not_reduced():
     assert [candidate.text for candidate in decoder().candidates(game, [])] == ["the big pet"]
 
 
+def test_the_speaker_proposes_from_the_turns_that_did_not_fail():
+    class Recording(Prefixer):
+        def sample(self, games, *settings):
+            self.heard = [turn.text for turn in games[0].history]
+            return super().sample(games, *settings)
+
+    history = tuple(Turn(DOG, (CAT,), str(choice), choice) for choice in ("dog", "cat", None))
+    decoder().decode(speaker := Recording(), [replace(FIRST, history=history)])
+    assert speaker.heard == ["dog", "None"]
+
+
 def test_a_new_partner_starts_afresh_and_an_earlier_one_does_not():
     steady = lengths()
     assert lengths(partners="aaabbba") == [*steady[:3], *steady[:3], steady[3]]

@@ -110,7 +110,7 @@ def test_it_learns_to_shorten_a_pairs_own_words_and_to_copy_a_new_one(runtime, t
     rows = [row | {"text": row["text"].replace("blob", names[row["pair"], row["image"]])} for row in rows]
     file = write_rows(tmp_path / "games.csv", rows)
     dataset = CustomDataModule("custom", runtime.cache, file=file, columns={"dialogue": "pair"}, min_count=1)
-    assert dataset.default_speaker == "dialogue"
+    assert (dataset.default_speaker, dataset.decoder_defaults["guide"]) == ("dialogue", "bag")
     data = DialogueDataModule(dataset, "tiny", 32, runtime=runtime)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     trainer = Trainer(accelerator="cpu", max_epochs=2, enable_model_summary=False, **quiet)
