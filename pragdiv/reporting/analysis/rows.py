@@ -189,7 +189,7 @@ class Row:
     def per_item(self, score: str, results: Iterable[Result] | None = None) -> np.ndarray | None:
         """Return each item's mean over `results`, by default over all that have the score."""
         scored = [result for result in results or self.results if score in result.scores]
-        column, factor = self.averaged.get(score, (None, 1))
+        column, factor = self.averaged.get(score, ("", 1))
         if not scored or any(column not in result.columns for result in scored):
             return None
         values = np.ma.masked_invalid([factor * result.influences(column) for result in scored])

@@ -15,7 +15,7 @@ from pragdiv.reporting.figures.by_group import Point
 from pragdiv.reporting.figures.canvas import Picture, Style
 from pragdiv.reporting.tables.siblings import sibling_label
 
-Lines = Mapping[str, tuple[Sequence[Point], Style]]
+Lines = dict[str, tuple[Sequence[Point], Style]]
 
 PEOPLE = "People"
 PEOPLE_STYLE = by_group.BASELINE_STYLES["human"]
@@ -41,7 +41,7 @@ def figures(findings: Findings, repetitions: Repetitions) -> list[Picture]:
     for score in (
         s for s in repetitions.scores if s != "people_accuracy" or "accuracy" not in repetitions.scores
     ):
-        lines = {
+        lines: Lines = {
             _title(row, row.title, score): (_points(repetitions, row, score), _style(row, score, style))
             for row, style in styles.items()
         }
@@ -71,7 +71,7 @@ def history_figures(family: Siblings, repetitions: Mapping[Section, Repetitions]
     decoded = [alike for alike in ranked if alike[0][1].decoder != "human"] or ranked
     pictures = []
     for score in ("length", "accuracy"):
-        lines = {}
+        lines: Lines = {}
         for number, alike in enumerate(decoded[: max(by_group.MOST_LINES // len(sections) - 1, 1)]):
             for section, row in alike:
                 style = plots.numbered_style(sections.index(section))

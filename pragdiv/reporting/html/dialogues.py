@@ -30,7 +30,7 @@ def dialogue_answer(repetitions: Repetitions, rows: Sequence[Row]) -> list[str]:
 
     ranked = sorted(changes, key=shortening)
     ranked = [*ranked[:1], *sorted(ranked[1:], key=lambda row: row.decoder != "human")]
-    sentences = []
+    sentences: list[str] = []
     for row in ranked:
         change = changes[row]
         first, last = repetitions.ends(change, "length")
