@@ -92,7 +92,7 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         trials=session.data.corpus.trials if human and (session.listeners or games[0].place) else {},
         clusters=session.groups(games).get("cluster", ()),
         inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
-        partner_choices=[said.origin and said.origin.partner_choice for said in utterances],
+        partner_choices=[said.origin.partner_choice if said.origin else None for said in utterances],
         sets=sets if any(utterance.others for utterance in utterances) else (),
     )
     total = Scores({}, settings=memory_record(judges))

@@ -256,7 +256,7 @@ class DataSession:
     def told(self, games: Sequence[Game], utterances: Sequence[Utterance] = ()) -> list[Game]:
         """Return any games with the history that was asked for, or else with that which their texts had."""
         games = placed(games)
-        written = {said.origin and said.origin.history for said in utterances}
+        written = {said.origin.history if said.origin else None for said in utterances}
         is_given = all(game.place and game.place.history == "given" for game in games)
         source = self.config.history or (written.pop() if is_given and len(written) == 1 else None)
         return with_history(games, source, self.config.seed)

@@ -96,7 +96,9 @@ def _add_conventions(scores: Scores, submission: Submission) -> None:
 def _earlier_mentions(submission: Submission) -> list[list[Turn]]:
     """Return what was said of each target before: in the history or, if that is withheld, in the texts."""
     pairs = zip(submission.games, submission.texts, strict=True)
-    written = {g.id: Turn(g.target, (), text, None, g.place and g.place.partner) for g, text in pairs}
+    written = {
+        g.id: Turn(g.target, (), text, None, g.place.partner if g.place else None) for g, text in pairs
+    }
 
     def past(game: Game) -> Sequence[Turn]:
         if (place := game.place) is None or place.history in ("given", "own"):

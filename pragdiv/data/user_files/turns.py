@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from more_itertools import is_sorted, map_reduce, sort_together
+from more_itertools import is_sorted, map_reduce
 
 from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus
@@ -36,7 +36,7 @@ def name_turns(rows: list[Entry], roles: Roles) -> None:
             numbers = [_turn(entry, roles.turn, dialogue) for entry in turns]
             _refuse_repeats(dialogue, turns, "turn", numbers)
             unsorted += [dialogue] * (not is_sorted(numbers))
-            turns = list(sort_together([numbers, turns], key_list=[0])[1])
+            turns = [turns[at] for at in sorted(range(len(turns)), key=numbers.__getitem__)]
         elif roles.repetition:
             unsorted += [dialogue] * (not is_sorted(_repetition(entry, roles) or 0 for entry in turns))
         if roles.id:
@@ -123,7 +123,7 @@ def _refuse_repeats(dialogue: Id, turns: Sequence[Entry], kind: str, values: Seq
 
 def _refuse_disorder(dialogue: Id, turns: Sequence[Entry], roles: Roles) -> None:
     """Refuse an order that the repetitions contradict, or ids such as pair7-12 if no turn is given."""
-    sequences = []
+    sequences: list[tuple[str, list[tuple[float | None, Entry]]]] = []
     if roles.repetition:
         by_target = map_reduce(turns, lambda entry: (entry.name, entry.row.label(roles.partner)))
         for mentions in by_target.values():

@@ -81,7 +81,7 @@ def _turn(board: Sequence[Referent], asked: Any) -> Turn:
     if not isinstance(asked, dict) or not isinstance(text := asked.get("text", ""), str):
         raise UserError(BROKEN)
     target, choice, partner = asked.get("target"), asked.get("choice"), asked.get("partner", 1)
-    places = [target] if choice is None else [target, choice]
+    places: list[Any] = [target] if choice is None else [target, choice]
     if type(partner) is not int or not all(type(at) is int and 0 <= at < len(board) for at in places):
         raise UserError(BROKEN)
     if len(text) > LONGEST_TEXT and "choice" not in asked:
