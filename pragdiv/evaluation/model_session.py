@@ -33,7 +33,7 @@ SEES_PICTURES = "pragdiv.speakers.pretrained.PretrainedSpeaker"
 READS_TEXT = "pragdiv.speakers.pretrained.language.PretrainedLanguageSpeaker"
 PICTURE_OPTIONS = ("reg_prompt", "region", "processor")
 PICTURE_GUIDES = ("vse", "l0", "bag", "backoff", "detector", "siglip", "siglip2", "clip")
-SPARE_PARTNER = "clip"  # pretrained, and not the usual judge
+SPARE_PARTNER = "siglip2"  # pretrained, and not the usual judge
 HUB_NAME = r"\w[\w.-]*(/[\w.-]+)?"
 WORDING = ("prompt", "reg_prompt", "region")  # the options of `pretrained` that a server takes too
 
