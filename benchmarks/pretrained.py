@@ -106,7 +106,7 @@ def generate_with_kept_features(model: Pretrained, prompt: str, games: Games) ->
 
 
 def measure(paths: list[str], warm_up: str, runtime: Runtime) -> dict[str, Any]:
-    games = [(path, paths[at - 1], paths[at - 2]) for at, path in enumerate(paths)]
+    games: Games = [(path, paths[at - 1], paths[at - 2]) for at, path in enumerate(paths)]
     speaker = PretrainedSpeaker(MODEL, runtime, processor=PROCESSOR)
     model, prompt = (
         Pretrained(MODEL, runtime, "AutoModelForImageTextToText", PROCESSOR),

@@ -5,7 +5,7 @@ from typing import Any
 from pragdiv.config.job import Config
 
 # Without a mask, ES and RSA pick any token that is rare for the distractors, and samples stray.
-PLAUSIBILITY = {"es": 0.1, "es_control": 0.1, "es_sample": 0.1, "rsa": 0.1, "rsa_sample": 0.1, "rerank": 0.1}
+PLAUSIBILITY = {"es": 0.3, "es_control": 0.3, "es_sample": 0.3, "rsa": 0.3, "rsa_sample": 0.3, "rerank": 0.1}
 ABOUT_PICTURES = {"max_length": 60, "guide": "siglip2"}
 RERANKING_CAPTIONS = {"samples": 12, "guide_weight": 0.97, "guide_fit": 0.05}
 

@@ -103,7 +103,7 @@ class PretrainedSpeaker(SubwordSpeaker):
     @cached_property
     def space(self) -> str:
         state = self._example
-        return space_after(self.tokenizer, state.tokens[0]) if state.tokens.shape[1] else ""
+        return space_after(self.tokenizer, state.tokens[0].tolist()) if state.tokens.shape[1] else ""
 
     @property
     def rows_per_batch(self) -> int:  # type: ignore[override]

@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Self
 
 import torch
@@ -117,7 +116,7 @@ class Generation:
     def joined(cls, states: Sequence[Self]) -> Self:
         """Return a copy of equally shaped states, as one batch."""
         return cls.combined(
-            states, lambda parts, axis: parts[0].clone() if axis is None else torch.cat(parts, axis)
+            states, lambda parts, axis: parts[0].clone() if axis is None else torch.cat([*parts], axis)
         )
 
     @classmethod
@@ -202,12 +201,7 @@ class BatchedPrefixes:
 
 def cache_argument(network: Any) -> str:
     """transformers has renamed the cache's argument, and silently ignores one that it does not know."""
-    return "cache" if _takes_cache(type(network)) else "past_key_values"
-
-
-@cache
-def _takes_cache(kind: Any) -> bool:
-    return "cache" in inspect.signature(kind.forward).parameters
+    return "cache" if "cache" in inspect.signature(network.forward).parameters else "past_key_values"
 
 
 def _notes(model: Any) -> dict[tuple[Any, str], Tensor]:
