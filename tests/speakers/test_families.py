@@ -45,10 +45,10 @@ def referents(tmp_path):
 def inputs_of(processor, referent):
     image = open_image(referent.image)
     if not processor.chat_template:
-        typed = isinstance(
-            processor, transformers.PaliGemmaProcessor
-        )  # GIT's `generate` refuses its own types
-        return processor(images=image, text=PROMPT, return_tensors="pt", return_token_type_ids=typed)
+        inputs = processor(images=image, text=PROMPT, return_tensors="pt")
+        if isinstance(processor, transformers.GitProcessor):  # whose `generate` refuses them
+            inputs.pop("token_type_ids", None)
+        return inputs
     chat = [
         {"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": PROMPT}]}
     ]
