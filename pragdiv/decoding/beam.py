@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from pragdiv.decoding.hypotheses import Hypotheses
-from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
+from pragdiv.decoding.search import MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.decoding.truncations import top_k
 from pragdiv.errors import UserError, check_count, check_number
 from pragdiv.games import Game
+from pragdiv.speakers.base import MAX_LENGTH
 
 MAX_LENGTH_PENALTY = 10
 

@@ -12,10 +12,9 @@ from torch import Tensor
 from pragdiv.decoding.rules import Rule, Step
 from pragdiv.errors import UserError, require_members
 from pragdiv.games import Game
-from pragdiv.speakers.base import Lexicon, Prefixes, Speaker
+from pragdiv.speakers.base import MAX_TOKENS_PER_WORD, Lexicon, Prefixes, Speaker
 
 # Punctuation is no word, so a subword speaker needs a limit in tokens as well.
-MAX_TOKENS_PER_WORD = 8
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pragdiv.decoding.hypotheses import Hypotheses
-from pragdiv.decoding.search import MAX_LENGTH, MAX_SLOTS, Candidate, Slots, ToText
+from pragdiv.decoding.search import MAX_SLOTS, Candidate, Slots, ToText
 from pragdiv.decoding.truncations import Truncation
 from pragdiv.errors import check_count, check_number
 from pragdiv.games import Game, seed_of
+from pragdiv.speakers.base import MAX_LENGTH
 
 BLOCK = 64  # tokens
 SCORES_AT_ONCE = 2**20  # on a CPU, so that the passes over them stay in its cache

@@ -10,7 +10,6 @@ from torch import Tensor
 from pragdiv.decoding.hypotheses import Hypotheses
 from pragdiv.games import Game
 
-MAX_LENGTH = 200
 MAX_SLOTS = 1000
 NO_TOKEN, CUT = -1, -2  # CUT stands for the subword token that would have begun one word too many
 

@@ -8,9 +8,8 @@ from torch import Tensor
 from pragdiv.decoding.decoder import in_equal_batches
 from pragdiv.decoding.hypotheses import Constraints, Hypotheses
 from pragdiv.decoding.rules import Rule
-from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
-from pragdiv.speakers.base import Speaker
+from pragdiv.speakers.base import MAX_LENGTH, Speaker
 from pragdiv.storage.cells import TraceStep
 
 

@@ -15,6 +15,7 @@ from pragdiv.text import words
 from pragdiv.vision.images import UNKNOWN_TRAINING
 from pragdiv.vocabulary import SPECIAL_TOKENS
 
+MAX_LENGTH, MAX_TOKENS_PER_WORD = 200, 8  # the most words of a text, and what bounds its tokens
 MAX_SCORED_TOKENS = 200  # a longer text is scored by its beginning
 
 

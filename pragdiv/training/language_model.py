@@ -12,9 +12,9 @@ from torch import Tensor
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import Literal
-from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.games import Game
 from pragdiv.metrics.overlap import cider
+from pragdiv.speakers.base import MAX_LENGTH
 from pragdiv.speakers.pretrained.forward import IGNORED, Tokens, forced, forced_logits
 from pragdiv.speakers.pretrained.language import LanguageSpeaker, PretrainedLanguageSpeaker
 from pragdiv.speakers.pretrained.tuned import LanguageNetwork

@@ -19,13 +19,13 @@ from pragdiv.data.distractors import COUNTED, build_games, resolve_context
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.rules import Literal
-from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.errors import UserError, check_switch
 from pragdiv.games import Game, Id, Referent, seed_of
 from pragdiv.metrics.overlap import cider
 from pragdiv.runtime import Runtime
 from pragdiv.speakers.adaptive import AdaptiveSpeaker, Grids, contexts, network_inputs
 from pragdiv.speakers.adaptive_network import AdaptiveNetwork, Sizes
+from pragdiv.speakers.base import MAX_LENGTH
 from pragdiv.training.data import TrainingDataModule, divided
 from pragdiv.training.speaking import SpeakingModule
 from pragdiv.vision.backbone import Backbone, BackboneNetwork

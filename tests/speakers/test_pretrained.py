@@ -18,7 +18,6 @@ from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.control import ContextFreeSuppressor
 from pragdiv.decoding.decoder import Decoder
 from pragdiv.decoding.faithful import Faithful
-from pragdiv.decoding.hypotheses import MAX_TOKENS_PER_WORD
 from pragdiv.decoding.rules import EmitterSuppressor, Literal, RationalSpeechActs
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError
@@ -27,6 +26,7 @@ from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.listeners.reasoning import Bayes
 from pragdiv.pictures import open_image
 from pragdiv.runtime import Runtime
+from pragdiv.speakers.base import MAX_TOKENS_PER_WORD
 from pragdiv.speakers.history import with_history
 from pragdiv.speakers.pretrained import PretrainedSpeaker, prompts
 from pragdiv.speakers.pretrained.sharing import SharedPrefixes

@@ -11,9 +11,8 @@ from more_itertools import always_iterable, map_reduce
 from torch import Tensor
 from transformers import GenerationMixin, PreTrainedConfig
 
-from pragdiv.decoding.hypotheses import MAX_TOKENS_PER_WORD
-from pragdiv.decoding.search import MAX_LENGTH
 from pragdiv.runtime.pretrained import quiet_transformers
+from pragdiv.speakers.base import MAX_LENGTH, MAX_TOKENS_PER_WORD
 
 MOST_STEPS = MAX_LENGTH * MAX_TOKENS_PER_WORD
 ONE_ROW = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1}
