@@ -34,7 +34,6 @@ def evaluate(composed: DictConfig) -> None:
     # These import PyTorch, which a mistyped key should not wait for.
     from pragdiv.evaluation.pictures import CAPTIONS, describe_pictures
     from pragdiv.evaluation.recording import record_cell
-    from pragdiv.evaluation.requests import announce_requests
     from pragdiv.evaluation.session import Session
     from pragdiv.reporting.summary import print_cell
     from pragdiv.reporting.tables.groups import report_groups
@@ -43,7 +42,6 @@ def evaluate(composed: DictConfig) -> None:
     if listed:
         describe_pictures(session, folder)
         return
-    announce_requests([session])
     if not TEAM.leads:
         record_cell(session, folder)
         return

@@ -10,6 +10,7 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import check_judges, run_cell
 from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.pictures import gallery_item, literal_session, write_captions
+from pragdiv.evaluation.requests import announce_requests
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.texts import Generator, check_task, generate
 from pragdiv.games import Game, Utterance
@@ -43,6 +44,8 @@ def plan_cell(session: Session) -> Description:
 def record_cell(session: Session, folder: Path) -> Cell:
     """Run the session's cell on the games of its data set, and write its files."""
     with collected_notices() as warnings:
+        if session.config.command == "evaluate":  # a sweep says it once, for all its cells
+            announce_requests([session])
         (identity, record, parameters), games = plan_cell(session), session.games
         (folder / "metrics.json").unlink(missing_ok=True)
 
