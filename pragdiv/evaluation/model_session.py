@@ -155,7 +155,7 @@ class ModelSession(DataSession):
     def partner(self) -> Listener:
         """The listener that chooses in self-play: the named one, else the guide, else the usual guide."""
         config = self.config
-        if self.guide and not config.partner:
+        if self.guide and not (config.partner or config.partner_checkpoint):
             return self.guide
         name = config.partner or config.guide
         node = self._with_literal(config.option("listener", name))
