@@ -96,7 +96,8 @@ class Pragmatic(Bayes):
             raise UserError(
                 f"The speaker and {literal.name} are for different tasks. Train both on this data."
             )
-        self.task, self.part_digests = self.task or literal.task, (*self.part_digests, literal.digest)
+        self.task = self.task or literal.task
+        self.part_digests = (*self.part_digests, literal.digest, *literal.part_digests)
         self.training_images |= literal.training_images
         self.digest = fingerprint(self.digest, literal.digest)
         # Our decoders are dataclasses, whose repr holds every setting. A user's gets a guarded cache.
