@@ -61,7 +61,8 @@ def _fitted(session: DataSession, listener: Listener, scored: Sequence[Game]) ->
     if listener.needs_pixels:
         session.fetch_pictures(trials)
     shown = game_keys(trials, cache) if listener.needs_pixels else [game.references for game in games]
-    key = [listener.digest, session.runtime.key, session.data.corpus.digest, split, shown]
+    of_listener = [listener.digest, getattr(listener, "settings_key", None)]
+    key = [of_listener, session.runtime.key, session.data.corpus.digest, split, shown]
     return MemorySettings(**cache.get("memory", key, fit))
 
 

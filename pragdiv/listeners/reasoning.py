@@ -102,6 +102,7 @@ class Pragmatic(Bayes):
         self.digest = fingerprint(self.digest, literal.digest)
         # Our decoders are dataclasses, whose repr holds every setting. A user's gets a guarded cache.
         self._rivals_key = self._cache.key(self._key, literal.digest, repr(alternatives), alpha)
+        self.settings_key = self._cache.key(self._rivals_key, self.weights.tolist())  # the digest lacks these
 
     def scores(self, games: Sequence[Game], texts: Sequence[str]) -> list[np.ndarray]:
         literal = [logits[0] for logits in self.literal.logits(games, [[text] for text in texts], keep=True)]
