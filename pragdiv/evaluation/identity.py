@@ -47,6 +47,8 @@ def describe(session: Session, generator: Generator | None) -> Description:
     computation: Record = {"precision": config.precision, "device": runtime.device.type if runtime else "cpu"}
     computation["tf32"] = bool(runtime and runtime.rounds_to_tf32)
     computation["count_restval"] = session.data.count_restval
+    if partner and config.memory_weight is not None and not any(judges):  # a judge would record it
+        computation["partner_memory_weight"] = config.memory_weight
     identity = Identity(
         games=games | _contents(session, bool(generator) or session.needs_pixels),
         speaker=speaker,
