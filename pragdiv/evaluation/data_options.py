@@ -1,5 +1,6 @@
 """The options of a session's data set: those that the user gave, and those that a checkpoint hands down."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -8,7 +9,10 @@ from pragdiv.config.job import Config
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.rows import AND, conditions
 from pragdiv.errors import UserError
+from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record
+
+log = logging.getLogger(__name__)
 
 # A checkpoint may say where its data was, but not which code reads it or what to contact.
 NOT_INHERITED = ("_target_", "name", "download", "image_url", "splits_url")
@@ -37,6 +41,8 @@ def inherited_node(config: Config, dataset: str, run: Record) -> Node:
     recorded = run.get("data", {})
     options = _handed_down(recorded, node.get("file"), config) if run.get("dataset") == dataset else {}
     node |= {k: v for k, v in options.items() if k in node and k not in fixed and is_plain(v)}
+    if run.get("dataset") == dataset and config.command != "train":
+        node |= _tested_on_training_corpus(config, node, recorded)
     if "columns" in node:
         node["inherited_columns"] = options.get("columns", {})
     inherits_root = "root" in node and not stated and "dataset.root" not in given
@@ -66,6 +72,21 @@ def file_options(share: Node) -> Node:
 
 def is_plain(value: object) -> bool:
     return value is None or isinstance(value, str | int | float)
+
+
+def _tested_on_training_corpus(config: Config, node: Node, recorded: Node) -> Node:
+    """Handle a test corpus that the run learnt from without holding out a test split. It is taken whole."""
+    corpus = node.get("test")
+    if not isinstance(corpus, str) or corpus != recorded.get("train") or corpus == recorded.get("test"):
+        return {}
+    if not (config.predictions or config.speaker or config.choices.get("decoder") == "human"):
+        raise UserError(
+            f"The speaker was trained on {corpus}, so that is no test of it. Remove dataset.test=, and add "
+            "split=val for the part that it did not learn from. Or train with this dataset.test=."
+        )
+    learnt = f"The run's listeners were trained on {corpus}, so their accuracy on it is too good."
+    say_once(log, f"{learnt} For a fair one, train with dataset.test={corpus}.", logging.WARNING)
+    return {} if "dataset.train" in config.given else {"train": None}
 
 
 def _handed_down(recorded: Node, file: object, config: Config) -> Node:

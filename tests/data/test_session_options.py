@@ -5,6 +5,7 @@ import pytest
 from pragdiv.config.hydra_internals import Catalogue, as_override
 from pragdiv.config.job import Config
 from pragdiv.errors import UserError
+from pragdiv.evaluation.data_options import inherited_node
 from pragdiv.evaluation.data_session import DataSession
 
 CATALOGUE = Catalogue()
@@ -85,3 +86,19 @@ def test_an_unrelated_run_hands_down_only_locations(session, tmp_path, texts):
     trained = {"file": "other.csv", "images": "elsewhere", "columns": {"text": "de"}, "min_count": 9}
     node = session(*FILES[:2], texts, trained=trained).data_node
     assert [node[key] for key in trained] == ["d.csv", None, {}, 1]
+
+
+def test_a_corpus_that_the_run_learnt_from_is_no_test_of_its_speaker_and_is_otherwise_taken_whole(caplog):
+    run = {"dataset": "tangrams", "data": {"train": "first", "test": "second"}}
+
+    def node(*overrides, run=run):
+        composed = CATALOGUE.compose("evaluate", ["dataset=tangrams", *overrides])
+        return inherited_node(Config.of(composed, CATALOGUE), "tangrams", run)
+
+    assert node()["train"] == node("dataset.test=third")["train"] == "first"
+    with pytest.raises(UserError, match="trained on first, so that is no test"):
+        node("dataset.test=first")
+    assert node("dataset.test=first", "decoder=human")["train"] is None
+    assert "listeners were trained on first" in caplog.text
+    divided = {"dataset": "tangrams", "data": {"train": "first", "test": "first"}}
+    assert node("dataset.test=first", run=divided)["train"] == "first"
