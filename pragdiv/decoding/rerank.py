@@ -1,7 +1,7 @@
 """Propose several utterances, then let a listener help to choose (Andreas & Klein 2016)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -25,7 +25,7 @@ class Reranker:
     guide: ScoringListener
     weight: float = 0.9
     fit: float = 0.0
-    outputs: int = 1  # how many of the best distinct candidates to keep
+    outputs: int = field(default=1, kw_only=True)  # how many of the best distinct candidates to keep
     uses_distractors = True
 
     def __post_init__(self) -> None:
