@@ -1,6 +1,7 @@
 """Turns a notebook's objects into config files, so that from there on the same code runs as for names."""
 
 import copy
+import dis
 import inspect
 import itertools
 import re
@@ -200,7 +201,8 @@ class Choices:
         file = copy.deepcopy(self._file(host or "beam")) if part else {}
         fixed = getattr(value, "keywords", {}) if _is_function(value) else _arguments(subject)
         keys, defaults = self._parameters([each for each in parameters if each.name not in fixed], wanted)
-        settings = self._settings(fixed, file) | self._guide_within(value)
+        takes_guide = "guide" in (*keys, *interpolated(file))  # which a held listener must not replace
+        settings = self._settings(fixed, file) | ({} if takes_guide else self._guide_within(value))
         wanted += f" with {host}" if host not in (None, "beam") else ""
         option = self._option("decoder", _identifier(wanted), value)
         shown = self._label(wanted, value, settings | defaults)
@@ -254,9 +256,9 @@ class Choices:
         return {f"decoder.{key}" if key in taken else key: v for key, v in shown.items() if key[:1] != "_"}
 
     def _guide_within(self, decoder: Any) -> Node:
-        """Find the listener that an instance holds, so that it is not also the judge of its texts."""
+        """Find the listener that an instance or function holds, so that it does not judge its own texts."""
         parts = decoder, getattr(decoder, "search", None), getattr(decoder, "rule", None)
-        inside = [member for part in parts for member in _attributes(part).values()]
+        inside = [member for part in parts for member in _held(part)]
         guide = next((member for member in inside if isinstance(member, Listener)), None)
         return {"guide": self._model("listener", None, guide)} if guide else {}
 
@@ -322,6 +324,27 @@ def _holder(node: Node, part: str) -> Node:
 
 def _attributes(value: Any) -> Node:
     return {} if inspect.isclass(value) else getattr(value, "__dict__", {})
+
+
+def _held(value: Any) -> list[Any]:
+    """Return an object's attributes, or a function's bound arguments, defaults and outer variables."""
+    if isinstance(value, partial):
+        return [*value.args, *value.keywords.values(), *_held(value.func)]
+    if inspect.ismethod(value):
+        return [value.__self__, *_held(value.__self__)]
+    if not inspect.isfunction(value):
+        return list(_attributes(value).values())
+    held = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+    for cell in value.__closure__ or ():
+        with suppress(ValueError):  # a variable that has no value yet
+            held.append(cell.cell_contents)
+    return held + [value.__globals__.get(name) for name in _global_names(value.__code__)]
+
+
+def _global_names(code: Any) -> list[str]:
+    """Return the global variables that some code reads, also in its comprehensions and inner functions."""
+    names = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    return names + [name for inner in filter(inspect.iscode, code.co_consts) for name in _global_names(inner)]
 
 
 def _arguments(instance: Any) -> Node:
