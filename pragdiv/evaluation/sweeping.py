@@ -163,7 +163,8 @@ def _choose(
     planner: Planner, settings: Sequence[Setting], rule: Rule, folder: Path, launch: Launch
 ) -> set[Setting]:
     """Sweep the settings on the rule's split, record the choice, and return the settings that it keeps."""
-    moved = (f"split={quoted(rule.split)}", f"hydra.sweep.dir={quoted(folder / VALIDATION)}", "examples=null")
+    unset = ("examples=null", "export=null")  # they are about the split that is reported
+    moved = (f"split={quoted(rule.split)}", f"hydra.sweep.dir={quoted(folder / VALIDATION)}", *unset)
     trials = {setting: setting.with_context(moved) for setting in settings}
     jobs = planner.jobs(list(dict.fromkeys(trials.values())))
     tried = {folder / VALIDATION / job.folder: job.setting for job in jobs}
