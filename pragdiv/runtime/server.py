@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 STORED = "server-answers"
 # Servers may do without these. One that rejects a request because of them is asked again without them.
+DECODERS_KEYS = {"temperature": "temperature", "top_p": "p", "seed": "seed"}  # by the field that each sets
 OPTIONAL_FIELDS = ("logprobs", "seed", "generation_config")
 FILTERED = re.compile("content_?filter|content_policy|content management policy", re.IGNORECASE)
 CONNECT_SECONDS = 10
@@ -62,6 +63,11 @@ class Server:
         self.url, self.model, self.concurrency = url.rstrip("/"), model, concurrency
         self._cache, self._retries, self._timeout = cache, retries, timeout
         self._key_variable, self._max_tokens, self._options = key_variable, max_tokens, dict(options or {})
+        if taken := [name for name in DECODERS_KEYS if self._options.get(name) is not None]:
+            raise UserError(
+                f"server.options sets {taken[0]}, which would make the results' labels false. "
+                f"Remove it, and use {DECODERS_KEYS[taken[0]]}=."
+            )
         self._rejected: set[str] = set()
         self._has_answered, self._stopped = False, threading.Event()
         self.digest = fingerprint("server", model, revision)  # one model, at whichever address

@@ -237,3 +237,9 @@ def test_a_placeholder_for_a_key_forbids_no_word(monkeypatch):
         refuse_keys_in(["split=test", "server.max_tokens=9", "server.model=hf_models_of_the_lab/a", urls])
         is None
     )
+
+
+@pytest.mark.parametrize("field", ["temperature", "top_p", "seed"])
+def test_options_cannot_overrule_what_a_rows_label_says(cache, field):
+    with pytest.raises(UserError, match=f"server.options sets {field}"):
+        Server(cache, "http://127.0.0.1:9/v1", "any", options={field: 1})
