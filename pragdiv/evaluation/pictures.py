@@ -113,6 +113,6 @@ def write_captions(
                     record["trials"] = len(verdict.trials)
                     record["right"] = sum(right for _, right in verdict.trials)
                 else:
-                    is_right = None if utterance.refused else verdict.correct
-                    record |= {f"{prefix}choice": verdict.choice, f"{prefix}correct": is_right}
+                    choice, right = (None, None) if utterance.refused else (verdict.choice, verdict.correct)
+                    record |= {f"{prefix}choice": choice, f"{prefix}correct": right}
     write_records(folder / CAPTIONS, records)
