@@ -151,6 +151,19 @@ def test_nor_does_a_guide_within_a_decoder(faces):
     assert faces.score(GAMES, faces.decode(GAMES, decoder), listener=decoder.guide)["accuracy"] is None
 
 
+def test_nor_does_a_listener_that_a_rules_function_holds(faces):
+    listener = Simplest()
+
+    def held(log_probs, judge=listener):
+        return log_probs[:, 0]
+
+    def closed_over(log_probs):
+        return log_probs[:, 0] + 0 * len(repr(listener))
+
+    for rule in (held, closed_over):
+        assert faces.score(GAMES, faces.decode(GAMES, rule), listener=listener)["accuracy"] is None
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
