@@ -280,7 +280,8 @@ def test_objects_give_several_texts_and_play_a_dialogue(faces):
     games = [replace(game, id=f"{turn}{game.id}", dialogue="pair") for turn in "ab" for game in GAMES]
     said = faces.decode(games, speaker=counting, history="own", partner=lambda referent, text: referent.id)
     assert texts(said) == ["face 0", "glasses 1", "hat 2", "face 3", "glasses 4", "hat 5"]
-    assert [utterance.origin.partner_choice for utterance in said] == [2] * 6
+    choices = [utterance.origin.partner_choice for utterance in said]
+    assert choices[:3] == [2] * 3 and choices[4] == 1  # the second time, the partner remembers the glasses
     items = faces.items(
         games, said, metrics=["informativity", {"heard": lambda game, text: len(game.history)}]
     )

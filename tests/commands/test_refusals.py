@@ -44,7 +44,7 @@ TRAIN = [
     ("trainer.max_epoch=1", "trainer.max_epoch is not an argument"),
     ("trainer.max_epochs=0", "epochs=0 is out of range"),
     ("alpha=1", "alpha is not a key"),
-    ("model=speaker", "Choose from: adaptive, vse, mcn"),
+    ("model=speaker", "Choose from: adaptive, dialogue, vse"),
     ("model=mcn dataset.train=9", "finds boxes"),
     ("backbone=resnet5 dataset.train=9", "unknown to timm"),
     ("backbone=resnet26 dataset.train=9 download=false", "download=false forbids fetching it"),
