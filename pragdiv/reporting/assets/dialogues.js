@@ -22,7 +22,7 @@ function drawDialogues(holder, { rows, dialogues }) {
     const chosen = said.correct === false && said.choice !== null && [" chose ", shown(referents[said.choice])];
     const partly = said.people !== null && said.people % 100 ? ` (${Math.round(said.people)}% right)` : "";
     return html("p", { class: isBeside ? "beside-people" : "" },
-      html("span", { class: "text", dir: "auto" }, isBeside && "People: ", said.text), " ",
+      html("span", { class: "text", dir: "auto" }, isBeside && "A person: ", said.text), " ",
       verdict(`person${partly}`, said.people === null ? null : said.people >= 50),
       verdict("partner", said.partner),
       !isBeside && verdict("listener", said.correct, ...(chosen || [])));
