@@ -3,18 +3,20 @@
 import atexit
 import gc
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from pragdiv.commands.launchers import current_launch, evaluating_as, join_team
 from pragdiv.config.hydra_internals import explanation, run_command
-from pragdiv.config.job import describe_keys
-from pragdiv.keys import refuse_keys_in
+from pragdiv.config.job import Config, describe_keys
+from pragdiv.keys import ExposedKey, refuse_keys_in
 
 INTERRUPTED = 130
 
@@ -37,6 +39,14 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
             join_team(ranked)
         with evaluating_as(ranked) if ranked and name != "train" else nullcontext():
             run_command(name, job)
+
+
+def checked_config(composed: DictConfig, folder: Path) -> Config:
+    try:
+        return Config.of(composed)
+    except ExposedKey:  # in a config file of the user's, which Hydra has just copied
+        shutil.rmtree(folder / ".hydra", ignore_errors=True)
+        raise
 
 
 @contextmanager

@@ -1,16 +1,14 @@
 """evaluate.py: one decoder, or one file of predictions, on one split."""
 
-import shutil
 from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from pragdiv.commands import launch
-from pragdiv.config.job import Config, refuse_unused
+from pragdiv.commands import checked_config, launch
+from pragdiv.config.job import refuse_unused
 from pragdiv.data.locations import names_files, picture_files
 from pragdiv.evaluation.speaker_defaults import with_pictures_decoder
-from pragdiv.keys import ExposedKey
 from pragdiv.storage.team import TEAM
 
 
@@ -20,11 +18,7 @@ def main() -> None:
 
 def evaluate(composed: DictConfig) -> None:
     folder = Path(HydraConfig.get().runtime.output_dir)
-    try:
-        config = with_pictures_decoder(Config.of(composed))
-    except ExposedKey:  # in a config file of the user's, which Hydra has just copied
-        shutil.rmtree(folder / ".hydra", ignore_errors=True)
-        raise
+    config = with_pictures_decoder(checked_config(composed, folder))
     decoders = {} if config.predictions else {config.choices["decoder"]: config.written["decoder"]}
     refuse_unused(config.given, decoders)
     listed = config.images is not None and names_files(config.images) and not config.distractor_source

@@ -5,8 +5,7 @@ from pathlib import Path
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from pragdiv.commands import launch
-from pragdiv.config.job import Config
+from pragdiv.commands import checked_config, launch
 
 
 def main() -> None:
@@ -14,11 +13,12 @@ def main() -> None:
 
 
 def train(composed: DictConfig) -> None:
-    config = Config.of(composed)
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    config = checked_config(composed, folder)
 
     from pragdiv.training.job import Training
 
-    Training(config, Path(HydraConfig.get().runtime.output_dir)).run()
+    Training(config, folder).run()
 
 
 if __name__ == "__main__":  # as Lightning starts the other ranks
