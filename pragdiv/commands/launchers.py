@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pragdiv.config.hydra_internals import explanation, key_of, quoted
 from pragdiv.errors import UserError
 from pragdiv.storage.files import fingerprint
-from pragdiv.storage.team import TEAM
+from pragdiv.storage.team import TEAM, srun_tasks
 
 if TYPE_CHECKING:  # PyTorch is imported only under a launcher, so that --help need not wait for it.
     from torch.distributed import TCPStore
@@ -41,8 +41,7 @@ def current_launch() -> Launch | None:
         rank, size, local = (int(env[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
         needs_host = env.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
         return Launch(rank, size, local, env["MASTER_ADDR"], int(env["MASTER_PORT"]) + needs_host, needs_host)
-    # A batch script has a task count too, but only srun's steps have several running.
-    if "TORCHELASTIC_RUN_ID" not in env and int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if "TORCHELASTIC_RUN_ID" not in env and srun_tasks() > 1:
         from pytorch_lightning.plugins.environments import SLURMEnvironment
 
         rank, size, local = (int(env[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "LOCALID"))

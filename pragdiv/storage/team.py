@@ -1,6 +1,7 @@
 """The processes that torchrun or srun has started for one command. They divide its work through the cache."""
 
 import math
+import os
 from dataclasses import dataclass
 
 PARTS = 16  # long work has about this many parts, so that up to as many ranks all have some
@@ -14,6 +15,11 @@ class Team:
 
 
 TEAM = Team()  # the commands fill it in, so a notebook's process is always alone
+
+
+def srun_tasks() -> int:
+    # A batch script has a task count too, but only srun's steps have several running.
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 
 def part_size(count: int, largest: int) -> int:

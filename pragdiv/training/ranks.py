@@ -18,6 +18,7 @@ from pytorch_lightning.plugins.environments import (
 
 from pragdiv.errors import UserError
 from pragdiv.runtime.devices import find_device
+from pragdiv.storage.team import srun_tasks
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,9 @@ def cluster() -> list[Any]:
     environment: ClusterEnvironment
     if TorchElasticEnvironment.detect():
         environment = TorchElasticEnvironment()
-    elif _srun_tasks() > 1:
+    elif srun_tasks() > 1:
         # Lightning insists on this variable, which `srun -n` leaves out.
-        os.environ["SLURM_NTASKS_PER_NODE"] = str(_srun_tasks() // int(os.environ["SLURM_STEP_NUM_NODES"]))
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(srun_tasks() // int(os.environ["SLURM_STEP_NUM_NODES"]))
         environment = SLURMEnvironment(auto_requeue=False)  # a requeued job resumes like any other
     elif "SLURM_JOB_ID" in os.environ:
         environment = LightningEnvironment()
@@ -87,19 +88,14 @@ def process_group() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _srun_tasks() -> int:
-    # A batch script has a task count too, but only srun's steps have several running.
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-
-
 def _shape(devices: Any, nodes: int) -> tuple[Any, int]:
     """Return a node's devices and the number of nodes, which srun and torchrun decide if they run."""
     if TorchElasticEnvironment.detect():
         launcher, per_node = "torchrun", int(os.environ["LOCAL_WORLD_SIZE"])
         started_nodes = int(os.environ["WORLD_SIZE"]) // per_node
-    elif _srun_tasks() > 1:
+    elif srun_tasks() > 1:
         launcher, started_nodes = "srun", int(os.environ["SLURM_STEP_NUM_NODES"])
-        per_node = _srun_tasks() // started_nodes
+        per_node = srun_tasks() // started_nodes
         if "," in os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""):
             raise UserError("The nodes have unequal numbers of tasks. Give srun --ntasks-per-node.")
     elif nodes > 1 and "NODE_RANK" not in os.environ:
