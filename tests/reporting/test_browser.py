@@ -262,7 +262,7 @@ def test_a_whole_dialogue_shows_by_target_and_turn_by_turn(visit, dialogue_cell,
     assert texts.all_text_contents() == said
     assert (
         page.locator(".beside-people .text").first.text_content()
-        == f"People: {cells[1].predictions[first]['text']}"
+        == f"A person: {cells[1].predictions[first]['text']}"
     )
     misses = sum(not item["correct"] for item in cells[0].items[first : first + 12])
     assert page.locator(".dialogues .wrong", has_text="listener").count() == misses

@@ -12,7 +12,8 @@ from tests.web.test_pages import DESKTOP, PHONE, assert_fits, visit  # noqa: F40
 
 @pytest.fixture(scope="module")
 def server(blob_run):  # noqa: F811
-    with serving(blob_run, "explore", "listener=l0") as running:
+    # The blobs' guide is weak, so at the usual cost of a word a single success leaves some texts whole.
+    with serving(blob_run, "explore", "listener=l0", "word_cost=0.05") as running:
         yield running
 
 
