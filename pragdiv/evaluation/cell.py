@@ -9,6 +9,7 @@ from typing import Any
 from pragdiv.config.building import users_classes
 from pragdiv.errors import UserError
 from pragdiv.evaluation.flags import flags
+from pragdiv.evaluation.groups import groups
 from pragdiv.evaluation.histories import as_played
 from pragdiv.evaluation.outputs import notice_fewer
 from pragdiv.evaluation.refusals import score_answered
@@ -90,7 +91,7 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         judges,
         truth=session.truth if any(metric.needs_truth for metric in session.metrics.values()) else None,
         trials=session.data.corpus.trials if human and (session.listeners or games[0].place) else {},
-        clusters=session.groups(games).get("cluster", ()),
+        clusters=groups(session, games).get("cluster", ()),
         inputs=lambda: (referent.text for referent in session.data.corpus.referents().values()),
         partner_choices=[said.origin.partner_choice if said.origin else None for said in utterances],
         sets=sets if any(utterance.others for utterance in utterances) else (),
@@ -125,7 +126,7 @@ def item_records(
         "id": [game.id for game in games],
         "image_id": [game.target.image_id for game in games],
         **scores.per_item,
-        **session.groups(games),
+        **groups(session, games),
     }
     by_character = "segmentation" in scores.settings
     lengths = [None if said.refused else len(words(said.text, by_character)) for said in utterances]

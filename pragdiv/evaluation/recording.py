@@ -8,6 +8,7 @@ from pragdiv.config.job import PICTURES
 from pragdiv.data.corpus import fixed_subset
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import check_judges, run_cell
+from pragdiv.evaluation.groups import groups
 from pragdiv.evaluation.identity import Description, describe
 from pragdiv.evaluation.pictures import gallery_item, literal_session, write_captions
 from pragdiv.evaluation.requests import announce_requests
@@ -31,7 +32,7 @@ def plan_cell(session: Session) -> Description:
     if session.is_human and session.dataset == PICTURES:
         raise UserError("Your own pictures have no human references. Choose another decoder, such as rsa.")
     generator, games = Generator(session) if session.decodes else None, session.games
-    session.groups(games)
+    groups(session, games)
     check_task({"speaker": generator and generator.speaker, "guide": session.guide}, games)
     check_judges(session, games)
     if config.export:

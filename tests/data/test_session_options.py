@@ -7,6 +7,7 @@ from pragdiv.config.job import Config
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_options import inherited_node
 from pragdiv.evaluation.data_session import DataSession
+from pragdiv.evaluation.groups import groups
 
 CATALOGUE = Catalogue()
 
@@ -52,7 +53,7 @@ def test_pins_give_the_same_data(session):
 def test_clusters(session):
     def clusters(*arguments):
         made = session(*FILES[:2], "split=all", *arguments)
-        return made.cluster, made.groups(made.games[:4]).get("cluster")
+        return made.cluster, groups(made, made.games[:4]).get("cluster")
 
     assert clusters() == ("pair", ["g0", "g0", "g0", "g1"])
     assert clusters("cluster=Block") == ("block", ["0", "1", "0", "1"])

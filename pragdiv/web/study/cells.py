@@ -9,7 +9,7 @@ from pragdiv.config.job import Config
 from pragdiv.data.edited_inputs import EDITS, edited_games
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError
-from pragdiv.evaluation.data_session import NOT_INHERITED
+from pragdiv.evaluation.data_options import NOT_INHERITED
 from pragdiv.games import Game
 from pragdiv.reporting.summary import entry_labels, read_entries
 from pragdiv.storage.cache import Cache
