@@ -62,3 +62,22 @@ def test_our_own_file_keeps_odd_texts_and_must_agree_with_itself(tmp_path):
     write_predictions(tmp_path, [{"id": item, "text": "edited", "texts": odd[item]} for item in odd])
     with pytest.raises(UserError, match="not the first of 'texts'"):
         read(tmp_path / "predictions.jsonl")
+
+
+def test_numbered_columns_are_read_in_the_order_of_their_numbers(write):
+    content = "id,caption_10,caption_2,caption\n7,a pup,a dog,a dog\n42,,two cats,a cat\n"
+    assert read(write("a.csv", content), 3) == SETS
+
+
+@pytest.mark.parametrize(
+    "cell", ["[‘a cat’, ‘two cats’]", "['a cat',\xa0'two cats']", "('a cat', 'two cats')"]
+)
+def test_a_retyped_list_or_a_tuple_is_not_one_long_text(write, cell):
+    assert read(write("a.csv", f'id,texts\n7,"{list(SETS[7])}"\n42,"{cell}"\n')) == SETS
+
+
+def test_a_list_keeps_its_inner_quotes_and_a_cut_one_is_refused(write):
+    content = "id,texts\n7,\"['a dog’s toy', 'a pup']\"\n42,\"['a cat', 'two{}\"\n"
+    assert read(write("a.csv", content.format("']")))[7] == ("a dog's toy", "a pup")
+    with pytest.raises(UserError, match=r"line 3: .* is cut"):
+        read(write("b.csv", content.format("...")))

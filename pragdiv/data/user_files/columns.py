@@ -69,6 +69,8 @@ BLANKS = ("", "na", "n/a", "nan", "null", "undefined", "none")  # as R, pandas, 
 
 FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#ERROR!")
 QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
+# A whole list, or the start of a list or a tuple of several texts, which may have been cut.
+PRINTED_LIST = re.compile(r"""\[ ?(["'{].*["'}] ?)?\]$|[\[(] ?["'].*["'], ["']""")
 SAMPLE = 200
 
 
@@ -278,8 +280,10 @@ def share_out(named: Named, files: Mapping[str, Path]) -> dict[str, dict[str, An
 def texts_in(row: Row, column: str) -> list[str]:
     """Return the texts of a cell that holds one, a list, a printed list, or objects that each have one."""
     value = row.get(column)
-    if isinstance(value, str) and re.fullmatch(r"""\[\s*(["'{].*["'}]\s*)?\]""", value, re.DOTALL):
-        value = _printed_list(row, column, value)
+    if isinstance(value, str) and value[0] in "[(" and PRINTED_LIST.match(plain := plain_text(value)):
+        # A word processor's quotes may stand inside the texts, or around them.
+        is_intact = not QUOTED.sub("", value).strip("[](), \r\n") or "{" in value
+        value = _printed_list(row, column, value if is_intact else plain)
     texts = [plain_text(row.as_text(entry, column)) for entry in _unwrapped(row, column, value)]
     if errors := [text for text in texts if text in FORMULA_ERRORS]:
         raise row.error(f"a spreadsheet has replaced the text by {errors[0]}. Format the column as text.")

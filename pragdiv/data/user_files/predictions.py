@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from string import digits
 
 from more_itertools import map_reduce
 
@@ -188,11 +189,15 @@ def _text_columns(file: Columns, outputs: int | None) -> list[str]:
         raise file.table.lacks(
             "'text'", "text", taken=[*NAMES["input"].split(), *file.named.get("input", ())]
         )
-    are_numbered = all(name[-1].isdigit() for name in found[1:])
+    are_numbered = sum(_number(name) < 0 for name in found) <= 1
     if len(found) > 1 and "text" not in file.named and not (are_numbered and outputs):
         remedy = f" To score them as several texts of an item, add outputs={len(found)}." * are_numbered
         raise UserError(f"{file.undecided('text', *found[:2])}{remedy}")
-    return found
+    return found if "text" in file.named else sorted(found, key=_number)
+
+
+def _number(column: str) -> int:
+    return int(column[len(column.rstrip(digits)) :] or -1)
 
 
 def _is_ours(file: Columns) -> bool:
