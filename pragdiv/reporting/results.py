@@ -129,6 +129,7 @@ class Results:
         return _named("table", name, texts)
 
     def _against(self, against: str | None) -> Report:
+        against = None if against is None else str(against)  # so an object is refused with the rows' labels
         if against not in self._reports:
             self._reports[against] = Report(self._folders, against, self._examples)
         return self._reports[against]

@@ -12,6 +12,7 @@ Interval = tuple[float, float]
 
 CONFIDENCE = 0.95
 NO_VARIANCE = 1e-18
+FEWEST_UNUSUAL = 5  # items that differ from a group's commonest value, for its own spread to be trusted
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -98,4 +99,16 @@ def group_difference(
         size = len(np.unique(ways[0, side]))
         correction = math.sqrt(size / (size - 1) * (total - 1) / total)  # for this group's own clusters
         errors[side] = sign * correction * (values[side] - values[side].mean()) / side.sum()
-    return Moments(float(values[sides[0]].mean() - values[sides[1]].mean()), variance(errors, ways), count)
+    groups = [values[side] for side in sides]
+    spread = variance(errors, ways) + _unseen_variance(groups)
+    return Moments(float(groups[0].mean() - groups[1].mean()), spread, count)
+
+
+def _unseen_variance(groups: list[np.ndarray]) -> float:
+    """Return the variance that groups of nearly equal items lack, if they vary as both groups together do.
+
+    Six games are often all won by luck, and their mean would then seem to have no error.
+    """
+    pooled = sum(len(group) * group.var() for group in groups) / (sum(map(len, groups)) - len(groups))
+    alike = [g for g in groups if len(g) - np.unique(g, return_counts=True)[1].max() < FEWEST_UNUSUAL]
+    return float(sum(max(pooled - group.var(ddof=1), 0) / len(group) for group in alike))

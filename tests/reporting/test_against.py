@@ -1,5 +1,6 @@
 """`against=`, and the comparison of groups, checked with SciPy's tests."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -166,3 +167,63 @@ def test_a_users_score_has_one_rounding_in_its_column(values, texts):
     assert [
         names.score_text("mine", value, places=names.decimals("mine", values)) for value in values
     ] == texts
+
+
+def test_a_small_group_that_wins_every_game_by_luck_is_no_finding():
+    values, clusters = 100.0 * (np.arange(600) % 5 > 0), np.arange(600)
+    for size, is_real in ((6, False), (12, False), (100, True)):
+        first = clusters < size
+        values[first] = 100
+        found = group_difference(values, clusters, first, ~first)
+        table = [[np.sum(values[side] == value) for value in (0, 100)] for side in (first, ~first)]
+        assert (found.p < 0.05) == (stats.fisher_exact(table).pvalue < 0.05) == is_real
+
+
+@pytest.mark.parametrize("score", ["slot_error", "sacrebleu"])
+def test_groups_differ_in_a_corpus_score_as_their_own_scores_do(text_cell, tmp_path, score):
+    cells = [text_cell("beam", 40), text_cell("rsa", 11, luck=1, alpha=5)]
+    for cell in cells:
+        for number, item in enumerate(cell.items):
+            item["by_size"] = "long" if number % 4 == 3 or number % 3 == 2 else "short"
+    results = Results(write_sweep(tmp_path, cells))
+    means = results.groups.query("score == @score").pivot(index="label", columns="group", values="mean")
+    beam, rsa = means["short"] - means["long"]
+    assert list(results.group_tests.query("score == @score").difference) == pytest.approx(
+        [beam, rsa, rsa - beam]
+    )
+
+
+def test_gains_between_groups_need_one_judge(make_cell, tmp_path):
+    other = {"checkpoint": "runs/tuned/speaker.ckpt", "checkpoint_sha256": "9" * 64}
+    cells = [make_cell("beam"), make_cell("beam", **other, listener_sha256="8" * 64)]
+    for cell in cells:
+        cell.metrics["by"] = "parity"
+        for item in cell.items:
+            item["by_parity"] = str(item["id"] % 2)
+    results = Results(write_sweep(tmp_path, cells), against="checkpoint=tuned")
+    gains = set(results.group_tests.dropna(subset="gain_over").score)
+    assert "cider" in gains and "accuracy" not in gains
+    assert results.items.groupby(["label", "checkpoint"], dropna=False).size().tolist() == [60, 60]
+
+
+def test_sets_of_texts_are_tested_only_against_sets_of_their_size(make_cell, tmp_path):
+    def several(decoder, sizes, **settings):
+        cell = make_cell(decoder, outputs=max(sizes), **settings)
+        for said, size in zip(cell.predictions, sizes, strict=True):
+            said["texts"] = [said["text"]] * size
+        return scored(cell, "div1", [1 / size + 0.1 * (decoder == "rsa") for size in sizes])
+
+    cells = [make_cell("beam"), several("beam", [5] * 60), several("rsa", [5, 5, 2] * 20, alpha=5)]
+    results = Results(write_sweep(tmp_path, [*cells, several("topk", [3] * 60, k=5)]))
+    [test] = results.compare(score="div1").itertuples()
+    assert (test.against_cell, test.difference) == (cells[1].metrics["cell"], pytest.approx(0.1))
+
+
+def test_a_baseline_keeps_its_hyphen_and_an_object_is_refused_with_the_labels(make_cell, tmp_path):
+    results = Results(write_sweep(tmp_path, [make_cell("beam"), make_cell("topk", k=5)]))
+    assert "& Top-k k=5 &" in results.latex("tests", against="topk")
+    with pytest.raises(UserError, match="The rows are: Beam; Top-k"):
+        results.compare(against=[1])
+    ids = [game["id"] for game in results.sections[0].results[0].cell.gallery]
+    shown = re.findall(r"Game (\d+)", results.latex("examples"))
+    assert len(shown) == 4 and shown != list(map(str, ids[:4]))

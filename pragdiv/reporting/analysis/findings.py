@@ -31,6 +31,7 @@ LEVEL = 0.05
 DRAWS_A_ROW, FEWEST_DRAWS, MOST_DRAWS = 1250, 9999, 99_999
 RESCORED_DRAWS = 999
 TRUTH_SCORES = ("true_accuracy", "slot_error", "chair_s", "contradicted")
+BY_SET_SIZE = ("best_cider", "self_bleu", "div1", "div2", "distinct_texts")
 MOST_UNCROWDED, MOST_FEATURED, MOST_GALLERY_LINES = 6, 5, 8
 
 
@@ -146,14 +147,17 @@ def paired_contrasts(
     return {score: corrected(family) for score, family in found.items() if family}
 
 
-def differences(pair: Pair, score: str) -> np.ndarray | None:
+def differences(pair: Pair, score: str, groups: Sequence[np.ndarray] = ()) -> np.ndarray | None:
     """Return each item's score in a pair's first row less that in its second."""
     if not (results := [(a, b) for a, b in pair.results if score in a.scores and score in b.scores]):
         return None
-    ours, theirs = (
-        row.per_item(score, side) for row, side in zip(pair, zip(*results, strict=True), strict=True)
-    )
-    return None if ours is None or theirs is None else ours - theirs
+    sides = zip(pair, zip(*results, strict=True), strict=True)
+    ours, theirs = (row.per_item(score, side, groups) for row, side in sides)
+    if ours is None or theirs is None:
+        return None
+    if score in BY_SET_SIZE:  # more texts would differ from fewer, whatever wrote them
+        ours[np.any([a.set_sizes != b.set_sizes for a, b in results], axis=0)] = np.nan
+    return ours - theirs
 
 
 def draws_for(tests: int) -> int:

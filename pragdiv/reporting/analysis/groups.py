@@ -71,19 +71,19 @@ class Grouping:
         marks = {group: self.values == group for group in self.parts}
         sides = [(b, a) for a, b in combinations(self.parts, 2)]
         if len(self.parts) > MOST_PAIRED:
-            sides = [(group, REST) for group in self.parts]
+            sides = [(group, REST) for group in self.parts if len(self.members[group]) > 1]
         section, found = self.section, {}
         for score in self.compared_scores if len(self.parts) > MOST_PAIRED else section.averaged:
-            series: dict[tuple[Row, Row | None], np.ndarray | None] = {
-                (row, None): row.per_item(score) for row in section.rows
-            }
-            series |= {pair: differences(pair, score) for pair in section.pairs}
+            series: list[tuple[Row, Row | None]] = [(row, None) for row in section.rows]
+            series += section.pairs if score in section.tested_scores else []
             levels, gains = dict[Between, Contrast](), dict[Between, Contrast]()
-            for ((row, against), values), (group, other) in product(series.items(), sides):
-                second = ~marks[group] if other is REST else marks[other]
-                if values is not None and (
-                    test := group_contrast(values, section.clusters, marks[group], second)
-                ):
+            for (row, against), (group, other) in product(series, sides):
+                two = marks[group], ~marks[group] if other is REST else marks[other]
+                if against:
+                    values = differences(Pair(row, against), score, two)
+                else:
+                    values = row.per_item(score, groups=two)
+                if values is not None and (test := group_contrast(values, section.clusters, *two)):
                     (gains if against else levels)[Between(row, against, group, other)] = test
             found[score] = corrected(levels) | corrected(gains)
         return {score: tests for score, tests in found.items() if tests}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from statistics import fmean, stdev
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ class Result:
         self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
         numbers = ("boolean", "integer", "floating", "mixed-integer-float")
         self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
+        self._within: dict[tuple[str, bytes], np.ndarray] = {}
         if "history" in self.identity.games and self.columns.get("length") is not None:
             self.scores.setdefault("length", float(self.columns["length"].mean()))  # whichever the metrics
         for score in (CORPUS_SCORES.keys() & self.scores.keys()).difference(self.columns):
@@ -69,9 +70,23 @@ class Result:
         pairs = zip(self.counted_texts, other.cell.predictions, strict=True)
         return tuple("" if theirs.get("refused") else text for text, theirs in pairs)
 
-    def influences(self, column: str) -> np.ndarray:
-        """Return per-item values that have the column's mean, and that vary as much as that mean does."""
+    @cached_property
+    def set_sizes(self) -> np.ndarray:
+        return np.array([len(said.get("texts", ())) or 1 for said in self.cell.predictions])
+
+    def influences(self, column: str, groups: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return per-item values that have the column's mean, and that vary as much as that mean does.
+
+        That also holds within each of the `groups`, which are masks that do not overlap.
+        """
         values = self.columns[column]
+        if groups and column in CORPUS_SCORES:
+            apart = np.full(len(values), np.nan)
+            for mask in groups:
+                if (key := (column, mask.tobytes())) not in self._within:
+                    self._within[key] = pseudo_values(column, list(compress(self.cell.items, mask)))
+                apart[mask] = self._within[key]
+            return apart
         if column != "divergence":
             return values.to_numpy()
         # A text also enters the divergence of every text that it is compared with, so it counts twice.
@@ -186,13 +201,15 @@ class Row:
     def spread(self, score: str) -> float | None:
         return stdev(values) if len(values := self.values(score)) > 1 else None
 
-    def per_item(self, score: str, results: Iterable[Result] | None = None) -> np.ndarray | None:
+    def per_item(
+        self, score: str, results: Iterable[Result] | None = None, groups: Sequence[np.ndarray] = ()
+    ) -> np.ndarray | None:
         """Return each item's mean over `results`, by default over all that have the score."""
         scored = [result for result in results or self.results if score in result.scores]
         column, factor = self.averaged.get(score, ("", 1))
         if not scored or any(column not in result.columns for result in scored):
             return None
-        values = np.ma.masked_invalid([factor * result.influences(column) for result in scored])
+        values = np.ma.masked_invalid([factor * result.influences(column, groups) for result in scored])
         return values.mean(axis=0).filled(np.nan)  # an item that one seed lacks still counts for the others
 
     def is_share(self, score: str) -> bool:

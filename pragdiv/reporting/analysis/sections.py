@@ -133,7 +133,8 @@ class Section:
             width = other.settings.get("beam_width", USUAL_WIDTH)
             alike = sum(other.settings[key] == row.settings[key] for key in OF_A_ROW)
             plain = not other.parameters.get("plausibility") and not other.parameters.get("word_cost")
-            return plain, alike, width == USUAL_WIDTH, width, -len(other.cell_label)
+            as_many = other.settings.get("outputs") == row.settings.get("outputs")
+            return plain, alike, as_many, width == USUAL_WIDTH, width, -len(other.cell_label)
 
         rivals = [other for other in self.rows if other.decoder == decoder and row.pairs(other)]
         sharing = [rival for rival in rivals if all(rival.settings.get(k, v) == v for k, v in search.items())]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image, ImageDraw
 
+from pragdiv.data.corpus import fixed_subset
 from pragdiv.errors import UserError
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.sections import Section
@@ -31,12 +32,13 @@ def check_examples(wanted: Sequence[object], ids: Iterable[Id]) -> None:
 
 
 def example_files(section: Section, wanted: Sequence[object], thumbnails: Thumbnails) -> dict[str, bytes]:
-    """Return the LaTeX file and its pictures. Without `wanted` ids, it shows the gallery's first games."""
+    """Return the LaTeX file and its pictures. Without `wanted` ids, it shows random games."""
     if wanted:
         by_name = {str(key): game for key, game in section.games.items()}
         games = [by_name[name] for name in dict.fromkeys(map(str, wanted)) if name in by_name]
     else:
-        games = max((result.cell.gallery for result in section.results), key=len)[:USUAL_EXAMPLES]
+        gallery = max((result.cell.gallery for result in section.results), key=len)
+        games = [gallery[at] for at in fixed_subset([game["id"] for game in gallery], USUAL_EXAMPLES)]
     if not games:
         return {}
     files: dict[str, bytes] = {}

@@ -9,6 +9,7 @@ from pragdiv.reporting.analysis.sections import Section
 from pragdiv.storage.cells import Cell, GalleryItem, Record
 
 CELL_COLUMNS = ("dataset", "split", "distractors", "listener", "seed", "training_seed", "listener_steered")
+IF_RECORDED = ("checkpoint", "tuned_on", "history")  # cells that differ in these may share their label
 # The columns for the target and for its distractors, by the field of a referent that they show.
 OF_REFERENTS = {
     "id": ("target_id", "distractor_ids"),
@@ -25,7 +26,8 @@ def item_lines(sections: Sequence[Section], cells: Sequence[Cell]) -> Iterator[S
     games_of = {cell.folder: games[s] for s in sections for result in s.results for cell in result.cells}
     parameters = [key for cell in cells for key in cell.parameters]
     settings = ["label", *CELL_COLUMNS, "listener_model", "speaker", "decoder", *dict.fromkeys(parameters)]
-    settings += sorted({key for cell in cells for key in cell.metrics if key.startswith("listener_steered_")})
+    recorded = {key for cell in cells for key in cell.metrics}.difference(settings)
+    settings += sorted(key for key in recorded if key in IF_RECORDED or key.startswith("listener_steered_"))
     frames = {cell.folder: _items(cell) for cell in cells}
     keys = (key for frame in (*frames.values(), *games.values()) for key in frame)
     columns = [

@@ -15,6 +15,7 @@ SETTABLE = re.compile("[ -~ßæÆœŒøØłŁıαλΔ±≥≤−–…†‡§¶
 KNOWN = set(map(chr, [*range(128), *get_builtin_uni2latex_dict()]))
 # These would join into a ligature, or be read as an option of the \\ that ends the row before.
 FRAGILE = re.compile(r"[\[*]|(?<!\\)`|-(?=-)")
+MINUS = re.compile(r"(?:(?<![\w-])|(?<=\de))-(?=\d)")  # and not the hyphen of a name such as Top-k
 
 
 def escape(text: str) -> str:
@@ -73,11 +74,11 @@ def _groups(groups: Sequence[tuple[str, int]]) -> list[str]:
 
 
 def _value(value: Value, published: bool) -> str:
-    number = escape(value.text.replace("-", "−"))
+    number = escape(MINUS.sub("−", value.text))
     text = rf"\textbf{{{number}}}" if value.strong else number
     beside = f"({value.published})" if published and value.published else ""
     small = " ".join(filter(None, [value.spread and f"±{value.spread}", value.detail, beside]))
-    return rf"{text} {{\scriptsize {escape(small.replace('-', '−'))}}}" if small else text
+    return rf"{text} {{\scriptsize {escape(MINUS.sub('−', small))}}}" if small else text
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -29,7 +29,8 @@ ROUGH_NOTE = (
 WITHIN_AN_ITEM = ("mean_cider", "best_cider", "self_bleu", "div1", "div2", "distinct_texts")
 NOTES = {
     "self_bleu": "Each item has several texts. Mean and best CIDEr, Self-BLEU, Div-n and the distinct texts "
-    "are about them all, and every other score is about the first.",
+    "are about them all, and every other score is about the first. All but the mean CIDEr change with "
+    "the number of texts, so two rows are tested only on the items for which they have equally many.",
     "slot_error": "Slot error: wrong, missing, added and repeated slots, in percent of the inputs' slots.",
     "chair_s": "CHAIRs: the percentage of texts that mention something absent.",
     "chair_i": "CHAIRi: the percentage of mentions that are of something absent.",
@@ -153,6 +154,8 @@ def _tests(findings: Findings, name: str, title: str, wanted: Sequence[str]) -> 
         f"clusters, with Holm's correction within each column. Bold: p < {LEVEL}. "
         "Where it says p ≤, no random exchange gave so large a difference."
     )
+    if any(test.draws is None for tested in tests.values() for test in tested.values()):
+        note += " A mean over people's trials has a t-test over participants and items instead."
     return Table(f"{section.slug}-{name}", title, columns, lines, table_notes([section], note))
 
 
