@@ -20,6 +20,7 @@ class Supplied:
     source: Any  # as the user gave it
     make: Callable[..., Any]  # takes the node's arguments, and returns the object that runs
     settings: dict[str, Any] = field(default_factory=dict)  # fixed in an instance, and shown in its label
+    part_digests: tuple[str, ...] = ()  # of the models that a decoder holds
 
     def __call__(self, **arguments: Any) -> Any:
         return self.make(**arguments)

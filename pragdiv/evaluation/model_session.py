@@ -10,7 +10,7 @@ from typing import Any
 from pragdiv.config.building import build, builds_a, classes, is_built_in, users_classes, vouched_digests
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.job import PICTURES, SERVER
-from pragdiv.config.supplied import supplied
+from pragdiv.config.supplied import supplied, supplied_in
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
 from pragdiv.evaluation.seeding import seeded
@@ -141,9 +141,10 @@ class ModelSession(DataSession):
 
     @property
     def guide_digests(self) -> tuple[str, ...]:
-        """The digests of the guide, of the models that it consists of, and of those that paid the speaker."""
+        """The digests of the guide and its parts, and of the models that the decoder holds or that paid."""
         guides = (self.guide.digest, *self.guide.part_digests) if self.guide else ()
-        return (*guides, *self.speaker.part_digests)
+        held = (digest for each in supplied_in(self.config.decoder) for digest in each.part_digests)
+        return (*guides, *held, *self.speaker.part_digests)
 
     def named_listener(self, name: str, checkpoint: Path | None) -> Listener:
         """Return the listener of a file in conf/listener, with these weights if it is a trained one."""

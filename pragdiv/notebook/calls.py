@@ -14,7 +14,8 @@ from pragdiv.data.user_files.rows import column_name
 from pragdiv.errors import UserError
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.session import Session
-from pragdiv.notebook.choices import Choices, name_of
+from pragdiv.notebook.choices import name_of
+from pragdiv.notebook.decoders import DecoderChoices
 from pragdiv.notebook.ownership import without_data_options
 
 # A list is one value of these keys. For any other key of a sweep, it holds the values to try.
@@ -61,7 +62,7 @@ def call(
 ) -> Iterator[Call]:
     """Yield the call with these options. `games` take the place of `dataset`, if they are given."""
     values = {key_named(name): value for name, value in options.items()}
-    choices, before = Choices(catalogue, set(values)), (memory.games, memory.properties)
+    choices, before = DecoderChoices(catalogue, set(values)), (memory.games, memory.properties)
     if games:
         values = without_data_options(values, games.is_related)
         values["dataset"] = choices.supply(
@@ -99,7 +100,7 @@ def key_named(argument: str) -> str:
     return argument if argument.endswith("_target_") else argument.removesuffix("_")
 
 
-def _with_names(values: dict[str, Any], choices: Choices, sweeping: bool) -> dict[str, Any]:
+def _with_names(values: dict[str, Any], choices: DecoderChoices, sweeping: bool) -> dict[str, Any]:
     values = values | (choices.weighted(values["rewards"]) if "rewards" in values else {})
     values = {key: choices.named(key, value) for key, value in values.items()}
     decoders = choices.decoders(values.pop("decoder", None), values.pop("rule", None), sweeping)

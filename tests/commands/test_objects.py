@@ -1,15 +1,18 @@
 """`Lab` takes instances, classes and functions wherever it takes names."""
 
+import logging
 import re
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
+import torch
 
 from pragdiv.api import (
     Game,
     Lab,
+    Listener,
     Metric,
     Referent,
     Rule,
@@ -17,6 +20,8 @@ from pragdiv.api import (
     ScoringListener,
     SpeakerModule,
     UserError,
+    Utterance,
+    Verdict,
 )
 from pragdiv.decoding.beam import Beam
 from pragdiv.decoding.decoder import Decoder
@@ -151,17 +156,73 @@ def test_nor_does_a_guide_within_a_decoder(faces):
     assert faces.score(GAMES, faces.decode(GAMES, decoder), listener=decoder.guide)["accuracy"] is None
 
 
-def test_nor_does_a_listener_that_a_rules_function_holds(faces):
-    listener = Simplest()
+class Helper:
+    """A decoder, a speaker and a listener in one, which keeps something deep inside."""
 
-    def held(log_probs, judge=listener):
-        return log_probs[:, 0]
+    __slots__ = ("__weakref__", "shelves")
 
-    def closed_over(log_probs):
-        return log_probs[:, 0] + 0 * len(repr(listener))
+    def __init__(self, kept):
+        self.shelves = {"top": [(kept,)]}
 
-    for rule in (held, closed_over):
-        assert faces.score(GAMES, faces.decode(GAMES, rule), listener=listener)["accuracy"] is None
+    def decode(self, speaker, games):
+        return [Utterance(game.id, self.say(game)) for game in games]
+
+    def say(self, game):
+        return game.target.text.split()[-1]
+
+    def hear(self, referent, text):
+        return -len(referent.text)
+
+
+class Deaf(Listener):
+    def judge(self, games, texts):
+        return [Verdict(True)] * len(games)
+
+
+def holders(kept):
+    helper = Helper(kept)
+
+    @cache
+    def helping():
+        return helper
+
+    return [
+        {"decoder": helper},
+        {"decoder": lambda log_probs, judge=kept: log_probs[:, 0]},
+        {"decoder": lambda game: helping().say(game)},
+        {"speaker": helper.say},
+        {"decoder": "rerank", "guide": lambda referent, text: len(helper.shelves)},
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("listener", [Simplest(), Deaf()], ids=["scoring", "plain"])
+def test_nor_does_a_listener_that_the_writers_hold_however_deep(faces, listener):
+    for options in holders(listener):
+        assert faces.score(GAMES, faces.decode(GAMES, **options), listener=listener)["accuracy"] is None
+    assert vars(listener) == {}
+
+
+@pytest.mark.slow
+def test_nor_does_a_function_that_the_decoder_calls_or_a_judge_that_wraps_the_guide(faces):
+    def choosing(game):
+        return max(any_true_word(game.target), key=lambda text: is_true_of(game.target, text))
+
+    assert faces.score(GAMES, faces.decode(GAMES, choosing))["accuracy"] is None
+    both = Helper(None)
+    assert faces.score(GAMES, faces.decode(GAMES, both), listener=both.hear)["accuracy"] is None
+    guide = Simplest()
+    said = faces.decode(GAMES, "rerank", guide=guide)
+    scores = faces.score(GAMES, said, listener=lambda game, text: guide.logits([game], [[text]])[0][0])
+    assert scores["accuracy"] is None
+
+
+@pytest.mark.slow
+def test_a_decoder_that_holds_the_lab_or_a_logger_does_not_hold_their_listeners(faces):
+    logger = logging.Logger("mine")
+    logger.judge = is_true_of
+    said = faces.decode(GAMES, Helper([faces, logger, np, torch.nn.Linear(1, 1), torch.topk]))
+    assert faces.score(GAMES, said)["accuracy"] == 100
 
 
 @pytest.mark.slow
