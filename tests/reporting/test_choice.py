@@ -1,5 +1,7 @@
 """The rule of `choose=`, on cells with exactly known scores."""
 
+from statistics import fmean
+
 import pytest
 
 from pragdiv.errors import UserError
@@ -43,3 +45,42 @@ def test_a_rule_that_cannot_be_followed_is_refused(sections):
         Rule.of("accuracy", 0.9, "val")
     with pytest.raises(UserError, match="choose from: accuracy, cider"):
         choose(sections, Rule.of("true_accuracy", 90, "val"))
+
+
+@pytest.fixture
+def served(point):
+    """A cell of a server, whose first `right` items are right and whose last `refused` have no text."""
+
+    def make(temperature, right, refused):
+        cell = point("nucleus", 1, right, temperature=temperature)
+        answered = cell.items[: 100 - refused]
+        for number, item in enumerate(cell.items):
+            item |= {"length": 4 if refused else 5 + number % 2, "refused": number >= len(answered)}
+            item |= dict.fromkeys(("correct", "cider", "length") if item["refused"] else ())
+        cell.metrics |= {"accuracy": 100 * right / len(answered), "refused": refused, "ttr1": 0.5}
+        cell.metrics |= {"length": fmean(item["length"] for item in answered), "cider": 1 + refused / 100}
+        cell.scores = ["accuracy", "cider", "length", "ttr1", "refused"]
+        return cell
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("rule", "right", "values", "chosen"),
+    [
+        ("accuracy", 80, [60, 80], [False, True]),  # though the first has all its answers right
+        ("accuracy", 60, [60, 60], [False, True]),
+        ("accuracy", 59, [60, 59], [True, False]),
+        ("lowest length", 80, [0.6 * 4 + 0.4 * 6, 5.5], [True, False]),
+        ("refused", 80, [40, 0], [False, True]),
+    ],
+)
+def test_a_refused_item_counts_with_the_worst_score(served, rule, right, values, chosen):
+    choice, _ = choose(build_sections([served(0.7, 60, 40), served(1, right, 0)]), Rule.of(rule, 0, "val"))
+    assert [setting["value"] for setting in choice.settings] == pytest.approx(values)
+    assert [setting["chosen"] for setting in choice.settings] == chosen and "refused" in choice.statement
+
+
+def test_a_score_of_the_whole_corpus_cannot_weigh_refusals(served):
+    with pytest.raises(UserError, match="choose= one of: accuracy"):
+        choose(build_sections([served(0.7, 60, 40), served(1, 80, 0)]), Rule.of("ttr1", 0, "val"))

@@ -1,9 +1,13 @@
 """Choosing each decoder's setting on one split by a stated rule, so that another split can judge it."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import fmean
+
+import numpy as np
 
 from pragdiv.errors import UserError, nearest
 from pragdiv.reporting import names
@@ -68,7 +72,9 @@ class Choice:
 
     @property
     def statement(self) -> str:
-        return self.rule.statement(self.likelihood)
+        has_refusals = any(setting.get("refused") for setting in self.settings)
+        refusals = " There, an item that the speaker refused counted with the worst score." * has_refusals
+        return self.rule.statement(self.likelihood) + refusals
 
     @property
     def without_setting(self) -> list[list[Record]]:
@@ -119,16 +125,40 @@ def _share(section: Section, row: Row) -> float | None:
     return 100 * score / whole if whole and score is not None else None
 
 
+def _value(section: Section, row: Row, rule: Rule) -> float | None:
+    """Return the score with each refused item at its worst, so that refusing hard items gains nothing."""
+    if rule.score == "refused" or not row.mean("refused") or row.mean(rule.score) is None:
+        return row.mean(rule.score)
+    worst = _worst(section, rule)
+    seeds = ((each.scores.get(rule.score, worst), each.scores["refused"] / 100) for each in row.results)
+    return fmean((1 - refused) * score + refused * worst for score, refused in seeds)
+
+
+def _worst(section: Section, rule: Rule) -> float:
+    """Return the bad end of the score's range or, if it has none, the worst value of any item."""
+    ends = []
+    for row in section.rows:
+        if (values := row.per_item(rule.score)) is not None:
+            end = row.limits(rule.score)[rule.lowest]
+            ends.append(end if math.isfinite(end) else (np.nanmax if rule.lowest else np.nanmin)(values))
+    if not ends:
+        raise UserError(
+            f"The speaker refused some items, and {rule.score} has no value for each item, so it cannot "
+            f"weigh them. Run the sweep again with choose= one of: {', '.join(section.averaged)}."
+        )
+    return float(max(ends) if rule.lowest else min(ends))
+
+
 def _is_allowed(section: Section, row: Row, rule: Rule) -> bool:
     return row.mean(rule.score) is not None and round(_share(section, row) or 0, 9) >= rule.within
 
 
 def _best(section: Section, rows: Sequence[Row], rule: Rule) -> Row | None:
-    """Return the best allowed row. A tie goes to the higher likelihood, and then to the milder setting."""
+    """Return the best allowed row. Refusals break a tie, then the likelihood, then the milder setting."""
 
-    def merit(row: Row) -> tuple[float, float]:
-        value = round(row.mean(rule.score) or 0, 9)
-        return -value if rule.lowest else value, row.mean(section.likelihood) or 0
+    def merit(row: Row) -> tuple[float, float, float]:
+        value, refused = round(_value(section, row, rule) or 0, 9), row.mean("refused") or 0
+        return -value if rule.lowest else value, -refused, row.mean(section.likelihood) or 0
 
     return max((row for row in rows if _is_allowed(section, row, rule)), key=merit, default=None)
 
@@ -136,6 +166,7 @@ def _best(section: Section, rows: Sequence[Row], rule: Rule) -> Row | None:
 def _records(section: Section, rows: Sequence[Row], rule: Rule, best: Row | None) -> Iterator[Record]:
     for row in rows:
         record: Record = {"section": section.title, "label": row.label, "decoder": row.decoder}
-        record |= {"score": rule.score, "value": row.mean(rule.score), "share_of_beam": _share(section, row)}
+        record |= {"score": rule.score, "value": _value(section, row, rule), "refused": row.mean("refused")}
+        record |= {"share_of_beam": _share(section, row)}
         record |= {"allowed": _is_allowed(section, row, rule), "chosen": row is best}
         yield record | {"listener_steered": row.inflated(rule.score), "cell": cell_keys([row])}
