@@ -147,6 +147,11 @@ def _rule(jobs: Sequence[Job]) -> Rule | None:
                 f"The split {min(shared)} would both choose the settings and judge them, which flatters "
                 "them. Give split= and choose_on= different splits."
             )
+    if rule.within and not any(job.description.record["decoder"] == "beam" for job in jobs):
+        raise UserError(
+            "choose_within= is a share of beam search's score, and this speaker cannot do beam search. "
+            "Drop the bound with choose_within=0."
+        )
     if not any(job.session.has_users_code for job in jobs) and not rule.score.startswith("accuracy_"):
         rule.refuse_unknown(list(names.SCORES))
     return rule

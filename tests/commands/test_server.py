@@ -12,8 +12,12 @@ import numpy as np
 import pytest
 
 from pragdiv.api import Game, Lab, Referent
+from pragdiv.config.hydra_internals import Catalogue
 from pragdiv.errors import UserError
+from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.sweeping import run_sweep
 from pragdiv.listeners.base import ScoringListener
+from pragdiv.reporting.figures import plots
 from tests.running import Running, read_lines, refusal, run, without_figures
 from tests.servers import prompt_of
 
@@ -141,6 +145,27 @@ def test_the_default_sweep_is_tested_against_greedy_on_the_items_that_both_answe
     # On the six shared items, sampling adds only the word "river".
     assert (tested["types"]["against"], float(tested["types"]["difference"])) == ("Greedy", 1)
     assert float(tested["refused"]["difference"]) == 0
+
+
+@pytest.mark.slow
+def test_choosing_needs_no_beam_search_and_rewards_no_refusal(tmp_path, stand_in, restaurants, monkeypatch):
+    def respond(request):
+        is_easy = name_in(request) == "Aromi"
+        if request["temperature"] == 1 and not is_easy:
+            return "I can't help with that."
+        return f"{name_in(request)} is by the river" if is_easy else describe(request)
+
+    stand_in.respond, file = respond, tmp_path / "mine.jsonl"
+    file.write_text(file.read_text().replace('"test"', '"val"', 4))
+    monkeypatch.chdir(tmp_path)
+    for name in ("main_figures", "further_figures"):
+        monkeypatch.setattr(plots, name, lambda findings: [])
+    arguments = [*restaurants, METRICS, "logger=csv", "choose=rouge_l"]
+    with pytest.raises(UserError, match="choose_within=0"):
+        run_sweep(arguments, Catalogue(), Memory())
+    assert not stand_in.requests
+    weighed = run_sweep([*arguments, "choose_within=0"], Catalogue(), Memory()).choice
+    assert list(weighed.value) == pytest.approx([0.85, 0.25]) and list(weighed.chosen) == [True, False]
 
 
 def test_in_self_play_the_server_is_told_its_own_texts_but_not_its_refusals(tmp_path, stand_in):
