@@ -21,8 +21,9 @@ from pragdiv.text import OPEN_REASONING, answer
 log = logging.getLogger(__name__)
 
 STORED = "server-answers"
-# Servers may do without these. One that rejects a request because of them is asked again without them.
 DECODERS_KEYS = {"temperature": "temperature", "top_p": "p", "seed": "seed"}  # by the field that each sets
+BROKEN_OFF = ("abort", "error", "insufficient_system_resource")  # as servers end a text when they fail
+# Servers may do without these. One that rejects a request because of them is asked again without them.
 OPTIONAL_FIELDS = ("logprobs", "seed", "generation_config")
 FILTERED = re.compile("content_?filter|content_policy|content management policy", re.IGNORECASE)
 CONNECT_SECONDS = 10
@@ -141,7 +142,7 @@ class Server:
                     return reply
                 if (malformed := malformed + 1) <= self._retries:
                     continue
-                problem = f"gave no chat completion, but: {self._quoted(body)} Check server.url."
+                problem = f"gave no chat completion, but: {self._quoted(body)} Check server.url, or its log."
                 break
             if status in (400, 403) and FILTERED.search(body):
                 return Reply("")
@@ -172,7 +173,7 @@ class Server:
         return bool(suspects)
 
     def _reply(self, body: str) -> Reply | None:
-        """Return what a response's body says, or None if it is no chat completion."""
+        """Return what a response's body says, or None if it is no finished chat completion."""
         try:
             choice = (json.loads(body)["choices"] or [{"message": {}}])[0]
             message, ending = choice["message"], choice.get("finish_reason")
@@ -181,6 +182,8 @@ class Server:
                 text = "".join(part["text"] for part in text if part["type"] == "text")
             text = redacted(text.encode(errors="replace").decode(), self._key)
         except (ValueError, LookupError, TypeError, AttributeError):
+            return None
+        if ending in BROKEN_OFF:
             return None
         if message.get("refusal") or ending == "content_filter":
             return Reply("")

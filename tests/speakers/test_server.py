@@ -137,6 +137,13 @@ def test_rate_limits_errors_slowness_and_nonsense_are_tried_again(stand_in, spea
     done.set()
 
 
+@pytest.mark.parametrize("broken", [completion("a half", "abort"), completion("", "error")])
+def test_a_text_that_the_server_broke_off_is_asked_for_again(stand_in, speaker, broken):
+    answers = iter([broken, "a whole text"])
+    stand_in.respond = lambda request: next(answers)
+    assert texts(GREEDY.decode(speaker(), GAMES[:1])) == ["a whole text"]
+
+
 def test_requests_run_side_by_side_up_to_the_limit(stand_in, speaker):
     together = threading.Barrier(3)
 
