@@ -1,7 +1,9 @@
 """A model from transformers with its processor. Nothing heavy is imported or loaded until it is used."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ from pragdiv.runtime.loading import Loading, adapted
 from pragdiv.storage.files import fingerprint
 
 FEWEST_TOKENS = 16
+TODAY = date(2025, 1, 1)  # as chat templates are told, so that a prompt is the same on any day
+ASKS_THE_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 class Pretrained:
@@ -81,6 +85,7 @@ class Pretrained:
                 f"The processor of {self.name} has no option {unknown[0]}. "
                 f"Choose from: {', '.join(sorted(name for name in known if not name.startswith('_')))}."
             )
+        processor.chat_template = _with_fixed_date(getattr(processor, "chat_template", None))
         return processor
 
     @cached_property
@@ -91,6 +96,7 @@ class Pretrained:
             )
         if len(tokenizer) - len(tokenizer.added_tokens_decoder) < FEWEST_TOKENS:
             raise UserError(f"{self.name} has no tokeniser. Save that into the same folder.")
+        tokenizer.chat_template = _with_fixed_date(tokenizer.chat_template)
         return tokenizer
 
     @cached_property
@@ -174,6 +180,13 @@ class Pretrained:
                 f"Cannot load {self.name} as {self._auto_class} ({type(error).__name__}: {cause}). "
                 f"Check that it is that kind of model, and that the files in {self.folder} are whole."
             ) from error
+
+
+def _with_fixed_date(template: Any) -> Any:
+    """Return a chat template, or a model's several named ones, with `TODAY` in place of the clock."""
+    if isinstance(template, dict):
+        return {name: _with_fixed_date(each) for name, each in template.items()}
+    return template and ASKS_THE_DATE.sub(lambda found: repr(TODAY.strftime(found[2])), template)
 
 
 def picture_class(config: Mapping[str, Any]) -> str | None:

@@ -29,6 +29,7 @@ from pragdiv.runtime import Runtime
 from pragdiv.speakers.base import MAX_TOKENS_PER_WORD
 from pragdiv.speakers.history import with_history
 from pragdiv.speakers.pretrained import PretrainedSpeaker, prompts
+from pragdiv.speakers.pretrained.language import PretrainedLanguageSpeaker
 from pragdiv.speakers.pretrained.sharing import SharedPrefixes
 from pragdiv.speakers.pretrained.subwords import subword_lexicon
 from pragdiv.speakers.pretrained.views import picture
@@ -258,6 +259,19 @@ def test_a_message_with_several_pictures_encodes_none_again(family, built, runti
     inputs = processor.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
     torch.testing.assert_close(logits, network(**inputs).logits[0, -1], atol=1e-4, rtol=0)
     assert not encoded
+
+
+@pytest.mark.parametrize("build", [tiny_models.idefics3, tiny_models.llama])
+def test_a_prompt_does_not_hold_the_date_of_the_run(build, tmp_path, runtime, referents):
+    def logits(name, day):
+        folder = tiny_models.saved(tmp_path / name, build)[0]
+        template = Path(folder, "chat_template.jinja")
+        template.write_text(day + template.read_text())
+        if build is tiny_models.llama:
+            return PretrainedLanguageSpeaker(folder, runtime).begin([Referent(0, text="a")]).logits()
+        return PretrainedSpeaker(folder, runtime).begin(referents[:1]).logits()
+
+    assert torch.equal(logits("asks", '{{ strftime_now("%d %b %Y") }}'), logits("fixed", "01 Jan 2025"))
 
 
 def test_nothing_stale_is_used(built, runtime, referents):
