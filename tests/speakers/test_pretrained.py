@@ -31,7 +31,7 @@ from pragdiv.speakers.history import with_history
 from pragdiv.speakers.pretrained import PretrainedSpeaker, prompts
 from pragdiv.speakers.pretrained.language import PretrainedLanguageSpeaker
 from pragdiv.speakers.pretrained.sharing import SharedPrefixes
-from pragdiv.speakers.pretrained.subwords import subword_lexicon
+from pragdiv.speakers.pretrained.subwords import space_after, subword_lexicon
 from pragdiv.speakers.pretrained.views import picture
 from pragdiv.text import spaced_words
 from pragdiv.vocabulary import Vocabulary
@@ -191,6 +191,12 @@ def check_word_tables(tokenizer):
         assert counted_words(lexicon, tokens) == len(spaced_words(text))
 
     check()
+
+
+@pytest.mark.parametrize(("prompt", "space"), [("Assistant:", " "), ("Bot\n", ""), ("Say it<start>", "")])
+def test_a_given_text_begins_with_a_space_only_after_a_word(prompt, space):
+    tokenizer = tiny_models.byte_tokenizer()
+    assert space_after(tokenizer, tokenizer.encode(prompt)) == space
 
 
 def test_special_tokens_are_banned_and_never_shown(built, runtime):

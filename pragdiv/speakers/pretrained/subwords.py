@@ -48,7 +48,9 @@ def chosen_prompt(key: str, given: object, default: str) -> str:
 
 
 def space_after(tokenizer: Any, prompt: Sequence[int]) -> str:
-    return "" if token_pieces(tokenizer, prompt[-1:])[0][-1:].isspace() else " "
+    """A model begins without a space after a space, and after markup such as <s> or [/INST]."""
+    is_markup = prompt[-1] in {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
+    return "" if is_markup or token_pieces(tokenizer, prompt[-1:])[0][-1:].isspace() else " "
 
 
 def token_pieces(tokenizer: Any, tokens: Sequence[int]) -> list[str]:
