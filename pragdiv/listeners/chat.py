@@ -16,7 +16,6 @@ from more_itertools import circular_shifts, flatten, split_into
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, id_order
 from pragdiv.listeners.base import ScoringListener
-from pragdiv.progress import progress
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.server import Reply, Server
 from pragdiv.speakers.messages import Messages, Parts
@@ -160,17 +159,20 @@ class LocalChat(ChatListener):
     def __init__(self, name: str, speaker: Any, runtime: Runtime, prompt: str | None, region: str) -> None:
         super().__init__(name, runtime, [speaker.digest, speaker.settings], prompt, region)
         self.speaker, self.model_name, self.part_digests = speaker, speaker.name, (speaker.digest,)
-        self._key, self._kept = [self.digest, runtime.key], LRUCache[str, Answer](KEPT_ANSWERS)
+        self._key, self._kept = [self.digest, runtime.key], LRUCache[tuple[str, str], Answer](KEPT_ANSWERS)
 
     def ask(self, questions: Sequence[Question]) -> list[Answer]:
         options = list(dict.fromkeys(flatten(question.options for question in questions)))
-        keys, answers = dict(zip(options, content_keys(options, self.cache), strict=True)), []
-        for question in progress(f"Listening with {self.model_name}", items=questions, leave=False):
-            key = [self._key, [keys[option] for option in question.options], question.text]
-            if (kept := fingerprint(self.cache.author, key)) not in self._kept:  # a notebook stores nothing
-                self._kept[kept] = Answer(*self.cache.get("choices", key, partial(self._answer, question)))
-            answers.append(self._kept[kept])
-        return answers
+        content = dict(zip(options, content_keys(options, self.cache), strict=True))
+        keys = [fingerprint(self._key, [content[o] for o in each.options], each.text) for each in questions]
+        author = self.cache.author  # a notebook stores nothing, so answers are also kept in memory
+        answers = {key: self._kept[author, key] for key in keys if (author, key) in self._kept}
+        unasked = {key: each for key, each in zip(keys, questions, strict=True) if key not in answers}
+        parts = [(key, partial(self._answer, question)) for key, question in unasked.items()]
+        stored = self.cache.get_parts("choices", parts, f"Listening with {self.model_name}")
+        for key, reply in zip(unasked, stored, strict=True):
+            answers[key] = self._kept[author, key] = Answer(*reply)
+        return [answers[key] for key in keys]
 
     @torch.inference_mode()
     def _answer(self, question: Question) -> Answer:

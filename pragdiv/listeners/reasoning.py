@@ -1,13 +1,13 @@
 """Listeners that ask of which referent a speaker would have said the text (Monroe et al. 2017)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
-from more_itertools import flatten
+from more_itertools import chunked, flatten
 from scipy.special import log_softmax, logsumexp
 
 from pragdiv.errors import UserError, check_number
@@ -53,8 +53,7 @@ class Bayes(Listener):
             games = [replace(game, history=()) for game in games]
         imagined = [game.about(referent) for game in games for referent in game.referents]
         said = [text for game, text in zip(games, texts, strict=True) for _ in game.referents]
-        key = [self._key, game_keys(imagined, self._cache), said]
-        totals = self._cache.get("likelihoods", key, partial(self.speaker.log_likelihoods, imagined, said))
+        totals = self._likelihoods(imagined, said, max((len(game.referents) for game in games), default=1))
         contents = content_keys([game.target for game in imagined], self._cache)
         labels = count() if self.speaker.sees_context_of(games) else contents
         scored, found = zip(labels, totals, strict=False), []
@@ -62,6 +61,14 @@ class Bayes(Listener):
             first: dict[Any, float] = {}  # so that equal pictures tie, unless their contexts count
             found.append(np.array([first.setdefault(*next(scored)) for _ in game.referents]))
         return found
+
+    def _likelihoods(self, games: list[Game], texts: list[str], referents: int) -> Iterator[float]:
+        """Score in parts that suit the speaker's speed. Ranks divide them, and a kill loses only one."""
+        size, parts = referents * getattr(self.speaker, "games_per_part", GAMES_AT_ONCE), []
+        for shown, said in zip(chunked(games, size), chunked(texts, size), strict=True):
+            key = [self._key, game_keys(shown, self._cache), said]
+            parts.append((key, partial(self.speaker.log_likelihoods, shown, said)))
+        return flatten(self._cache.get_parts("likelihoods", parts, "Scoring texts"))
 
 
 class Pragmatic(Bayes):

@@ -8,7 +8,9 @@ from scipy.special import log_softmax
 
 from pragdiv.api import Game, Lab, Turn, UserError
 from pragdiv.listeners.chat import LocalChat
+from pragdiv.listeners.reasoning import Bayes
 from pragdiv.speakers.pretrained import CAPTION_PROMPT, PretrainedSpeaker
+from pragdiv.storage.team import TEAM
 from tests import tiny_models
 
 pytestmark = pytest.mark.slow
@@ -88,6 +90,32 @@ def test_both_take_memory_and_are_marked_on_their_own_models_texts(model, pair, 
     assert lab.score(games, ["Rex", "Rex"], self_judging=True)["accuracy"] == 100
     said = lab.decode(games, "greedy", max_length=1)
     assert lab.score(games, said, self_judging=True)["listener_steered"] is True
+
+
+@pytest.mark.parametrize("method", ["reply_logits", "log_likelihoods"], ids=["chat", "bayes"])
+def test_a_rank_leaves_anothers_part_until_last_and_loses_no_finished_one(
+    model, pair, runtime, monkeypatch, method
+):
+    speaker, calls = PretrainedSpeaker(model[0], runtime), []
+    compute, speaker.games_per_part = getattr(speaker, method), 1
+
+    def dying_at_the_second_call(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return compute(*arguments)
+
+    def judge():
+        listener = Bayes("bayes", speaker, runtime)
+        listener = LocalChat("chat", speaker, runtime, None, "box") if method == "reply_logits" else listener
+        return listener.judge([Game(pair[0], (pair[1],), id=n) for n in range(3)], ["a", "dog", "man"])
+
+    monkeypatch.setattr(speaker, method, dying_at_the_second_call)
+    monkeypatch.setattr(TEAM, "size", 2)
+    with pytest.raises(KeyboardInterrupt):
+        judge()
+    assert len(judge()) == 3
+    assert calls.count(calls[0]) == 1 and calls[2] != calls[1] == calls[-1]
 
 
 def test_a_run_that_does_not_exist_is_not_looked_for_on_the_hub(pair, tmp_path):
