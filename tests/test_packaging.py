@@ -1,12 +1,17 @@
 """The package as pip installs it, used far from the checkout. Its dependencies are this environment's."""
 
+import ast
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 SMALL = ("dataset.train=40", "dataset.val=5", "dataset.test=8", "trainer.max_epochs=1", "logger=csv")
@@ -80,3 +85,18 @@ def test_an_installed_package_trains_and_sweeps_and_never_writes_into_itself(sou
     *_, where, items, cider = call(sys.executable, "mine.py", "strength=5", **far).split()
     assert (Path(where), items) == (site / "pragdiv/conf", "8") and float(cider) >= 0
     assert snapshot(site) == installed
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        line for name, lines in project["optional-dependencies"].items() for line in lines if name != "dev"
+    ]
+    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"] + extras}
+    files = [*(ROOT / "pragdiv").rglob("*.py"), *(ROOT / "docs/example").glob("*.py")]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    libraries = {module.partition(".")[0] for module in modules} - {"pragdiv", *sys.stdlib_module_names}
+    sources = packages_distributions()
+    assert not [name for name in libraries if declared.isdisjoint(map(canonicalize_name, sources[name]))]
