@@ -22,6 +22,8 @@ PRELOADED = """
 """
 CONTEXT.set_forkserver_preload(PRELOADED.split())
 PATIENCE = 900
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+TORCHRUN += ["--standalone", "--local-addr=127.0.0.1"]  # on loopback, at a port that the system chooses
 
 
 @dataclass

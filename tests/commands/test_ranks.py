@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from pragdiv.commands.launchers import _with_overrides
-from tests.running import PATIENCE, run
+from tests.running import PATIENCE, TORCHRUN, run
 
 ROOT = Path(__file__).parents[2]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 CELL = ["split=train", "logger=csv", "metrics=[informativity,diversity]", "distractor_source=random"]
 RULE = """
 import os, signal, time
@@ -52,9 +51,7 @@ def test_a_helpers_folders_replace_the_users_and_stay_among_the_overrides():
 def test_a_sweep_under_torchrun_gives_the_files_of_one_process_once(home):
     arguments = [*CELL, "decoder=nucleus,rsa"]
     alone = run(home, "sweep", *arguments, "cache_root=first", "hydra.sweep.dir=alone")
-    ranks = launched(
-        home, [*TORCHRUN, "--master-port=29741", ROOT / "sweep.py", *arguments, "cache_root=second"]
-    )
+    ranks = launched(home, [*TORCHRUN, ROOT / "sweep.py", *arguments, "cache_root=second"])
     assert ranks.returncode == 0, ranks.stdout
     assert ranks.stdout.count("Report:") == 1 and "has stopped" not in ranks.stdout
     [folder] = (home / "outputs" / "sweep").iterdir()

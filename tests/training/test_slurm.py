@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from pragdiv.trained import Checkpoint
-from tests.running import PATIENCE
+from tests.running import PATIENCE, TORCHRUN
 
 ROOT = Path(__file__).parents[2]
 TRAIN = shlex.join(
@@ -21,13 +21,12 @@ TRAIN = shlex.join(
     ]
 )
 PYTHON = shlex.quote(sys.executable)
-TORCHRUN = f"{PYTHON} -m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port=29731"
 SBATCH = ["sbatch", "--wait", "--output=log"]
 WAYS = {
     "sbatch with srun": [*SBATCH, "--ntasks-per-node=2", f"--wrap=srun {PYTHON} {TRAIN} trainer.devices=2"],
     "sbatch -n 2 with srun": [*SBATCH, "-n2", f"--wrap=srun {PYTHON} {TRAIN}"],
     "sbatch -n 2 alone": [*SBATCH, "-n2", f"--wrap={PYTHON} {TRAIN} trainer.devices=2"],
-    "sbatch with torchrun": [*SBATCH, "-n1", "-c2", f"--wrap={TORCHRUN} {TRAIN}"],
+    "sbatch with torchrun": [*SBATCH, "-n1", "-c2", f"--wrap={shlex.join(TORCHRUN)} {TRAIN}"],
     # Lightning takes a job of this name, which salloc gives it, for one without ranks.
     "salloc with srun": [
         *("salloc", "--job-name=interactive", "--ntasks-per-node=2", "sh", "-c"),
