@@ -210,20 +210,27 @@ def test_special_tokens_are_banned_and_never_shown(built, runtime):
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen2_vl"])
-def test_each_picture_is_encoded_and_read_once(family, built, runtime, games, calls_of):
-    folder, network, _ = built(family)
-    speaker, encoder = (
-        PretrainedSpeaker(folder, runtime),
-        inspect.unwrap(type(network.model).get_image_features),
-    )
-    with calls_of(encoder, prompts.Prompts._read) as calls:
+def test_each_picture_is_encoded_and_read_once(family, built, runtime, referents, games, calls_of):
+    folder, network, processor = built(family)
+    speaker, encoder = PretrainedSpeaker(folder, runtime), type(network.model).get_image_features
+    with calls_of(inspect.unwrap(encoder), prompts.Prompts._read) as calls:
         for rule in (Literal(), EmitterSuppressor(0.5)):
             Decoder(rule, Beam(2, 1)).decode(speaker, games)
         assert sum("referent" in call for call in calls) == 4
-        stored = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin(games[0].referents).logits()
+        stored = PretrainedSpeaker(folder, runtime, prompt=PROMPT).begin(referents).logits()
     assert sum("pixel_values" in call for call in calls) == 4
-    expected = [plain_logits(*built(family)[1:], open_image(r.image), []) for r in games[0].referents]
+    expected = [plain_logits(network, processor, open_image(each.image), []) for each in referents]
     torch.testing.assert_close(stored, torch.stack(expected), atol=1e-4, rtol=0)
+
+    speaker.reply_logits([*referents[:2], "Which?"])  # the first message checks that features can be joined
+    with calls_of(inspect.unwrap(encoder)) as encoded:
+        logits = speaker.reply_logits(["A", referents[3], "B", referents[1], "Which?"])
+    images = [{"type": "image", "image": open_image(referents[at].image)} for at in (3, 1)]
+    texts = [{"type": "text", "text": text} for text in ("A", "B", "Which?")]
+    chat = [{"role": "user", "content": list(interleave_longest(texts, images))}]
+    inputs = processor.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
+    torch.testing.assert_close(logits, network(**inputs).logits[0, -1], atol=1e-4, rtol=0)
+    assert not encoded
 
 
 def test_states_that_do_not_fit_in_memory_are_read_again(built, runtime, referents, monkeypatch, calls_of):
@@ -247,24 +254,6 @@ def test_a_chat_model_is_told_what_the_partner_has_heard(built, runtime, games):
         for row, prompt in zip(rows, asked, strict=True)
     ]
     torch.testing.assert_close(speaker.begin_games(rows).logits(), torch.stack(expected), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("family", ["idefics3", "qwen2_vl"])
-def test_a_message_with_several_pictures_encodes_none_again(family, built, runtime, referents, calls_of):
-    folder, network, processor = built(family)
-    speaker, encoder = (
-        PretrainedSpeaker(folder, runtime),
-        inspect.unwrap(type(network.model).get_image_features),
-    )
-    speaker.reply_logits([*referents, "Which?"])
-    with calls_of(encoder) as encoded:
-        logits = speaker.reply_logits(["A", referents[3], "B", referents[1], "Which?"])
-    images = [{"type": "image", "image": open_image(referents[at].image)} for at in (3, 1)]
-    texts = [{"type": "text", "text": text} for text in ("A", "B", "Which?")]
-    chat = [{"role": "user", "content": list(interleave_longest(texts, images))}]
-    inputs = processor.apply_chat_template(chat, tokenize=True, return_dict=True, return_tensors="pt")
-    torch.testing.assert_close(logits, network(**inputs).logits[0, -1], atol=1e-4, rtol=0)
-    assert not encoded
 
 
 @pytest.mark.parametrize("build", [tiny_models.idefics3, tiny_models.llama])
