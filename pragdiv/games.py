@@ -141,7 +141,7 @@ class Origin:
 
     speaker: str
     guides: tuple[str, ...] = ()
-    saw_item: bool | None = None  # whether the speaker was trained on the target's picture; None if unknown
+    saw_item: bool | None = None  # whether the speaker was trained on the game; None if unknown
     history: str | None = None  # in a dialogue, the value of `history=` that the text was written under
     partner_choice: Id | None = None  # in self-play, what the partner chose on hearing it
 

@@ -6,13 +6,13 @@ from itertools import zip_longest
 from statistics import fmean
 
 from pragdiv.data.corpus import fixed_subset
+from pragdiv.evaluation.seen import games_seen
 from pragdiv.evaluation.session import Session, took_part, writers_of
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import Listener, is_near_chance
 from pragdiv.listeners.memory import is_costly
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record
-from pragdiv.vision.images import images_seen
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def _listener_flags(
     if steered := took_part(listener, writers_of(utterances)):
         cause = f"The listener {listener.name} takes part in writing the texts"
         say_once(log, f"{cause}, which inflates its accuracy. That figure is marked.", logging.WARNING)
-    seen = images_seen(listener.training_images, [game.target for game in games], session.cache)
+    seen = games_seen("listener", listener.training_images, games, session.cache)
     is_known = session.is_human or all(utterance.origin for utterance in utterances)
     return {
         "listener_steered": steered or (False if is_known else None),
@@ -48,10 +48,13 @@ def _listener_flags(
 
 
 def _saw_split(role: str, seen: Sequence[bool | None], games: Sequence[Game]) -> bool | None:
-    """Return whether a model was trained on some of the targets, or None if that is unknown."""
-    if count := len({game.target.image_id for game, was in zip(games, seen, strict=True) if was}):
-        images = len({game.target.image_id for game in games})
-        warning = f"The {role} was trained on {count:,} of the {images:,} images being evaluated"
+    """Return whether a model was trained on some of the games, or None if that is unknown."""
+    has_turns = all(game.place for game in games)
+    units = [game.dialogue if has_turns else game.target.image_id for game in games]
+    if count := len({unit for unit, was in zip(units, seen, strict=True) if was}):
+        share = f"{count:,} of the {len(set(units)):,}"
+        part = f"the turns or the targets of {share} dialogues" if has_turns else f"{share} images"
+        warning = f"The {role} was trained on {part} being evaluated"
         say_once(log, f"{warning}, so the scores are too good.", logging.WARNING)
         return True
     return None if None in seen else False

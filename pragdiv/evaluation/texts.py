@@ -18,12 +18,13 @@ from pragdiv.evaluation.histories import is_self_play
 from pragdiv.evaluation.outputs import outputs_of, with_outputs
 from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
+from pragdiv.evaluation.seen import games_seen
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Game, Origin, Task, Utterance, copies_apart, task_of
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
-from pragdiv.vision.images import game_keys, images_seen
+from pragdiv.vision.images import game_keys
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +48,17 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
         said = self_play(games, speak, session.remembering(session.partner, games))
     else:
         said = speak(games)
+    seen = games_seen("speaker", session.speaker.training_images, games, session.cache)
     return [
-        replace(each, origin=replace(each.origin, history=game.place.history))
-        if game.place and each.origin
+        replace(each, origin=replace(each.origin, saw_item=saw, history=_history(game)))
+        if each.origin
         else each
-        for game, each in zip(games, said, strict=True)
+        for game, each, saw in zip(games, said, seen, strict=True)
     ]
+
+
+def _history(game: Game) -> str | None:
+    return game.place.history if game.place else None
 
 
 class Generator:
@@ -83,18 +89,17 @@ class Generator:
         stored = self._in_parts(
             "predictions", key, self._decode_part, copies_apart(games), is_vouched=is_vouched
         )
-        seen = images_seen(speaker.training_images, [game.target for game in games], session.cache)
         return [
             Utterance(
                 game.id,
                 text,
                 None if ids is None else tuple(ids),
                 cut,
-                Origin(speaker.digest, guides, saw),
+                Origin(speaker.digest, guides),
                 not text if speaker.is_served else None,
                 others=tuple(others),
             )
-            for game, (text, ids, cut, others), saw in zip(games, stored, seen, strict=True)
+            for game, (text, ids, cut, others) in zip(games, stored, strict=True)
         ]
 
     def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:

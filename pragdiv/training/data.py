@@ -29,7 +29,7 @@ from pragdiv.storage.cells import Record
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
 from pragdiv.vision.features import Features, PooledFeatures, pooled_inputs
-from pragdiv.vision.images import image_identities
+from pragdiv.vision.images import dialogue_mark, image_identities
 from pragdiv.vocabulary import PAD, Vocabulary
 
 GAMES_PER_BATCH = 500
@@ -122,7 +122,8 @@ class TrainingDataModule(LightningDataModule):
     @cached_property
     def image_identities(self) -> set[str]:
         identities = image_identities([item.referent for item in self.items], self.runtime.cache)
-        return {mark for marks in identities for mark in marks}
+        dialogues = {dialogue_mark(item.game()) for item in self.items if item.place}
+        return dialogues.union(*identities)
 
     def adopt(self, **attributes: Any) -> None:
         """Take a trained model's vocabulary, backbone or picture size in place of the data set's."""
