@@ -67,9 +67,13 @@ class DataSession(CorpusSession):
         """How the dialogues' histories are filled. None leaves them as the games have them."""
         config = self.config
         is_single = config.command == "evaluate" and not self.memory.in_notebook
-        if config.partner and config.history != "own" and is_single:
-            raise UserError("partner= is the listener of self-play. Add history=own, or remove it.")
-        return config.history or (self._predictions.history if config.predictions else None)
+        if (config.partner or config.partner_checkpoint) and config.history != "own" and is_single:
+            key = "partner" if config.partner else "partner_checkpoint"
+            raise UserError(f"{key}= is the listener of self-play. Add history=own, or remove it.")
+        if config.history or config.predictions:
+            return config.history or self._predictions.history
+        filled = {game.place.history for game in self.memory.games if game.place} - {"given"}
+        return min(filled, default=None)  # as `lab.games(history=)` left them
 
     @cached_property
     def games(self) -> list[Game]:

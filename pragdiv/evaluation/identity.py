@@ -39,6 +39,9 @@ def describe(session: Session, generator: Generator | None) -> Description:
     if session.plays_itself:
         partner = {"partner": session.partner.name, "partner_sha256": session.partner.digest}
     decoder |= partner
+    search = generator.search if generator else {}
+    if partner:  # a row is tested against the beam search that had its partner
+        search = search | {"partner_sha256": partner["partner_sha256"]}
     if not generator and (words := vocabulary(session)):
         decoder["vocabulary_sha256"] = fingerprint(words)
     judges = [_listener(session, name) for name in session.listeners]
@@ -53,7 +56,7 @@ def describe(session: Session, generator: Generator | None) -> Description:
         games=games | _contents(session, bool(generator) or session.needs_pixels),
         speaker=speaker,
         decoder=decoder,
-        search=generator.search if generator else {},
+        search=search,
         listener=judges[0] if judges else {},
         metrics={name: _metric(session, name) for name in session.metrics},
         computation=computation | {"code_sha256": SOURCE_DIGEST},

@@ -154,21 +154,29 @@ class ModelSession(DataSession):
 
     @cached_property
     def partner(self) -> Listener:
-        """The listener that chooses in self-play: the named one, else the guide, else the usual guide."""
+        """The listener that chooses in self-play."""
         config = self.config
         if self.guide and not (config.partner or config.partner_checkpoint):
             return self.guide
-        name = config.partner or config.guide
+        name, _ = self.find_partner()
+        partner = self._listener(self._with_literal(config.option("listener", name)), "partner", name)
+        assert partner is not None, "Its checkpoint was found"
+        return partner
+
+    def find_partner(self) -> tuple[str, Path | None]:
+        """Return the partner's name and checkpoint: the named one, else the guide, else the usual guide."""
+        config = self.config
+        name = config.partner or config.parameters.get("guide") or config.guide
         node = self._with_literal(config.option("listener", name))
-        if partner := self._listener(node, "partner", name):
-            return partner
+        is_guide = self.guide_node and not (config.partner or config.partner_checkpoint)
+        path = self.trained_listener(node, "guide" if is_guide else "partner")
+        if path or is_guide or not node.get("trained"):
+            return name, path
         if config.partner or self.data.corpus.task == "text":
             command = self.training_command(node["trained"])
             raise UserError(f"The partner {name} is not trained yet. Run `{command}`, or change partner=.")
         say_once(log, f"The partner is {SPARE_PARTNER}, since {name} is not trained. partner= chooses.")
-        spare = self._listener(config.option("listener", SPARE_PARTNER), "partner", SPARE_PARTNER)
-        assert spare is not None, "A pretrained listener is never lacking"
-        return spare
+        return SPARE_PARTNER, None
 
     def trained_listener(self, node: Node, role: str) -> Path | None:
         """Return the checkpoint of the given run, else of the speaker's, else the data set's newest."""

@@ -123,8 +123,9 @@ class Planner:
                 names = session.data.corpus.split_names(session.split)
                 common |= {"split": [f"split={quoted(name)}" for name in names]}
             pinned = context + self._pins(session)
+            partner = self._partner_pin(session, context, decodings)
             for extra in crossed(common):
-                yield from (Setting(pinned, decoding).with_context(extra) for decoding in decodings)
+                yield from (Setting(pinned, each).with_context(partner + extra) for each in decodings)
 
     def _lines(self, session: Session) -> tuple[list[str], Axes]:
         config = session.config
@@ -160,13 +161,31 @@ class Planner:
 
     def _guide_pin(self, session: Session, decoding: Overrides) -> Overrides:
         values = {key_of(override): value_of(override) for override in decoding}
-        guided = "guide" in decoder_keys(self.grid.catalogue.option("decoder", values["decoder"]))
-        if not guided or "guide_checkpoint" in values:
+        if not self._is_guided(decoding) or "guide_checkpoint" in values:
             return ()
         config, preset = session.config, self.grid.catalogue.file("decoder", values["decoder"])
         node = config.option("listener", values.get("guide") or preset.get("guide") or config.guide)
         path = session.trained_listener(node, "guide")
         return (f"guide_checkpoint={quoted(path)}",) if path else ()
+
+    def _partner_pin(self, session: Session, context: Overrides, decodings: Sequence[Overrides]) -> Overrides:
+        """Give all decoders one partner in self-play. If some have a guide, the rest play with it too."""
+        if session.history != "own" or not (session.config.speaker or session.checkpoint):
+            return ()
+        guided = [
+            self.session(self.compose([*context, *each])) for each in filter(self._is_guided, decodings)
+        ]
+        (name, path), *others = dict.fromkeys(each.find_partner() for each in guided or [session])
+        if others:
+            raise UserError(
+                "These decoders have different guides, so each would play with another partner. "
+                f"Give them one, as with partner={name}."
+            )
+        return f"partner={quoted(name)}", *([f"partner_checkpoint={quoted(path)}"] if path else [])
+
+    def _is_guided(self, decoding: Overrides) -> bool:
+        names = (value_of(override) for override in decoding if key_of(override) == "decoder")
+        return any("guide" in decoder_keys(self.grid.catalogue.option("decoder", name)) for name in names)
 
     def _job(self, number: int, setting: Setting) -> Job:
         composed = self.compose([*setting.context, *setting.decoding])
@@ -196,6 +215,7 @@ def _baselines(jobs: Sequence[Job]) -> list[Overrides]:
     for job in jobs if can_search or session.config.speaker == SERVER else ():
         search = {key: f"{key}={json.dumps(value)}" for key, value in job.description.identity.search.items()}
         width = search.pop("beam_width", None)
+        search.pop("partner_sha256", None)  # the context names it
         if job.session.decodes or not any(other.session.decodes for other in jobs):
             alike = widths.setdefault(tuple(search.values()), [])
             alike += [(width,)] if width and job.description.record["decoder"] != "greedy" else []
