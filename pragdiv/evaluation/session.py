@@ -23,7 +23,6 @@ from pragdiv.evaluation.remembering import remembering
 from pragdiv.evaluation.speaker_defaults import ABOUT_PICTURES, pretrained_defaults
 from pragdiv.games import Game, Utterance, shown_referents
 from pragdiv.listeners.base import Listener
-from pragdiv.listeners.memory import Remembering
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import examples, say_once
 from pragdiv.tracking.trackers import Tracker
@@ -152,13 +151,13 @@ class Session(ModelSession):
         """Return `listeners` as they judge these games, which is with memory if any game has a history."""
         has_history = any(game.history for game in games)
         return {
-            name: self.remembering(judge, games) if judge and has_history and judge.takes_memory else judge
+            name: self.remembering(judge, games) if judge and has_history else judge
             for name, judge in self.listeners.items()
         }
 
-    def remembering(self, listener: Listener, games: Sequence[Game] | None = None) -> Remembering:
-        """Return the listener with a memory that was fitted apart from `games`, by default the session's."""
-        return remembering(self, listener, self.games if games is None else games)
+    def remembering(self, listener: Listener, games: Sequence[Game]) -> Listener:
+        """Return the listener with a memory that was fitted apart from `games`, if it takes one."""
+        return remembering(self, listener, games) if listener.takes_memory else listener
 
     def judge_node(self, name: str) -> Node:
         return self.listener_nodes.get(name) or self.config.option("listener", name)

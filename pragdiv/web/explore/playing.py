@@ -54,8 +54,7 @@ class Playing:
         check_task({"listener": listener}, [game])
         send({"progress": f"{name} is choosing"})
         if name not in self._remembering:
-            session = self._explorer.session
-            self._remembering[name] = session.remembering(listener, []) if listener.takes_memory else listener
+            self._remembering[name] = self._explorer.session.remembering(listener, [])
         games = [game, replace(game, history=())]
         chosen, afresh = (_place(board, game, v) for v in self._remembering[name].judge(games, [text] * 2))
         return {"text": text, "words": len(words(text)), "choice": chosen, "afresh": afresh, "by": name}
