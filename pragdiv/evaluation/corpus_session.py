@@ -124,7 +124,8 @@ class CorpusSession(RunSession):
         )
         node, words = self.data_node, [*named, *([f"model={model}"] if model else [])]
         words += [f"data_root={node['root']}"] if node.get("root", "data") != "data" else []
-        words += [f"dataset.{key}={node[key]}" for key in ("file", "where", "box_unit") if node.get(key)]
+        keys = ("train", "test", "unseen") if dataset == "tangrams" else ("file", "where", "box_unit")
+        words += [f"dataset.{key}={node[key]}" for key in keys if node.get(key)]
         words += [f"dataset.columns.{role}={name}" for role, name in node.get("columns", {}).items()]
         has_backbone = model == "detector" and self.run.get("backbone") not in BUILT_IN
         words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") and not has_backbone else []
