@@ -3,23 +3,35 @@
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pragdiv.api import Game, Lab, Referent, UserError, Utterance
+from pragdiv.config.hydra_internals import Catalogue
+from pragdiv.config.job import Config
 from pragdiv.data.distractors import build_games
 from pragdiv.data.user_files.dataset import read_custom
+from pragdiv.evaluation.grid import Grid
 from pragdiv.evaluation.histories import as_played, is_self_play, with_history
+from pragdiv.evaluation.memory import Memory
+from pragdiv.evaluation.planner import Planner
+from pragdiv.evaluation.seen import games_seen
 from pragdiv.evaluation.self_play import self_play
-from pragdiv.games import Origin, seed_of
-from pragdiv.listeners.base import Listener, Verdict
+from pragdiv.evaluation.session import Session
+from pragdiv.games import Origin, Turn, seed_of
+from pragdiv.listeners.base import Listener, ScoringListener, Verdict
+from pragdiv.listeners.memory import Remembering
+from pragdiv.trained import Checkpoint
+from pragdiv.vision.images import UNKNOWN_TRAINING, dialogue_mark, image_identities
 from tests.dialogues import blob_run, played_rows, rewritten, write_rows  # noqa: F401
 from tests.running import read_lines, refusal, run, without_figures
 
 HISTORIES = ("given", "none", "shuffled", "own")
 LISTENERS = ["l0", "bag", "vse", "bayes", "pragmatic"]
 DECODERS = ("es", "rsa", "nucleus", "convention")
+CATALOGUE = Catalogue()
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +121,63 @@ def test_self_play_takes_one_turn_of_all_dialogues_at_once_and_remembers_its_own
         with_history([replace(games[0], dialogue=None)], "own")
 
 
+def session_of(folder, *arguments):
+    composed = CATALOGUE.compose("evaluate", [f"output_root={folder / 'outputs'}", *arguments])
+    return Session(Config.of(composed, CATALOGUE))
+
+
+def test_a_model_of_dialogues_has_seen_only_those_under_whichever_name(cache, caplog):
+    dog, cat = (Referent(name, text=name) for name in ("dog", "cat"))
+
+    def played(name, texts):
+        turns = [Turn(dog, (cat,), text) for text in texts.split()]
+        games = [Game(dog, (cat,), (t.text,), n, tuple(turns[:n]), name) for n, t in enumerate(turns)]
+        return with_history(games, "own")
+
+    trained, alike = played("a", "big brown dog dog"), played("b", "big brown pet dog")
+    targets = frozenset(image_identities([dog], cache)[0])
+    marks = targets.union(map(dialogue_mark, trained))
+    assert games_seen("speaker", marks, trained, cache) == [True] * 4
+    assert games_seen("speaker", marks, played("c", "big brown dog dog"), cache) == [False, False, True, True]
+    assert not caplog.text
+    assert games_seen("speaker", marks, alike, cache) == [False] * 4
+    assert games_seen("speaker", marks | UNKNOWN_TRAINING, alike, cache) == [None] * 4
+    # Where either side has no dialogues, the targets count.
+    assert games_seen("speaker", targets, alike, cache) == [True] * 4
+    assert games_seen("speaker", marks, [Game(dog), Game(cat)], cache) == [True, False]
+
+
+class Reader(ScoringListener):
+    """Like the pragmatic listener, it has a setting that its digest lacks."""
+
+    name, digest, needs_pixels = "reader", "reader", False
+
+    def __init__(self, sign):
+        self.settings_key = sign
+
+    def logits(self, games, texts, keep=False):
+        return [
+            self.settings_key
+            * np.array([[r.id[:-4] in text for r in game.referents] for text in said], float)
+            for game, said in zip(games, texts, strict=True)
+        ]
+
+
+def test_each_setting_of_a_listener_gets_its_own_memory_and_none_gets_two(tmp_path):
+    splits = ["test"] * 12 + ["val"] * 204
+    rows = [row | {"split": split} for row, split in zip(played_rows(18), splits, strict=True)]
+    data = "dataset=custom", f"dataset.file={write_rows(tmp_path / 'games.csv', rows)}"
+    session = session_of(tmp_path, *data, "columns.dialogue=pair")
+    right, wrong = (session.remembering(Reader(sign), session.games).settings for sign in (1, -1))
+    assert right.source == "fitted on 204 trials of the val split" and right.weight < wrong.weight
+    assert session.remembering(ready := Remembering(Reader(1)), session.games) is ready
+
+
+def test_the_advice_to_train_names_the_corpora(tmp_path):
+    keys = ["dataset=tangrams", "dataset.train=mine", "dataset.test=mine", "dataset.unseen=True"]
+    assert set(keys) < set(session_of(tmp_path, *keys).training_command("bag").split())
+
+
 @pytest.fixture
 def home(blob_run, tmp_path):  # noqa: F811
     return shutil.copytree(blob_run, tmp_path / "home")
@@ -184,3 +253,51 @@ def test_a_sweep_tells_histories_apart_and_its_self_play_is_scored_again_alike(h
     for item, same in zip(first, second, strict=True):
         assert [item[name] for name in columns] == pytest.approx([same[name] for name in columns])
     assert "Add history=own" in refusal(home, "evaluate", "partner=bag", *keys)
+
+
+def planned(home, *arguments, games=()):
+    keys = [f"output_root={home / 'outputs'}", "listener=vse", "metrics=[informativity]"]
+    memory = Memory()
+    memory.games = games
+    planner = Planner(
+        lambda more: CATALOGUE.compose("sweep", more), Grid([*keys, *arguments], CATALOGUE), memory, True
+    )
+    return [job for job in planner.jobs() if job.session.decodes]
+
+
+@pytest.mark.slow
+def test_all_rows_of_a_sweep_play_with_one_partner_that_no_later_training_replaces(home):
+    jobs = planned(home, "decoder=beam,convention", "guide=l0", "history=own")
+    [file], guide = home.glob("outputs/train/*/l0.ckpt"), jobs[1].description.record["guide_sha256"]
+    assert [job.description.record["decoder"] for job in jobs] == ["beam", "convention", "greedy"]
+    assert {job.description.identity.search["partner_sha256"] for job in jobs} == {guide}
+    assert {job.session.config.partner_checkpoint for job in jobs} == {str(file)}
+    with pytest.raises(UserError, match="as with partner=l0"):
+        planned(home, "decoder=convention", "guide=l0,bag", "history=own")
+    jobs = planned(home, "decoder=greedy", games=session_of(home, "history=own").games)
+    assert {(job.description.record["history"], job.session.config.partner) for job in jobs} == {
+        ("own", "bag")
+    }
+
+
+@pytest.mark.slow
+def test_partner_checkpoint_takes_the_place_of_the_guide_only_as_the_partner(home):
+    stored = Checkpoint.load(*home.glob("outputs/train/*/bag.ckpt"))
+    stored.weights = {name: -weights for name, weights in stored.weights.items()}
+    stored.save(other := home / "bag.ckpt")
+    usual = session_of(home, "decoder=convention", "history=own")
+    named = session_of(home, "decoder=convention", "history=own", f"partner_checkpoint={other}")
+    assert usual.partner.digest == usual.guide.digest == named.guide.digest != named.partner.digest
+    with pytest.raises(UserError, match="Add history=own"):
+        _ = session_of(home, f"partner_checkpoint={other}").games
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("history", ["given", "own"])
+def test_the_flags_tell_training_dialogues_from_others_about_the_same_pictures(home, history, caplog):
+    lab = Lab(output_root=home / "outputs", listener="l0", metrics=["informativity"], history=history)
+    for split, is_seen in (("test", False), ("train", True)):
+        games = lab.games(split=split, limit=1)
+        scores = lab.score(games, lab.decode(games, "greedy"))
+        assert (scores["speaker_saw_split"], scores["listener_saw_split"]) == (is_seen, is_seen)
+    assert "The listener knows 4 of the 4 targets from other dialogues" in caplog.text
