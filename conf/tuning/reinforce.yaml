@@ -4,6 +4,7 @@ samples: 5 # for each game
 temperature: 1
 max_length: null # the data set's usual one
 anchor: 0.01 # the cost of a nat of divergence from the speaker before tuning
+feature_dropout: 0 # the share of the pictures' features that each step hides
 sees_distractors: false # true lets the speaker see them from now on
 distractors: null # as in evaluation
 distractor_source: null

@@ -10,7 +10,7 @@ from pragdiv.progress import progress
 from pragdiv.text import training_words, words
 
 # NLTK's English list, less the forms with an apostrophe, which normalised text lacks.
-STOP_WORDS = """
+_STOP_WORDS = """
 i me my myself we our ours ourselves you your yours yourself yourselves he him his himself she her hers
 herself it its itself they them their theirs themselves what which who whom this that these those am is are
 was were be been being have has had having do does did doing a an the and but if or because as until while
@@ -19,6 +19,7 @@ on off over under again further then once here there when where why how all any 
 other some such no nor not only own same so than too very s t can will just don should now d ll m o re ve y
 ain aren couldn didn doesn hadn hasn haven isn ma mightn mustn needn shan shouldn wasn weren won wouldn
 """
+STOP_WORDS = frozenset(_STOP_WORDS.split())
 PAIRS_PER_BLOCK, VECTORS_PER_BLOCK = 2_000_000, 256
 
 
@@ -65,10 +66,10 @@ def _slots_or_words(text: str) -> Sequence[Hashable]:
 def _word_sets(captions: Sequence[Sequence[str]], split: Callable[[str], Sequence[Hashable]]) -> csr_array:
     numbers: dict[Hashable, int] = {}
     columns: list[int] = []
-    ends, stop_words = [0], set(STOP_WORDS.split())
+    ends = [0]
     for texts in captions:
         said = {word for text in texts for word in split(text)}
-        columns += [numbers.setdefault(word, len(numbers)) for word in said - stop_words]
+        columns += [numbers.setdefault(word, len(numbers)) for word in said - STOP_WORDS]
         ends.append(len(columns))
     parts = tuple(np.asarray(part, dtype=np.int32) for part in (np.ones(len(columns)), columns, ends))
     return csr_array(parts, shape=(len(captions), max(len(numbers), 1)))

@@ -26,7 +26,7 @@ from pragdiv.text import words
 
 NEGATIONS = frozenset(("no", "not", "without", "isnt", "arent", "doesnt", "dont"))
 NEGATED_WORDS = 3  # after a negation. A reduction that began there would say the opposite
-FUNCTION_WORDS = frozenset(STOP_WORDS.split()) - NEGATIONS
+FUNCTION_WORDS = STOP_WORDS - NEGATIONS
 REDUCED_WORDS = 60  # only the beginning of a longer mention is reduced
 
 

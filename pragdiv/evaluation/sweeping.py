@@ -124,7 +124,7 @@ def _run(jobs: list[Job], folder: Path, launch: Launch, local: bool, is_trial: b
     if unfinished := [folder / cell["folder"] for cell in plan if not is_finished(folder / cell["folder"])]:
         failure = next(filter(None, map(read_failure, unfinished)), None)
         raise UserError(
-            f"{len(unfinished)} of {len(plan)} cells did not finish. Repeat the command to redo only those."
+            f"{len(unfinished)} of {len(plan)} cells did not finish. Run the sweep again to finish them."
             + (f" The first failure was: {failure.splitlines()[-1]}" if failure else "")
         )
     return results

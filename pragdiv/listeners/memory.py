@@ -25,7 +25,6 @@ SPREAD_TURNS = 8  # a dialogue's first turns show how far apart the base listene
 PRIOR_TEXTS, COMMON, RARE = 100, 0.2, 0.002
 # A pair's consistency starts from this many imagined mentions, each with the usual cosine.
 PRIOR_MENTIONS, USUAL_COSINE = 6, 1 / 3
-_STOP_WORDS = frozenset(STOP_WORDS.split())
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class MemorySettings:
 
     def rarity(self, word: str) -> float:
         """Return the word's inverse document frequency."""
-        expected = PRIOR_TEXTS * (COMMON if word in _STOP_WORDS else RARE)
+        expected = PRIOR_TEXTS * (COMMON if word in STOP_WORDS else RARE)
         return math.log((self.texts + PRIOR_TEXTS) / (self.word_counts.get(word, 0) + expected))
 
 

@@ -37,8 +37,7 @@ def reused(said: Words, earlier: Sequence[Words]) -> float | None:
 
 def divergences(texts: Sequence[Words], dialogues: Sequence[object]) -> list[float | None]:
     """Return 100 × (1 − the mean cosine) of each text's set of content words with other dialogues' sets."""
-    stop_words = set(STOP_WORDS.split())
-    names = [sorted(set(text) - stop_words or set(text)) for text in texts]
+    names = [sorted(set(text) - STOP_WORDS or set(text)) for text in texts]
     # Sums of unit vectors give each mean without visiting every pair of texts.
     overall, within = Counter[str](), Counter[tuple[object, str]]()
     for name, dialogue in zip(names, dialogues, strict=True):

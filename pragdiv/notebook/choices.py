@@ -17,6 +17,7 @@ from pragdiv.config.hydra_internals import Catalogue, Node
 from pragdiv.config.supplied import Supplied, supplying
 from pragdiv.decoding.rules import Rule
 from pragdiv.errors import UserError
+from pragdiv.evaluation.held import first_digest, held_digests
 from pragdiv.listeners.base import Listener
 from pragdiv.metrics.base import Metric
 from pragdiv.notebook.functions import (
@@ -26,7 +27,6 @@ from pragdiv.notebook.functions import (
     FunctionReward,
     FunctionSpeaker,
 )
-from pragdiv.notebook.held import first_digest, held_digests
 from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import BaseSpeaker
 
@@ -119,7 +119,7 @@ class Choices:
             make = maker(wrap(Function(value, shown, role)))
         else:
             raise misfit(value, role, f"an instance or subclass of {base.__name__.removeprefix('Base')}")
-        make = make if group in LISTED else self._introduced(make, shown, value)
+        make = make if group == "metrics" else self._introduced(make, shown, value)
         if isinstance(value, Reward):  # a listener that pays needs a digest, for the checkpoint to record
             for listener in filter(lambda member: isinstance(member, Listener), vars(value).values()):
                 self.targets[f"notebook.listener.{self._model('listener', None, listener)}"]()
@@ -128,7 +128,7 @@ class Choices:
         return option
 
     def _introduced(self, make: Callable[..., Any], name: str, source: Any) -> Callable[..., Any]:
-        """Build a speaker or listener once, and lend it for this call the name and digests that it lacks."""
+        """Build a model or reward once, and lend it for this call the name and digests that it lacks."""
         made: list[Any] = []
 
         @wraps(make, updated=())

@@ -12,6 +12,7 @@ from pragdiv.config.schema import KEYS, USUAL_PARAMETERS
 from pragdiv.config.supplied import Supplied
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
+from pragdiv.evaluation.held import held_digests
 from pragdiv.listeners.base import Listener, ScoringListener
 from pragdiv.metrics.base import Metric
 from pragdiv.notebook.choices import (
@@ -30,7 +31,6 @@ from pragdiv.notebook.functions import (
     FunctionDecoder,
     FunctionRule,
 )
-from pragdiv.notebook.held import held_digests
 from pragdiv.reporting.names import SCORES
 from pragdiv.speakers.base import BaseSpeaker
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.rules import Rule, Step
 from pragdiv.errors import UserError
+from pragdiv.evaluation.held import LISTENER_SIGNATURES
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import ScoringListener
 from pragdiv.metrics.base import Metric, Scores, Submission
@@ -25,7 +26,7 @@ SIGNATURES = {
     "decoder": ("log_probs", "log_probs evidence", "log_probs step", "log_probs evidence step", "game",
                 "speaker games"),
     "metric": ("text", "game text", "text references", "texts", "games texts"),
-    "listener": ("referent text", "game text"),
+    "listener": LISTENER_SIGNATURES,
     "speaker": ("referent", "game"),
     "reward": ("text", "game text", "text references", "games texts"),
 }  # fmt: skip

@@ -15,15 +15,16 @@ Texts = Sequence[Sequence[str]]  # equally many for each game
 class Reward(ABC):
     """Pays for texts. A subclass writes `__call__`, whose values the caller multiplies by `weight`.
 
-    A listener that is one of its attributes is recorded in the checkpoint as having paid the speaker.
+    The listeners that it holds are recorded in the checkpoint as having paid the speaker.
 
     Example:
-        class NoRepeats(Reward):
+        class NoArticles(Reward):
             def __call__(self, games, texts):
-                return np.array([[len(set(words(t))) - len(words(t)) for t in said] for said in texts])
+                return np.array([[-words(text).count("the") for text in said] for said in texts])
     """
 
     weight: float = 1.0
+    part_digests: tuple[str, ...] = ()  # of further models that decide its values
 
     def __init__(self, weight: float = 1.0) -> None:
         self.weight = weight

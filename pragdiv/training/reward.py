@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
@@ -14,6 +15,7 @@ from torch import Tensor
 from pragdiv.data.distractors import Embed, build_games
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError, check_count, check_number, check_switch
+from pragdiv.evaluation.held import held_digests
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.rewards.base import Reward, Rewards
 from pragdiv.storage.cells import Record
@@ -85,8 +87,9 @@ class RewardModule(TrainingModule):
     Args:
         speaker: A trained speaker's module.
         rewards: A list of rewards, or a dict that names them for the logs.
-        **given: `samples` for each game, their `temperature` and `max_length`, the `anchor`, whether the
-            speaker `sees_distractors` from now on, and what every `TrainingModule` takes, such as `lr`.
+        **given: `samples` for each game, their `temperature` and `max_length`, the `anchor`, the
+            `feature_dropout`, whether the speaker `sees_distractors` from now on, and what every
+            `TrainingModule` takes, such as `lr`.
 
     Example:
         speaker = SpeakerModule.load_from_checkpoint("outputs/train/RUN")
@@ -100,6 +103,7 @@ class RewardModule(TrainingModule):
         "temperature": 1.0,
         "max_length": None,  # the data set's usual one
         "anchor": 0.01,
+        "feature_dropout": 0.0,
         "sees_distractors": False,
     }
     # Neither is a submodule, so that the checkpoint holds the speaker's weights once and nothing else.
@@ -118,6 +122,7 @@ class RewardModule(TrainingModule):
         settings = self.hparams
         check_count("samples", settings["samples"], 2, 1000)  # each is compared with the others
         check_number("anchor", settings["anchor"], 0, 1e6)
+        check_number("feature_dropout", settings["feature_dropout"], 0, 0.9)
         check_switch("sees_distractors", settings["sees_distractors"])
         length = USUAL_LENGTH if settings["max_length"] is None else settings["max_length"]
         Sampling(None, settings["temperature"], 0, length)  # which checks both
@@ -130,15 +135,16 @@ class RewardModule(TrainingModule):
                 )
         vars(self)["tuned"] = speaker
         self._take_over()
-        self._divergence = torch.zeros(())
+        self._divergence, self._step_seed = torch.zeros(()), 0
 
     def loss(self, batch: tuple[Sequence[Game], Samples, Tensor]) -> Tensor:
         """Its value is minus the mean return, and its gradient estimates that value's without bias."""
         (games, samples, returns), anchor = batch, self.hparams["anchor"]
         drawn = games, samples, self.hparams["temperature"], self.max_length
-        log_probs = self.tuned.log_probs(*drawn)
+        with self._as_in_this_step(self.tuned):
+            log_probs = self.tuned.log_probs(*drawn)
         if anchor:
-            with torch.no_grad():
+            with torch.no_grad(), self._as_in_this_step(self.start):
                 log_ratios = log_probs - self.start.log_probs(*drawn)
             returns, self._divergence = returns - anchor * log_ratios, log_ratios.mean()
         mean_of_others = (returns.sum(dim=1, keepdim=True) - returns) / (returns.shape[1] - 1)
@@ -147,9 +153,11 @@ class RewardModule(TrainingModule):
     def training_step(self, batch: GameBatch, batch_idx: int) -> Tensor:
         settings, games = self.hparams, batch.games
         seed = seed_of("reward", settings["seed"], self.current_epoch, batch_idx, self.global_rank)
+        self._step_seed = seed
         torch.manual_seed(seed)  # for a user's reward
         sampling = Sampling(None, settings["temperature"], seed, self.max_length, settings["samples"])
-        samples = self.tuned.search(games, sampling)
+        with self._as_in_this_step(self.tuned):
+            samples = self.tuned.search(games, sampling)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             values = self.rewards.each(games, [[sample.text for sample in drawn] for drawn in samples])
         paid = torch.tensor(self.rewards.total(values), dtype=torch.float32, device=self.device)
@@ -197,6 +205,7 @@ class RewardModule(TrainingModule):
         torch.manual_seed(seed_of("weights", "distractors", self.hparams["seed"]))
         if self.hparams["sees_distractors"] and not speaker.see_distractors():
             log.info("%s cannot see the distractors, so it learns from the target alone.", speaker.name)
+        self.rewards.prepare(data.games("train"))
         self._take_over()
         speaker._paid_by = self._paid_by  # it is changed in place, and may be saved by itself
         if "start" not in vars(self):
@@ -208,7 +217,6 @@ class RewardModule(TrainingModule):
         )
         self.data, most = data, data.runtime.batch_size
         self.passes = max(self.passes, -(-data.batch_size * self.hparams["samples"] // most) if most else 1)
-        self.rewards.prepare(data.games("train"))
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -249,6 +257,10 @@ class RewardModule(TrainingModule):
             "its tuning, wrap that in a RewardModule, and give the file to Trainer.fit as ckpt_path."
         )
 
+    def _as_in_this_step(self, speaker: SpeakingModule) -> AbstractContextManager[None]:
+        """Texts are drawn and scored with the same features hidden, or the gradient would be biased."""
+        return speaker.dropping_features(self.hparams["feature_dropout"], self._step_seed)
+
     def _take_over(self) -> None:
         """Take the speaker's network, and all that is known of how it came about."""
         speaker = self.tuned
@@ -256,5 +268,6 @@ class RewardModule(TrainingModule):
             setattr(self, name, getattr(speaker, name))
         self._backbone = speaker.trained_backbone()
         self._images |= speaker._images
-        paying = (digest for each in self.rewards.listeners for digest in (each.digest, *each.part_digests))
+        rewards = self.rewards.named.values()
+        paying = (digest for reward in rewards for digest in (*reward.part_digests, *held_digests(reward)))
         self._paid_by |= {*speaker._paid_by, *paying}

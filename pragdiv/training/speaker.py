@@ -3,7 +3,8 @@
 import logging
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -114,6 +115,7 @@ class SpeakerModule(SpeakingModule):
     }
     backbone: BackboneNetwork | None  # only if it is to be tuned
     tuning = False  # whether the backbone has begun to change
+    _channel_scales: Tensor | None = None
 
     def built(self) -> None:
         check_switch("sees_distractors", self.hparams["sees_distractors"])
@@ -140,6 +142,15 @@ class SpeakerModule(SpeakingModule):
             self.network.see_distractors()
             self.hparams["sees_distractors"] = True
         return True
+
+    @contextmanager
+    def dropping_features(self, share: float, seed: int) -> Iterator[None]:
+        draws = torch.rand(self.network.sizes.channels, generator=torch.Generator().manual_seed(seed))
+        self._channel_scales = (draws >= share) / (1 - share) if share else None
+        try:
+            yield
+        finally:
+            self._channel_scales = None
 
     def forced_logits(self, games: Sequence[Game], replies: Sequence[Sequence[int]]) -> Tensor:
         places = {game: place for place, game in enumerate(dict.fromkeys(games))}
@@ -212,8 +223,23 @@ class SpeakerModule(SpeakingModule):
 
     def _grids(self) -> Grids:
         if self.backbone and (self.tuning or not self.data.needs_features):
-            return _LiveGrids(self.backbone, self._backbone, self.runtime)
-        return self.data.features
+            grids: Grids = _LiveGrids(self.backbone, self._backbone, self.runtime)
+        else:
+            grids = self.data.features
+        return grids if self._channel_scales is None else _ScaledGrids(grids, self._channel_scales)
+
+
+@dataclass
+class _ScaledGrids:
+    grids: Grids
+    scales: Tensor  # one for each channel
+
+    def prepare(self, referents: Sequence[Referent]) -> Sequence[str] | None:
+        return self.grids.prepare(referents)
+
+    def read(self, referents: Sequence[Referent]) -> Tensor:
+        grids = self.grids.read(referents)
+        return grids.float() * self.scales.to(grids.device)
 
 
 @dataclass

@@ -49,6 +49,11 @@ class SpeakingModule(TrainingModule):
         """Gain the weights that look at the distractors, if they are lacking. Return whether it has them."""
         return self.speaker().sees_context
 
+    @contextmanager
+    def dropping_features(self, share: float, seed: int) -> Iterator[None]:
+        """Hide this share of the pictures' features meanwhile, if it can. The seed decides which."""
+        yield
+
     def follow_weights(self) -> None:
         """Compute again what the network stores beside its weights, now that those have changed."""
 

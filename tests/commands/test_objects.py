@@ -311,6 +311,14 @@ def test_a_lab_trains_and_then_uses_its_speaker(tmp_path):
     assert lab.checkpoint.parent == tuned and lab.speaker.settings["tuned_on"] == "listener+my_reward"
     assert lab.score(games, lab.decode(games), listener=payer)["listener_steered_payer"]
 
+    def asked(referent, text):
+        return referent.id % 2
+
+    lab.train(
+        ckpt_path=folder, rewards=[lambda game, text: asked(game.target, text)], **{"trainer.max_epochs": 1}
+    )
+    assert lab.score(games, lab.decode(games), listener=asked)["listener_steered_asked"]
+
 
 @pytest.mark.slow
 def test_a_sweep_of_ones_own_games_keeps_different_objects_in_different_rows(faces):

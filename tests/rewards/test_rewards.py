@@ -16,6 +16,7 @@ from pragdiv.listeners.detector import Detector, DetectorNetwork, DetectorSizes
 from pragdiv.rewards.base import Rewards
 from pragdiv.rewards.cider import CiderReward
 from pragdiv.rewards.listener import ListenerReward
+from pragdiv.rewards.repeats import RepeatCost
 from pragdiv.rewards.support import SupportReward
 from pragdiv.rewards.word_cost import WordCost
 from pragdiv.vision.backbone_sources import load_backbone
@@ -81,6 +82,11 @@ def test_support_charges_once_for_each_word_that_the_detector_doubts(runtime):
     paid = reward([Game(Referent(1, "hsl(0,90%,50%)"))], [["a red", "a blue", "blue blue red"]])
     doubt = (0.55 - 0.1) / (1 - 0.1) * math.log(0.55 / 0.05)
     assert paid[0] == pytest.approx([0, -doubt, -doubt], abs=1e-4)
+
+
+def test_each_return_of_a_content_word_costs_one():
+    texts = [["a dog on a mat on the floor", "A wall, a painting of a painting of a Painting.", ""]]
+    assert RepeatCost()(GAMES[:1], texts).tolist() == [[0, -2, 0]]
 
 
 def test_rewards_add_up_by_weight_and_know_their_listeners():

@@ -32,6 +32,7 @@ from pragdiv.training.speaker import SpeakerDataModule, SpeakerModule
 from pragdiv.training.text import Seq2SeqModule
 from pragdiv.vocabulary import END, START
 from tests import tiny_models
+from tests.rewards.test_rewards import Naming
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pytorch_lightning")
 QUIET = dict.fromkeys(
@@ -144,6 +145,36 @@ def test_real_samples_follow_their_probabilities_and_estimate_the_gradient(toy):
     estimate = gradient(-module.loss((games, samples, paid)), module)
     wanted = gradient(exact_objective(module, game, 0.8, 0.2), module)
     assert (estimate - wanted).norm() < 0.05 * wanted.norm()
+
+
+def test_a_step_draws_scores_and_anchors_with_the_same_features_hidden(toy):
+    module, scored = toy(samples=1000, feature_dropout=0.5, anchor=0.5), []
+
+    def log_probs(games, samples, *settings):
+        scored.append((games, samples, SpeakerModule.log_probs(module.tuned, games, samples, *settings)))
+        return scored[-1][2]
+
+    module.tuned.log_probs = log_probs
+    trainer = Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, **QUIET)
+    trainer.fit(module, module.data)
+    [(games, samples, hidden)] = scored
+    counts = [Counter(said.text for said in drawn) for drawn in samples]
+    shares = torch.tensor([[counts[at][said.text] / 1000 for said in samples[at]] for at in range(2)])
+    whole = module.start.log_probs(games, samples, 1, 2)
+    assert (hidden.exp() - shares).abs().max() < 0.04 and (whole.exp() - shares).abs().max() > 0.1
+    assert trainer.callback_metrics["divergence"].item() == pytest.approx(0, abs=1e-6)
+
+
+def test_a_listener_deep_within_a_reward_is_recorded_as_having_paid(toy, tmp_path):
+    class Panel(Table):
+        def prepare(self, games):
+            self.judges = {"strict": [Naming()]}
+
+    module = toy([Panel()])
+    trainer = Trainer(accelerator="cpu", max_steps=1, **QUIET)
+    trainer.fit(module, module.data)
+    trainer.save_checkpoint(path := tmp_path / "tuned.ckpt")
+    assert Checkpoint.load(path).training["paid_by"] == [Naming.digest]
 
 
 def test_the_parts_of_a_batch_add_up_to_its_gradient(toy):
@@ -309,7 +340,9 @@ def test_each_sign_of_collapse_is_told_from_ordinary_change(change, kinds):
     assert [kind for kind, _ in symptoms(replace(before, **change), before, people)] == kinds
 
 
-@pytest.mark.parametrize("setting", [{"samples": 1}, {"anchor": -1}, {"temperature": 0}, {"max_length": 0}])
+@pytest.mark.parametrize(
+    "setting", [{"samples": 1}, {"anchor": -1}, {"temperature": 0}, {"max_length": 0}, {"feature_dropout": 1}]
+)
 def test_a_setting_out_of_range_is_refused(toy, setting):
     with pytest.raises(UserError, match=f"{next(iter(setting))}=.* is out of range"):
         toy(**setting)

@@ -10,4 +10,5 @@ models:
     recipe: {epochs: 6, lr: 2e-3, half_life: 1}
 tuning:
   temperature: 0.8
-  recipe: {epochs: 2, lr: 1.5e-4, decay_after: 1, half_life: 0.7}
+  feature_dropout: 0.3 # without it, tuning learns a small training split by heart
+  recipe: {epochs: 10, lr: 3e-4, decay_after: 6, half_life: 1.2}

@@ -1,4 +1,4 @@
-"""The models that a user's object holds, however deep. None of them may judge the texts that it writes."""
+"""The models that a user's object holds, however deep. None may judge the texts that it has shaped."""
 
 import dis
 import gc
@@ -19,7 +19,6 @@ import torch
 from pragdiv.config.supplied import state_digest
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener
-from pragdiv.notebook.functions import SIGNATURES
 from pragdiv.speakers.base import BaseSpeaker
 
 # Other objects of libraries, such as loggers, streams and widgets, lead to every variable of a notebook.
@@ -28,6 +27,7 @@ CONTAINERS = (
     partial, MethodType, CellType, staticmethod, classmethod, property,
 )  # fmt: skip
 INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+LISTENER_SIGNATURES = ("referent text", "game text")  # the parameters of a function that can be a listener
 
 _first_digests: dict[int, str] = {}
 
@@ -111,7 +111,7 @@ def _is_like_a_listener(value: Any) -> bool:
     if not inspect.isfunction(value):
         return _has_listening_method(type(value))  # type: ignore[arg-type]
     code = getattr(inspect.unwrap(value), "__code__", value.__code__)
-    return any({*form.split()} <= {*code.co_varnames[: code.co_argcount]} for form in SIGNATURES["listener"])
+    return any({*form.split()} <= {*code.co_varnames[: code.co_argcount]} for form in LISTENER_SIGNATURES)
 
 
 @lru_cache
