@@ -225,6 +225,9 @@ class ModelSession(DataSession):
             raise UserError(
                 "server.options must be a mapping, as in 'server.options={reasoning_effort:low}'."
             )
+        first = self.config.server.url or settings["url"]
+        if first.rstrip("/") != settings["url"].rstrip("/"):  # one server's key must not reach another
+            settings["key_variable"] = changes.get("key_variable")
         return self._kept("server", [settings], lambda: Server(self.cache, **settings))
 
     def _served_speaker(self) -> Speaker:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pragdiv.errors import UserError
-from pragdiv.keys import redacted
+from pragdiv.keys import KEY_VARIABLE, redacted
 from pragdiv.progress import progress, say_once
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.files import fingerprint
@@ -54,7 +54,7 @@ class Server:
         url: str,
         model: str,
         revision: str | None = None,
-        key_variable: str = "OPENAI_API_KEY",
+        key_variable: str | None = KEY_VARIABLE,
         concurrency: int = 4,
         retries: int = 5,
         timeout: float = 120,
@@ -206,6 +206,8 @@ class Server:
 
     def _failed(self, status: int, body: str) -> str:
         if status in (401, 403):  # its words may show a part of the key
+            if self._key_variable is None:
+                return f"denied access ({status}). Name its key's variable in listener.server.key_variable."
             state = "Check the key in" if self._key else "Put its key into"
             return f"denied access ({status}). {state} the environment variable {self._key_variable}."
         if status < 400:
@@ -221,7 +223,7 @@ class Server:
 
     @cached_property
     def _key(self) -> str:
-        key = os.environ.get(self._key_variable, "").strip()
+        key = os.environ.get(self._key_variable, "").strip() if self._key_variable else ""
         if not (key.isascii() and key.isprintable()):
             raise UserError(f"{self._key_variable} holds characters that no key has. Set it again.")
         return key

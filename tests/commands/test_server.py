@@ -186,6 +186,19 @@ def test_in_self_play_the_server_is_told_its_own_texts_but_not_its_refusals(tmp_
     assert (scores["accuracy"], scores["partner_accuracy"], scores["reused"]) == (100, 100, 100)
 
 
+@pytest.mark.parametrize(("variable", "sent"), [(None, "none"), ("JUDGES_KEY", "that-of-the-judge")])
+def test_a_judge_at_another_address_never_gets_the_speakers_key(
+    lab, start_stand_in, monkeypatch, variable, sent
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("JUDGES_KEY", "that-of-the-judge")
+    judge, games = start_stand_in(), lab.games(limit=2)
+    judge.respond = lambda request: "A"
+    served = {"listener.server.url": judge.url, "listener.server.key_variable": variable}
+    lab.score(games, ["a pub"] * 2, listener="chat", self_judging=True, metrics=["informativity"], **served)
+    assert judge.keys == {f"Bearer {sent}"}
+
+
 def test_a_server_forms_conventions_in_self_play(tmp_path, stand_in):
     def overlap(game, text):
         return [5.0 * len({*text.split()} & {*referent.text.split()}) for referent in game.referents]
