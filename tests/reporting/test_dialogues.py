@@ -99,6 +99,13 @@ def test_speakers_are_named_by_their_rewards_and_need_one_judge(make_cell, tmp_p
     results = Results(write_sweep(tmp_path / "two", cells))
     assert "Accuracy is left out" in results.latex("by-speaker-tests")
     assert "accuracy" not in set(results.compare("checkpoint=plain").score)
+    cells[0] = speaker("cider", "a")
+    for cell, tokeniser in zip(cells, ("ptb", "nltk"), strict=True):
+        cell.identity.metrics["overlap"] = {"tokeniser": tokeniser}
+    results = Results(write_sweep(tmp_path / "three", cells))
+    assert "their settings differ" in results.latex("by-speaker-tests")
+    tested = set(results.compare("checkpoint=plain").score)
+    assert "accuracy" in tested and "cider" not in tested
 
 
 def test_the_interval_of_divergence_is_as_wide_as_a_jackknife_over_dialogues_says(dialogue_cell):

@@ -45,11 +45,17 @@ def comparable_scores(section: Section, other: Section) -> list[str]:
     judges = (
         {k: v for k, v in s.context.items() if k.startswith(("listener", "also"))} for s in (section, other)
     )
-    if next(judges) == next(judges):
-        return section.scores
-    return [
-        score for score in section.scores if score not in BY_LISTENER and not score.startswith("accuracy")
-    ]
+    one_judge, alike = next(judges) == next(judges), scored_alike(section, other)
+    judged = [score for score in section.scores if score in BY_LISTENER or score.startswith("accuracy")]
+    return [score for score in section.scores if (one_judge if score in judged else alike)]
+
+
+def scored_alike(section: Section, other: Section) -> bool:
+    """Return whether each metric that both have had the same settings, such as its tokeniser."""
+    ours, theirs = (
+        {k: v for r in s.results for k, v in r.identity.metrics.items()} for s in (section, other)
+    )
+    return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
 
 
 def twins(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import LEVEL
+from pragdiv.reporting.analysis.pairs import scored_alike
 from pragdiv.reporting.analysis.rows import Row, cell_keys
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.analysis.siblings import Siblings
@@ -19,12 +20,14 @@ OTHER_JUDGES = (
     "Accuracy is left out, since different listeners judged the sections. To compare it, give them one "
     "listener with listener_checkpoint=."
 )
+OTHER_METRICS = "The metrics' scores are left out, since their settings differ between the sections."
 
 
 def sibling_tables(family: Siblings) -> list[Table]:
     first, sections, key = family.sections[0], list(family.sections), family.differ_in
     scores = [score for score in (*SHOWN, *first.user_scores) if score in family.scores]
     notes = [table.INTERVAL_NOTE, *[OTHER_JUDGES] * (("accuracy" in first.scores) > ("accuracy" in scores))]
+    notes += [OTHER_METRICS] * (not all(scored_alike(first, section) for section in sections))
     lines = []
     for section in sections:
         rows = [row for row in section.rows if key == "history" or row.decoder != "human" or section is first]
