@@ -5,8 +5,7 @@ defaults:
   - override /rewards: [cider, listener, support, repeats]
 
 rewards:
-  listener: {weight: 1.25}
-  support: {weight: 0.2}
+  listener: {weight: 1.5}
 tuning:
   sees_distractors: true # false gives their speaker, which sees the target alone
   anchor: 0 # CIDEr holds it to people's language
