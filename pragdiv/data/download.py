@@ -1,5 +1,6 @@
 """Downloads that resume and are checked, and archives that unpack only inside their folder."""
 
+import codecs
 import functools
 import io
 import logging
@@ -39,6 +40,12 @@ MAX_REPEATED_BYTES = 10**9  # a larger file that arrives wrong is not fetched ag
 CHUNK = 1 << 16
 RETRIED_STATUSES = (408, 416, 425, 429)  # besides the 500s
 CONNECTIONS = 16
+# The first bytes of what servers send in place of a file, whatever type they state.
+SUBSTITUTES = {
+    b"<!doctype html": "a web page",
+    b"<html": "a web page",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
 
 
 class DownloadError(UserError):
@@ -152,7 +159,13 @@ def _transfer(url: str, partial: Path, name: str) -> None:
 
 
 def _verify(url: str, partial: Path, sha256: str | None, size: int | None) -> None:
-    if sha256 and (found := file_digest(partial)) != sha256.lower():
+    with partial.open("rb") as file:
+        start = file.read(1024).removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    if kind := next((kind for sign, kind in SUBSTITUTES.items() if start.startswith(sign)), None):
+        problem = f"the server sent {kind} in place of the file"
+    elif not _length(partial):
+        problem = "what arrived is empty"
+    elif sha256 and (found := file_digest(partial)) != sha256.lower():
         problem = f"what arrived has the checksum (SHA-256) {found}, not {sha256}"
     elif not sha256 and size and _length(partial) != size:
         problem = f"what arrived has the size {_length(partial)} bytes, not {size}"
@@ -218,7 +231,8 @@ def _fetch_image(session: requests.Session, url: str, path: Path) -> None:
     # Nobody publishes checksums of single images, so decoding one is the test.
     try:
         if path.suffix.lower() == ".svg":
-            ElementTree.fromstring(response.content)
+            if ElementTree.fromstring(response.content).tag.rpartition("}")[2] != "svg":
+                raise ValueError("an error page may be XML too")
         else:
             with Image.open(io.BytesIO(response.content)) as image:
                 image.load()

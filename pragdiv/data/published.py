@@ -190,10 +190,15 @@ class PublishedDataModule(GameDataModule):
         try:
             yield
         except DownloadError as error:
-            raise DownloadError(
-                f"{error}\n{listing}\nPut the files there (a zip file may stay unopened), or set data_root=. "
-                "For a mirror, set dataset.archive.url= and dataset.archive.sha256=, or dataset.image_url=."
-            ) from error
+            raise DownloadError(f"{error}\n{listing}\n{self.remedy()}") from error
+
+    def remedy(self) -> str:
+        """Say how else the files can be had. Not every data set has every key."""
+        images = ", or dataset.image_url=" if self.image_url else ""
+        return (
+            "Put the files there (a zip file may stay unopened), or set data_root=. "
+            f"For a mirror, set dataset.archive.url= and dataset.archive.sha256={images}."
+        )
 
 
 def _local_copy(archive: Archive, folder: Path) -> Path | None:

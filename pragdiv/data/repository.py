@@ -1,6 +1,6 @@
 """Data sets that are single files in repositories, each at a fixed commit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,5 +23,14 @@ class RepositoryDataModule(PublishedDataModule):
         self.annotation_files += [file for file in files if file not in self.annotation_files]
         return [file.path for file in files]
 
+    @property
+    def checksums(self) -> Mapping[str, Mapping[str, Any]]:
+        return (self.archive and self.archive.files) or {}
+
     def source_of(self, file: DataFile) -> Archive:
-        return Archive(str(file.url), zipped=False)
+        known = (checks for name, checks in self.checksums.items() if file.path.match(name))
+        return Archive(str(file.url), **next(known, {}), zipped=False)
+
+    def remedy(self) -> str:
+        unchecked = ", with dataset.archive.files=null if it is at another commit" if self.checksums else ""
+        return f"Put the files there, or set data_root=. For a mirror, set dataset.archive.url={unchecked}."

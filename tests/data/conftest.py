@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import threading
@@ -12,6 +13,12 @@ from omegaconf import OmegaConf
 
 from pragdiv.data import download
 from pragdiv.progress import forget_notices
+
+SUBSTITUTES = {
+    "empty": b"",
+    "pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n",
+    "doctype": b"\xef\xbb\xbf\n<!DOCTYPE html><title>Blocked</title>",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +42,10 @@ class Mirror(BaseHTTPRequestHandler):
             return self.end_headers()
         if fault in ("html", "disguised html"):
             return self.answer(200, b"<html>Sign in</html>", kind="text/html" if fault == "html" else "a/b")
+        if fault in SUBSTITUTES:
+            return self.answer(200, SUBSTITUTES[fault], kind="text/plain")
+        if fault and fault.startswith("no length"):
+            return self.stream(server.files[self.path], fault)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if fault != "no ranges" else 0
         body = server.files[self.path][start:]
         if not body:
@@ -48,6 +59,17 @@ class Mirror(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(length or len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    def stream(self, body, manner):
+        self.send_response(200)
+        if "gzip" in manner:
+            self.send_header("Content-Encoding", "gzip")
+            body = gzip.compress(body)
+        if "chunked" in manner:
+            self.send_header("Transfer-Encoding", "chunked")
+            body = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        self.end_headers()
+        self.wfile.write(body[: len(body) // 2] if "cut" in manner else body)
 
     def log_message(self, *_):
         pass

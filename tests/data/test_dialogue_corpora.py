@@ -214,15 +214,35 @@ def published(mirror, folder, prefix=""):
 def test_tangrams_are_downloaded_when_they_are_needed(configured, mirror, tmp_path, cache):
     write_refbank(tmp_path / "source", "many", MANY)
     published(mirror, tmp_path / "source" / "refbank")
-    options = {"archive": {"url": mirror.url}, "train": "many", "download": True}
+    options = {"archive": {"url": mirror.url, "files": None}, "train": "many", "download": True}
     data = configured("tangrams", tmp_path / "root", cache, test="many", **options)
     shape = data.corpus.items("test")[0].referent
     assert len(mirror.requests) == 4
-    mirror.faults[f"/image_data/images/{Path(shape.image).name}"] = ["half"]
+    mirror.faults[f"/image_data/images/{Path(shape.image).name}"] = ["half", "disguised html"]
     data.fetch_images([shape])
     assert Path(shape.image).read_text().endswith("</svg>")
     with pytest.raises(UserError, match=r"(?s)harmonized_data/mnay/trials.csv.*404.*at hand are: many"):
         configured("tangrams", tmp_path / "root", cache, test="mnay", **options).read()
+
+
+def test_a_table_that_is_not_the_pinned_commit_s_is_not_kept(configured, mirror, tmp_path, cache):
+    write_refbank(tmp_path / "source", "boyce2024_interaction", MANY)
+    published(mirror, tmp_path / "source" / "refbank")
+    with pytest.raises(UserError, match=r"boyce2024_interaction/trials.csv.*checksum") as raised:
+        configured("tangrams", tmp_path / "root", cache, True, archive={"url": mirror.url}).read()
+    assert not list((tmp_path / "root").rglob("*.csv"))
+    assert "dataset.archive.files=null" in str(raised.value) and "archive.sha256" not in str(raised.value)
+
+
+@pytest.mark.external
+def test_refbank_s_own_files_pass_the_checks(configured, mirror, sample_root, tmp_path, cache):
+    published(mirror, sample_root / "refbank")
+    corpora = sorted(folder.name for folder in (sample_root / "refbank/harmonized_data").iterdir())
+    for corpus in corpora:
+        data = configured("tangrams", tmp_path, cache, True, archive={"url": mirror.url}, test=corpus)
+        data.fetch_annotations()
+        assert all(data.source_of(file).sha256 for file in data.annotation_files)
+    assert len(mirror.requests) == len(data.archive.files) == 13
 
 
 def test_photobook_is_downloaded_from_its_two_repositories(configured, mirror, tmp_path, cache):

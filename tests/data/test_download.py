@@ -35,7 +35,7 @@ def test_a_passing_fault_is_retried(mirror, url, tmp_path, faults):
     [
         ("503", SHA256, "503"),
         ("html", None, "web page"),
-        ("disguised html", SHA256, "checksum"),
+        ("disguised html", SHA256, "web page"),
         ("half", SHA256, "checksum"),
         ("half", None, "size 500000"),
     ],
@@ -46,6 +46,31 @@ def test_a_lasting_fault_is_named_and_leaves_no_file(mirror, url, tmp_path, faul
         fetch(url, tmp_path / "file", sha256, len(CONTENT))
     assert len(mirror.requests) == 4
     assert not (tmp_path / "file").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("disguised html", "web page"),
+        ("doctype", "web page"),
+        ("pointer", "Git LFS pointer"),
+        ("empty", "empty"),
+    ],
+)
+def test_without_a_checksum_a_wrong_file_is_not_kept_either(mirror, url, tmp_path, fault, cause):
+    mirror.faults["/file"] = [fault] * 4
+    with pytest.raises(DownloadError, match=cause):
+        fetch(url, tmp_path / "file")
+    fetch(url, tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("manner", ["", "chunked", "gzip", "gzip chunked", "chunked cut", "gzip chunked cut"])
+def test_a_file_may_come_without_its_length(mirror, url, tmp_path, manner):
+    mirror.faults["/file"] = [f"no length {manner}"]
+    fetch(url, tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == CONTENT
+    assert len(mirror.requests) == (2 if "cut" in manner else 1)
 
 
 def test_a_later_run_goes_on_where_the_last_stopped(mirror, url, tmp_path):
