@@ -17,7 +17,8 @@ from pragdiv.reporting.analysis.curves import (
     match_likelihood,
     papers_curves,
 )
-from pragdiv.reporting.analysis.rows import Pair, Result, Row
+from pragdiv.reporting.analysis.result import Result
+from pragdiv.reporting.analysis.rows import Pair, Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.stats import significance
 from pragdiv.stats.intervals import Interval, mean_interval

@@ -15,7 +15,8 @@ from pragdiv.games import id_order
 from pragdiv.metrics.diversity import ttr
 from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
 from pragdiv.reporting.analysis.findings import Contrast, corrected, differences, paired_contrasts
-from pragdiv.reporting.analysis.rows import Averaged, Pair, Result, Row
+from pragdiv.reporting.analysis.result import Result
+from pragdiv.reporting.analysis.rows import Averaged, Pair, Row
 from pragdiv.reporting.analysis.sections import Section, slug
 from pragdiv.reporting.names import grouped, trials_column
 from pragdiv.stats.intervals import UNBOUNDED, group_difference

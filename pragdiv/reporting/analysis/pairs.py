@@ -6,7 +6,8 @@ from itertools import product
 
 from pragdiv.reporting import names
 from pragdiv.reporting.against import PEOPLE, Against
-from pragdiv.reporting.analysis.rows import Pair, Result, Row
+from pragdiv.reporting.analysis.result import Result
+from pragdiv.reporting.analysis.rows import Pair, Row
 from pragdiv.reporting.analysis.sections import BY_LISTENER, Section
 from pragdiv.storage.cells import Record
 

@@ -2,116 +2,28 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress, product
+from itertools import product
 from statistics import fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES, pseudo_values
-from pragdiv.reporting.names import grouped
-from pragdiv.stats.clusters import cluster_by, number_clusters
+from pragdiv.reporting.analysis.corpus_scores import CORPUS_SCORES
+from pragdiv.reporting.analysis.result import Result
+from pragdiv.stats.clusters import cluster_by
 from pragdiv.stats.intervals import Interval, mean_interval, share_interval
 from pragdiv.stats.trials import Trial, item_trials, trial_accuracy
-from pragdiv.storage.cells import Cell, Record, canonical, group_column, is_mean
+from pragdiv.storage.cells import Record, canonical
 from pragdiv.storage.files import fingerprint
-from pragdiv.text import words
 
 NOT_DECODED = ("human", "predictions")
 LITERAL = ("topk", "nucleus", "minp", "typical", "diverse_beam")  # like the baselines, they see no distractor
-NOT_SCORES = ("id", "image_id", "choice", "format_version")
-# These should change no result. Cells that differ in them are kept apart, but side by side.
-OF_A_ROW = ("code_sha256", "device")
 
 Averaged = dict[str, tuple[str, int]]  # the per-item column behind a score, and the factor between them
 Units = dict[str, list[Hashable]]  # each item's cluster, by the name of the column that clusters the items
-
-
-class Result:
-    """A finished cell, in the forms that the statistics take."""
-
-    def __init__(self, cell: Cell, repeats: Sequence[Cell] = ()) -> None:
-        assert cell.identity is not None
-        self.cell, self.identity, self.repeats = cell, cell.identity, repeats
-        self.checkpoint = self.identity.speaker.get("checkpoint_sha256")
-        self.scores = {k: cell.metrics[k] for k in cell.scores if isinstance(cell.metrics[k], int | float)}
-        self.by_trial = [k for k in self.scores if any(i.get(names.trials_column(k)) for i in cell.items)]
-        self.texts: tuple[str, ...] = tuple(prediction["text"] for prediction in cell.predictions)
-        self.by_character = cell.metrics.get("segmentation") == "characters"
-        computation = {key: self.identity.computation.get(key) for key in OF_A_ROW}
-        self.settings = self.identity.search | self.identity.decoder | computation
-        items = pd.DataFrame(cell.items, dtype=object).drop(columns=list(NOT_SCORES), errors="ignore")
-        self.kinds = {name: pd.api.types.infer_dtype(column, skipna=True) for name, column in items.items()}
-        numbers = ("boolean", "integer", "floating", "mixed-integer-float")
-        self.columns = items[[name for name, kind in self.kinds.items() if kind in numbers]].astype(float)
-        self._within: dict[tuple[str, bytes], np.ndarray] = {}
-        if "history" in self.identity.games and self.columns.get("length") is not None:
-            self.scores.setdefault("length", float(self.columns["length"].mean()))  # whichever the metrics
-        for score in (CORPUS_SCORES.keys() & self.scores.keys()).difference(self.columns):
-            self.columns[score] = pseudo_values(score, cell.items)
-
-    @property
-    def cells(self) -> tuple[Cell, ...]:
-        return self.cell, *self.repeats
-
-    @cached_property
-    def counted_texts(self) -> tuple[str, ...]:
-        """The texts with spaces between the units that their scores count, which may be characters."""
-        if not self.by_character:
-            return self.texts
-        return tuple(" ".join(words(text, by_character=True)) for text in self.texts)
-
-    def texts_beside(self, other: "Result") -> tuple[str, ...]:
-        """Return the counted texts, with an empty one for each item that the other's speaker refused."""
-        pairs = zip(self.counted_texts, other.cell.predictions, strict=True)
-        return tuple("" if theirs.get("refused") else text for text, theirs in pairs)
-
-    @cached_property
-    def set_sizes(self) -> np.ndarray:
-        return np.array([len(said.get("texts", ())) or 1 for said in self.cell.predictions])
-
-    def influences(self, column: str, groups: Sequence[np.ndarray] = ()) -> np.ndarray:
-        """Return per-item values that have the column's mean, and that vary as much as that mean does.
-
-        That also holds within each of the `groups`, which are masks that do not overlap.
-        """
-        values = self.columns[column]
-        if groups and column in CORPUS_SCORES:
-            apart = np.full(len(values), np.nan)
-            for mask in groups:
-                if (key := (column, mask.tobytes())) not in self._within:
-                    self._within[key] = pseudo_values(column, list(compress(self.cell.items, mask)))
-                apart[mask] = self._within[key]
-            return apart
-        if column != "divergence":
-            return values.to_numpy()
-        # A text also enters the divergence of every text that it is compared with, so it counts twice.
-        group = group_column(self.cell.metrics.get("by") or "")
-        compared = number_clusters((item["image_id"], item.get(group)) for item in self.cell.items)
-        return (2 * values - values.groupby(compared).transform("mean")).to_numpy()
-
-    def averages(self, score: str, column: str, factor: int) -> bool:
-        return column in self.columns and is_mean(self.scores[score], factor * self.columns[column].mean())
-
-    def may_pair_with(self, other: "Result") -> bool:
-        return None in (self.checkpoint, other.checkpoint) or self.checkpoint == other.checkpoint
-
-    def agrees_with(self, other: "Result") -> bool:
-        shared = self.scores.keys() & other.scores.keys()
-        return self.texts == other.texts and all(is_mean(self.scores[k], other.scores[k]) for k in shared)
-
-    def repeated_by(self, other: "Result") -> "Result":
-        """Return this result with the scores that only its repeat has. A repeat is no more evidence."""
-        cell = self.cell
-        if added := {key: value for key, value in other.scores.items() if key not in self.scores}:
-            pairs = zip(cell.items, other.cell.items, strict=True)
-            items = [more | {k: v for k, v in item.items() if v is not None} for item, more in pairs]
-            cell = replace(cell, metrics=cell.metrics | added, items=items, scores=[*cell.scores, *added])
-        return Result(cell, [*self.repeats, other.cell])
 
 
 @dataclass(eq=False)
@@ -290,63 +202,3 @@ def in_table_order(rows: Sequence[Row]) -> list[Row]:
         return row.decoder == "human", rank, row.decoder, settings
 
     return sorted(rows, key=place)
-
-
-def folded_rows(results: Sequence[Result]) -> list[Row]:
-    averaged, units, rows = _averaged(results), _units(results), []
-    for alike in grouped(results, lambda result: fingerprint(canonical(result.settings))):
-        attempts: list[list[Result]] = [[] for _ in alike]
-        for result in alike:
-            fitting = next(kept for kept in attempts if not any(_contradict(result, other) for other in kept))
-            fitting.append(result)
-        rows += [
-            Row(_distinct(kept), averaged, units, number) for number, kept in enumerate(attempts, 1) if kept
-        ]
-    added = names.distinctions([row.cell_label for row in rows], [row.settings for row in rows])
-    return in_table_order([replace(row, added=settings) for row, settings in zip(rows, added, strict=True)])
-
-
-def _units(results: Sequence[Result]) -> Units:
-    """Return the clusters that any of the cells records. They share their games, so these hold for all."""
-    cells = (result.cell for result in results if "cluster" in result.cell.items[0])
-    clustered = (cell for cell in cells if cell.metrics.get("cluster") and "cluster" not in cell.scores)
-    return {cell.metrics["cluster"]: [item["cluster"] for item in cell.items] for cell in clustered}
-
-
-def _contradict(first: Result, second: Result) -> bool:
-    same = (first.checkpoint, first.identity.seed) == (second.checkpoint, second.identity.seed)
-    return same and not first.agrees_with(second)
-
-
-def _distinct(results: Sequence[Result]) -> list[Result]:
-    """Merge repeats, so that a decoder that gives one output for every seed counts once."""
-    kept: list[Result] = []
-    for result in results:
-        for number, earlier in enumerate(kept):
-            if earlier.checkpoint == result.checkpoint and earlier.agrees_with(result):
-                kept[number] = earlier.repeated_by(result)
-                break
-        else:
-            kept.append(result)
-    return kept
-
-
-def _averaged(results: Sequence[Result]) -> Averaged:
-    """Find each score's column: the declared one, its namesake, or the only one whose mean it always is."""
-    declared = {"accuracy": "correct"} | {k: v for result in results for k, v in result.cell.averages.items()}
-    named = {score: declared.get(score, score) for result in results for score in result.scores}
-    found = {}
-    for score, column in named.items():
-        scored = [result for result in results if score in result.scores]
-        if any(score in result.by_trial for result in scored):  # items alone would understate its error
-            continue
-        if holders := [result for result in scored if column in result.columns]:
-            scored, columns = holders, [column]
-        else:
-            columns = [c for c in scored[0].columns if c not in named.values() and score not in names.SCORES]
-        candidates = product(columns, (100, 1))
-        fits = [pair for pair in candidates if all(result.averages(score, *pair) for result in scored)]
-        # Zeros fit either factor, and only of built-in scores is it known that shares are percentages.
-        if len(fits) == 1 or (fits and score in names.SCORES):
-            found[score] = fits[0]
-    return found

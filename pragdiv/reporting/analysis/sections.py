@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pragdiv.reporting import names
-from pragdiv.reporting.analysis.rows import OF_A_ROW, Pair, Result, Row, folded_rows
+from pragdiv.reporting.analysis.folding import folded_rows
+from pragdiv.reporting.analysis.result import OF_A_ROW, Result
+from pragdiv.reporting.analysis.rows import Pair, Row
 from pragdiv.reporting.names import grouped
 from pragdiv.storage.cells import Cell, GalleryItem, Id, Identity, Record, canonical
 from pragdiv.storage.files import fingerprint

@@ -7,7 +7,8 @@ from more_itertools import map_reduce
 from pragdiv.games import seed_of
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.dialogues import Repetitions
-from pragdiv.reporting.analysis.rows import Result, Row
+from pragdiv.reporting.analysis.result import Result
+from pragdiv.reporting.analysis.rows import Row
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.thumbnails import DISTRACTOR_SIDE, Thumbnails
 from pragdiv.storage.cells import GalleryItem, GalleryReferent, Id, Record

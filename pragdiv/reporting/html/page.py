@@ -12,7 +12,7 @@ import jinja2
 from pragdiv.attributes import MalformedInput, parse_slots
 from pragdiv.reporting import names
 from pragdiv.reporting.analysis.findings import Findings
-from pragdiv.reporting.analysis.rows import Result
+from pragdiv.reporting.analysis.result import Result
 from pragdiv.reporting.thumbnails import DISTRACTOR_SIDE, SCENE_SIDE, TARGET_SIDE, Thumbnails, data_uri
 from pragdiv.storage.cells import GalleryItem, GalleryReferent, Record, TraceStep
 from pragdiv.storage.files import write_bytes
