@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.boxes import UNITS, check_unit, in_pixels, reaches_outside
-from pragdiv.data.user_files.columns import BLANKS, BY_PEOPLE, CODE_NAMES, NAMES, Columns, Named, texts_in
+from pragdiv.data.user_files.columns import BLANKS, BY_PEOPLE, CODE_NAMES, NAMES, Columns, Named
 from pragdiv.data.user_files.ids import as_id, match_names
 from pragdiv.data.user_files.rows import Row, conditions
+from pragdiv.data.user_files.texts import texts_in
 from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id
 from pragdiv.listeners.base import Listener, TrialVerdict, Verdict, box_verdict

@@ -14,7 +14,7 @@ from pragdiv.config.building import classes
 from pragdiv.config.hydra_internals import CHOSEN_LATER, Catalogue
 from pragdiv.config.job import Config, refuse_unused
 from pragdiv.data.given import GivenGames
-from pragdiv.data.user_files.columns import note_oddities
+from pragdiv.data.user_files.texts import note_oddities
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import Outcome, run_cell

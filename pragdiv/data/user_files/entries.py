@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pragdiv.attributes import input_key, parse_slots
-from pragdiv.data.user_files.columns import BY_A_MODEL, NAMES, Columns, Named, note_oddities, texts_in
+from pragdiv.data.user_files.columns import BY_A_MODEL, NAMES, Columns, Named
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.rows import Row
+from pragdiv.data.user_files.texts import note_oddities, texts_in
 from pragdiv.games import Box, Id
 from pragdiv.pictures import is_colour
 from pragdiv.progress import examples, say_once

@@ -11,9 +11,10 @@ from more_itertools import map_reduce
 from pragdiv.attributes import input_key
 from pragdiv.data.corpus import Corpus
 from pragdiv.data.locations import absolute
-from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Matches, Named, note_oddities, texts_in
+from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Matches, Named
 from pragdiv.data.user_files.ids import as_id
 from pragdiv.data.user_files.rows import AND, Row, Table
+from pragdiv.data.user_files.texts import note_oddities, texts_in
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Origin, Referent, Utterance
 from pragdiv.progress import examples, say_once
