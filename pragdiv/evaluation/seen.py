@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from pragdiv.games import Game
 from pragdiv.progress import say_once
 from pragdiv.storage.cache import Cache
+from pragdiv.storage.files import fingerprint
 from pragdiv.storage.migrations import UNKNOWN_IMAGES
-from pragdiv.vision.images import DIALOGUE, dialogue_mark, images_seen
+from pragdiv.vision.images import images_seen
 
 log = logging.getLogger(__name__)
+
+DIALOGUE, OPENING_TURNS = "dialogue ", 3  # how a dialogue's mark begins, and the turns that it is a hash of
 
 
 def games_seen(role: str, marks: frozenset[str], games: Sequence[Game], cache: Cache) -> list[bool | None]:
@@ -28,3 +31,15 @@ def games_seen(role: str, marks: frozenset[str], games: Sequence[Game], cache: C
         meaning = "so the scores hold for new pairs, and not for new targets"
         say_once(log, f"The {role} knows {count} from other dialogues, {meaning}.", logging.WARNING)
     return seen
+
+
+def dialogue_mark(game: Game) -> str:
+    """Return the mark by which a game's dialogue is known again: its first targets with people's texts.
+
+    Two pairs may well begin alike, so until the opening is complete the dialogue's name counts too.
+    """
+    earlier = (game.place.given if game.place else game.history)[:OPENING_TURNS]
+    said = [(turn.target.id, turn.text) for turn in earlier]
+    said += [(game.target.id, text) for text in game.references[:1]]
+    name = game.dialogue if len(said) < OPENING_TURNS else None
+    return DIALOGUE + fingerprint(name, said[:OPENING_TURNS])[:16]

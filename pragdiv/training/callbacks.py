@@ -17,7 +17,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from pragdiv.errors import UserError
 from pragdiv.progress import above_bars, progress
 from pragdiv.storage.checkpoints import read_checkpoint, write_checkpoint
-from pragdiv.training.data import STOP_SIGNALS
+from pragdiv.training.loader import STOP_SIGNALS
 
 log = logging.getLogger(__name__)
 

@@ -2,14 +2,9 @@
 
 import copy
 import math
-import multiprocessing
 import os
 import pickle
-import random
-import signal
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,19 +17,20 @@ from pragdiv.data.corpus import Item, fixed_subset
 from pragdiv.data.distractors import build_games
 from pragdiv.data.module import GameDataModule
 from pragdiv.errors import UserError, check_count
-from pragdiv.games import Game, Referent, Task, seed_of
+from pragdiv.evaluation.seen import dialogue_mark
+from pragdiv.games import Game, Referent, Task
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.devices import find_device
 from pragdiv.storage.cells import Record
+from pragdiv.training.loader import ResumableLoader, ShuffledBatches, obey_only_the_parent
 from pragdiv.vision.backbone import Backbone
 from pragdiv.vision.backbone_sources import load_backbone
 from pragdiv.vision.features import Features, PooledFeatures, pooled_inputs
-from pragdiv.vision.images import dialogue_mark, image_identities
+from pragdiv.vision.images import image_identities
 from pragdiv.vocabulary import PAD, Vocabulary
 
 GAMES_PER_BATCH = 500
 STANDARDISED_ON = 4096
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -169,17 +165,17 @@ class TrainingDataModule(LightningDataModule):
         texts_per_example = sum(len(item.references) for item in self.items) / len(self.examples)
         return max(round(self.batch_size / texts_per_example / ranks), 1)
 
-    def train_dataloader(self) -> "ResumableLoader":
+    def train_dataloader(self) -> ResumableLoader:
         self.prepare_features()
         rank, ranks = self._rank()
         size = self.examples_per_batch(ranks)
         return ResumableLoader(
             _Batches(self),
             batch_size=None,
-            sampler=_ShuffledBatches(len(self.examples), size, self.seed, rank, ranks),
+            sampler=ShuffledBatches(len(self.examples), size, self.seed, rank, ranks),
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
-            worker_init_fn=_obey_only_the_parent,
+            worker_init_fn=obey_only_the_parent,
             pin_memory=self.runtime.device.type == "cuda",
         )
 
@@ -240,21 +236,6 @@ class GameBatch:
         self.games, self.start = games, start
 
 
-class _ShuffledBatches(DistributedSampler):
-    """Gives the epoch with each batch's positions, so that workers can outlive an epoch."""
-
-    def __init__(self, examples: int, size: int, seed: int, rank: int, ranks: int) -> None:
-        batches: Any = range(math.ceil(examples / size))
-        super().__init__(batches, ranks, rank, seed=seed)
-        self.examples, self.size, self.skipped = examples, size, 0
-
-    def __iter__(self) -> Iterator[Any]:
-        order, size = list(range(self.examples)), self.size
-        random.Random(seed_of("order", self.seed, self.epoch)).shuffle(order)
-        for batch in range(self.rank, self.total_size, self.num_replicas)[self.skipped :]:
-            yield self.epoch, order[batch * size : (batch + 1) * size] or order[:size]
-
-
 class _Batches(Dataset):
     def __init__(self, data: TrainingDataModule) -> None:
         self.data = data
@@ -272,56 +253,3 @@ class _Batches(Dataset):
 
 def _unpickled_batches(content: bytes) -> _Batches:
     return _Batches(pickle.loads(content))
-
-
-class ResumableLoader(DataLoader):
-    """Lightning saves its state, so a resumed epoch goes on with the batch that was next."""
-
-    sampler: _ShuffledBatches
-    _given = _resume_at = (0, 0)  # an epoch, and a count of its batches
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        (epoch, done), self._resume_at = self._resume_at, (0, 0)
-        self.sampler.skipped = done if epoch == self.sampler.epoch else 0
-        with _stop_signals_held():
-            batches = super().__iter__()
-        for count, batch in enumerate(batches, self.sampler.skipped + 1):
-            self._given = self.sampler.epoch, count
-            yield batch
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self._given[0], "batches": self._given[1]}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._given = self._resume_at = state["epoch"], state["batches"]
-
-
-@contextmanager
-def _stop_signals_held() -> Iterator[None]:
-    """Workers inherit this mask, so that a signal to the whole job does not end them as they start."""
-    if not hasattr(signal, "pthread_sigmask"):  # Windows
-        yield
-        return
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _obey_only_the_parent(_: int) -> None:
-    """Ctrl-C and Slurm signal every process, but training needs its workers until it has saved."""
-
-    def wait() -> None:
-        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
-            pass
-        os._exit(0)
-
-    parent = multiprocessing.parent_process().pid  # type: ignore[union-attr]
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=wait, daemon=True).start()
-    elif hasattr(os, "setpgrp"):  # macOS cannot tell who sent a signal
-        os.setpgrp()
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -2,19 +2,15 @@
 
 import logging
 import uuid
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hydra.errors import InstantiationException
-from hydra.utils import instantiate
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import EarlyStopping
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from pragdiv.errors import UserError
 from pragdiv.games import Referent
@@ -25,6 +21,7 @@ from pragdiv.storage.files import PARTIAL_SUFFIX, readable_size, require_free_sp
 from pragdiv.storage.runs import announce, state_file
 from pragdiv.trained import Checkpoint
 from pragdiv.training.callbacks import BestCheckpoint, CheckedIO, LastCheckpoint, Progress
+from pragdiv.training.lightning import built, lightning_errors
 from pragdiv.training.module import ListenerModule, TrainingModule
 from pragdiv.training.ranks import Ranks, cluster
 
@@ -32,12 +29,6 @@ log = logging.getLogger(__name__)
 
 PRECISIONS = {"fp32": "32-true", "bf16": "bf16-mixed"}
 DEFAULTS = {"enable_model_summary": False, "num_sanity_val_steps": 0}
-INSTEAD = {
-    "precision": "Set precision=fp32 or precision=bf16",
-    "logger": "Choose one with logger=",
-    "enable_checkpointing": "Training always saves. For a trial, set trainer.fast_dev_run=true",
-    "overfit_batches": "Set limit=",
-}
 STOPPERS = ("Timer", "EarlyStopping")
 MODELS_SCORES = (None, "val_cider", "val_likelihood", "val_accuracy", "val_reward")
 # Three each of the best model and of the state with Adam's moments: kept, being replaced, and published.
@@ -46,24 +37,6 @@ OUT_OF_MEMORY = (
     "Training ran out of memory. Set batch_size= to fewer texts at once, or precision=bf16, or lower "
     "{}.recipe.batch_size."
 )
-ADVICE = (
-    "does not have many workers",
-    "in eval mode at the start",
-    "LeafSpec",
-    "`srun` command",
-    "exists and is not empty",
-    "smaller than the logging interval",
-    "Experiment logs directory",
-)
-
-
-def check_trainer_options(options: Mapping[str, Any]) -> None:
-    for key, value in options.items():
-        if key in INSTEAD and value:
-            raise UserError(f"trainer.{key} is set by pragdiv. {INSTEAD[key]} instead.")
-    strategy = str(options.get("strategy")).lower()
-    if any(word in strategy for word in ("spawn", "fork", "notebook", "fsdp", "deepspeed")):
-        raise UserError(f"trainer.strategy={options['strategy']} is not supported. Use trainer.strategy=ddp.")
 
 
 def prepare(modules: Sequence[TrainingModule], output_root: Path) -> None:
@@ -176,7 +149,7 @@ class Run:
             callbacks = [*self._chosen_callbacks(given.pop("callbacks", None) or [], root)]
             callbacks += [Progress(given.pop("enable_progress_bar", True))]
             callbacks += [] if trial else [BestCheckpoint(self.best, module.monitor), last]
-            options = self._defaults(root) | {key: _built(value) for key, value in given.items()}
+            options = self._defaults(root) | {key: built(value) for key, value in given.items()}
             tunes = module.hparams["finetune_after"] is not None
             if tunes and self.ranks.count > 1 and options.get("strategy", "auto") in ("auto", "ddp"):
                 # The backbone joins DDP at once, since the ranks would silently diverge if it came later.
@@ -264,7 +237,7 @@ class Run:
             node = {"mode": "max", **node, "monitor": module.monitor} if watches else node
             if isinstance(node, Mapping) and str(node.get("_target_")).endswith(".ModelCheckpoint"):
                 node = {"dirpath": str(root / self.name / "checkpoints"), **node}
-            callback = _built(node)
+            callback = built(node)
             if not isinstance(callback, Callback):
                 raise UserError(f"The callback {node} is not one of Lightning's. Give it a _target_.")
             stops |= isinstance(callback, EarlyStopping)
@@ -273,33 +246,3 @@ class Run:
             yield EarlyStopping(
                 module.monitor, patience=module.recipe.patience, mode="max", check_on_train_epoch_end=False
             )
-
-
-def _built(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_built(member) for member in value]
-    return (
-        instantiate(value, _convert_="all") if isinstance(value, Mapping) and "_target_" in value else value
-    )
-
-
-@contextmanager
-def lightning_errors() -> Iterator[None]:
-    """Quieten Lightning, and raise its refusals as UserError and its exits as KeyboardInterrupt."""
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            for advice in ADVICE:
-                warnings.filterwarnings("ignore", f".*{advice}")
-            yield
-    except SystemExit as error:  # SIGTERMException has status 0
-        if isinstance(error, SIGTERMException) or isinstance(error.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
-    except (MisconfigurationException, InstantiationException) as error:
-        raise UserError(f"Lightning refuses the settings: {error}") from error
-    except RuntimeError as error:
-        if str(error).startswith("Early stopping conditioned"):
-            raise UserError(str(error)) from error
-        raise

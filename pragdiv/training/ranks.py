@@ -1,9 +1,11 @@
 """Which process this is, among those that train one model, and on which device. Lightning starts them."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -16,6 +18,8 @@ from pytorch_lightning.plugins.environments import (
     TorchElasticEnvironment,
 )
 
+from pragdiv.config.hydra_internals import quoted
+from pragdiv.config.job import Config
 from pragdiv.errors import UserError
 from pragdiv.runtime.devices import find_device
 from pragdiv.storage.team import srun_tasks
@@ -86,6 +90,26 @@ def process_group() -> Iterator[None]:
         os.environ.clear()
         os.environ.update(before)
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def as_a_command(config: Config) -> Iterator[None]:
+    """Lightning starts the other ranks by running this process's command again.
+
+    Under `-m` or a launcher, that would be the whole sweep, so it is shown this job's own command instead.
+    """
+    main = sys.modules["__main__"]
+    first, *others = config.catalogue.sources
+    flags = [f"--config-path={first.removeprefix('file://')}", f"--config-name={config.config_name}"]
+    searched = [f"hydra.searchpath=[{','.join(map(quoted, others))}]"] if others else []
+    before = sys.argv, main.__spec__
+    sys.argv = [sys.argv[0], *flags, *searched, *config.overrides]
+    main.__spec__ = find_spec("pragdiv.commands.train")
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # `process_group` restores it
+    try:
+        yield
+    finally:
+        sys.argv, main.__spec__ = before
 
 
 def _shape(devices: Any, nodes: int) -> tuple[Any, int]:

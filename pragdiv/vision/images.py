@@ -16,7 +16,6 @@ from pragdiv.storage.migrations import UNKNOWN_IMAGES
 
 LOCATION_FEATURES = 7
 UNKNOWN_TRAINING = frozenset([UNKNOWN_IMAGES])
-DIALOGUE, OPENING_TURNS = "dialogue ", 3  # how a dialogue's mark begins, and the turns that it is a hash of
 
 
 @contextmanager
@@ -117,15 +116,3 @@ def images_seen(
         return None if UNKNOWN_IMAGES in training_images or Path(referent.image).name in numbered else False
 
     return list(map(seen, referents, image_identities(referents, cache)))
-
-
-def dialogue_mark(game: Game) -> str:
-    """Return the mark by which a game's dialogue is known again: its first targets with people's texts.
-
-    Two pairs may well begin alike, so until the opening is complete the dialogue's name counts too.
-    """
-    earlier = (game.place.given if game.place else game.history)[:OPENING_TURNS]
-    said = [(turn.target.id, turn.text) for turn in earlier]
-    said += [(game.target.id, text) for text in game.references[:1]]
-    name = game.dialogue if len(said) < OPENING_TURNS else None
-    return DIALOGUE + fingerprint(name, said[:OPENING_TURNS])[:16]

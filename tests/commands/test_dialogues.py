@@ -17,14 +17,14 @@ from pragdiv.evaluation.grid import Grid
 from pragdiv.evaluation.histories import as_played, is_self_play, with_history
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.planner import Planner
-from pragdiv.evaluation.seen import games_seen
+from pragdiv.evaluation.seen import dialogue_mark, games_seen
 from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session
 from pragdiv.games import Origin, Turn, seed_of
 from pragdiv.listeners.base import Listener, ScoringListener, Verdict
 from pragdiv.listeners.memory import Remembering
 from pragdiv.trained import Checkpoint
-from pragdiv.vision.images import UNKNOWN_TRAINING, dialogue_mark, image_identities
+from pragdiv.vision.images import UNKNOWN_TRAINING, image_identities
 from tests.dialogues import blob_run, played_rows, rewritten, write_rows  # noqa: F401
 from tests.running import read_lines, refusal, run, without_figures
 

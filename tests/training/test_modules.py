@@ -16,7 +16,7 @@ from pragdiv.api import DetectorModule, L0Module, Lab
 from pragdiv.errors import UserError
 from pragdiv.trained import Checkpoint
 from pragdiv.training.bag import BagModule
-from pragdiv.training.data import _ShuffledBatches
+from pragdiv.training.loader import ShuffledBatches
 from pragdiv.training.mcn import McnModule
 from pragdiv.training.speaker import SpeakerModule
 from pragdiv.training.vse import VseModule
@@ -85,7 +85,7 @@ def test_a_data_module_gives_batches_without_a_model_or_a_trainer(data_for):
 
 @pytest.mark.parametrize(("examples", "size", "ranks"), [(10, 3, 1), (10, 3, 3), (1, 4, 2), (12, 2, 2)])
 def test_the_ranks_take_equally_many_batches_and_leave_no_example_out(examples, size, ranks):
-    shares = [list(_ShuffledBatches(examples, size, 0, rank, ranks)) for rank in range(ranks)]
+    shares = [list(ShuffledBatches(examples, size, 0, rank, ranks)) for rank in range(ranks)]
     taken = [position for share in shares for _, batch in share for position in batch]
     assert len({len(share) for share in shares}) == 1
     assert set(taken) == set(range(examples)) and len(taken) <= examples + size * (ranks - 1)
