@@ -144,6 +144,7 @@ class Origin:
     saw_item: bool | None = None  # whether the speaker was trained on the game; None if unknown
     history: str | None = None  # in a dialogue, the value of `history=` that the text was written under
     partner_choice: Id | None = None  # in self-play, what the partner chose on hearing it
+    history_sha256: str | None = None  # a hash of the earlier turns that the text was written after
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """The part of a session that makes its games, and reads a file of texts for them. It needs no speaker."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from pragdiv.config.building import named_files
 from pragdiv.data.distractors import build_games, resolve_context
+from pragdiv.data.edited_inputs import EDITS
 from pragdiv.data.user_files.predictions import Predictions
 from pragdiv.data.user_files.rows import column_name
 from pragdiv.errors import UserError
 from pragdiv.evaluation.corpus_session import CorpusSession
 from pragdiv.evaluation.data_options import file_options, is_unrelated
-from pragdiv.evaluation.histories import placed, with_history
-from pragdiv.games import Game, Referent, Utterance
+from pragdiv.evaluation.histories import placed, refuse_other_histories, with_history, written_under
+from pragdiv.games import Game, Id, Referent, Utterance
 from pragdiv.progress import say_once
 from pragdiv.storage.cells import Record, flattened
 from pragdiv.vision.backbone_sources import BUILT_IN, load_backbone
@@ -39,11 +40,28 @@ class DataSession(CorpusSession):
         """Return the file's text for each game. A notebook's games need not be the data set's."""
         targets = {game.id: game.target for game in games}
         if targets.items() <= self.targets.items():
-            return self._predictions.utterances(games)
-        path, columns = self.config.path("predictions"), self.columns["predictions"]
-        return Predictions(path, self.targets | targets, columns, outputs=self.config.outputs).utterances(
-            games
-        )
+            file = self._predictions
+        else:
+            path, columns = self.config.path("predictions"), self.columns["predictions"]
+            file = Predictions(path, self.targets | targets, columns, outputs=self.config.outputs)
+        utterances = file.utterances(games, allow_other_distractors=self._chooses_distractors)
+        self._check_histories(games, utterances)
+        return utterances
+
+    @property
+    def _chooses_distractors(self) -> bool:
+        """Whether the user has said which distractors the listener faces. A draw needs its seed for that."""
+        config = self.config
+        if self.memory.games or (self.memory.in_notebook and config.command != "sweep"):
+            return True
+        if config.distractor_source in ("random", *EDITS):
+            return "seed" in config.given
+        named = config.distractors, config.distractor_source, config.distractor_encoder
+        return any(setting is not None for setting in (*named, config.distractor_pool))
+
+    def _check_histories(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> None:
+        if utterances and self.config.history != "given":  # which asks for people's turns as they are now
+            refuse_other_histories(games, utterances)
 
     @cached_property
     def _predictions(self) -> Predictions:
@@ -71,33 +89,37 @@ class DataSession(CorpusSession):
             key = "partner" if config.partner else "partner_checkpoint"
             raise UserError(f"{key}= is the listener of self-play. Add history=own, or remove it.")
         if config.history or config.predictions:
-            return config.history or self._predictions.history
+            return config.history or written_under(self._predictions.origins)
         filled = {game.place.history for game in self.memory.games if game.place} - {"given"}
         return min(filled, default=None)  # as `lab.games(history=)` left them
 
     @cached_property
     def games(self) -> list[Game]:
-        # The control draws on the whole split, so that limit= changes no game.
-        pool = self._given_games(None) if self.history == "shuffled" and self.data.has_dialogues else ()
-        return with_history(self._given_games(self.config.limit), self.history, self.config.seed, pool)
+        config = self.config
+        if config.partial and not (config.predictions or config.baseline):
+            raise UserError("partial=true is for a file that covers part of a split. Add predictions=.")
+        only = self._predictions.rows if config.partial and config.predictions else None
+        # The control draws on the whole split, so that limit= and partial= change no game.
+        pool = self._given_games() if self.history == "shuffled" and self.data.has_dialogues else ()
+        return with_history(self._given_games(config.limit, only), self.history, config.seed, pool)
 
     def told(self, games: Sequence[Game], utterances: Sequence[Utterance] = ()) -> list[Game]:
         """Return any games with the history that was asked for, or else with that which their texts had."""
         games = placed(games)
-        written = {said.origin.history if said.origin else None for said in utterances}
         is_given = all(game.place and game.place.history == "given" for game in games)
-        source = self.config.history or (written.pop() if is_given and len(written) == 1 else None)
-        return with_history(games, source, self.config.seed)
+        source = self.config.history or (
+            written_under(said.origin for said in utterances) if is_given else None
+        )
+        games = with_history(games, source, self.config.seed)
+        self._check_histories(games, utterances)
+        return games
 
-    def _given_games(self, limit: int | None) -> list[Game]:
+    def _given_games(self, limit: int | None = None, only: Collection[Id] | None = None) -> list[Game]:
         if self.memory.games:
             return list(self.memory.games)
         config, data = self.config, self.data
         context = (self.split, self.distractors, config.distractor_source)
         values = (*context, limit, config.keep_single, config.seed)
-        if config.partial and not (config.predictions or config.baseline):
-            raise UserError("partial=true is for a file that covers part of a split. Add predictions=.")
-        only = self._predictions.rows if config.partial and config.predictions else None
         make = partial(
             build_games, data.corpus, self.cache, *values, pool_size=config.distractor_pool, only=only
         )

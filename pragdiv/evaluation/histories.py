@@ -1,13 +1,23 @@
 """What the agents of a dialogue know, which is all that `history=` changes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from more_itertools import map_reduce
 
 from pragdiv.errors import UserError
-from pragdiv.games import Game, Id, Place, Turn, Utterance, seed_of
+from pragdiv.games import Game, Id, Origin, Place, Turn, Utterance, seed_of
+from pragdiv.progress import examples
+from pragdiv.storage.files import fingerprint
+
+# How to get back the turns that texts were written after, by their value of `history=`.
+REMEDIES = {
+    "given": "To score them after the turns as they are now, add history=given.",
+    "none": "To score them on the data as it is now, decode them again.",
+    "shuffled": "Give the same seed= and split= too, or in Python the same seed and games.",
+    "own": "Score every earlier turn of their dialogues with them.",
+}
 
 
 def with_history(
@@ -68,6 +78,55 @@ def as_played(games: Sequence[Game], utterances: Sequence[Utterance], human: boo
         return [replace(game, history=game.place.given) if game.place else game for game in games]
     turns = {game.id: turn_of(game, said) for game, said in zip(games, utterances, strict=True)}
     return [after(game, turns) for game in games]
+
+
+def with_histories_noted(games: Sequence[Game], utterances: Sequence[Utterance]) -> list[Utterance]:
+    """Record in each text's origin which earlier turns it was written after."""
+    return [
+        replace(said, origin=replace(said.origin, history=game.place.history, history_sha256=_digest(game)))
+        if said.origin and game.place
+        else said
+        for game, said in zip(as_played(games, utterances, human=False), utterances, strict=True)
+    ]
+
+
+def written_under(origins: Iterable[Origin | None]) -> str | None:
+    """Return the value of `history=` that the texts were written under, if that is known."""
+    if len(sources := sorted({origin.history for origin in origins if origin and origin.history})) > 1:
+        raise UserError(
+            f"These texts were written under history={' and history='.join(sources)}. Score them apart, "
+            "or set history= for them all."
+        )
+    return min(sources, default=None)
+
+
+def refuse_other_histories(games: Sequence[Game], utterances: Sequence[Utterance]) -> None:
+    """Refuse texts that were written under the games' value of `history=`, and yet after other turns."""
+    changed = {
+        game.id: game.place.history
+        for game, said in zip(as_played(games, utterances, human=False), utterances, strict=True)
+        if game.place
+        and said.origin
+        and said.origin.history == game.place.history
+        and said.origin.history_sha256 not in (None, _digest(game))
+    }
+    if changed:
+        source = min(changed.values())
+        raise UserError(
+            f"{len(changed):,} texts ({examples(changed)}) were written under history={source} after other "
+            "earlier turns, or for other targets, than they would be scored with. Read the data as their "
+            f"run did: its metrics.json and details.json have the settings. {REMEDIES[source]}"
+        )
+
+
+def _digest(game: Game) -> str:
+    """Return a hash of a game's target and history. Self-play's texts may be edited, so they are left out."""
+    is_own = is_self_play([game])
+    turns = [
+        (turn.target.id, turn.partner == game.partner, None if is_own else (turn.text, turn.choice))
+        for turn in game.history
+    ]
+    return fingerprint(game.target.id, turns)
 
 
 def turn_of(game: Game, said: Utterance) -> Turn:

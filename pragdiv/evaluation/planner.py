@@ -152,7 +152,7 @@ class Planner:
         named = [] if config.choices.get("dataset") else [f"dataset={session.dataset}"]
         # What follows from the predictions must hold for their baselines too.
         named += [f"split={session.split}"] if session.split != config.split else []
-        named += [f"history={session.history}"] if session.history != config.history else []
+        named += [f"history={session.history}"] if session.history not in (config.history, "given") else []
         named += ["distractors=0"] if session.distractors != config.distractors else []
         if config.predictions or session.columns.get("dataset"):
             data = session.data_pins.items()

@@ -96,11 +96,12 @@ def _origin(utterance: Utterance) -> Record:
     """Return what lets a later evaluation of the file raise the same flags."""
     if (origin := utterance.origin) is None:
         return {}
+    of_a_turn = {key: getattr(origin, key) for key in ("history", "history_sha256", "partner_choice")}
     return {
         "speaker_sha256": origin.speaker,
         "guides_sha256": list(origin.guides),
         "speaker_saw_item": origin.saw_item,
-    } | ({"history": origin.history, "partner_choice": origin.partner_choice} if origin.history else {})
+    } | (of_a_turn if origin.history else {})
 
 
 def _gallery(session: Session, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[GalleryItem]:

@@ -14,7 +14,7 @@ from pragdiv.config.building import build, vouched_digests
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
-from pragdiv.evaluation.histories import is_self_play
+from pragdiv.evaluation.histories import is_self_play, with_histories_noted
 from pragdiv.evaluation.outputs import outputs_of, with_outputs
 from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
@@ -50,15 +50,9 @@ def generate(session: Session, games: Sequence[Game]) -> list[Utterance]:
         said = speak(games)
     seen = games_seen("speaker", session.speaker.training_images, games, session.cache)
     return [
-        replace(each, origin=replace(each.origin, saw_item=saw, history=_history(game)))
-        if each.origin
-        else each
-        for game, each, saw in zip(games, said, seen, strict=True)
+        replace(each, origin=replace(each.origin, saw_item=saw)) if each.origin else each
+        for each, saw in zip(with_histories_noted(games, said), seen, strict=True)
     ]
-
-
-def _history(game: Game) -> str | None:
-    return game.place.history if game.place else None
 
 
 class Generator:

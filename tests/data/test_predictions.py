@@ -65,7 +65,7 @@ def test_our_own_file_warns_of_other_distractors(tmp_path, caplog):
     assert read_predictions(path, GAMES) == ["a", "a"] and "distractors" not in caplog.text.replace(
         str(path), ""
     )
-    read_predictions(path, [GAMES[0], Game(SECOND)])
+    read_predictions(path, [GAMES[0], Game(SECOND, (Referent(8),))])
     assert "(42) were decoded against other distractors" in caplog.text
 
 

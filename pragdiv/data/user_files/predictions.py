@@ -13,7 +13,7 @@ from pragdiv.data.corpus import Corpus
 from pragdiv.data.locations import absolute
 from pragdiv.data.user_files.columns import BY_PEOPLE, NAMES, Columns, Matches, Named
 from pragdiv.data.user_files.ids import as_id
-from pragdiv.data.user_files.rows import AND, Row, Table
+from pragdiv.data.user_files.rows import AND, Row
 from pragdiv.data.user_files.texts import note_oddities, texts_in
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Id, Origin, Referent, Utterance
@@ -63,10 +63,10 @@ class Predictions:
             rows.append(row)
         self._refuse_several_systems()
 
-    def utterances(self, games: Sequence[Game]) -> list[Utterance]:
+    def utterances(self, games: Sequence[Game], allow_other_distractors: bool = True) -> list[Utterance]:
         if missing := [game for game in games if game.id not in self.rows]:
             raise self._lacking(missing, len(games))
-        said = [self._utterance(game.id) for game in games]
+        said = [self._utterance(game) for game in games]
         self._refuse_tokens(said)
         _refuse_references(self.file, self.column, games, said)
         path, texts = self.file.path, [text for utterance in said for text in utterance.texts]
@@ -79,14 +79,12 @@ class Predictions:
         if empty := [utterance.id for utterance in said if not (utterance.text or utterance.refused)]:
             problem = f"{len(empty):,} items ({examples(empty)}) have no text"
             say_once(log, f"In {path}, {problem}. They are scored as empty.", logging.WARNING)
-        _compare_distractors(self.file.table, games)
+        self._compare_distractors(games, allow_other_distractors or not _is_ours(self.file))
         return said
 
     @property
-    def history(self) -> str | None:
-        """The value of `history=` that pragdiv wrote the file under, if it did."""
-        first = self.file.rows[0]
-        return (first.text("history") or None) if first.text("speaker_sha256") else None
+    def origins(self) -> list[Origin | None]:
+        return [_origin(row) for row in self.file.rows]
 
     def default_split(self, corpus: Corpus, partial: bool = False) -> str:
         """Return test, unless the file goes beyond it and is `partial`, or the data gives no splits."""
@@ -97,8 +95,8 @@ class Predictions:
         say_once(log, f"{self.file.path} goes beyond the test split, so split={split} is scored.")
         return split
 
-    def _utterance(self, game: Id) -> Utterance:
-        rows = self.rows[game] if (self.outputs or 1) > 1 else self.rows[game][-1:]
+    def _utterance(self, game: Game) -> Utterance:
+        rows = self.rows[game.id] if (self.outputs or 1) > 1 else self.rows[game.id][-1:]
         texts = [text for row in rows for text in self._texts(row)]
         return _flagged(game, rows[0], *texts[: self.outputs])
 
@@ -151,6 +149,25 @@ class Predictions:
             f"text for each, or choose rows, as with {shlex.quote(example)}"
         )
 
+    def _compare_distractors(self, games: Sequence[Game], may_differ: bool) -> None:
+        def differ(game: Game) -> bool:
+            # A text decoded without distractors fits any context, and a game without them has no listener.
+            faced = row.get("distractors") if "id" in (row := self.rows[game.id][0]).cells else None
+            if not (isinstance(faced, list) and faced and game.distractors):
+                return False
+            return set(map(as_id, faced)) != {as_id(referent.id) for referent in game.distractors}
+
+        if not (changed := [game.id for game in games if differ(game)]):
+            return
+        problem = (
+            f"{len(changed):,} items of {self.file.path} ({examples(changed)}) were decoded against other "
+            "distractors than the listener now faces. To match them, set distractors=, distractor_source=, "
+            "split= and seed= as in that run's metrics.json."
+        )
+        if not may_differ:
+            raise UserError(f"{problem} To score against others, name those with the same keys.")
+        say_once(log, problem, logging.WARNING)
+
     def _lacking(self, missing: Sequence[Game], count: int) -> UserError:
         problem = f"{len(missing):,} of the {count:,} items ({examples(game.id for game in missing)})"
         message, images = f"{self.file.path} has no text for {problem}. ", self.rows | self.strangers
@@ -171,15 +188,27 @@ def _by_input(rows: Sequence[Row], key: str, targets: Mapping[Id, Referent]) -> 
     return [(row, text, game) for row, text in named for game in games.get(input_key(text), [None])]
 
 
-def _flagged(game: Id, row: Row, text: str, *others: str) -> Utterance:
+def _flagged(game: Game, row: Row, text: str, *others: str) -> Utterance:
     """Return the texts with the flags that a row of pragdiv's own files carries."""
-    cut, saw_item = (SWITCHES.get(str(row.get(name)).lower()) for name in ("truncated", "speaker_saw_item"))
+    cut, refused = _switch(row, "truncated"), _switch(row, "refused") and not text
+    origin = _origin(row, game.referents)
+    return Utterance(game.id, text, truncated=cut, origin=origin, refused=refused, others=others)
+
+
+def _origin(row: Row, shown: Sequence[Referent] = ()) -> Origin | None:
+    if not (speaker := row.text("speaker_sha256")):
+        return None
     guides = tuple(filter(None, texts_in(row, "guides_sha256")))
-    chosen = row.get("partner_choice")
-    speaker = row.text("speaker_sha256")
-    origin = Origin(speaker, guides, saw_item, row.text("history") or None, chosen) if speaker else None
-    refused = SWITCHES.get(str(row.get("refused")).lower())
-    return Utterance(game, text, truncated=cut, origin=origin, refused=refused and not text, others=others)
+    history, digest, chosen = (
+        row.text(name) or None for name in ("history", "history_sha256", "partner_choice")
+    )
+    # A table turns the id 42 into the text 42 or 42.0.
+    choice = next((r.id for r in shown if as_id(r.id) == as_id(chosen)), chosen) if chosen else None
+    return Origin(speaker, guides, _switch(row, "speaker_saw_item"), history, choice, digest)
+
+
+def _switch(row: Row, column: str) -> bool | None:
+    return SWITCHES.get(str(row.get(column)).lower())
 
 
 def _text_columns(file: Columns, outputs: int | None) -> list[str]:
@@ -215,22 +244,3 @@ def _refuse_references(file: Columns, column: str, games: Sequence[Game], said: 
         for other in file.unknown():
             if other != column and file.is_prose(other):
                 raise file.undecided("text", column, other)
-
-
-def _compare_distractors(table: Table, games: Sequence[Game]) -> None:
-    listed = [row for row in table.rows if isinstance(row.get("distractors"), list) and "id" in row.cells]
-    stored = {row.id("id"): [as_id(other) for other in row.get("distractors")] for row in listed}
-    # A text decoded without distractors fits any context.
-    changed = [
-        game.id
-        for game in games
-        if (faced := stored.get(as_id(game.id))) and set(faced) != {as_id(r.id) for r in game.distractors}
-    ]
-    if changed:
-        say_once(
-            log,
-            f"{len(changed):,} items of {table.path} ({examples(changed)}) were decoded against other "
-            "distractors than the listener now faces. To match them, set distractors=, distractor_source=, "
-            "split= and seed= as in that run.",
-            logging.WARNING,
-        )
