@@ -87,11 +87,51 @@ def test_dialogues_may_share_their_ids_and_be_about_texts(read):
         (f"{HEADER}\na,{DOG},dog.jpg\na,{CAT},fox.jpg", "line 3: in dialogue a, the choice fox.jpg is none"),
         (f"split,{HEADER}\ntest,a,{DOG},\nval,a,{CAT},", "line 3: dialogue a is in val here, and in test"),
         (f"{HEADER}\na,{DOG},\n,{CAT},", "line 3: 'pair' is empty"),
+        (f"{HEADER}\na,{DOG},\nNA,{CAT},", "line 3: 'pair' is NA"),
+        (f"{HEADER}\n1.23E+15,{DOG},", "line 2: a spreadsheet has shortened"),
+        (f"partner,{HEADER}\nAnn,a,{DOG},\n,a,{CAT},", "line 3: in dialogue a, 'partner' is empty"),
+        (f"{HEADER}\na,{DOG},\na,cat.jpg,,a cat,", "line 3: in dialogue a, 'distractors' is empty"),
+        (f"{HEADER}\na,{DOG},\na,{CAT},\na,Dog.jpg,cat.jpg,it,", "line 4: in dialogue a, Dog.jpg differs"),
+        (f"{HEADER}\na,{DOG},", "line 2: in dialogue a, the distractor cat.jpg is not"),
     ],
 )
 def test_a_fault_names_its_dialogue(read, rows, message):
     with pytest.raises(UserError, match=message):
         read(rows)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("2024-01-31", "2024-02-01"),
+        ("Jan 31", "Feb 1"),
+        ("10h59", "11h00"),
+        ("b1_t9", "b2_t1"),
+        ("t -2", "t 1"),
+    ],
+)
+def test_turns_that_their_last_number_would_misorder_are_refused(read, first, second):
+    with pytest.raises(UserError, match=f"line 3: in dialogue a, 'turn' is '{second}' here and '{first}'"):
+        read(f"turn,{HEADER}\n{first},a,{DOG},\n{second},a,{CAT},")
+
+
+def test_stray_spellings_and_silent_turns_give_the_clean_files_games(read):
+    clean = read(f"turn,{HEADER}\n2,a,{DOG},\n3,a,{CAT},\n4,a,{DOG},\n5,a,{CAT},\n10,a,{DOG},")
+    rows = [f"turn 10, A ,{DOG},", f"Turn2,a\u200b,{DOG},", f"turn 3,a,{CAT},", f"turn 4,a,{DOG},"]
+    rows += [f"turn 5,\ufeffa,{CAT},", "turn 11,a,cat.jpg,dog.jpg,NA,"]
+    assert read("\n".join([f"turn,{HEADER}", *rows])) == clean
+    assert [game.id for game in read(f"turn,{HEADER}\n1.0,7.0,{DOG},\n2.0,7.0,{CAT},")] == ["7/001", "7/002"]
+
+
+def test_numbered_pictures_are_not_taken_for_numbered_turns(read):
+    first, second, _ = read(f"id,{HEADER}\n1,a,2,3,two,3\n2,a,3,1,three,3\n3,a,1,2,one,1")
+    assert [[referent.id for referent in game.referents] for game in (first, second)] == [[2, 3], [3, 1]]
+    assert second.history[0].choice == 3
+
+
+def test_a_turn_with_several_references_keeps_its_choice(read):
+    _, second = read(f"{HEADER}\na,dog.jpg,cat.jpg,\"['a dog', 'a pup']\",cat.jpg\na,{CAT},")
+    assert (second.history[0].text, second.history[0].choice) == ("a dog", "cat.jpg")
 
 
 def test_a_dialogue_that_is_too_long_is_refused(read, monkeypatch):
@@ -115,7 +155,7 @@ def test_a_cache_key_hashes_each_turn_once_and_follows_all_of_it(read, tmp_path,
     assert len(calls) <= len(rows) and sum(len(repr(call["parts"])) for call in calls) < 1000 * len(rows)
     changes = ({"text": "other"}, {"choice": ""}, {"partner": "new"})
     edited = [
-        [{"partner": ""} | row | (change if at == 0 else {}) for at, row in enumerate(rows)]
+        [{"partner": "old"} | row | (change if at == 0 else {}) for at, row in enumerate(rows)]
         for change in changes
     ]
     assert len({key, *(game_keys([g.blind() for g in read(each)], cache) for each in edited)}) == 4

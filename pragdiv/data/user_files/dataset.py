@@ -172,6 +172,9 @@ def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
     pictures = [] if entries[0].box or entries[0].input else [Referent(image, image) for image in by_image]
     known: dict[Id, Entry] = {alias: entry for entry in entries for alias in entry.aliases} | by_id
     known = {as_id(entry.input): entry for entry in entries if entry.input} | known
+    if entries[0].position and pictures and all(isinstance(as_id(image), int) for image in by_image):
+        # The pictures of dialogues recur, so their numbers must not be taken for the ids of turns.
+        known = {as_id(image): rows[0] for image, rows in by_image.items()}
     written = {name for entry in entries for name in entry.distractors or () if name not in known}
     written |= {as_id(part) for name in written for part in str(name).split()} - known.keys()
     # A number is an id here: read as a stem, a mistyped one would find a picture.
@@ -190,7 +193,8 @@ def _resolve_distractors(entries: list[Entry], folder: Path) -> list[Entry]:
         for name in entry.distractors or []:
             names += [name] if name in known else map(as_id, str(name).split())
         if unknown := [name for name in names if name not in known]:
-            raise entry.row.error(f"the distractor {unknown[0]} is not in this file. Give it a row.")
+            place = f"in dialogue {entry.dialogue}, " if entry.position else ""
+            raise entry.row.error(f"{place}the distractor {unknown[0]} is not in this file. Give it a row.")
         # A list of options may include the target.
         others = [e for e in map(known.__getitem__, names) if (e.image, e.box) != (entry.image, entry.box)]
         if names and not others:

@@ -24,6 +24,7 @@ SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "dev"), "val")
 USUAL_SPLITS = ("train", "restval", "val", "test", "testA", "testB")
 SIZES = (("image_width", "image_height"), ("original_width", "original_height"), ("width", "height"))
 SEPARATOR = re.compile(r"[;|\n]|,(?![^(]*\))")  # of distractors; a colour has commas in its brackets
+MISSING_TEXT = ("NA", "NaN", "nan", "NULL")  # as R, pandas and databases write a turn in which nobody spoke
 MUST_AGREE = ("image", "box", "size", "split", "category", "distractors")  # among the rows of one item
 
 
@@ -137,6 +138,7 @@ def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], R
     rows = [_entry(row, roles) for row in columns.rows]
     if roles.input:
         _check_inputs(rows)
+    note_oddities(path, [text for entry in rows for text in entry.texts])
     if roles.has_turns:
         return rows, roles
     if roles.id is None:
@@ -145,7 +147,6 @@ def read_entries(path: Path, named: Named | None = None) -> tuple[list[Entry], R
     for entry in rows:
         if (first := entries.setdefault(entry.id, entry)) is not entry:
             first.absorb(entry)
-    note_oddities(path, [text for entry in entries.values() for text in entry.texts])
     found = list(entries.values())
     return (_one_per_referent(path, found, roles) if roles.box or roles.input else found), roles
 
@@ -206,16 +207,17 @@ def _entry(row: Row, roles: Roles) -> Entry:
     split = row.label(roles.split)
     category = row.label(roles.category) if box else ""
     texts = [text for column in roles.texts for text in texts_in(row, column) if text]
-    chosen = row.get(roles.choice)
+    if roles.has_turns and len(texts) == 1 and texts[0] in MISSING_TEXT:
+        texts = []
+    # A turn's first text is the one that was heard. Of an item's several, it is unknown which.
+    chosen = row.get(roles.choice) if len(texts) == 1 or (texts and roles.has_turns) else None
     return Entry(
         row=row,
         id=row.id(roles.id) if roles.id else as_id(Entry(row, "", image, box=box).name),
         image=image,
         input=written if roles.input else None,
         texts=texts,
-        choices=[(texts[0], as_id(_colour(str(chosen)) or chosen))]
-        if len(texts) == 1 and chosen is not None
-        else [],
+        choices=[(texts[0], as_id(_colour(str(chosen)) or chosen))] if chosen is not None else [],
         box=box,
         size=_size(row, roles.size) if box else None,
         split=SPLIT_NAMES.get(split, split) or None,

@@ -23,6 +23,7 @@ SHORTENED_NUMBER = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]+")
 THOUSANDS_OR_DECIMAL = re.compile(r"[1-9][.,][0-9]{3}")
 SPACED_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?")
 CONDITION = re.compile(r"(.+?)(!=|==?|:)(.*)")
+INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")  # as text that was pasted may hold
 AND = " & "
 SHEET = "sheet"  # the column that names a workbook's sheet
 PROMPTERS = ("human", "user", "system", "developer", "tool")  # in a conversation
@@ -176,7 +177,7 @@ def without_prompts(entries: list[Any]) -> list[Any]:
 
 
 def _label(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).lower().rstrip(".").split())
+    return " ".join(unicodedata.normalize("NFKC", INVISIBLE.sub("", text)).lower().rstrip(".").split())
 
 
 def _inside(value: Any, key: str) -> Any:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
+from statistics import mode
 
 from more_itertools import is_sorted, map_reduce
 
@@ -14,6 +16,7 @@ from pragdiv.data.dialogues import Recorded, add_dialogues
 from pragdiv.data.user_files.columns import BLANKS
 from pragdiv.data.user_files.entries import Entry, Roles
 from pragdiv.data.user_files.ids import as_id, match_names
+from pragdiv.data.user_files.texts import FORMULA_ERRORS
 from pragdiv.games import Id, Referent, id_order
 from pragdiv.progress import examples, say_once
 from pragdiv.storage.files import fingerprint
@@ -21,19 +24,20 @@ from pragdiv.storage.files import fingerprint
 log = logging.getLogger(__name__)
 
 NO_CHOICE = (*BLANKS, "timeout", "timed_out")
-NUMBER = re.compile(r"[-+]?\d[\d ]*([.,]\d+)?([eE][-+]\d+)?")
+NUMBER = re.compile(r"[-+]?\d+( \d{3})*([.,]\d+)?([eE][-+]\d+)?")
 LAST_NUMBER = re.compile(r"\d+$")
 
 
 def name_turns(rows: list[Entry], roles: Roles) -> None:
     """Give each row its place in its dialogue, and an id that no other row has."""
     alike = map_reduce(rows, lambda entry: _dialogue(entry, roles)).values()
-    dialogues = {turns[0].row.text(roles.dialogue): turns for turns in alike}  # as it is first spelt
+    dialogues = {_name(turns, roles): turns for turns in alike}
     owners = map_reduce(rows, lambda entry: entry.id, lambda entry: _dialogue(entry, roles), set)
     is_shared, unsorted = any(len(names) > 1 for names in owners.values()), []
     for dialogue, turns in dialogues.items():
         if roles.turn:
             numbers = [_turn(entry, roles.turn, dialogue) for entry in turns]
+            _refuse_unlike_names(dialogue, turns, roles.turn)
             _refuse_repeats(dialogue, turns, "turn", numbers)
             unsorted += [dialogue] * (not is_sorted(numbers))
             turns = [turns[at] for at in sorted(range(len(turns)), key=numbers.__getitem__)]
@@ -42,6 +46,7 @@ def name_turns(rows: list[Entry], roles: Roles) -> None:
         if roles.id:
             _refuse_repeats(dialogue, turns, "id", [entry.id for entry in turns])
         _refuse_disorder(dialogue, turns, roles)
+        _refuse_gaps(dialogue, [entry for entry in turns if entry.texts], roles)
         for position, entry in enumerate(turns, 1):
             entry.dialogue, entry.position = dialogue, position
             if is_shared or not roles.id:
@@ -58,6 +63,7 @@ def as_dialogues(corpus: Corpus, entries: Sequence[Entry], roles: Roles) -> Corp
     by_row = corpus.referents()
     things = {entry.id: _thing(entry, by_row[entry.id]) for entry in entries}
     turns = [entry for entry in entries if entry.texts]
+    _refuse_other_case(turns, things)
     boards = map_reduce(turns, lambda entry: entry.dialogue, lambda entry: things[entry.id], _board)
     if not roles.distractors:
         say_once(log, f"{turns[0].row.path} lists no distractors, so they are a dialogue's other targets.")
@@ -87,9 +93,17 @@ def _board(targets: list[Referent]) -> list[Referent]:
 
 
 def _dialogue(entry: Entry, roles: Roles) -> Id:
-    if not (label := entry.row.label(roles.dialogue)):
-        raise entry.row.error(f"'{roles.dialogue}' is empty. Name the row's dialogue, or delete the row.")
+    row, column = entry.row, str(roles.dialogue)
+    if (label := row.label(column)) in BLANKS or row.text(column) in FORMULA_ERRORS:
+        held = row.text(column) or "empty"
+        raise row.error(f"'{column}' is {held}. Name the row's dialogue, or delete the row.")
+    row.id(column)  # which refuses a long number that a spreadsheet has shortened
     return as_id(label)
+
+
+def _name(turns: Sequence[Entry], roles: Roles) -> str:
+    """Return a dialogue's commonest spelling, without the decimals that pandas may have given its number."""
+    return mode(re.sub(r"^(\d+)[.,]00?$", r"\1", entry.row.text(roles.dialogue)) for entry in turns)
 
 
 def _turn(entry: Entry, column: str, dialogue: Id) -> float:
@@ -108,6 +122,51 @@ def _turn(entry: Entry, column: str, dialogue: Id) -> float:
 def _repetition(entry: Entry, roles: Roles) -> int | None:
     row, column = entry.row, roles.repetition
     return round(_turn(entry, column, row.text(roles.dialogue))) if column else None
+
+
+def _refuse_unlike_names(dialogue: Id, turns: Sequence[Entry], column: str) -> None:
+    """Refuse names that their last number does not order, such as dates, or block2-1 beside block1-9."""
+
+    def beginning(entry: Entry) -> str:
+        label = entry.row.label(column)
+        return "" if NUMBER.fullmatch(label) else LAST_NUMBER.sub("", label).replace(" ", "")
+
+    first, *others = turns
+    if other := next((entry for entry in others if beginning(entry) != beginning(first)), None):
+        raise other.row.error(
+            f"in dialogue {dialogue}, '{column}' is {other.row.text(column)!r:.40} here and "
+            f"{first.row.text(column)!r:.40} in {first.row.place}. They differ before their last number, so "
+            "their order is unknown. Number the turns, or set columns.turn= to a column that does."
+        )
+
+
+def _refuse_gaps(dialogue: Id, turns: Sequence[Entry], roles: Roles) -> None:
+    """Refuse blank cells that would make a turn's listener a stranger, or leave it nothing to choose from."""
+    unheard = [entry for entry in turns if entry.row.label(roles.partner) in BLANKS]
+    if 0 < len(unheard) < len(turns):
+        raise unheard[0].row.error(
+            f"in dialogue {dialogue}, '{roles.partner}' is empty, but other turns have one. Say who listened."
+        )
+    if roles.distractors and (alone := next((entry for entry in turns if not entry.distractors), None)):
+        raise alone.row.error(
+            f"in dialogue {dialogue}, '{roles.distractors}' is empty. List the turn's options, or delete "
+            "the column to take each dialogue's other targets."
+        )
+
+
+def _refuse_other_case(turns: Sequence[Entry], things: Mapping[Id, Referent]) -> None:
+    """Refuse Dog.jpg beside dog.jpg, unless they are two files. Many systems open both as one picture."""
+    firsts: dict[str, Referent] = {}
+    for entry in turns:
+        for thing in (things[name] for name in (entry.id, *(entry.distractors or ()))):
+            if (first := firsts.setdefault(str(thing.id).casefold(), thing)).id == thing.id:
+                continue
+            one, other = Path(first.image), Path(thing.image)
+            if not (one.exists() and other.exists()) or one.samefile(other):
+                raise entry.row.error(
+                    f"in dialogue {entry.dialogue}, {thing.id} differs from {first.id} only in letter case. "
+                    "Spell each picture's name in one way."
+                )
 
 
 def _refuse_repeats(dialogue: Id, turns: Sequence[Entry], kind: str, values: Sequence[object]) -> None:
