@@ -8,10 +8,12 @@ from pragdiv.config.hydra_internals import Node, quoted
 from pragdiv.config.job import Config
 from pragdiv.errors import UserError
 from pragdiv.trained import Checkpoint
+from pragdiv.training.saving import TORCH_CLASS
 
 # What `ckpt_path=` takes from its run, besides the data set and the model's own settings.
 INHERITED = ("seed", "limit", "precision")
 INHERITED_BY_TRAINER = ("accumulate_grad_batches", "gradient_clip_val", "limit_train_batches")
+OPTIMISERS = ("optimizer", "scheduler")
 USUAL_DATASET = "shapes"  # as in conf/train.yaml
 
 
@@ -69,8 +71,15 @@ def with_earlier_rewards(config: Config, earlier: Mapping[str, Any]) -> Config:
         return config
     stored = earlier.get("config", {})
     tuning = _inherited(config.tuning, stored.get("tuning", {}), "tuning", config.given)
+    typed = {key.partition(".")[0] for key in config.given}
+    optimisation = {
+        key: stored[key]
+        for key in OPTIMISERS
+        if key not in typed and TORCH_CLASS.fullmatch(str((stored.get(key) or {}).get("_target_")))
+    }
+    config = replace(config, tuning=tuning, **optimisation)
     if config.rewards or "rewards" in config.given:
-        return replace(config, tuning=tuning)
+        return config
     rewards = {}
     for name in stored.get("rewards") or earlier["rewards"]:
         # Classes come from the config's own files, since a checkpoint must not choose what is imported.
@@ -84,7 +93,7 @@ def with_earlier_rewards(config: Config, earlier: Mapping[str, Any]) -> Config:
                 "rewards with rewards=, or give 'rewards=[]' to go on with people's texts instead."
             )
         rewards[name] = _inherited(node, before, f"rewards.{name}", config.given)
-    return replace(config, rewards=rewards, tuning=tuning)
+    return replace(config, rewards=rewards)
 
 
 def _inherited(node: Node, earlier: Node, place: str, given: frozenset[str]) -> Node:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from more_itertools import always_iterable
+from omegaconf import OmegaConf
 from pytorch_lightning.loggers.logger import DummyLogger
 
 from pragdiv.config.building import classes
@@ -19,13 +20,8 @@ from pragdiv.errors import UserError
 from pragdiv.evaluation.model_session import READS_TEXT
 from pragdiv.evaluation.session import Session
 from pragdiv.runtime.loading import Loading
-from pragdiv.storage.files import holding, write_bytes
-from pragdiv.training.earlier import (
-    model_kinds,
-    starting_models,
-    with_earlier_rewards,
-    with_earlier_settings,
-)
+from pragdiv.storage.files import holding, write_bytes, write_text
+from pragdiv.training.earlier import model_kinds, starting_models, with_earlier_rewards, with_earlier_settings
 from pragdiv.training.fit import Run, prepare
 from pragdiv.training.lightning import check_trainer_options, lightning_errors
 from pragdiv.training.module import ListenerModule
@@ -164,10 +160,11 @@ class Training:
         with ExitStack() as locks:
             for path in self.tuning.found.values() if self.tuning else ():
                 write_bytes(self.folder / path.name, path.read_bytes())  # evaluation looks beside the speaker
-            finished = []
+            finished: list[Run] = []
             for stage in self._stages(runs):
                 for run in stage:
                     locks.enter_context(holding(run.folder.with_suffix(".lock"), "with the same settings"))
+                self._correct_hydras_record([*finished, *stage])
                 for run, start in self._with_states(stage):
                     origin, tracker = run.module.data.origin, self.session.tracker
                     about = f"{run.name} {origin['dataset']}", origin["config"] | {"model": run.module.name}
@@ -180,6 +177,15 @@ class Training:
             # Kept until now, so that an interrupted listener does not cost the speaker's training.
             for run in finished:
                 shutil.rmtree(run.folder)
+
+    def _correct_hydras_record(self, runs: list[Run]) -> None:
+        """Hydra stored the config before `ckpt_path=` had handed down its run's settings."""
+        path, origins = self.folder / ".hydra/config.yaml", [run.module.data.origin for run in runs]
+        if self.config.ckpt_path and origins and path.is_file():
+            models = {name: node for origin in origins for name, node in origin["config"]["models"].items()}
+            main = origins[-1 if self.tuning else 0]
+            applied = main["config"] | {"backbone": main["backbone"], "models": models}
+            write_text(path, OmegaConf.to_yaml(applied))
 
     def _with_states(self, runs: list[Run]) -> list[tuple[Run, Path | None]]:
         return [(run, run.starting_state(self.config.resume, "resume" in self.config.given)) for run in runs]

@@ -17,9 +17,7 @@ from pragdiv.games import seed_of
 from pragdiv.storage.files import fingerprint
 from pragdiv.storage.runs import state_file
 from pragdiv.trained import Checkpoint
-from pragdiv.training.earlier import (
-    INHERITED,
-)
+from pragdiv.training.earlier import INHERITED, OPTIMISERS
 from pragdiv.training.fit import Run
 from pragdiv.training.module import TrainingModule
 from pragdiv.training.ranks import Ranks
@@ -94,6 +92,7 @@ class RunPlanner:
             [node | {"recipe": recipe}, session.data.corpus.digest, self.limit, config.precision]
         )
         inherited = {key: getattr(config, key) for key in (*INHERITED, "trainer")}
+        inherited |= {key: node[key] for key in OPTIMISERS}
         data.origin |= {
             "dataset": session.dataset,
             "data": session.data_options,

@@ -73,7 +73,8 @@ def test_a_notebooks_texts_are_held_to_their_histories_too(lab):
     games = lab.games()
     shuffled = lab.decode(games, "greedy", history="shuffled", seed=3)
     played = lab.decode(games, "greedy", history="own", partner=find_the_id)
-    assert lab.score(games, shuffled, seed=3) == lab.score(games, played)
+    alike = lab.games(history="shuffled", seed=3)
+    assert lab.score(games, shuffled, seed=3) == lab.score(alike, shuffled)
     for some, texts in ((games, shuffled), (games[1:], played[1:])):
         with pytest.raises(UserError, match="other earlier turns"):
             lab.score(some, texts)
@@ -94,7 +95,7 @@ def test_self_play_survives_a_spreadsheet_and_an_edit_but_not_the_loss_of_turns(
     metrics = evaluate(predictions=file)[1].metrics
     first = json.loads(played.with_name("metrics.json").read_text())
     assert metrics["history"] == "own" and metrics["partner_accuracy"] == first["partner_accuracy"] > 50
-    for fewer in ({"where": "half:1"}, {"where": "id!=p0-0", "partial": True}):
+    for fewer in ({"where": "half:1"}, {"where": "'id!=p0-0'", "partial": True}):
         with pytest.raises(UserError, match="other earlier turns"):
             evaluate(predictions=file, **fewer)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 
 from pragdiv.trained import Checkpoint
 from pragdiv.vision.backbone_sources import load_backbone
@@ -167,6 +168,28 @@ def test_a_finished_run_is_continued_to_the_weights_of_an_unbroken_one(unbroken,
         assert not differing(
             *(Checkpoint.load(folder / f"run/{model}.ckpt").weights for folder in (tmp_path, unbroken))
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tuning", [(), ("rewards=[cider]", "tuning.max_length=6")])
+def test_a_continued_run_keeps_the_earlier_settings_and_records_them(tmp_path, tuning):
+    data = (
+        "dataset=shapes_reg",
+        "dataset.train=12",
+        "dataset.val=4",
+        "dataset.test=4",
+        "dataset.min_count=1",
+    )
+    chosen = ("optimizer=adamw", "seed=5", "models.adaptive.hidden=16", "trainer.limit_train_batches=2")
+    shared = ("model=adaptive", "logger=csv")
+    run(tmp_path, "train", *data, *chosen, *tuning, *shared, "trainer.max_epochs=1", "hydra.run.dir=first")
+    again = run(tmp_path, "train", "ckpt_path=first", *shared, "trainer.max_epochs=2", "hydra.run.dir=run")
+    assert "Continuing adaptive after epoch 1" in again.output
+    record = OmegaConf.load(tmp_path / "run/.hydra/config.yaml")
+    assert (record.dataset.name, record.dataset.train, record.backbone) == ("shapes_reg", 12, "tiny")
+    assert (record.seed, record.optimizer._target_) == (5, "torch.optim.AdamW")
+    assert (record.models.adaptive.hidden, record.trainer.limit_train_batches) == (16, 2)
+    assert list(record.rewards or ()) == ["cider"] * bool(tuning)
 
 
 @pytest.mark.slow
