@@ -22,7 +22,7 @@ hydra:
       Decodes and scores one setting, or scores a file.
 
       Examples:
-        python evaluate.py decoder=es lambda=0.5
-        python evaluate.py dataset=coco predictions=captions.json 'metrics=[overlap,diversity]'
-        python evaluate.py speaker=smolvlm 'images=[a.jpg,b.jpg]' decoder=rsa
-        python evaluate.py speaker=smolvlm images=photos
+        ${pragdiv.command:} decoder=es lambda=0.5
+        ${pragdiv.command:} dataset=coco predictions=captions.json 'metrics=[overlap,diversity]'
+        ${pragdiv.command:} speaker=smolvlm 'images=[a.jpg,b.jpg]' decoder=rsa
+        ${pragdiv.command:} speaker=smolvlm images=photos

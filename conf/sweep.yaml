@@ -25,6 +25,6 @@ hydra:
       Evaluates many settings, and ends in a table and a report.
 
       Examples:
-        python sweep.py
-        python sweep.py decoder=rsa alpha=0.5,1,5
-        python sweep.py decoder=es,rsa seed=0,1 hydra/launcher=slurm
+        ${pragdiv.command:}
+        ${pragdiv.command:} decoder=rsa alpha=0.5,1,5
+        ${pragdiv.command:} decoder=es,rsa seed=0,1 hydra/launcher=slurm

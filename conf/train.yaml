@@ -25,9 +25,9 @@ hydra:
       Trains the speaker, and then the listener if that needs training.
 
       Examples:
-        python train.py dataset=refcocog
-        python train.py dataset=coco backbone=resnet50 trainer.max_epochs=3
-        python train.py ckpt_path=outputs/train/RUN trainer.max_epochs=12
-        python train.py dataset=e2e speaker=flan_t5
-        python train.py experiment=paper_coco
-        python train.py dataset=colors experiment=amortised
+        ${pragdiv.command:} dataset=refcocog
+        ${pragdiv.command:} dataset=coco backbone=resnet50 trainer.max_epochs=3
+        ${pragdiv.command:} ckpt_path=outputs/train/RUN trainer.max_epochs=12
+        ${pragdiv.command:} dataset=e2e speaker=flan_t5
+        ${pragdiv.command:} experiment=paper_coco
+        ${pragdiv.command:} dataset=colors experiment=amortised

@@ -78,10 +78,14 @@ def test_an_installed_package_trains_and_sweeps_and_never_writes_into_itself(sou
     (home / "conf/evaluate.yaml").write_text("strength: 2")
     (home / "mine.py").write_text(HYDRA_PROGRAM)
     installed = snapshot(site)
+    untrained = subprocess.run(site / "bin/pragdiv-evaluate", capture_output=True, text=True, **far)
+    assert "`pragdiv-train dataset=shapes`" in untrained.stderr
     call(site / "bin/pragdiv-train", *SMALL, **far)
     output = call(site / "bin/pragdiv-sweep", "decoder=rsa", "alpha=1,5", "logger=csv", **far)
-    assert Path(output.splitlines()[-1].removeprefix("Report: ")).is_relative_to(home)
-    assert "decoder" in call(site / "bin/pragdiv-evaluate", "--help", **far)
+    assert (report := Path(output.splitlines()[-1].removeprefix("Report: "))).is_relative_to(home)
+    usage = call(site / "bin/pragdiv-evaluate", "--help", **far)
+    assert "pragdiv-evaluate decoder=es" in usage and "python evaluate.py" not in usage
+    assert "pragdiv-sweep decoder=rsa" in report.read_text()
     *_, where, items, cider = call(sys.executable, "mine.py", "strength=5", **far).split()
     assert (Path(where), items) == (site / "pragdiv/conf", "8") and float(cider) >= 0
     assert snapshot(site) == installed

@@ -17,6 +17,7 @@ from pragdiv.commands.launchers import current_launch, evaluating_as, join_team
 from pragdiv.config.hydra_internals import explanation, run_command
 from pragdiv.config.job import Config, describe_keys
 from pragdiv.keys import ExposedKey, refuse_keys_in
+from pragdiv.scripts import command
 
 INTERRUPTED = 130
 
@@ -33,6 +34,7 @@ def launch(name: str, job: Callable[[DictConfig], Any]) -> None:
     OmegaConf.register_new_resolver(
         "pragdiv.keys", lambda _root_: describe_keys(_root_).replace("$", "$$"), replace=True
     )
+    OmegaConf.register_new_resolver("pragdiv.command", lambda: command(name), replace=True)
     with reported():
         refuse_keys_in(sys.argv[1:])  # before Hydra stores the command line
         if ranked := current_launch():

@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
+from pragdiv.scripts import command
+
 
 def add_explore(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help="as for evaluate.py")
+    parser.add_argument("keys", nargs="*", metavar="KEY=VALUE", help=f"as for {command('evaluate')}")
     add_address(parser, port=8000)
     add_config_dir(parser)
     parser.set_defaults(run=_explore)
@@ -27,9 +29,9 @@ def _port(text: str) -> int:
 
 
 def _explore(options: argparse.Namespace) -> None:
+    from pragdiv.web.server import is_loopback, serve  # isort: skip (refuses at once if Flask is missing)
     from pragdiv.web.explore.app import explorer_app
     from pragdiv.web.explore.explorer import Explorer
-    from pragdiv.web.server import is_loopback, serve
 
     print("Loading the models", flush=True)
     explorer = Explorer(options.keys, options.config_dir)

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
+from more_itertools import map_reduce
 
 from pragdiv.config.building import build
 from pragdiv.config.hydra_internals import Catalogue, quoted
 from pragdiv.config.job import Config
-from pragdiv.data.locations import data_files
+from pragdiv.data.locations import DataFile, data_files
 from pragdiv.metrics.resources import ResourceStatus, resource_status
 from pragdiv.runtime.devices import OLDER_CLUSTERS, accelerators, device_name, find_device
 from pragdiv.runtime.hub import is_cached
+from pragdiv.scripts import command
 from pragdiv.storage.cache import Cache
 from pragdiv.storage.runs import newest_model
 from pragdiv.tracking.wandb_run import wandb_logged_in
@@ -41,9 +43,18 @@ def print_status(options: argparse.Namespace) -> None:
 def _data(config: Config) -> Iterator[ResourceStatus]:
     for name in config.catalogue.names("dataset"):
         if "root" in (node := config.option("dataset", name)):
-            for file in data_files(build(node, cache=Cache(config.cache_root))):
-                note = "" if file.present else f" ({FETCHED if file.url else 'put it there yourself'})"
-                yield ResourceStatus(f"{name} {file.key}", file.present, f"{file.path}{note}")
+            files = data_files(build(node, cache=Cache(config.cache_root)))
+            for key, members in map_reduce(files, lambda file: file.key).items():
+                yield _files_status(f"{name} {'annotations' if key == 'root' else key}", members)
+
+
+def _files_status(name: str, files: list[DataFile]) -> ResourceStatus:
+    """One line stands for all that one option moves, since PhotoBook alone has 16 such files."""
+    missing = [file for file in files if not file.present]
+    first, *others = missing or files
+    more = f" and {len(others)} more" if others else ""
+    note = f" ({FETCHED if first.url else 'put it there yourself'})" if missing else ""
+    return ResourceStatus(name, not missing, f"{first.path}{more}{note}")
 
 
 def _weights(catalogue: Catalogue) -> Iterator[ResourceStatus]:
@@ -63,7 +74,7 @@ def _trained(catalogue: Catalogue, output_root: Path) -> Iterator[ResourceStatus
         found = list(filter(None, newest_of_each))
         yield from (ResourceStatus(f"{model} {newest.dataset}", True, str(newest.path)) for newest in found)
         if not found:
-            yield ResourceStatus(model, False, f"Run `python train.py dataset=NAME model={model}`.")
+            yield ResourceStatus(model, False, f"Run `{command('train')} dataset=NAME model={model}`.")
 
 
 def _machine() -> Iterator[ResourceStatus]:

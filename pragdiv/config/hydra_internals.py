@@ -27,6 +27,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pragdiv.config import schema  # noqa: F401 - it registers the defaults that conf/ lists
 from pragdiv.errors import UserError, nearest
+from pragdiv.scripts import command
 
 Node = dict[str, Any]
 
@@ -194,7 +195,7 @@ def explanation(error: BaseException) -> str | None:
         return _unknown_key(unknown[1], getattr(error.__cause__, "parent_node", None))
     if "Ambiguous value for argument" in str(error):
         cause = str(error).splitlines()[0]
-        return f"{cause}. To try several values, use sweep.py or add -m. For a list, write '[a,b]'."
+        return f"{cause}. To try several values, add -m or use {command('sweep')}. For a list, write '[a,b]'."
     return str(error).partition("\nConfig search path")[0].strip()
 
 

@@ -78,9 +78,10 @@ class PublishedDataModule(GameDataModule):
         return {}
 
     def files(self) -> list[DataFile]:
+        urls = {name: archive.url for name, archive in self.image_archives.items()}
+        folders = self.image_folders().items()
         return self.annotation_files + [
-            DataFile("images", path, self.image_archives[name].url if name in self.image_archives else None)
-            for name, path in self.image_folders().items()
+            DataFile("images", path, urls.get(name, self.image_url)) for name, path in folders
         ]
 
     def annotation_file(self, key: str, override: Path | str | None, file_name: str) -> Path:

@@ -20,6 +20,7 @@ from pragdiv.evaluation.data_options import NOT_INHERITED, file_options, inherit
 from pragdiv.evaluation.run_session import RunSession
 from pragdiv.games import Game, Id, Referent, shown_referents
 from pragdiv.progress import say_once
+from pragdiv.scripts import command
 from pragdiv.storage.cells import flattened
 from pragdiv.vision.backbone_sources import BUILT_IN
 
@@ -130,7 +131,7 @@ class CorpusSession(RunSession):
         has_backbone = model == "detector" and self.run.get("backbone") not in BUILT_IN
         words += [f"backbone={self.run['backbone']}"] if self.run.get("backbone") and not has_backbone else []
         words += [f"output_root={self.config.output_root}"] if "output_root" in self.config.given else []
-        return f"python train.py {shlex.join(words)}"
+        return f"{command('train')} {shlex.join(words)}"
 
     @cached_property
     def _inherited_data_node(self) -> Node:

@@ -234,8 +234,7 @@ class Server:
             import openai
         except ImportError as error:
             raise UserError(
-                "A server needs the openai library, which is not installed. "
-                "In pragdiv's checkout, run `pip install '.[server]'`."
+                "A server needs the openai library. Run `pip install 'pragdiv[server]'`."
             ) from error
 
         def end_retries(request: object) -> None:

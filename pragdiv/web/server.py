@@ -13,10 +13,7 @@ try:
     import waitress
     from werkzeug.exceptions import HTTPException
 except ImportError as error:
-    raise UserError(
-        f"This command needs {error.name}, which is not installed. Install pragdiv with its extra for the "
-        "pages: in its checkout, run `pip install '.[web]'`."
-    ) from error
+    raise UserError(f"This command needs {error.name}. Run `pip install 'pragdiv[web]'`.") from error
 
 ASSETS = Path(__file__).with_name("assets")
 REPORT_ASSETS = Path(__file__).parents[1] / "reporting" / "assets"

@@ -14,7 +14,7 @@ EVALUATE = [
     ("decoder=rsa alpha=-1", "alpha=-1 is out of range"),
     ("decoder=es lambda=1.5", "lambda=1.5 is out of range"),
     ("decoder=es alpha=2", "decoder=es does not use alpha"),
-    ("decoder=rsa alpha=1,2", "use sweep.py"),
+    ("decoder=rsa alpha=1,2", "use python sweep.py"),
     ("decoder=rssa", "decoder=rssa is unknown"),
     ("distractors=40", "the split has 40 images"),
     ("dataset=shapes_reg checkpoint=outputs/train/shapes", "is for captions"),

@@ -17,10 +17,11 @@ from pragdiv.reporting.analysis.people import TrialScore, trial_scores
 from pragdiv.reporting.analysis.rows import NOT_DECODED
 from pragdiv.reporting.analysis.sections import Section
 from pragdiv.reporting.tables.table import counting_notes
+from pragdiv.scripts import command
 from pragdiv.storage.cells import Cell
 
 # Hydra's own record of a command, and where it lies in the command's folder.
-RECORDS = {"sweep.py": "multirun.yaml", "evaluate.py": ".hydra/hydra.yaml"}
+RECORDS = {"sweep": "multirun.yaml", "evaluate": ".hydra/hydra.yaml"}
 STUDY_TEXTS = ("answers_methods", "answers_note")
 METHODS = {
     "es": "Emitter-Suppressor decoding (ES; Vedantam et al. 2017)",
@@ -72,7 +73,7 @@ MEASURES = {
 
 def repeating_commands(folders: Sequence[Path], cells: Sequence[Cell]) -> list[str]:
     found = [_command(folder, script, cells) for folder in folders for script in RECORDS]
-    return [command for command in found if command]
+    return list(filter(None, found))
 
 
 def methods_paragraph(section: Section) -> str:
@@ -201,5 +202,5 @@ def _command(folder: Path, script: str, cells: Sequence[Cell]) -> str | None:
             arguments.append(f"checkpoint={speakers.pop()}")
         for source in hydra["runtime"]["config_sources"]:
             arguments += ["--config-dir", source["path"]] if source["provider"] == "command-line" else []
-        return shlex.join(["python", script, *arguments])
+        return shlex.join([*command(script).split(), *arguments])
     return None
