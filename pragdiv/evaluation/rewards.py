@@ -11,7 +11,7 @@ from pragdiv.config.building import build, builds_a, classes
 from pragdiv.config.hydra_internals import Node
 from pragdiv.config.supplied import supplied
 from pragdiv.errors import UserError, check_number
-from pragdiv.evaluation.model_session import ModelSession
+from pragdiv.evaluation.listener_session import ListenerSession
 from pragdiv.evaluation.texts import check_task
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener
@@ -28,7 +28,7 @@ PAYING = "paying"  # the role of a listener that is trained a second time, so th
 Completion = str | Sequence[Mapping[str, Any]]  # a text, or the messages of a chat
 
 
-def reward_nodes(session: ModelSession) -> dict[str, Node]:
+def reward_nodes(session: ListenerSession) -> dict[str, Node]:
     """Return the rewards that have a weight, with the name of each one's `listener` filled in."""
     data, nodes = session.data, {}
     for name, node in (session.config.rewards or {}).items():
@@ -50,7 +50,7 @@ def reward_nodes(session: ModelSession) -> dict[str, Node]:
     return nodes
 
 
-def trained_kind(session: ModelSession, reward: Node) -> str | None:
+def trained_kind(session: ListenerSession, reward: Node) -> str | None:
     """Return the kind of model that pays this reward, or None if it needs no training."""
     if "listener" not in reward:
         return None
@@ -67,7 +67,7 @@ def paying_file(given: Path | str, kind: str, key: str) -> Path:
 
 
 def build_rewards(
-    session: ModelSession, nodes: Mapping[str, Node], trained: Callable[[str], Path | Listener]
+    session: ListenerSession, nodes: Mapping[str, Node], trained: Callable[[str], Path | Listener]
 ) -> dict[str, Reward]:
     """`trained` gives the listener of each kind, for the rewards that name no `checkpoint` of their own."""
     rewards = {}
@@ -92,7 +92,7 @@ def build_rewards(
     return rewards
 
 
-def reward_function(session: ModelSession, games: Sequence[Game]) -> Callable[..., list[float]]:
+def reward_function(session: ListenerSession, games: Sequence[Game]) -> Callable[..., list[float]]:
     """Return the weighted sum of the session's rewards, as TRL's trainers call a reward function."""
 
     def trained(kind: str) -> Path:

@@ -17,10 +17,11 @@ from pragdiv.data.distractors import resolve_context
 from pragdiv.data.given import GAMES
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
+from pragdiv.evaluation.listener_session import ListenerSession
 from pragdiv.evaluation.memory import Memory
-from pragdiv.evaluation.model_session import SEES_PICTURES, ModelSession
 from pragdiv.evaluation.remembering import remembering
 from pragdiv.evaluation.speaker_defaults import ABOUT_PICTURES, pretrained_defaults
+from pragdiv.evaluation.speaker_session import SEES_PICTURES
 from pragdiv.games import Game, Utterance, shown_referents
 from pragdiv.listeners.base import Listener
 from pragdiv.metrics.base import Metric
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 STAND_INS = ("vse", "l0")
 
 
-class Session(ModelSession):
+class Session(ListenerSession):
     """Everything that one cell needs. Loaded models are shared with other sessions of the same `memory`."""
 
     def __init__(self, config: Config, memory: Memory | None = None, device: str | None = None) -> None:

@@ -1,14 +1,11 @@
 """For notebooks: train or load a speaker, build games, decode, score and sweep."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from more_itertools import always_iterable
 
 from pragdiv.config.building import classes
 from pragdiv.config.hydra_internals import CHOSEN_LATER, Catalogue
@@ -18,16 +15,17 @@ from pragdiv.data.user_files.texts import note_oddities
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError
 from pragdiv.evaluation.cell import Outcome, run_cell
-from pragdiv.evaluation.histories import as_played, placed
+from pragdiv.evaluation.histories import as_played
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.rewards import reward_function
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.sweeping import run_sweep
 from pragdiv.evaluation.texts import check_task, generate, notice_truncated
-from pragdiv.games import Game, Id, Utterance, id_order
+from pragdiv.games import Game, Utterance, id_order
 from pragdiv.notebook import ownership
 from pragdiv.notebook.calls import Call, as_user_errors, call, key_named
 from pragdiv.notebook.choices import members
+from pragdiv.notebook.inputs import DecodedTexts, Said, check_sweep_of, checked_games, checked_texts
 from pragdiv.notebook.lists import Games, Texts, Trace, Traces
 from pragdiv.progress import forget_notices
 from pragdiv.reporting.results import Results
@@ -36,7 +34,6 @@ from pragdiv.storage.runs import newest_model
 from pragdiv.training.data import TrainingDataModule
 from pragdiv.training.job import Training
 
-Said = Sequence[Utterance | str | Sequence[str]]
 NAMING_A_RUN = ("dataset", "checkpoint", "images", "listener_checkpoint")
 
 
@@ -60,7 +57,7 @@ class Lab:
         self._sources, self._options = Catalogue.with_folder(config_dir).sources, options
         self._memory = Memory(in_notebook=True)
         self._names_a_run = any(map(options.get, NAMING_A_RUN))
-        self._decoded: dict[frozenset[tuple[Id, str]], dict[Id, Utterance]] = {}  # for plain strings
+        self._decoded = DecodedTexts()
         with self._session() as session:  # pinned, so that a later training does not change this lab
             self._options = options | {"dataset": session.dataset}
             if session.checkpoint and not options.get("speaker"):
@@ -138,7 +135,7 @@ class Lab:
             lab.decode(games, lambda log_probs: log_probs[:, 0] - 0.5 * log_probs.amax(dim=1))
             lab.decode(games, "nucleus", rule=StrongestRival, rivalry=0.8)
         """
-        if not (games := _checked(games)):
+        if not (games := checked_games(games)):
             return Texts()
         with self._session(
             games, **parameters | ({} if decoder is None else {"decoder": decoder})
@@ -146,12 +143,12 @@ class Lab:
             given, config = [key.removesuffix("_") for key in parameters], session.config
             refuse_unused(given, {config.decoder_name: config.written["decoder"]})
             notice_truncated(utterances := generate(session, games))
-        self._decoded[_said(utterances)] = {utterance.id: utterance for utterance in utterances}
+        self._decoded.add(utterances)
         return Texts(utterances, games)
 
     def trace(self, games: Sequence[Game], texts: Said) -> list[Trace]:
         """Return what the literal speaker and listener make of each token of each game's text."""
-        said = self._utterances(games := _checked(games), texts)
+        said = self._decoded.with_origins(checked_texts(games := checked_games(games), texts))
         with self._session(games) as session:
             if not (speaker := session.speaker).scores_tokens:
                 raise UserError("A trace needs the score of every token, and this speaker gives whole texts.")
@@ -188,7 +185,7 @@ class Lab:
         table, columns = pd.DataFrame(outcome.items, index=order).sort_index(), outcome.scores.per_item
         for name in (name for name in columns if name.partition("_")[0] == "choice"):
             table[name] = pd.Series(columns[name], order, object)  # or ids become floats beside None
-        said = list(map(Utterance.of, _checked(games), texts))
+        said = list(map(Utterance.of, checked_games(games), texts))
         table.insert(2, "text", [utterance.text for utterance in said], True)
         if any(utterance.others for utterance in said):
             table.insert(3, "texts", pd.Series([utterance.texts for utterance in said]), True)
@@ -208,8 +205,8 @@ class Lab:
         """
         values, given, dataset = self._merged(options), None, ""
         if games is not None:
-            games = sorted(_checked(games), key=lambda game: id_order(game.id))
-            _check_sweep_of(games, options)
+            games = sorted(checked_games(games), key=lambda game: id_order(game.id))
+            check_sweep_of(games, options)
             ruling = {k: v for k, v in options.items() if k.partition(".")[0] in (*NAMING_A_RUN, "listener")}
             if speakers := members(options.get("speaker")):
                 ruling["speaker"] = speakers[0][1]
@@ -242,39 +239,18 @@ class Lab:
             options["rewards.listener.listener"] = listener
         if rewards is not None or not {"rewards", "experiment"} & {*self._options, *options}:
             options["rewards"] = ["listener"] if rewards is None else rewards
-        with self._session(games := _checked(games), **options) as session:
+        with self._session(games := checked_games(games), **options) as session:
             return reward_function(session, games)
 
     def _run(
         self, games: Sequence[Game], texts: Said, human: bool, options: dict[str, Any]
     ) -> tuple[list[int], Outcome]:
         """Return the games' positions in order of id, which TTR depends on, and the outcome in that order."""
-        said = self._utterances(games := _checked(games), texts)
+        said = self._decoded.with_origins(checked_texts(games := checked_games(games), texts))
         order = sorted(range(len(games)), key=lambda position: id_order(games[position].id))
         with self._session(games, said, **options | ({"decoder": "human"} if human else {})) as session:
             note_oddities("this call", [utterance.text for utterance in said])
             return order, run_cell(session, [games[at] for at in order], [said[at] for at in order])
-
-    def _utterances(self, games: Sequence[Game], texts: Said) -> list[Utterance]:
-        """Check the texts. Strings that this lab decoded are known again, with the models that wrote them."""
-        if isinstance(texts, str) or len(texts) != len(games) or not games:
-            count = 1 if isinstance(texts, str) else len(texts)
-            raise UserError(
-                f"There are {len(games)} games and {count} texts. Give a list of one text per game."
-            )
-        pairs = zip(games, texts, strict=True)
-        said = [Utterance.of(game, text) for game, text in pairs]
-        if [utterance.id for utterance in said] != [game.id for game in games]:
-            raise UserError(
-                "The utterances are of other games, or in another order. Give them as decode did."
-            )
-        if odd := [utterance for utterance in said if not isinstance(utterance.text, str)]:
-            raise UserError(f"The text of item {odd[0].id} is {odd[0].text!r}. Give a string, even if empty.")
-        decoded = self._decoded.get(_said(said), {})
-        known = (each if each.origin else decoded.get(each.id, each) for each in said)
-        return [
-            replace(each, origin=k.origin, refused=k.refused) for each, k in zip(said, known, strict=True)
-        ]
 
     @contextmanager
     def _session(
@@ -330,33 +306,3 @@ class Lab:
         folders = (Path(source.removeprefix("file://")) for source in self._sources)
         files = frozenset((file, file.read_bytes()) for folder in folders for file in folder.rglob("*.yaml"))
         return self._memory.get("catalogue", files, lambda: Catalogue(self._sources))
-
-
-def _checked(games: Sequence[Game]) -> list[Game]:
-    games = [games] if isinstance(games, Game) else list(games)
-    if odd := [game for game in games if not isinstance(game, Game)]:
-        raise UserError(
-            f"{odd[0]!r:.60} is no Game. Give a list from lab.games(), or of Game(target, distractors)."
-        )
-    return placed(list(map(_with_tuples, games)))  # before the order of their turns is lost
-
-
-def _check_sweep_of(games: Sequence[Game], options: Mapping[str, Any]) -> None:
-    if unused := options.keys() & {*ownership.OF_THE_GAMES, "choose"}:
-        raise UserError(f"{min(unused)} works on a data set's splits, so it cannot go with a list of games.")
-    if not games:
-        raise UserError("The list of games is empty. Leave it out, to sweep over the data set's.")
-    if repeated := [name for name, count in Counter(game.id for game in games).items() if count > 1]:
-        raise UserError(f"Two games have the id {repeated[0]}. If a target recurs, give each Game an id=.")
-
-
-def _with_tuples(game: Game) -> Game:
-    """Lists are a natural slip, and a game must be hashable."""
-    references = tuple(always_iterable(game.references))
-    return replace(
-        game, distractors=tuple(game.distractors), references=references, history=tuple(game.history)
-    )
-
-
-def _said(utterances: Sequence[Utterance]) -> frozenset[tuple[Id, str]]:
-    return frozenset((utterance.id, utterance.text) for utterance in utterances)

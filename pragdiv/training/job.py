@@ -17,8 +17,8 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pragdiv.config.building import classes
 from pragdiv.config.job import Config
 from pragdiv.errors import UserError
-from pragdiv.evaluation.model_session import READS_TEXT
 from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.speaker_session import READS_TEXT
 from pragdiv.runtime.loading import Loading
 from pragdiv.storage.files import holding, write_bytes, write_text
 from pragdiv.training.earlier import model_kinds, starting_models, with_earlier_rewards, with_earlier_settings
