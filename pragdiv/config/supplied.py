@@ -1,14 +1,12 @@
 """Objects that a notebook supplies. A config names one by a `_target_`, as it would name a class."""
 
-import hashlib
 import inspect
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType
 from typing import Any
 
 
@@ -31,6 +29,8 @@ class Supplied:
 
     @cached_property
     def version(self) -> str:
+        from pragdiv.config.state import state_digest  # which imports PyTorch
+
         return state_digest(self.source)
 
 
@@ -55,18 +55,3 @@ def supplied_in(node: Any) -> list[Supplied]:
     """Return the objects that a node and the nodes within it name."""
     children = node.values() if isinstance(node, Mapping) else ()
     return [*filter(None, [supplied(node)]), *(each for child in children for each in supplied_in(child))]
-
-
-def state_digest(value: object) -> str:
-    """Hash an object's state, with the code and variables of a notebook that it uses.
-
-    What cannot be pickled gets a random hash, and so counts as different from everything else.
-    """
-    import cloudpickle
-
-    digest = hashlib.sha256()
-    try:
-        cloudpickle.dump(value, SimpleNamespace(write=digest.update))
-    except Exception:
-        return uuid.uuid4().hex
-    return digest.hexdigest()

@@ -15,7 +15,7 @@ from pragdiv.evaluation.outputs import notice_fewer
 from pragdiv.evaluation.refusals import score_answered
 from pragdiv.evaluation.remembering import memory_record
 from pragdiv.evaluation.seeding import seeded
-from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.session import Session, took_part, writers_of
 from pragdiv.evaluation.texts import Generator, check_task, generate, notice_truncated
 from pragdiv.evaluation.training_text import training_text, vocabulary
 from pragdiv.games import Game, Utterance
@@ -55,10 +55,12 @@ def run_cell(
         check_judges(session, games)
         utterances = utterances or generate(session, games)
         keep_texts(utterances)
+        _refuse_self_judging(session, utterances)
         notice_truncated(utterances)
         notice_fewer(utterances, session.config)
         games = as_played(games, utterances, session.is_human)
         scores = score_answered(partial(score, session), games, utterances)
+        _refuse_self_judging(session, utterances)  # a user's judge may have asked the guide
         items = item_records(session, games, utterances, scores)
         return Outcome(games, utterances, scores, items, flags(session, games, utterances), warnings)
 
@@ -71,6 +73,16 @@ def check_judges(session: Session, games: Sequence[Game]) -> None:
             listener.check_games(games)
     for metric in session.metrics.values():
         metric.check()
+
+
+def _refuse_self_judging(session: Session, utterances: Sequence[Utterance]) -> None:
+    """The judge is chosen beforehand, but only running a user's code shows whom that asks."""
+    judge = session.listener
+    if judge and not session.config.self_judging and took_part(judge, writers_of(utterances)):
+        raise UserError(
+            f"The listener {judge.name} took part in writing the texts, as running your code has shown. "
+            "Name another with listener=, or add self_judging=true for the inflated figure."
+        )
 
 
 def score(session: Session, games: Sequence[Game], utterances: Sequence[Utterance]) -> Scores:

@@ -8,6 +8,7 @@ from more_itertools import map_reduce
 from pragdiv.evaluation.histories import after, turn_of
 from pragdiv.games import Game, Id, Turn, Utterance
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.taking_part import digests_of
 from pragdiv.progress import progress
 from pragdiv.text import plain_text
 
@@ -28,7 +29,7 @@ def self_play(
             choice = game.target.id if verdict.correct else verdict.choice
             if choice is None and game.distractors:  # a tie is a miss, as it is in accuracy
                 choice = game.distractors[0].id
-            guides = tuple(dict.fromkeys([*utterance.origin.guides, partner.digest, *partner.part_digests]))
+            guides = tuple(dict.fromkeys([*utterance.origin.guides, *digests_of(partner)]))
             origin = replace(utterance.origin, guides=guides, partner_choice=choice)
             utterances[game.id] = replace(utterance, origin=origin)
             turns[game.id] = turn_of(game, utterances[game.id])

@@ -24,6 +24,7 @@ from pragdiv.evaluation.speaker_defaults import ABOUT_PICTURES, pretrained_defau
 from pragdiv.evaluation.speaker_session import SEES_PICTURES
 from pragdiv.games import Game, Utterance, shown_referents
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.taking_part import digests_of
 from pragdiv.metrics.base import Metric
 from pragdiv.progress import examples, say_once
 from pragdiv.tracking.trackers import Tracker
@@ -250,4 +251,4 @@ def writers_of(utterances: Sequence[Utterance]) -> frozenset[str]:
 
 
 def took_part(listener: Listener | None, writers: frozenset[str]) -> bool:
-    return bool(listener and writers.intersection((listener.digest, *listener.part_digests)))
+    return bool(listener and writers.intersection(digests_of(listener)))

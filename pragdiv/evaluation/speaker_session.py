@@ -1,5 +1,6 @@
 """The part of a session that finds and loads its speaker: a trained, pretrained, served or user's one."""
 
+import inspect
 import logging
 from functools import cached_property
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import Any
 
 from pragdiv.config.building import build, classes, is_built_in, users_classes, vouched_digests
 from pragdiv.config.hydra_internals import Node
-from pragdiv.config.job import SERVER
+from pragdiv.config.job import SERVER, interpolated
 from pragdiv.config.supplied import supplied
 from pragdiv.errors import UserError
 from pragdiv.evaluation.data_session import DataSession
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.games import Task
+from pragdiv.listeners.base import Listener
+from pragdiv.listeners.held import held_digests
+from pragdiv.listeners.taking_part import digest_of
 from pragdiv.progress import say_once
 from pragdiv.runtime import Runtime
 from pragdiv.runtime.loading import Loading
@@ -39,9 +43,30 @@ class SpeakerSession(DataSession):
         node = self.pretrained_node(name, options.get("revision"))
         if node["_target_"] == READS_TEXT and (unused := options.keys() & PICTURE_OPTIONS):
             raise UserError(f"pretrained.{min(unused)} is for pictures, and {name} reads text. Remove it.")
+        if name == SERVER:
+            return node
+        if node["_target_"] not in (SEES_PICTURES, READS_TEXT):
+            options = self._for_users_class(name, node, options)
         if "processor" in options:
-            options["processor"] = node.get("processor", {}) | options["processor"]
-        return node | options if node["_target_"] in (SEES_PICTURES, READS_TEXT) else node
+            options["processor"] = (node.get("processor") or {}) | options["processor"]
+        return node | options
+
+    def _for_users_class(self, name: str, node: Node, options: Node) -> Node:
+        """Return the `pretrained` options that were set and that its file does not pass on, or refuse one."""
+        passed_on, arguments = interpolated(self.config.catalogue.option("speakers", name)), Node()
+        for option, value in options.items():
+            is_set = (key := f"pretrained.{option}") in self.config.given or value is not False
+            if not is_set or key in passed_on or "pretrained" in passed_on:
+                continue
+            try:
+                inspect.signature(classes(node)[0]).bind_partial(**{option: value})
+            except TypeError:
+                raise UserError(
+                    f"{key} has no effect on speaker={name}. Remove it, or give a class whose constructor "
+                    f"has the parameter {option}."
+                ) from None
+            arguments[option] = value
+        return arguments
 
     def pretrained_node(self, name: str, revision: str | None = None) -> Node:
         """Return the node of a file of conf/speakers, or of a model's name or folder."""
@@ -152,7 +177,12 @@ class SpeakerSession(DataSession):
         return self._kept(kind, [files, runtime.cache.guarded], make, node)
 
     def _completed(self, node: Node, model: Any, name: str | None) -> Any:
-        """Give a user's speaker or listener the name and the digest that it may lack."""
+        """Give a user's speaker or listener the name and the digests that it may lack."""
+        if users_classes(node):
+            # A copy that a user's code builds gets no digest from here, and so is known by its state.
+            parts = [digest_of(model)] if isinstance(model, Listener) else []
+            parts += held_digests(model, functions=False)
+            object.__setattr__(model, "part_digests", (*getattr(model, "part_digests", ()), *parts))
         object.__setattr__(model, "is_vouched", vouched_digests(node, model) is not None)
         if not getattr(model, "digest", None):
             object.__setattr__(model, "digest", self.cache.key(node, self.users_code(node)))

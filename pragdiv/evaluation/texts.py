@@ -20,8 +20,9 @@ from pragdiv.evaluation.requests import served_sampling
 from pragdiv.evaluation.seeding import seeded
 from pragdiv.evaluation.seen import games_seen
 from pragdiv.evaluation.self_play import self_play
-from pragdiv.evaluation.session import Session
+from pragdiv.evaluation.session import Session, writers_of
 from pragdiv.games import Game, Origin, Task, Utterance, copies_apart, task_of
+from pragdiv.listeners.taking_part import note, watching
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
 from pragdiv.vision.images import game_keys
@@ -61,7 +62,7 @@ class Generator:
     def __init__(self, session: Session) -> None:
         served_sampling(session)  # before a guide is loaded for a decoder that a server cannot serve
         self.session, self.guide, node = session, session.guide, session.config.decoder
-        with seeded(session.config.seed):
+        with seeded(session.config.seed), watching() as self._asked_beforehand:
             guided = {"guide": self.guide} if self.guide else {}
             self.decoder: Describer = build(node, runtime=session.runtime_for(node), **guided)
         require_members(self.decoder, Describer, "decode")
@@ -83,17 +84,18 @@ class Generator:
         stored = self._in_parts(
             "predictions", key, self._decode_part, copies_apart(games), is_vouched=is_vouched
         )
+        note([speaker.digest, *guides, *flatten(asked for *_, asked in stored)])  # if a user's code decodes
         return [
             Utterance(
                 game.id,
                 text,
                 None if ids is None else tuple(ids),
                 cut,
-                Origin(speaker.digest, guides),
+                Origin(speaker.digest, (*guides, *asked)),
                 not text if speaker.is_served else None,
                 others=tuple(others),
             )
-            for game, (text, ids, cut, others) in zip(games, stored, strict=True)
+            for game, (text, ids, cut, others, asked) in zip(games, stored, strict=True)
         ]
 
     def trace(self, games: Sequence[Game], utterances: Sequence[Utterance]) -> list[list[TraceStep]] | None:
@@ -114,11 +116,14 @@ class Generator:
         return self._in_parts("log-probabilities", None, self.speaker.token_log_likelihoods, games, said)
 
     def _decode_part(self, games: Sequence[Game]) -> list[Any]:
-        utterances = self.decoder.decode(self.speaker, games)
+        with watching() as asked:
+            utterances = self.decoder.decode(self.speaker, games)
         if [utterance.id for utterance in utterances] != [game.id for game in games]:
             name = type(self.decoder).__name__
             raise UserError(f"{name}.decode must give one utterance for each game, in their order.")
-        return [(said.text, said.tokens, said.truncated, said.others) for said in utterances]
+        asked |= self._asked_beforehand | writers_of(utterances)  # a decoder may pass on another's texts
+        further = sorted(asked - {self.speaker.digest, *self.session.guide_digests})
+        return [(said.text, said.tokens, said.truncated, said.others, further) for said in utterances]
 
     def _in_parts(
         self,
@@ -141,8 +146,9 @@ class Generator:
         def prepare() -> None:
             """Encode all the pictures at once, since most serve several parts."""
             if len(games) > size:
-                with seeded(session.config.seed), torch.inference_mode():
+                with seeded(session.config.seed), torch.inference_mode(), watching() as asked:
                     speaker.prepare_games([game.about(game.target) for game in games])
+                self._asked_beforehand |= asked
 
         def computed(part: slice) -> Sequence[Any]:
             prepare()

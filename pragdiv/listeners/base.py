@@ -1,17 +1,21 @@
 """What metrics and decoders know of a listener."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from pragdiv.games import Box, Game, Id, Referent, Task
+from pragdiv.listeners.taking_part import watched
 from pragdiv.text import words
 from pragdiv.vision.images import UNKNOWN_TRAINING
 
 IOU_THRESHOLD = 0.5
+ANSWERING = ("judge", "logits", "embed_referents", "embed_texts")  # the methods by which a listener is asked
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,15 @@ class Listener(ABC):
     is_costly: bool = False  # in money or time, so that it is asked about no texts but those being scored
     model_name: str | None = None  # of the pretrained or served model that it asks, if its config names none
     takes_memory: bool = True  # in dialogues; False if it reads the history itself, or chooses no referent
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Watch the answering methods, so that whichever code asks a listener, it is known to take part."""
+        super().__init_subclass__(**options)
+        for name in ANSWERING:
+            method = inspect.getattr_static(cls, name, None)
+            is_inherited = name not in vars(cls) and hasattr(method, "is_watched")
+            if inspect.isfunction(method) and not is_inherited:
+                setattr(cls, name, watched(method))
 
     @abstractmethod
     def judge(self, games: Sequence[Game], texts: Sequence[str]) -> list[Verdict]:

@@ -17,8 +17,9 @@ from pragdiv.config.hydra_internals import Catalogue, Node
 from pragdiv.config.supplied import Supplied, supplying
 from pragdiv.decoding.rules import Rule
 from pragdiv.errors import UserError
-from pragdiv.evaluation.held import first_digest, held_digests
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.held import held_digests
+from pragdiv.listeners.taking_part import first_digest
 from pragdiv.metrics.base import Metric
 from pragdiv.notebook.functions import (
     Function,
@@ -119,31 +120,31 @@ class Choices:
             make = maker(wrap(Function(value, shown, role)))
         else:
             raise misfit(value, role, f"an instance or subclass of {base.__name__.removeprefix('Base')}")
-        make = make if group == "metrics" else self._introduced(make, shown, value)
-        if isinstance(value, Reward):  # a listener that pays needs a digest, for the checkpoint to record
-            for listener in filter(lambda member: isinstance(member, Listener), vars(value).values()):
-                self.targets[f"notebook.listener.{self._model('listener', None, listener)}"]()
+        if group == "listener" and is_function(value):
+            first_digest(value)  # by which a decoder or a reward that holds it will know it
+        make = make if group in LISTED else self._introduced(make, shown, value)
         node = self._node(group, option, Supplied(shown, value, make))
         self._files[group, option] = {group: {option: node} if group in LISTED else node}
         return option
 
     def _introduced(self, make: Callable[..., Any], name: str, source: Any) -> Callable[..., Any]:
-        """Build a model or reward once, and lend it for this call the name and digests that it lacks."""
-        made: list[Any] = []
+        """Build a model once for each setting, and lend it for this call the name and digests it lacks."""
+        made: dict[str, Any] = {}
 
         @wraps(make, updated=())
         def make_once(**arguments: Any) -> Any:
-            if not made:
-                made.append(model := make(**arguments))
+            if (settings := repr(arguments | {"runtime": None})) not in made:
+                made[settings] = model = make(**arguments)
                 subject = model if inspect.isclass(source) else source
-                parts = held_digests(subject, None if isinstance(model, Listener) else self._listeners)
+                parts = held_digests(subject, functions=not isinstance(model, Listener))
                 if not getattr(model, "digest", None):
                     self._lend(model, "digest", first_digest(subject))
+                    self._lend(model, "is_vouched", False)
                 if parts:
                     self._lend(model, "part_digests", (*model.part_digests, *parts))
                 if not getattr(model, "name", None):
                     self._lend(model, "name", name)
-            return made[0]
+            return made[settings]
 
         return make_once
 
@@ -153,10 +154,6 @@ class Choices:
         else:
             self._undo.callback(attributes.pop, attribute, None)
         attributes[attribute] = value
-
-    @property
-    def _listeners(self) -> list[Any]:
-        return [each.source for name, each in self.targets.items() if name.startswith("notebook.listener.")]
 
     def _option(self, group: str, wanted: str, value: Any) -> str:
         option = free_name(wanted, {*self.catalogue.names(group), *(n for g, n in self._files if g == group)})

@@ -12,8 +12,8 @@ from pragdiv.config.schema import KEYS, USUAL_PARAMETERS
 from pragdiv.config.supplied import Supplied
 from pragdiv.decoding.human import Human
 from pragdiv.errors import UserError
-from pragdiv.evaluation.held import held_digests
 from pragdiv.listeners.base import Listener, ScoringListener
+from pragdiv.listeners.held import held_digests
 from pragdiv.metrics.base import Metric
 from pragdiv.notebook.choices import (
     Choices,
@@ -85,7 +85,7 @@ class DecoderChoices(Choices):
         file = copy.deepcopy(self._file(host or "beam")) if part else {}
         fixed = getattr(value, "keywords", {}) if is_function(value) else _arguments(subject)
         keys, defaults = self._parameters([each for each in parameters if each.name not in fixed], wanted)
-        settings, held = self._settings(fixed, file), held_digests(value, self._listeners)
+        settings, held = self._settings(fixed, file), held_digests(value)
         guide = getattr(value, "guide", None)  # as a `Reranker` has
         if isinstance(guide, ScoringListener) and "guide" not in (*keys, *interpolated(file)):
             settings["guide"] = self._model("listener", None, guide)

@@ -14,9 +14,10 @@ from torch import Tensor
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.rules import Rule, Step
 from pragdiv.errors import UserError
-from pragdiv.evaluation.held import LISTENER_SIGNATURES
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import ScoringListener
+from pragdiv.listeners.held import LISTENER_SIGNATURES
+from pragdiv.listeners.taking_part import watching
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import Speaker
@@ -71,7 +72,8 @@ class Function:
         bound = self.signature.bind_partial()
         bound.arguments.update({name: inputs[given] for name, given in self.inputs.items()}, **settings or {})
         try:
-            return self.function(*bound.args, **bound.kwargs)
+            with watching(self.function):
+                return self.function(*bound.args, **bound.kwargs)
         except Exception as error:
             given = ", ".join(f"{name}=<the {given}>" for name, given in self.inputs.items())
             error.add_note(f"pragdiv called the {self.role} as {self.name}({given}).")
@@ -164,6 +166,10 @@ class FunctionListener(ScoringListener):
 class FunctionReward(Reward):
     function: Function
 
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.function.function
+
     def __call__(self, games: Sequence[Game], texts: Sequence[Sequence[str]]) -> np.ndarray:
         if self.function.takes("texts"):
             return self.function(games=games, texts=texts)
@@ -204,7 +210,8 @@ class FunctionSpeaker(Speaker):
         return self.function.takes("game")
 
     def prepare_games(self, games: Sequence[Game]) -> None:
-        offers = {game: self._offer(game) for game in dict.fromkeys(games) if game not in self._offers}
+        with watching(self):  # a listener that shaped a kept offer has a part in later cells too
+            offers = {game: self._offer(game) for game in dict.fromkeys(games) if game not in self._offers}
         self._offers |= offers
         for text in sorted({text for offer in offers.values() for text in offer}):
             self.encode(text)

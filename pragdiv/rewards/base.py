@@ -1,5 +1,6 @@
 """What training knows of a reward, and the weighted sum of several."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,8 @@ import numpy as np
 from pragdiv.errors import UserError, check_number
 from pragdiv.games import Game
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.held import held_digests, held_listeners
+from pragdiv.listeners.taking_part import watching
 
 Texts = Sequence[Sequence[str]]  # equally many for each game
 
@@ -15,7 +18,7 @@ Texts = Sequence[Sequence[str]]  # equally many for each game
 class Reward(ABC):
     """Pays for texts. A subclass writes `__call__`, whose values the caller multiplies by `weight`.
 
-    The listeners that it holds are recorded in the checkpoint as having paid the speaker.
+    The listeners that it holds or asks are recorded in the checkpoint as having paid the speaker.
 
     Example:
         class NoArticles(Reward):
@@ -51,19 +54,29 @@ class Rewards:
             raise UserError(
                 "No reward has a weight. Give one, as in 'rewards=[cider]' rewards.cider.weight=1."
             )
+        self.asked: set[str] = set()  # the digests of the listeners that the rewards have asked so far
 
     @property
     def listeners(self) -> list[Listener]:
-        members = (member for reward in self.named.values() for member in vars(reward).values())
-        return [member for member in members if isinstance(member, Listener)]
+        return [each for reward in self.named.values() for each in held_listeners(inspect.unwrap(reward))]
+
+    @property
+    def digests(self) -> set[str]:
+        """The digests of all the models that decide what is paid, as far as they are known by now."""
+        parts = ((*each.part_digests, *held_digests(inspect.unwrap(each))) for each in self.named.values())
+        return self.asked.union(*parts)
 
     def prepare(self, games: Sequence[Game]) -> None:
-        for reward in self.named.values():
-            reward.prepare(games)
+        with watching() as asked:
+            for reward in self.named.values():
+                reward.prepare(games)
+        self.asked |= asked
 
     def each(self, games: Sequence[Game], texts: Texts) -> dict[str, np.ndarray]:
         """Return every reward's values, without its weight."""
-        values = {name: np.asarray(reward(games, texts), float) for name, reward in self.named.items()}
+        with watching() as asked:
+            values = {name: np.asarray(reward(games, texts), float) for name, reward in self.named.items()}
+        self.asked |= asked
         for name, paid in values.items():
             if paid.shape != (shape := (len(games), len(texts[0]))) or not np.isfinite(paid).all():
                 raise UserError(f"The reward {name} must give finite numbers, as an array of shape {shape}.")

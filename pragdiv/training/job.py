@@ -19,6 +19,7 @@ from pragdiv.config.job import Config
 from pragdiv.errors import UserError
 from pragdiv.evaluation.session import Session
 from pragdiv.evaluation.speaker_session import READS_TEXT
+from pragdiv.listeners.taking_part import digest_of
 from pragdiv.runtime.loading import Loading
 from pragdiv.storage.files import holding, write_bytes, write_text
 from pragdiv.training.earlier import model_kinds, starting_models, with_earlier_rewards, with_earlier_settings
@@ -202,7 +203,7 @@ class Training:
             "scheduler": config.scheduler,
             "rewards": rewards,
         }
-        node["paid_by"] = [listener.digest for listener in module.rewards.listeners]
+        node["paid_by"] = list(map(digest_of, module.rewards.listeners))
         module.data.origin["backbone"] = start.training.get("backbone")
         settings = {"tuning": tuning.node, "rewards": tuning.rewards}
         if not self.planner.recorded(

@@ -12,10 +12,10 @@ import torch
 from pytorch_lightning import Callback
 from torch import Tensor
 
+from pragdiv.config.building import is_built_in
 from pragdiv.data.distractors import Embed, build_games
 from pragdiv.decoding.sampling import Sampling
 from pragdiv.errors import UserError, check_count, check_number, check_switch
-from pragdiv.evaluation.held import held_digests
 from pragdiv.games import Game, Referent, seed_of
 from pragdiv.rewards.base import Reward, Rewards
 from pragdiv.storage.cells import Record
@@ -128,7 +128,7 @@ class RewardModule(TrainingModule):
         Sampling(None, settings["temperature"], 0, length)  # which checks both
         self.rewards = Rewards(rewards)
         for listener in self.rewards.listeners:
-            if not getattr(listener, "digest", None):
+            if is_built_in(type(listener)) and not getattr(listener, "digest", None):
                 raise UserError(
                     f"{type(listener).__name__} has no digest, so the checkpoint could not record that it "
                     "paid. Load it from its checkpoint, or give it a `digest`."
@@ -160,6 +160,7 @@ class RewardModule(TrainingModule):
             samples = self.tuned.search(games, sampling)
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             values = self.rewards.each(games, [[sample.text for sample in drawn] for drawn in samples])
+        self._paid_by |= self.rewards.asked
         paid = torch.tensor(self.rewards.total(values), dtype=torch.float32, device=self.device)
         loss = super().training_step((games, samples, paid), batch_idx)
         self.log_dict({f"reward_{name}": float(each.mean()) for name, each in values.items()})
@@ -268,6 +269,4 @@ class RewardModule(TrainingModule):
             setattr(self, name, getattr(speaker, name))
         self._backbone = speaker.trained_backbone()
         self._images |= speaker._images
-        rewards = self.rewards.named.values()
-        paying = (digest for reward in rewards for digest in (*reward.part_digests, *held_digests(reward)))
-        self._paid_by |= {*speaker._paid_by, *paying}
+        self._paid_by |= speaker._paid_by | self.rewards.digests

@@ -165,12 +165,20 @@ def test_a_step_draws_scores_and_anchors_with_the_same_features_hidden(toy):
     assert trainer.callback_metrics["divergence"].item() == pytest.approx(0, abs=1e-6)
 
 
-def test_a_listener_deep_within_a_reward_is_recorded_as_having_paid(toy, tmp_path):
-    class Panel(Table):
-        def prepare(self, games):
-            self.judges = {"strict": [Naming()]}
+class Panel(Table):
+    def prepare(self, games):
+        self.judges = {"strict": [Naming()]}
 
-    module = toy([Panel()])
+
+class Fleeting(Table):
+    def __call__(self, games, texts):
+        Naming().logits(games, texts)
+        return super().__call__(games, texts)
+
+
+@pytest.mark.parametrize("reward", [Panel, Fleeting])
+def test_a_listener_that_a_reward_holds_or_builds_is_recorded_as_having_paid(toy, tmp_path, reward):
+    module = toy([reward()])
     trainer = Trainer(accelerator="cpu", max_steps=1, **QUIET)
     trainer.fit(module, module.data)
     trainer.save_checkpoint(path := tmp_path / "tuned.ckpt")

@@ -6,19 +6,17 @@ import inspect
 import site
 import sys
 import sysconfig
-import weakref
 from collections import deque
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from types import CellType, CodeType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import torch
 
-from pragdiv.config.supplied import state_digest
 from pragdiv.games import Game, Referent
 from pragdiv.listeners.base import Listener
+from pragdiv.listeners.taking_part import digests_of, first_digest, has_first_digest
 from pragdiv.speakers.base import BaseSpeaker
 
 # Other objects of libraries, such as loggers, streams and widgets, lead to every variable of a notebook.
@@ -29,33 +27,23 @@ CONTAINERS = (
 INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 LISTENER_SIGNATURES = ("referent text", "game text")  # the parameters of a function that can be a listener
 
-_first_digests: dict[int, str] = {}
+
+def held_listeners(root: Any) -> list[Listener]:
+    return [value for value in _within(root) if isinstance(value, Listener)]
 
 
-def held_digests(root: Any, listeners: Collection[Any] | None = None) -> tuple[str, ...]:
+def held_digests(root: Any, functions: bool = True) -> tuple[str, ...]:
     """Return the digests of the listeners and speakers within `root`.
 
-    If the call's `listeners` are given, these count too, and so does all that could be given as a listener.
+    With `functions`, all else counts that has been given as a listener, or that has a listener's parameters.
     """
-    known = {id(_owner(listener)) for listener in listeners or ()}
     digests: list[str] = []
     for value in (root, *_within(root)):
         if isinstance(value, Listener | BaseSpeaker) and value is not root:
-            digests += [getattr(value, "digest", None) or first_digest(value), *value.part_digests]
-        elif listeners is not None and (id(value) in known or _is_like_a_listener(value)):
+            digests += digests_of(value)
+        elif functions and (has_first_digest(value) or _is_like_a_listener(value)):
             digests.append(first_digest(value))
-    return tuple(sorted(set(digests)))
-
-
-def first_digest(model: Any) -> str:
-    """Return the hash of a model as it was first seen. So a guide is known again as a listener."""
-    if id(model := _owner(model)) not in _first_digests:
-        digest = state_digest(model)
-        with suppress(TypeError):  # what takes no weak reference is hashed each time
-            weakref.finalize(model, _first_digests.pop, id(model))
-            _first_digests[id(model)] = digest
-        return digest
-    return _first_digests[id(model)]
+    return tuple(sorted(set(filter(None, digests))))
 
 
 def _within(root: Any) -> Iterator[Any]:
@@ -88,10 +76,10 @@ def _parts(value: Any, package: str) -> list[Any]:
 
 
 def _named(code: CodeType, variables: dict[str, Any]) -> list[Any]:
-    """Return the global variables that some code reads, also in inner functions and as `module.name`."""
-    found = [
-        variables.get(step.argval) for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"
-    ]
+    """Return the globals that some code reads or imports, also in inner functions and as `module.name`."""
+    steps = list(dis.get_instructions(code))
+    found = [variables.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"]
+    found += [sys.modules.get(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
     found += [vars(module).get(name) for module in filter(inspect.ismodule, found) for name in code.co_names]
     return found + [
         each for inner in filter(inspect.iscode, code.co_consts) for each in _named(inner, variables)
@@ -100,10 +88,6 @@ def _named(code: CodeType, variables: dict[str, Any]) -> list[Any]:
 
 def _module(value: Any) -> str:
     return str((value if inspect.isfunction(value) or inspect.isclass(value) else type(value)).__module__)
-
-
-def _owner(model: Any) -> Any:
-    return model.__self__ if inspect.ismethod(model) else model
 
 
 def _is_like_a_listener(value: Any) -> bool:
