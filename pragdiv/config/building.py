@@ -75,8 +75,9 @@ def vouched_digests(node: Mapping[str, Any], built: Any) -> list[str] | None:
 
     By giving a digest, a class promises that this changes whenever its results would.
     """
-    if supplied(node):
-        return None
+    if given := supplied(node):  # a function carries its digest as an attribute
+        digest = getattr(built, "digest", None) or getattr(given.source, "digest", None)
+        return [str(digest)] if digest else None
     digests: list[Any] = []
     if not is_built_in(classes(node)[0]):
         # A digest that a built-in model sets for its subclass covers the weights alone, and promises nothing.

@@ -25,6 +25,7 @@ class Memory:
         # What a notebook's present call brings: games in place of the split's, and a function for `by=`.
         self.games: Sequence[Game] = ()
         self.properties: Mapping[str, Callable[[Game], object]] = {}
+        self.unfinished: set[Path] | None = None  # in a sweep, the folders that keep its texts until it ends
         self._kept: dict[str, LRUCache[Hashable, Any]] = {}
         self._caches: dict[tuple[Path, bool], Cache] = {}
 

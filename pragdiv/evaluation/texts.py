@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ import torch
 from more_itertools import flatten
 
 from pragdiv.config.building import build, vouched_digests
+from pragdiv.config.supplied import supplied_in
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.trace import trace
 from pragdiv.errors import UserError, require_members
@@ -23,6 +25,7 @@ from pragdiv.evaluation.self_play import self_play
 from pragdiv.evaluation.session import Session, writers_of
 from pragdiv.games import Game, Origin, Task, Utterance, copies_apart, task_of
 from pragdiv.listeners.taking_part import note, watching
+from pragdiv.storage.cache import Cache
 from pragdiv.storage.cells import Record, TraceStep
 from pragdiv.storage.team import part_size
 from pragdiv.vision.images import game_keys
@@ -30,6 +33,7 @@ from pragdiv.vision.images import game_keys
 log = logging.getLogger(__name__)
 
 GAMES_PER_PART = 1000  # at most; a slow speaker sets its own `games_per_part`
+GAMES_PER_TRIAL, MOST_TRIALS = 50, 8  # a notebook's sweep decodes this share again before it goes on
 WORK = {"predictions": "Decoding", "traces": "Tracing", "log-probabilities": "Scoring texts"}
 TASK_NAMES: dict[Task, str] = {"captioning": "captions", "reg": "referring expressions", "text": "texts"}
 SHARED_WITH_BASELINE = ("beam_width", "max_length", "allow_unknown")
@@ -68,6 +72,7 @@ class Generator:
         require_members(self.decoder, Describer, "decode")
         self.decoder, self.outputs = with_outputs(self.decoder, session.config), outputs_of(session.config)
         self.speaker = session.speaker
+        self._unfinished: str | None = None
         self.search = _search_settings(self.decoder, session.config.parameters)
         self.search |= {"outputs": self.outputs} if self.outputs else {}
 
@@ -160,7 +165,24 @@ class Generator:
 
         parts = (slice(first, first + size) for first in range(0, len(games), size))
         keyed = [(key_of(part), partial(computed, part)) for part in parts]
+        # A notebook's sweep keeps its texts until it ends. A server's answers are kept in any case.
+        is_resumable = kind == "predictions" and is_vouched and not speaker.is_served
+        if is_resumable and session.memory.unfinished is not None and games:
+            self._unfinished = self._unfinished or self._unfinished_kind([of_speaker, key], games)
+            session.memory.unfinished.add(cache.root / self._unfinished)
+            return list(flatten(Cache(cache.root).get_parts(self._unfinished, keyed, WORK[kind])))
         return list(flatten(cache.get_parts(kind, keyed, WORK[kind])))
+
+    def _unfinished_kind(self, key: Any, games: Sequence[Game]) -> str:
+        """Name the texts by what the code and weights in memory make of a few games, which no file shows."""
+        session, tried = self.session, games[: min(math.ceil(len(games) / GAMES_PER_TRIAL), MOST_TRIALS)]
+        with seeded(session.config.seed):
+            decoded = self._decode_part(tried)
+            said = [(tokens, bool(cut)) for _, tokens, cut, *_ in decoded if tokens is not None]
+            scores = self.speaker.token_log_likelihoods(tried, said) if len(said) == len(tried) else []
+        nodes = session.config.decoder, session.speaker_node, session.guide_node
+        states = [each.version for node in nodes for each in supplied_in(node)]
+        return f"unfinished-{session.cache.key(key, states, decoded, [round(s, 4) for s in scores])[:12]}"
 
 
 def check_task(models: Mapping[str, Any], games: Sequence[Game]) -> None:

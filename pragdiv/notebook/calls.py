@@ -62,7 +62,10 @@ def call(
 ) -> Iterator[Call]:
     """Yield the call with these options. `games` take the place of `dataset`, if they are given."""
     values = {key_named(name): value for name, value in options.items()}
-    choices, before = DecoderChoices(catalogue, set(values)), (memory.games, memory.properties)
+    choices, before = (
+        DecoderChoices(catalogue, set(values)),
+        (memory.games, memory.properties, memory.unfinished),
+    )
     if games:
         values = without_data_options(values, games.is_related)
         values["dataset"] = choices.supply(
@@ -75,11 +78,11 @@ def call(
             properties[values[key]] = function
     values = _with_names(values, choices, sweeping)
     try:
-        memory.games, memory.properties = (), properties
+        memory.games, memory.properties, memory.unfinished = (), properties, None
         with choices.installed() as extended:
             yield Call(extended, memory, {key: _plain(key, value) for key, value in values.items()})
     finally:  # a user's function may call the lab in the middle of another call
-        memory.games, memory.properties = before
+        memory.games, memory.properties, memory.unfinished = before
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """For notebooks: train or load a speaker, build games, decode, score and sweep."""
 
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -194,6 +195,8 @@ class Lab:
     def sweep(self, games: Sequence[Game] | None = None, **options: Any) -> Results:
         """Evaluate many settings as sweep.py does, write the report, and return the `Results`.
 
+        After an interruption or a failure, the same call goes on with the texts that were decoded.
+
         Args:
             games: Games to use in place of a split's.
             options: The keys of sweep.py. A list holds the values to try, and a decoder is crossed only with
@@ -216,9 +219,12 @@ class Lab:
             values = {key: value for key, value in values.items() if key not in ownership.OF_THE_GAMES}
             values |= {"split": splits, "distractors": None}  # which keeps a grid from varying them
         with self._call(values, given, dataset, sweeping=True) as sweep:
-            self._memory.games = games or ()
+            self._memory.games, self._memory.unfinished = games or (), set()
             swept = {"decoder", *map(key_named, options)}
-            return run_sweep(sweep.overrides(swept), sweep.catalogue, self._memory)
+            results = run_sweep(sweep.overrides(swept), sweep.catalogue, self._memory)
+            for folder in self._memory.unfinished:
+                shutil.rmtree(folder, ignore_errors=True)
+            return results
 
     def reward(
         self, games: Sequence[Game], rewards: Any = None, **options: Any
