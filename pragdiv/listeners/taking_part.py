@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -44,14 +44,18 @@ def watched(method: Callable[..., T]) -> Callable[..., T]:
 
     @wraps(method)
     def asked(listener: Any, /, *arguments: Any, **options: Any) -> T:
-        its_own = _asked.get(id(listener))
-        if any(watch is not its_own for watch in list(_watches.values())):  # a first digest can be costly
-            note(digests_of(listener))
-        with watching(listener):
+        with _answering(listener):  # apart, or the variables that it names would enter the class's hash
             return method(listener, *arguments, **options)
 
     vars(asked)["is_watched"] = True
     return asked
+
+
+def _answering(listener: Any) -> AbstractContextManager[object]:
+    its_own = _asked.get(id(listener))
+    if any(watch is not its_own for watch in list(_watches.values())):  # a first digest can be costly
+        note(digests_of(listener))
+    return watching(listener)
 
 
 def digests_of(model: Any) -> tuple[str, ...]:

@@ -36,12 +36,17 @@ def interrupt(lab, decoder):
 
 
 @pytest.fixture
-def sweep(calls_of):
+def sweep(monkeypatch):
+    sizes, decode = [], Generator._decode_part
+    monkeypatch.setattr(
+        Generator, "_decode_part", lambda self, games: sizes.append(len(games)) or decode(self, games)
+    )
+
     def sweep(lab, decoder):
         """Return the texts, and how many cells were decoded."""
-        with calls_of(Generator._decode_part) as calls:
-            items = lab.sweep(decoder=decoder, metrics=["overlap"]).items
-        return list(items.text), sum(len(call["games"]) == GAMES for call in calls)
+        sizes.clear()
+        items = lab.sweep(decoder=decoder, metrics=[lambda text: len(text)]).items
+        return list(items.text), sizes.count(GAMES)
 
     return sweep
 
