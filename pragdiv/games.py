@@ -11,6 +11,7 @@ from pragdiv.content import Box, Colour, Content, Picture, Region, Task, Text
 from pragdiv.pictures import is_colour
 
 __all__ = ["Box", "Game", "Id", "Origin", "Referent", "Task", "Turn", "Utterance", "id_order", "seed_of"]
+from pragdiv.errors import UserError
 
 Id = int | str
 UNKNOWN_PARTNER = "unknown partner "  # begins the name of one who may or may not have heard earlier turns
@@ -97,6 +98,8 @@ class Game:
     place: Place | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.target, Referent):
+            raise UserError(f"The target {self.target!r:.60} is no Referent. Write Referent(id, image).")
         if self.id is UNSET:
             object.__setattr__(self, "id", self.target.id)
 

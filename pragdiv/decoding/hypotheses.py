@@ -108,6 +108,8 @@ class Hypotheses:
                 f"The rule returned {found}, and must return a tensor of [hypotheses, tokens], here "
                 f"{[hypotheses, tokens]}. It gets [hypotheses, referents, tokens], the target first."
             )
+        if self._has_users_rule:  # whose tensor may be of any type, and may be one that it keeps
+            scores = scores.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         if self.word_cost:
             scores = scores - self.word_cost * self.constraints.words_added(self.lengths, scores.shape[1])
         # Bans come after the rule, or ES would compute −∞ − (−∞).
@@ -119,12 +121,19 @@ class Hypotheses:
             scores.masked_fill_(literal < bar, -torch.inf)
         return scores
 
+    @property
+    def _has_users_rule(self) -> bool:
+        return not type(self.rule).__module__.startswith("pragdiv.decoding.")
+
     def _rule_scores(self) -> Tensor:
         score: Callable[..., Tensor] = self.rule.score
+        inputs = self.log_probs, self.evidence
+        if self._has_users_rule:  # `scores = log_probs[:, 0]; scores -= …` would change the evidence
+            inputs = self.log_probs.clone(), self.evidence.clone()
         if "step" not in inspect.signature(score).parameters:
-            return score(self.log_probs, self.evidence)
+            return score(*inputs)
         step = Step(self.steps_taken, self.lengths // 2, self.constraints.ends)
-        return score(self.log_probs, self.evidence, step=step)
+        return score(*inputs, step=step)
 
     def extend(self, parents: Tensor, tokens: Tensor) -> "Hypotheses":
         referents = self.evidence.shape[1]

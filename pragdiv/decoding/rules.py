@@ -49,7 +49,7 @@ class Rule:
         return (game.target, *sorted(game.distractors, key=lambda referent: id_order(referent.id)))
 
     def score(self, log_probs: Tensor, evidence: Tensor) -> Tensor:
-        """Return the next token's scores as [hypotheses, tokens], and change neither argument.
+        """Return the next token's scores as [hypotheses, tokens].
 
         Args:
             log_probs: The speaker's log-probability of each next token, as [hypotheses, referents, tokens].

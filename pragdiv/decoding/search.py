@@ -99,7 +99,10 @@ class Slots:
 
     def candidates(self) -> list[list[Candidate]]:
         if self.totals.isnan().any() or not self.totals[:, 0].isfinite().all():
-            raise FloatingPointError("The speaker or the rule gave scores that are not finite")
+            raise FloatingPointError(
+                "The speaker or the rule gave NaN, +inf, or -inf for every token. In a rule of your own, "
+                "look for a division by 0, the log of a negative number, or a mean over no distractors."
+            )
         return [
             [
                 (CutCandidate if CUT in ids else Candidate)(

@@ -114,6 +114,7 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
     for name, metric in session.metrics.items():
         with seeded(session.config.seed, name):
             scores = metric.score(submission)
+        _check_scores(name, scores)
         columns = total.per_item.keys() | {"id", "image_id"}
         if taken := scores.values.keys() & total.values.keys() or scores.per_item.keys() & columns:
             raise UserError(f"Two metrics give a score named {min(taken)}. Rename one, or leave one out.")
@@ -128,6 +129,18 @@ def score(session: Session, games: Sequence[Game], utterances: Sequence[Utteranc
         total.values["truncated"], total.per_item["truncated"] = percent(map(bool, cut)), cut
     total.values.setdefault("truncated", None)
     return total
+
+
+def _check_scores(name: str, scores: Any) -> None:
+    if not isinstance(scores, Scores):
+        raise UserError(
+            f"The metric {name} returned {scores!r:.60}. It must return Scores({{name: number}})."
+        )
+    for key, value in scores.values.items():
+        if not (
+            (value := _plain(value)) is None or (isinstance(value, int | float) and math.isfinite(value))
+        ):
+            raise UserError(f"The metric {name} gave {key}={value!r:.60}. Give a finite number, or None.")
 
 
 def item_records(

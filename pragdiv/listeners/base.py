@@ -3,12 +3,14 @@
 import inspect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
+from pragdiv.errors import UserError
 from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.listeners.taking_part import watched
 from pragdiv.text import words
@@ -36,6 +38,40 @@ class TrialVerdict(Verdict):
     trials: tuple[tuple[str | None, bool], ...] = ()  # a pseudonym or, if nobody was asked, None; and success
     blank: int = 0
     simulated: bool = False
+
+
+def _check_verdict(name: str, verdict: Any, game: Game, text: str) -> None:
+    if not isinstance(verdict, Verdict):
+        raise UserError(f"{name} gave {verdict!r:.60} for item {game.id}. It must give a Verdict.")
+
+
+def _check_logits(name: str, logits: Any, game: Game, texts: Sequence[str]) -> None:
+    found, wanted = list(np.shape(logits)), [len(texts), len(game.referents)]
+    if texts and found != wanted:
+        raise UserError(
+            f"{name} gave an array of {found} for item {game.id}. It must be [texts, referents], "
+            f"here {wanted}."
+        )
+    if not (np.array(logits.tolist() if hasattr(logits, "tolist") else logits) < math.inf).all():
+        raise UserError(f"{name} gave NaN or infinity for item {game.id}. It must give finite numbers.")
+
+
+def _checked(method: Callable[..., Any], check: Callable[..., None]) -> Callable[..., Any]:
+    """Check what a user's method gives for each game. A transposed array would seem always right."""
+
+    @wraps(method)
+    def checked(self: Any, games: Sequence[Game], texts: Sequence[Any], *more: Any, **options: Any) -> Any:
+        name, result = (
+            f"{type(self).__name__}.{method.__name__}",
+            method(self, games, texts, *more, **options),
+        )
+        if not isinstance(result, Iterable) or len(answers := list(result)) != len(games):
+            raise UserError(f"{name} must return a list with one entry for each of the {len(games)} games.")
+        for each in zip(answers, games, texts, strict=True):
+            check(name, *each)
+        return answers
+
+    return checked
 
 
 class Listener(ABC):
@@ -66,6 +102,11 @@ class Listener(ABC):
             method = inspect.getattr_static(cls, name, None)
             is_inherited = name not in vars(cls) and hasattr(method, "is_watched")
             if inspect.isfunction(method) and not is_inherited:
+                is_ours = str(method.__module__).startswith("pragdiv.")
+                if not is_ours and name == "judge":
+                    method = _checked(method, _check_verdict)
+                elif not is_ours and name == "logits" and issubclass(cls, ScoringListener):
+                    method = _checked(method, _check_logits)
                 setattr(cls, name, watched(method))
 
     @abstractmethod

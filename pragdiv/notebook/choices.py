@@ -76,16 +76,23 @@ class Choices:
 
     def named(self, key: str, value: Any) -> Any:
         """Return an option's value with a name in place of each object. A dict gives the names."""
-        if key not in GROUPS or value is None or isinstance(value, str | Path):
-            return [value] if key in LISTED and isinstance(value, str) else value
+        if key not in GROUPS or value is None or (isinstance(value, str | Path) and key not in LISTED):
+            return value
         if isinstance(value, list) and value and all(isinstance(member, list) for member in value):
             return [self.named(key, member) for member in value]
         names = [
             member if isinstance(member, str | Path) else self._model(GROUPS[key], name, member)
             for name, member in members(value)
         ]
+        if key in LISTED:
+            self._refuse_unknown(key, names)
         is_one = len(names) == 1 and key not in LISTED and not isinstance(value, list | tuple)
         return names[0] if is_one else names
+
+    def _refuse_unknown(self, group: str, names: list[Any]) -> None:
+        known = self.catalogue.names(group)
+        if unknown := [name for name in names if name not in known and (group, name) not in self._files]:
+            raise UserError(f"{group}={unknown[0]} is unknown. Choose from: {', '.join(known)}.")
 
     def weighted(self, rewards: Any) -> dict[str, Any]:
         """Return the options that `rewards` stands for, which may be a dict from rewards to their weights."""

@@ -1,11 +1,12 @@
 """Plain functions as rules, decoders, metrics, listeners, speakers and rewards."""
 
 import inspect
+import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from pragdiv.listeners.taking_part import watching
 from pragdiv.metrics.base import Metric, Scores, Submission
 from pragdiv.rewards.base import Reward
 from pragdiv.speakers.base import Speaker
+
+log = logging.getLogger(__name__)
 
 # The parameters that a function may have in each role. With other names, it has the first of its length.
 SIGNATURES = {
@@ -56,7 +59,10 @@ class Function:
             if name in known or (_is_required(parameter) and name not in settings)
         ]
         named = known.intersection(filled)
-        form = next((form for form in forms if len(form) == len(filled) and named <= set(form)), None)
+        fitting = [form for form in forms if len(form) == len(filled) and named <= set(form)]
+        # `text, refs` is `text, references`, and not `game, text` in another order.
+        in_order = [form for form in fitting if all(form.index(n) == filled.index(n) for n in named)]
+        form = next(iter(in_order or fitting), None)
         if form is None:
             choices = ", ".join(f"{name}({', '.join(form)})" for form in forms)
             raise UserError(
@@ -96,6 +102,10 @@ class FunctionRule(Rule):
 class FunctionDecoder(Describer):
     function: Function
     settings: Mapping[str, Any]
+    outputs: int = 1
+
+    def with_outputs(self, count: int) -> Self:
+        return replace(self, outputs=count)
 
     def decode(self, speaker: Any, games: Sequence[Game]) -> list[Utterance]:
         if self.function.takes("games"):
@@ -103,10 +113,12 @@ class FunctionDecoder(Describer):
         else:
             texts = [self.function(self.settings, game=game) for game in games]
         is_list = isinstance(texts, list | tuple) and len(texts) == len(games)
-        if not is_list or not all(isinstance(text, str | Utterance) for text in texts):
-            raise self.function.refusal(texts, "one text for each game")
-        pairs = zip(games, texts, strict=True)
-        return [text if isinstance(text, Utterance) else Utterance(game.id, text) for game, text in pairs]
+        said = list(map(Utterance.of, games, texts)) if is_list else []
+        if not is_list or not all(isinstance(e.text, str) and len(e.texts) <= self.outputs for e in said):
+            several = f"a list of up to {self.outputs} texts for each game"
+            one = "one text for each game, or a list of N with outputs=N"
+            raise self.function.refusal(texts, several if self.outputs > 1 else one)
+        return said
 
 
 @dataclass
@@ -129,8 +141,22 @@ class FunctionMetric(Metric):
         rows = list(map(self._numbers, results))
         names = dict.fromkeys(name for row in rows for name in row)
         columns: dict[str, Sequence[Any]] = {name: [row.get(name) for row in rows] for name in names}
+        for name, column in columns.items():
+            self._check_column(name, column)
         means = {name: _mean(column) for name, column in columns.items()}
         return Scores(means, columns, averages={name: name for name in names})
+
+    def _check_column(self, name: str, column: Sequence[Any]) -> None:
+        known = [value for value in column if value is not None]
+        if len(kinds := {isinstance(value, bool): value for value in known}) > 1:
+            raise UserError(
+                f"The metric {name} returned both {kinds[True]} and {kinds[False]}. True and False give a "
+                "percentage and numbers a mean, so return bool(…) or float(…) for every text."
+            )
+        if lacking := len(column) - len(known):
+            log.warning(
+                f"{name} is None or NaN for {lacking:,} of {len(column):,} texts, which its mean omits."
+            )
 
     def _numbers(self, result: Any) -> dict[str, Any]:
         named = result if isinstance(result, Mapping) else {self.function.name: result}

@@ -1,15 +1,17 @@
 """Checks of the games and texts that a user hands to `Lab`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from more_itertools import always_iterable
 
+from pragdiv.data.locations import is_picture
 from pragdiv.errors import UserError
 from pragdiv.evaluation.histories import placed
-from pragdiv.games import Game, Id, Utterance
+from pragdiv.games import Game, Id, Referent, Utterance
 from pragdiv.notebook import ownership
 
 Said = Sequence[Utterance | str | Sequence[str]]
@@ -33,6 +35,9 @@ class DecodedTexts:
 
 
 def checked_texts(games: Sequence[Game], texts: Said) -> list[Utterance]:
+    if isinstance(texts, Mapping | Set):
+        raise UserError(f"The texts are a {type(texts).__name__}. Give a list, in the order of the games.")
+    texts = list(texts) if isinstance(texts, Iterator) else texts
     if isinstance(texts, str) or len(texts) != len(games) or not games:
         count = 1 if isinstance(texts, str) else len(texts)
         raise UserError(f"There are {len(games)} games and {count} texts. Give a list of one text per game.")
@@ -50,24 +55,58 @@ def checked_games(games: Sequence[Game]) -> list[Game]:
         raise UserError(
             f"{odd[0]!r:.60} is no Game. Give a list from lab.games(), or of Game(target, distractors)."
         )
-    return placed(list(map(_with_tuples, games)))  # before the order of their turns is lost
+    return placed(list(map(_tidied, games)))  # before the order of their turns is lost
+
+
+def refuse_keys_of_a_split(options: Mapping[str, Any]) -> None:
+    if unused := options.keys() & ownership.OF_THE_GAMES:
+        raise UserError(
+            f"{min(unused)} chooses among a data set's games, so it cannot go with a list of games. "
+            "Give it to lab.games()."
+        )
 
 
 def check_sweep_of(games: Sequence[Game], options: Mapping[str, Any]) -> None:
-    if unused := options.keys() & {*ownership.OF_THE_GAMES, "choose"}:
-        raise UserError(f"{min(unused)} works on a data set's splits, so it cannot go with a list of games.")
+    refuse_keys_of_a_split(options)
+    if "choose" in options:
+        raise UserError("choose works on a data set's splits, so it cannot go with a list of games.")
     if not games:
         raise UserError("The list of games is empty. Leave it out, to sweep over the data set's.")
     if repeated := [name for name, count in Counter(game.id for game in games).items() if count > 1]:
         raise UserError(f"Two games have the id {repeated[0]}. If a target recurs, give each Game an id=.")
 
 
-def _with_tuples(game: Game) -> Game:
-    """Lists are a natural slip, and a game must be hashable."""
-    references = tuple(always_iterable(game.references))
-    return replace(
-        game, distractors=tuple(game.distractors), references=references, history=tuple(game.history)
+def _tidied(game: Game) -> Game:
+    """Lists and a DataFrame's numbers are natural slips, and a game must be hashable and fit into JSON."""
+    given = [game.target, *always_iterable(game.distractors)]
+    if odd := [each for each in given if not isinstance(each, Referent)]:
+        raise UserError(f"{odd[0]!r:.60} in game {game.id} is no Referent. Write Referent(id, image).")
+    if blank := [
+        each.id for each in given if not each.image and each.text is None and is_picture(str(each.id))
+    ]:
+        raise UserError(f"Referent({blank[0]!r}) has only an id. Write Referent(id, image).")
+    target, *distractors = (
+        replace(each, id=_plain(each.id), image_id=_plain(each.image_id), category=_plain(each.category))
+        for each in given
     )
+    if target.id in {each.id for each in distractors}:
+        raise UserError(
+            f"A distractor of game {game.id} has the id of its target. Leave the target out of the "
+            "distractors, and give each Referent an id of its own."
+        )
+    return replace(
+        game,
+        target=target,
+        distractors=tuple(distractors),
+        references=tuple(always_iterable(game.references)),
+        id=_plain(game.id),
+        history=tuple(game.history),
+        dialogue=_plain(game.dialogue),
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _said(utterances: Sequence[Utterance]) -> frozenset[tuple[Id, str]]:

@@ -26,7 +26,14 @@ from pragdiv.games import Game, Utterance, id_order
 from pragdiv.notebook import ownership
 from pragdiv.notebook.calls import Call, as_user_errors, call, key_named
 from pragdiv.notebook.choices import members
-from pragdiv.notebook.inputs import DecodedTexts, Said, check_sweep_of, checked_games, checked_texts
+from pragdiv.notebook.inputs import (
+    DecodedTexts,
+    Said,
+    check_sweep_of,
+    checked_games,
+    checked_texts,
+    refuse_keys_of_a_split,
+)
 from pragdiv.notebook.lists import Games, Texts, Trace, Traces
 from pragdiv.progress import forget_notices
 from pragdiv.reporting.results import Results
@@ -263,6 +270,8 @@ class Lab:
         self, games: Sequence[Game] = (), utterances: Sequence[Utterance] | None = None, /, **options: Any
     ) -> Iterator[Session]:
         """Yield the session of one call. If `games` are not the data set's, they are its data set."""
+        if games:
+            refuse_keys_of_a_split(options)
         with self._call(self._merged(options)) as present:
             session = present.session()
             if not (games and (given := self._own_games(session, games, utterances, options))):

@@ -225,6 +225,52 @@ def test_a_decoder_that_holds_the_lab_or_a_logger_does_not_hold_their_listeners(
     assert faces.score(GAMES, said)["accuracy"] == 100
 
 
+@dataclass
+class Fixed(Metric):
+    result: object
+
+    def score(self, submission):
+        return self.result
+
+
+@dataclass
+class Shaped(ScoringListener):
+    shape: tuple
+    value: float = 1.0
+
+    def logits(self, games, texts, keep=False):
+        return [np.full(self.shape, self.value) for _ in games]
+
+
+class Terse(Listener):
+    def judge(self, games, texts):
+        return [True] * len(games)
+
+
+def test_natural_slips_give_the_right_value_or_a_message(faces, caplog):
+    def in_place(log_probs):
+        scores = log_probs[:, 0]
+        scores -= 0.5 * log_probs[:, 1:].mean(dim=1)
+        return scores
+
+    expected = faces.decode(GAMES, suppressor, plausibility=0.9, outputs=2)
+    assert faces.decode(GAMES, in_place, plausibility=0.9, outputs=2) == expected
+    assert faces.decode(GAMES, lambda game: ["a", "b"], outputs=2)[0].texts == ("a", "b")
+    metrics = {"exact": lambda text, refs: text in refs, "holed": lambda game, text: game.id or np.nan}
+    scores = faces.score(GAMES, iter(["face"] * 3), metrics=metrics)
+    assert (scores["exact"], scores["holed"]) == pytest.approx((100 / 3, 1.5))
+    assert "holed is None or NaN for 1 of 3 texts" in caplog.text
+    with pytest.raises(UserError, match="The texts are a dict"):
+        faces.score(GAMES, {str(game.id): "face" for game in GAMES})
+    [said] = faces.decode([Game(Referent(np.int64(7), text="face hat"), FACES[0])], "rsa")
+    assert (type(said.id), said.text) == (int, "hat")
+    with pytest.raises(UserError, match="Leave the target out"):
+        faces.score([Game(FACES[0], FACES)], ["face"])
+    for target, distractor in (("a.jpg", FACES[0]), (FACES[0], "b.jpg"), (FACES[0], Referent("b.jpg"))):
+        with pytest.raises(UserError, match=r"Write Referent\(id, image\)"):
+            faces.decode([Game(target, [distractor])])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
@@ -243,6 +289,17 @@ def test_a_decoder_that_holds_the_lab_or_a_logger_does_not_hold_their_listeners(
         ({"metrics": [Suppressor]}, "The class Suppressor is no metric"),
         ({"metrics": [lambda text: text]}, "returned 'face'. It must return a finite number"),
         ({"metrics": [lambda texts: [1]]}, "one for each of the 3 texts"),
+        ({"metrics": [lambda text, game: game.id and "a" in text]}, "returned both True and 0"),
+        ({"metrics": [Fixed(1.0)]}, "It must return Scores"),
+        ({"metrics": [Fixed(Scores({"far": np.inf}))]}, "gave far=inf"),
+        ({"listener": Shaped((3, 1))}, "It must be [texts, referents], here [1, 3]"),
+        ({"listener": Shaped((1, 2))}, "Shaped.logits gave an array of [1, 2]"),
+        ({"listener": Shaped((1, 3), np.nan)}, "gave NaN or infinity"),
+        ({"listener": Terse()}, "gave True for item 0. It must give a Verdict"),
+        ({"decoder": lambda game: ["a", "b"]}, "or a list of N with outputs=N"),
+        ({"decoder": "rsa", "distractors": 4}, "Give it to lab.games()"),
+        ({"metrics": "variety"}, "metrics=variety is unknown. Choose from: constructions"),
+        ({"limit": 2}, "Give it to lab.games()"),
         ({"listener": lambda text: 1}, "my_listener(referent, text)"),
         ({"listener": lambda game, text: 1}, "a finite number for each referent"),
         ({"listener": ScoringListener}, "ScoringListener lacks: logits"),
