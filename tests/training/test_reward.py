@@ -172,7 +172,7 @@ class Panel(Table):
 
 class Fleeting(Table):
     def __call__(self, games, texts):
-        Naming().logits(games, texts)
+        Naming().logits([], [])
         return super().__call__(games, texts)
 
 
