@@ -49,8 +49,8 @@ class Line(NamedTuple):
     number: int
     target: int
     images: list[int]
-    references: list[str]  # its own text first
-    starts_chain: bool
+    references: list[str]  # its chain, with its own mention first
+    position: int  # in its chain, from 0
 
 
 class PhotoBookDataModule(RepositoryDataModule):
@@ -115,7 +115,7 @@ class PhotoBookDataModule(RepositoryDataModule):
         games = map_reduce(mentions, lambda said: _key(said.text, said.images), lambda said: said.game, set)
         rounds = {(said.game, frozenset(said.images)): said.round for said in mentions}
         lines, taken, alone = _lines(path), set[tuple[int, int]](), 0
-        for chain in split_before(lines, lambda line: line.starts_chain):
+        for chain in split_before(lines, lambda line: line.position == 0):
             votes = Counter(g for line in chain for g in games.get(_key(line.references[0], line.images), ()))
             (game, most), (_, next_most) = [*votes.most_common(2), (0, 0), (0, 0)][:2]
             order = [rounds.get((game, frozenset(line.images)), 0) for line in chain]
@@ -161,16 +161,29 @@ def _lines(path: Path) -> list[Line]:
     for number, row in enumerate(read_table(path, ("images", "target", "text", "previous")).rows, 1):
         with expecting(path, "a file of Takmaz et al.'s items"):
             target, images = int(row.cells["target"]), list(map(int, row.cells["images"]))
-            text, others = plain_text(row.cells["text"]), list(map(plain_text, row.cells["references"]))
+            text, chain = plain_text(row.cells["text"]), list(map(plain_text, row.cells["references"]))
             previous = plain_text(row.cells["previous"] or "")
-        if previous and (not lines or (lines[-1].target, lines[-1].references[0]) != (target, previous)):
+        if previous and not (
+            lines and lines[-1].target == target and _spells(lines[-1].references[0], previous)
+        ):
             raise row.error(
                 "its previous mention is not the line before. Keep each chain whole and in order."
             )
-        if text in others:
-            others.remove(text)
-        lines.append(Line(number, target, images, [text, *others], not previous))
+        position = lines[-1].position + 1 if previous else 0
+        if not (position < len(chain) and _spells(chain[position], text)):
+            raise row.error(
+                f"it is mention {position + 1} of its chain, but its text is not that entry of its "
+                "references. List the whole chain there, in order."
+            )
+        own = chain.pop(position)
+        lines.append(Line(number, target, images, [own, *chain], position))
     return lines
+
+
+def _spells(whole: str, text: str) -> bool:
+    """Return whether the text is the whole one, but for the rare words that it has as <unk>."""
+    words, said = whole.split(), text.split()
+    return len(words) == len(said) and all(b in (a, "<unk>") for a, b in zip(words, said, strict=True))
 
 
 def _key(text: str, images: Sequence[int]) -> tuple[str, frozenset[int]]:

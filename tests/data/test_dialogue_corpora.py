@@ -3,6 +3,7 @@
 import json
 import pickle
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -206,6 +207,27 @@ def test_published_chains_get_their_whole_game_as_history_or_no_listeners_memory
         assert [said.text for said in session.read_predictions(games)] == [line["ours"] for line in lines]
 
 
+def test_the_references_of_a_published_item_are_its_chain_which_spells_out_rare_words(
+    configured, tmp_path, cache, write
+):
+    write_photobook(tmp_path, MENTIONS)
+    chain = ["that cat", "thta cat", "tabby cat", "that cat"]
+
+    def items(references):
+        said = [None, "that cat", "<unk> cat", "<unk> cat", "that cat"]
+        shared = {"images": [1, 2, 3, 11], "target": 2, "references": references}
+        lines = [shared | {"previous": previous, "text": text} for previous, text in pairwise(said)]
+        file = write("items.jsonl", "\n".join(map(json.dumps, lines)))
+        return configured("photobook", tmp_path, cache, items=str(file)).corpus.items("test")
+
+    found = items(chain)
+    assert [item.references[0] for item in found] == chain and texts(found[-1].history) == chain[:-1]
+    assert all(sorted(item.references) == sorted(chain) for item in found)
+    for references in (chain[:1], ["that cat", "thta dog", *chain[2:]]):
+        with pytest.raises(UserError, match=r"line 2: it is mention 2 of its chain.*List the whole chain"):
+            items(references)
+
+
 def published(mirror, folder, prefix=""):
     files = (path for path in folder.rglob("*") if path.is_file())
     mirror.files |= {f"{prefix}/{path.relative_to(folder)}": path.read_bytes() for path in files}
@@ -316,9 +338,11 @@ def test_photobooks_splits_and_takmaz_et_als_items(configured, sample_root, refe
     assert {name: len(items) for name, items in splits.items()} == sizes
     file = reference_data / "published" / "photobook_takmaz2020.jsonl.gz"
     items = configured("photobook", sample_root, session_cache, items=str(file)).corpus.items("test")
-    for item, previous in zip(items, pd.read_json(file, lines=True).previous.fillna(""), strict=True):
+    for item, chain in zip(items, pd.read_json(file, lines=True).references, strict=True):
         mentions = [turn.text for turn in item.history if turn.target == item.referent]
-        assert "".join(mentions[-1:]) == plain_text(previous)
+        chain = list(map(plain_text, chain))
+        assert [*mentions, item.references[0]] == chain[: item.place.repetition]
+        assert sorted(item.references) == sorted(chain)
 
 
 def test_a_distractor_without_a_picture_is_left_out_if_every_target_has_one(tangrams):
