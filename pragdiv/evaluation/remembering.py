@@ -38,7 +38,7 @@ def memory_record(listeners: Mapping[str, Listener | None]) -> Record:
     for number, (name, listener) in enumerate(listeners.items()):
         if isinstance(listener, Remembering):
             for suffix in [""] * (number == 0) + [f"_{name}"] * (len(listeners) > 1):
-                for key in ("weight", "after_miss", "source"):
+                for key in ("weight", "after_miss", "early", "correction", "source"):
                     record[f"memory_{key}{suffix}"] = getattr(listener.settings, key)
     return record
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from pragdiv.games import Game
+from pragdiv.games import Game, distinct_turns
 from pragdiv.listeners.base import Listener
-from pragdiv.listeners.memory import MemorySettings, Remembering, logits_of, word_counts
+from pragdiv.listeners.memory import MemorySettings, Remembering, is_all_described, logits_of, word_counts
 
 STRENGTHS_AFTER_A_MISS = (0.25, 0.5, 0.75, 1.0)
 # The deviations of the priors around the defaults, which keep a fit to a few dialogues near them.
-LOG_WEIGHT_DEVIATION, AFTER_MISS_DEVIATION = 0.5, 0.15
+LOG_WEIGHT_DEVIATION, AFTER_MISS_DEVIATION, SHARE_DEVIATION = 0.5, 0.15, 0.5
 
 
 def fit_memory(base: Listener, games: Sequence[Game], source: str = "fitted") -> MemorySettings:
@@ -22,39 +22,45 @@ def fit_memory(base: Listener, games: Sequence[Game], source: str = "fitted") ->
     """
     texts = [game.references[0] for game in games]
     usual = MemorySettings(texts=len(texts), word_counts=dict(word_counts(texts)), source=source)
-    literal = logits_of(base, games, [[text] for text in texts], keep=True)
-    spreads = [np.asarray(spread).item() for spread in Remembering(base).spreads(games, literal)]
+    listener, said = Remembering(base, usual), [[text] for text in texts]
+    literal = logits_of(base, games, said, keep=True)
+    spreads = [np.asarray(spread).item() for spread in listener.spreads(games, literal)]
     unit, sizes = np.mean(spreads), [len(game.referents) for game in games]
     logits = np.concatenate([row[0] - row.max() for row in literal]) / unit
+    scale, is_late = np.repeat(spreads, sizes) / unit, np.repeat(list(map(is_all_described, games)), sizes)
+    listener.hear([turn for turn in distinct_turns(games) if turn.distractors])
+    corrections = np.hstack(list(map(listener.correction, games, said)))[0]
     fits = []
     for after_miss in STRENGTHS_AFTER_A_MISS:
-        listener = Remembering(base, replace(usual, after_miss=after_miss))
-        evidence = [listener.evidence(game, [text])[0] for game, text in zip(games, texts, strict=True)]
-        memory = np.concatenate(evidence) * np.repeat(spreads, sizes) / unit
-        loss, weight = _fit_weight(logits, memory, sizes, usual.weight)
-        fits.append(
-            (loss + _penalty(after_miss - usual.after_miss, AFTER_MISS_DEVIATION), weight, after_miss)
-        )
-    _, weight, after_miss = min(fits)
-    return replace(usual, weight=float(f"{weight:.2g}"), after_miss=after_miss)
+        settings = replace(usual, after_miss=after_miss)
+        matches = np.hstack(list(map(Remembering(base, settings).evidence, games, said)))[0]
+        parts = scale * np.array([matches * is_late, matches * ~is_late, corrections * is_late])
+        loss, fitted = _fit_weights(logits, parts, sizes, settings)
+        fits.append((loss + _penalty(after_miss - usual.after_miss, AFTER_MISS_DEVIATION), fitted))
+    return min(fits, key=lambda fit: fit[0])[1]
 
 
-def _fit_weight(
-    logits: np.ndarray, memory: np.ndarray, sizes: list[int], usual: float
-) -> tuple[float, float]:
-    """Return the least loss and its weight. The arrays hold game after game, each with its target first.
+def _fit_weights(
+    logits: np.ndarray, parts: np.ndarray, sizes: list[int], usual: MemorySettings
+) -> tuple[float, MemorySettings]:
+    """Return the least loss and its settings. The arrays hold game after game, each with its target first.
 
-    A temperature is fitted too and then dropped, so that a base that is too sure of itself does not bias it.
+    `parts` holds the match once all options are described, the match until then, and the correction.
+    A temperature is fitted too and then dropped, so that a base that is too sure of itself biases nothing.
     """
     starts = np.cumsum([0, *sizes[:-1]])
+    prior = np.array([np.log(usual.weight), usual.early, usual.correction])
+    deviations = (LOG_WEIGHT_DEVIATION, SHARE_DEVIATION, SHARE_DEVIATION)
 
-    def loss(logs: np.ndarray) -> float:
-        scores = np.exp(logs[0]) * (logits + usual * np.exp(logs[1]) * memory)
+    def loss(values: np.ndarray) -> float:
+        log_sharpness, log_weight, *shares = values
+        scores = np.exp(log_sharpness) * (logits + np.exp(log_weight) * np.array([1, *shares]) @ parts)
         surprise = np.logaddexp.reduceat(scores, starts) - scores[starts]
-        return surprise.sum() + _penalty(logs[1], LOG_WEIGHT_DEVIATION)
+        return surprise.sum() + sum(map(_penalty, values[1:] - prior, deviations))
 
-    best = minimize(loss, np.zeros(2), bounds=[(-5, 5), (-5, 5)])
-    return best.fun, usual * np.exp(best.x[1])
+    best = minimize(loss, np.array([0, *prior]), bounds=[(-5, 5), (-5, 6), (0, 1), (0, 5)])
+    weight, (early, correction) = float(f"{np.exp(best.x[1]):.2g}"), best.x[2:].round(1).tolist()
+    return best.fun, replace(usual, weight=weight, early=early, correction=correction)
 
 
 def _penalty(distance: float, deviation: float) -> float:

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
 from pragdiv.errors import UserError
 from pragdiv.games import Game, Referent, Turn, seed_of
@@ -14,6 +14,7 @@ from pragdiv.listeners.memory_fit import fit_memory
 SHAPES = tuple(map(Referent, "abcd"))
 NAMES = dict(zip("abcd", ["skater", "rabbit", "monk", "zombie"], strict=True))
 FILLERS = ["the", "one", "looks", "like", "facing", "left", "right", "head", "arms", "square"]
+CORRECTING = MemorySettings(correction=1)
 
 
 class Guessing(ScoringListener):
@@ -28,6 +29,22 @@ class Guessing(ScoringListener):
             for game, said in zip(games, texts, strict=True)
         ]
         return [self.scale * np.array(rows) + self.shift for rows in noise]
+
+
+class Knowing(Guessing):
+    def logits(self, games, texts, keep=False):
+        return [logits + np.eye(len(logits.T))[0] for logits in super().logits(games, texts)]
+
+
+class Misled(Guessing):
+    """It takes each name for the next shape's."""
+
+    def logits(self, games, texts, keep=False):
+        heard = dict(zip("bcda", NAMES.values(), strict=True))
+        return [
+            noise + 3 * np.array([[heard[r.id] in text for r in game.referents] for text in said])
+            for game, said, noise in zip(games, texts, super().logits(games, texts), strict=True)
+        ]
 
 
 class Stubborn(Listener):
@@ -97,9 +114,12 @@ def test_once_every_option_has_been_described_a_kept_word_is_enough():
     assert evidence(game(SHAPES[0], *history[:3]), ["skater"])[0, 0] == pytest.approx(1 / 5)
 
 
-def test_unrelated_turns_leave_a_listener_at_chance_even_at_the_end_of_a_repetition():
+@pytest.mark.parametrize("correction", [0, 1])
+def test_unrelated_turns_leave_a_listener_at_chance_even_at_the_end_of_a_repetition(correction):
     games = [each for each in dialogues(150, 0) if len(each.history) % 4 == 3]
-    verdicts = Remembering(Guessing(), MemorySettings(weight=20)).judge(games, said(games))
+    verdicts = Remembering(Guessing(), MemorySettings(weight=20, correction=correction)).judge(
+        games, said(games)
+    )
     assert np.mean([verdict.correct for verdict in verdicts]) < 0.28
 
 
@@ -108,7 +128,7 @@ def test_no_option_is_found_by_elimination():
     games = [each for each in dialogues(10, 0.7) if all(t.target != each.target for t in each.history)]
     texts = [[text] for text in said(games)]
     for plain, remembered in zip(
-        base.logits(games, texts), Remembering(base).logits(games, texts), strict=True
+        base.logits(games, texts), Remembering(base, CORRECTING).logits(games, texts), strict=True
     ):
         assert remembered[0, 0] == plain[0, 0] and (remembered >= plain).all()
 
@@ -127,7 +147,7 @@ def test_a_new_partner_remembers_nothing():
 
 
 def test_which_option_is_the_target_changes_no_logit():
-    listener = Remembering(Guessing())
+    listener = Remembering(Guessing(), CORRECTING)
     for each in dialogues(1, 0.7):
         views = [each.about(shape) for shape in SHAPES]
         scored = zip(views, listener.logits(views, [each.references] * 4), strict=True)
@@ -136,16 +156,17 @@ def test_which_option_is_the_target_changes_no_logit():
 
 
 def test_verdicts_follow_the_logits_in_any_batch():
-    games, listener = dialogues(2, 0.7), Remembering(Guessing())
+    games, listener = dialogues(2, 0.7), Remembering(Guessing(), CORRECTING)
     for each, verdict in zip(games, listener.judge(games, said(games)), strict=True):
-        alone = Remembering(Guessing()).logits([each], [["ghost", *each.references]])[0][1]
+        alone = Remembering(Guessing(), CORRECTING).logits([each], [["ghost", *each.references]])[0][1]
         assert verdict.log_probs == pytest.approx(log_softmax(alone))
 
 
 @pytest.mark.parametrize("scale", [0.001, 100])
 def test_choices_and_fits_do_not_depend_on_the_scale_of_the_logits(scale):
     games, plain, scaled = dialogues(5, 0.7), Guessing(), Guessing(scale, shift=7)
-    assert Remembering(scaled).judge(games, said(games)) == Remembering(plain).judge(games, said(games))
+    verdicts = [Remembering(base, CORRECTING).judge(games, said(games)) for base in (plain, scaled)]
+    assert verdicts[0] == verdicts[1]
     assert fit_memory(scaled, games) == fit_memory(plain, games)
 
 
@@ -156,10 +177,6 @@ def test_a_costly_listener_is_asked_nothing_more():
 
 
 def test_the_fit_trusts_memory_as_far_as_pairs_keep_their_names():
-    class Knowing(Guessing):
-        def logits(self, games, texts, keep=False):
-            return [logits + np.eye(4)[0] for logits in super().logits(games, texts)]
-
     faithful, fickle = (fit_memory(Knowing(), dialogues(20, keeping)) for keeping in (1, 0))
     assert fickle.weight < MemorySettings.weight / 2 and faithful.weight > MemorySettings.weight
     assert faithful.after_miss == MemorySettings.after_miss  # these dialogues have no miss
@@ -180,3 +197,21 @@ def test_a_pair_that_keeps_its_words_is_trusted_more():
     assert (
         consistency("monk", "ghost") < consistency() == consistency("monk") == 1 < consistency("monk", "monk")
     )
+
+
+def test_the_correction_undoes_what_the_base_made_of_a_name():
+    played = game(SHAPES[0], *(turn(shape, NAMES[shape.id]) for shape in SHAPES))
+    known, unknown = Remembering(Misled(scale=0)).correction(played, ["skater", "ghost"])
+    believed = softmax(2 * np.array([0, 3, 0, 0]) / np.std([0, 3, 0, 0]))
+    assert known == pytest.approx((np.eye(4)[0] - believed) / 1.3) and not unknown.any()
+
+
+def test_the_fit_corrects_a_base_as_far_as_its_mistakes_recur():
+    games = dialogues(20, 0.8)
+    assert fit_memory(Misled(), games).correction > 0.5 > fit_memory(Knowing(), games).correction
+
+
+def test_memory_waits_for_all_options_only_where_pairs_do_not_go_back_sooner():
+    games = dialogues(40, 0.7)
+    with_a_stranger = [replace(each, distractors=(*each.distractors, Referent("e"))) for each in games]
+    assert fit_memory(Knowing(), games).early == 0 and fit_memory(Knowing(), with_a_stranger).early > 0.7
