@@ -8,10 +8,10 @@ from typing import cast
 
 from pragdiv import display
 from pragdiv.content import Box, Colour, Content, Picture, Region, Task, Text
+from pragdiv.errors import UserError
 from pragdiv.pictures import is_colour
 
 __all__ = ["Box", "Game", "Id", "Origin", "Referent", "Task", "Turn", "Utterance", "id_order", "seed_of"]
-from pragdiv.errors import UserError
 
 Id = int | str
 UNKNOWN_PARTNER = "unknown partner "  # begins the name of one who may or may not have heard earlier turns

@@ -102,7 +102,7 @@ def _run(jobs: list[Job], folder: Path, launch: Launch, local: bool, is_trial: b
     tracker, overrides = jobs[0].session.tracker, [job.overrides for job in jobs]
     plan = [job.plan for job in jobs]
     jobs.clear()
-    log.info("Sweeping %d cells into %s", sum(not cell["baseline"] for cell in plan), folder)
+    log.info("Sweeping %d cells, baselines included, into %s", len(plan), folder)
     for cell in plan:
         for name in ("metrics.json", "error.txt"):  # an earlier sweep's must not pass for this one's
             (folder / cell["folder"] / name).unlink(missing_ok=True)

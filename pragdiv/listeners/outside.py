@@ -136,7 +136,7 @@ class FileListener(Listener):
         if not (names or one_cell):
             raise UserError(
                 f"{self.path} does not say which text each answer is to. Add a text column, key it by the "
-                "codes that export= writes, or give evaluate.py the texts that were shown as predictions=."
+                "codes that export= writes, or give the texts that were shown as predictions=."
             )
         chosen = conditions(self._file.where).values()
         for name in (name for name in SYSTEM_NAMES if not names and name not in chosen):

@@ -58,22 +58,31 @@ def checked_games(games: Sequence[Game]) -> list[Game]:
     return placed(list(map(_tidied, games)))  # before the order of their turns is lost
 
 
-def refuse_keys_of_a_split(options: Mapping[str, Any]) -> None:
-    if unused := options.keys() & ownership.OF_THE_GAMES:
-        raise UserError(
-            f"{min(unused)} chooses among a data set's games, so it cannot go with a list of games. "
-            "Give it to lab.games()."
-        )
+def refuse_other_games(games: Sequence[Game], options: Mapping[str, Any]) -> None:
+    """Refuse a number of distractors or a limit that the games do not already have."""
+    distractors, limit = options.get("distractors"), options.get("limit")
+    if isinstance(distractors, int) and distractors != max(len(game.distractors) for game in games):
+        raise _not_with_games("distractors")
+    if isinstance(limit, int) and limit < len(games) and games[0].dialogue is None:  # a dialogue is never cut
+        raise _not_with_games("limit")
 
 
 def check_sweep_of(games: Sequence[Game], options: Mapping[str, Any]) -> None:
-    refuse_keys_of_a_split(options)
+    if unused := options.keys() & ownership.OF_THE_GAMES:
+        raise _not_with_games(min(unused))
     if "choose" in options:
         raise UserError("choose works on a data set's splits, so it cannot go with a list of games.")
     if not games:
         raise UserError("The list of games is empty. Leave it out, to sweep over the data set's.")
     if repeated := [name for name, count in Counter(game.id for game in games).items() if count > 1]:
         raise UserError(f"Two games have the id {repeated[0]}. If a target recurs, give each Game an id=.")
+
+
+def _not_with_games(key: str) -> UserError:
+    return UserError(
+        f"{key} chooses among a data set's games, so it cannot go with a list of games. "
+        "Give it to lab.games()."
+    )
 
 
 def _tidied(game: Game) -> Game:

@@ -32,7 +32,7 @@ from pragdiv.notebook.inputs import (
     check_sweep_of,
     checked_games,
     checked_texts,
-    refuse_keys_of_a_split,
+    refuse_other_games,
 )
 from pragdiv.notebook.lists import Games, Texts, Trace, Traces
 from pragdiv.progress import forget_notices
@@ -271,7 +271,7 @@ class Lab:
     ) -> Iterator[Session]:
         """Yield the session of one call. If `games` are not the data set's, they are its data set."""
         if games:
-            refuse_keys_of_a_split(options)
+            refuse_other_games(games, options)
         with self._call(self._merged(options)) as present:
             session = present.session()
             if not (games and (given := self._own_games(session, games, utterances, options))):

@@ -315,6 +315,11 @@ def test_a_wrong_object_gets_a_message(faces, options, message):
             faces.score(GAMES, ["face"] * 3, **options)
 
 
+def test_keys_that_the_games_already_meet_change_nothing(faces):
+    keys = {"split": "test", "distractors": 2, "limit": 3}
+    assert faces.decode(GAMES, "rsa", **keys) == faces.decode(GAMES, "rsa")
+
+
 def test_games_texts_and_traces_show_themselves_and_their_text_stays_text(tmp_path):
     text = "<script>a & b</script>"
     game = Game(Referent("<i>", text=text), (Referent(2, "#ff0000"), Referent(3, "<missing>.png")), (text,))
