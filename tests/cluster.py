@@ -67,6 +67,8 @@ def _configuration(folder):
 ClusterName=pragdiv
 SlurmctldHost={socket.gethostname().split(".")[0]}(127.0.0.1)
 SlurmctldPort={controller_port}
+# Ranks meet at a port that follows from their job's id, and each of pytest's workers has a cluster.
+FirstJobId={controller_port}
 SlurmUser={user}
 SlurmdUser={user}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny

@@ -69,7 +69,8 @@ def test_under_srun_a_users_decoder_is_divided_and_a_killed_ranks_part_is_taken_
     (home / "parts").unlink()
     command = ["srun", "-n2", sys.executable, ROOT / "evaluate.py", *arguments, "hydra.run.dir=ranks"]
     ranks = launched(home, command, DIES="1", **slurm)
-    assert files_of(home / "ranks") == files_of(alone.path_after("Results:")), ranks.stdout
+    assert "Results:" in ranks.stdout, ranks.stdout
+    assert files_of(home / "ranks") == files_of(alone.path_after("Results:"))
     taken = [line.split() for line in (home / "parts").read_text().splitlines()]
     assert len(parts) == 4 and sorted(first for rank, first in taken if rank == "0") == sorted(parts)
     assert [rank for rank, _ in taken].count("1") == 1
