@@ -3,10 +3,16 @@
 import difflib
 import math
 from collections.abc import Iterable
+from typing import Any
 
 
 class UserError(Exception):
     """A problem that the user can fix. The message names the cause, the file or key, and the remedy."""
+
+
+def python_value(value: Any) -> Any:
+    """Return a user's NumPy or PyTorch value as Python's number or list, so that it can be checked."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def check_number(key: str, value: object, low: float, high: float, *, above: bool = False) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from pragdiv.config.building import users_classes
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, python_value
 from pragdiv.evaluation.flags import flags
 from pragdiv.evaluation.groups import groups
 from pragdiv.evaluation.histories import as_played
@@ -164,5 +164,5 @@ def item_records(
 
 def _plain(value: Any) -> Any:
     """A user's metric may give NumPy's numbers, and NaN for what is undefined."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = python_value(value)
     return None if value != value else value

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, python_value
 from pragdiv.games import Box, Game, Id, Referent, Task
 from pragdiv.listeners.taking_part import watched
 from pragdiv.text import words
@@ -52,7 +52,7 @@ def _check_logits(name: str, logits: Any, game: Game, texts: Sequence[str]) -> N
             f"{name} gave an array of {found} for item {game.id}. It must be [texts, referents], "
             f"here {wanted}."
         )
-    if not (np.array(logits.tolist() if hasattr(logits, "tolist") else logits) < math.inf).all():
+    if not (np.array(python_value(logits)) < math.inf).all():
         raise UserError(f"{name} gave NaN or infinity for item {game.id}. It must give finite numbers.")
 
 

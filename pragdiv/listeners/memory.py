@@ -109,7 +109,7 @@ class Remembering(ScoringListener):
         self, games: Sequence[Game], texts: Sequence[Sequence[str]], literal: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
         if self.settings.correction:
-            self.hear([turn for turn in distinct_turns(games) if turn.distractors])
+            self.hear_histories(games)
         asked = zip(games, texts, self.spreads(games, literal), strict=True)
         return [
             self.settings.weight * spread * self.evidence(game, said) if game.history else np.zeros(1)
@@ -137,13 +137,17 @@ class Remembering(ScoringListener):
         """
         turns = [turn for turn in game.shared_history[-CORRECTING_TURNS:] if turn.distractors]
         options = {referent.id: at for at, referent in enumerate(game.referents)}
-        errors = _matrix([heard.errors for heard in self.hear(turns)], options)
+        errors = _matrix([heard.errors for heard in self._hear(turns)], options)
         vectors = [self._vectors(turn.text) for turn in turns]
         terms = _numbered_terms(vectors)
         said, earlier = _matrix(list(map(self._vectors, texts)), terms), _matrix(vectors, terms)
         return said @ earlier.T @ np.linalg.solve(earlier @ earlier.T + RIDGE * np.eye(len(turns)), errors)
 
-    def hear(self, turns: Sequence[Turn]) -> list[Hearing]:
+    def hear_histories(self, games: Sequence[Game]) -> None:
+        """Ask the base about all the games' earlier turns at once, which is quicker than game by game."""
+        self._hear([turn for turn in distinct_turns(games) if turn.distractors])
+
+    def _hear(self, turns: Sequence[Turn]) -> list[Hearing]:
         """Return how the base, without memory, understands each turn. It is asked about a turn only once."""
         found = list(map(self._hearings.get, turns))
         if new := list(dict.fromkeys(turn for turn, heard in zip(turns, found, strict=True) if not heard)):
@@ -204,7 +208,7 @@ class Remembering(ScoringListener):
         if self.is_costly:
             return [np.where((spread := _deviations(logits)) > 0, spread, 1.0) for logits in literal]
         first = [[turn for turn in game.shared_history[:SPREAD_TURNS] if turn.distractors] for game in games]
-        heard = iter(self.hear([turn for turns in first for turn in turns]))
+        heard = iter(self._hear([turn for turns in first for turn in turns]))
         return [fmean([next(heard).deviation for _ in turns] or [0]) or 1.0 for turns in first]
 
     def _cosine(self, text: str, other: str) -> float:

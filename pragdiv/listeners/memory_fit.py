@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from pragdiv.games import Game, distinct_turns
+from pragdiv.games import Game
 from pragdiv.listeners.base import Listener
 from pragdiv.listeners.memory import MemorySettings, Remembering, is_all_described, logits_of, word_counts
 
@@ -28,7 +28,7 @@ def fit_memory(base: Listener, games: Sequence[Game], source: str = "fitted") ->
     unit, sizes = np.mean(spreads), [len(game.referents) for game in games]
     logits = np.concatenate([row[0] - row.max() for row in literal]) / unit
     scale, is_late = np.repeat(spreads, sizes) / unit, np.repeat(list(map(is_all_described, games)), sizes)
-    listener.hear([turn for turn in distinct_turns(games) if turn.distractors])
+    listener.hear_histories(games)
     corrections = np.hstack(list(map(listener.correction, games, said)))[0]
     fits = []
     for after_miss in STRENGTHS_AFTER_A_MISS:

@@ -11,7 +11,7 @@ from pragdiv.config.job import Config, decoder_keys
 from pragdiv.config.schema import KEYS
 from pragdiv.data.given import GAMES, GivenGames
 from pragdiv.data.user_files.rows import column_name
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, python_value
 from pragdiv.evaluation.memory import Memory
 from pragdiv.evaluation.session import Session
 from pragdiv.notebook.choices import name_of
@@ -117,7 +117,7 @@ def _with_names(values: dict[str, Any], choices: DecoderChoices, sweeping: bool)
 
 def _plain(key: str, value: Any) -> Any:
     """Return a value that a command line could hold."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = python_value(value)
     if value is None or isinstance(value, str | int | float | Path):
         return value
     if isinstance(value, Mapping):

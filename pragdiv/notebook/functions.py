@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pragdiv.decoding.decoder import Describer
 from pragdiv.decoding.rules import Rule, Step
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, python_value
 from pragdiv.games import Game, Utterance
 from pragdiv.listeners.base import ScoringListener
 from pragdiv.listeners.held import LISTENER_SIGNATURES
@@ -130,7 +130,7 @@ class FunctionMetric(Metric):
     def score(self, submission: Submission) -> Scores:
         function, games, texts = self.function, submission.games, submission.texts
         if function.takes("texts"):
-            results = _plain(function(games=games, texts=texts))
+            results = python_value(function(games=games, texts=texts))
             if not isinstance(results, list | tuple):
                 return Scores(self._numbers(results))
             if len(results) != len(games):
@@ -160,7 +160,7 @@ class FunctionMetric(Metric):
 
     def _numbers(self, result: Any) -> dict[str, Any]:
         named = result if isinstance(result, Mapping) else {self.function.name: result}
-        numbers = {str(name): _plain(value) for name, value in named.items()}
+        numbers = {str(name): python_value(value) for name, value in named.items()}
         if not all(n is None or (isinstance(n, int | float) and not math.isinf(n)) for n in numbers.values()):
             raise self.function.refusal(result, "a finite number, True or False, None, or a dict of these")
         return {name: None if number != number else number for name, number in numbers.items()}
@@ -178,10 +178,10 @@ class FunctionListener(ScoringListener):
 
     def _scores(self, game: Game, text: str) -> Sequence[float]:
         if self.function.takes("game"):
-            scores = _plain(self.function(game=game, text=text))
+            scores = python_value(self.function(game=game, text=text))
         else:
             scores = [self.function(referent=referent, text=text) for referent in game.referents]
-        numbers = list(map(_plain, scores)) if isinstance(scores, list | tuple) else []
+        numbers = list(map(python_value, scores)) if isinstance(scores, list | tuple) else []
         are_finite = all(isinstance(number, int | float) and math.isfinite(number) for number in numbers)
         if len(numbers) != len(game.referents) or not are_finite:
             raise self.function.refusal(scores, "a finite number for each referent")
@@ -204,7 +204,7 @@ class FunctionReward(Reward):
         )
 
     def _paid(self, game: Game, text: str) -> float:
-        paid = _plain(self.function(game=game, text=text, references=game.references))
+        paid = python_value(self.function(game=game, text=text, references=game.references))
         if not isinstance(paid, int | float):
             raise self.function.refusal(paid, "a number")
         return paid
@@ -260,7 +260,7 @@ class FunctionSpeaker(Speaker):
         result = self.function(game=game, referent=game.target)
         texts = [result] if isinstance(result, str) else result
         offer = dict.fromkeys(texts, 1) if isinstance(texts, list | tuple) else texts
-        weights = {text: _plain(w) for text, w in offer.items()} if isinstance(offer, Mapping) else {}
+        weights = {text: python_value(w) for text, w in offer.items()} if isinstance(offer, Mapping) else {}
         fits = all(
             isinstance(t, str) and isinstance(w, int | float) and 0 <= w < math.inf
             for t, w in weights.items()
@@ -273,11 +273,6 @@ class FunctionSpeaker(Speaker):
 def _is_required(parameter: inspect.Parameter) -> bool:
     is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
     return is_positional and parameter.default is parameter.empty
-
-
-def _plain(value: Any) -> Any:
-    """Turn NumPy's and PyTorch's values into Python's."""
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _mean(column: Sequence[Any]) -> float | None:

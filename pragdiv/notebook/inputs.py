@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from more_itertools import always_iterable
 
 from pragdiv.data.locations import is_picture
-from pragdiv.errors import UserError
+from pragdiv.errors import UserError, python_value
 from pragdiv.evaluation.histories import placed
 from pragdiv.games import Game, Id, Referent, Utterance
 from pragdiv.notebook import ownership
@@ -95,7 +94,12 @@ def _tidied(game: Game) -> Game:
     ]:
         raise UserError(f"Referent({blank[0]!r}) has only an id. Write Referent(id, image).")
     target, *distractors = (
-        replace(each, id=_plain(each.id), image_id=_plain(each.image_id), category=_plain(each.category))
+        replace(
+            each,
+            id=python_value(each.id),
+            image_id=python_value(each.image_id),
+            category=python_value(each.category),
+        )
         for each in given
     )
     if target.id in {each.id for each in distractors}:
@@ -108,14 +112,10 @@ def _tidied(game: Game) -> Game:
         target=target,
         distractors=tuple(distractors),
         references=tuple(always_iterable(game.references)),
-        id=_plain(game.id),
+        id=python_value(game.id),
         history=tuple(game.history),
-        dialogue=_plain(game.dialogue),
+        dialogue=python_value(game.dialogue),
     )
-
-
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _said(utterances: Sequence[Utterance]) -> frozenset[tuple[Id, str]]:

@@ -37,6 +37,7 @@ from pragdiv.notebook.inputs import (
 from pragdiv.notebook.lists import Games, Texts, Trace, Traces
 from pragdiv.progress import forget_notices
 from pragdiv.reporting.results import Results
+from pragdiv.scripts import command
 from pragdiv.speakers.base import Speaker
 from pragdiv.storage.runs import newest_model
 from pragdiv.training.data import TrainingDataModule
@@ -99,7 +100,7 @@ class Lab:
             composed = training.catalogue.compose("train", training.overrides())
             config, folder = Config.of(composed, training.catalogue), Path(composed.hydra.run.dir).absolute()
             if config.trainer.get("devices") != 1 or config.trainer.get("num_nodes", 1) != 1:
-                raise UserError("Lab.train uses one device. For several, run train.py.")
+                raise UserError(f"Lab.train uses one device. For several, run {command('train')}.")
             Training(config, folder).run()
             trained = newest_model(folder, training.catalogue.names("trained_speakers"))
         if trained:
